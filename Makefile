@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DIGITS := examples/digits/digits.yaml
+
+.PHONY: install demo test lint
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("deploy needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+# The cluster comes down even when training fails or is interrupted.
+demo: install
+	@trap '$(BIN)/deploy down $(DIGITS) --on local' EXIT; trap 'exit 130' INT TERM; $(BIN)/deploy up $(DIGITS) --on local --run
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,1 @@
+"""One YAML file to a running distributed machine-learning cluster. The Python API is `orchestrator.project`."""

@@ -1,0 +1,1 @@
+"""A cluster to documents, generated models and one release for each device. No network."""

@@ -1,0 +1,102 @@
+"""Work out how a delimited text file is laid out, from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+SAMPLE_LINES = 200
+_SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of spaces
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_MISSING = {"", "nan", "na", "n/a", "null", "none", "inf", "-inf", "?", "-"}
+
+
+class DataError(Exception):
+    def __init__(self, line: int, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.line, self.cause, self.fix = line, cause, fix
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str | None
+    columns: int
+    header: tuple[str, ...]
+    first_line: int
+    decimal_comma: bool
+    trailing_separator: bool
+
+    def cells(self, line: str) -> list[str]:
+        cells = split(line, self.separator)
+        return cells[:-1] if self.trailing_separator and not cells[-1] else cells
+
+
+def split(line: str, separator: str | None) -> list[str]:
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(separator)]
+    reader = csv.reader([line.strip(" \n")], delimiter=separator or " ", skipinitialspace=True)
+    return [cell.strip() for cell in next(reader)]
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING
+
+
+def filled_lines(file: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Numbered lines, without empty rows and comments."""
+    for number, line in enumerate(file, 1):
+        if line.lstrip(' \t\n,;|"')[:1] not in ("", "#"):
+            yield number, line
+
+
+def detect(lines: list[tuple[int, str]]) -> Layout:
+    if not lines:
+        raise DataError(1, "the file has no rows", "put one sample on each row")
+    separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
+    rows = [(number, split(line, separator)) for number, line in lines]
+    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
+    start = next((index for index, (_, cells) in enumerate(rows) if _is_sample(cells, width)), None)
+    if start is None or width < 2:
+        fix = "separate the features and the label with commas, semicolons, tabs or spaces"
+        raise DataError(rows[0][0], "no row of numbers with a label was found", fix)
+    body = [cells for _, cells in rows[start:]]
+    trailing = width > 2 and all(not cells[-1] for cells in body)
+    columns = width - trailing
+    above = rows[start - 1][1] if start else []
+    header = tuple(above[:columns]) if len(above) >= columns and sum(map(bool, above)) > 1 else ()
+    if _is_counting(body[0][:columns]) and len(body) > 1 and not header:
+        fix = "if it is a header, name the label column or delete the row; if it is a sample, move it down"
+        raise DataError(rows[start][0], "the first row counts 0, 1, 2, ...: it could be a header or a sample", fix)
+    if header and _is_row_index(header[0], [cells[0] for cells in body]):
+        fix = "delete the column, or name it if it really is a feature"
+        raise DataError(rows[start - 1][0], "the first column has no name and only numbers the rows", fix)
+    decimal_comma = any("," in cell and is_number(cell) for cells in body for cell in cells)
+    return Layout(separator, columns, header, rows[start][0], decimal_comma, trailing)
+
+
+def _fit(lines: list[tuple[int, str]], separator: str | None) -> tuple[bool, float]:
+    cells = [cell for _, line in lines[-20:] for cell in split(line, separator) if cell]
+    splits = sum(len(split(line, separator)) > 1 for _, line in lines[-20:]) * 2 >= len(lines[-20:])
+    return splits, round(sum(map(is_number, cells)) / max(1, len(cells)), 2)
+
+
+def _is_sample(cells: list[str], width: int) -> bool:
+    """Titles and headers are words. A damaged sample still counts, so that it is reported and not skipped."""
+    numbers = sum(map(is_number, cells))
+    words = [cell for cell in cells if not is_number(cell) and not is_missing(cell)]
+    if words and _is_counting([cell for cell in cells if is_number(cell)]):
+        return False  # numbered feature columns and a named label
+    return numbers >= max(1, len(words)) and (numbers > 1 or len(cells) == width <= 3)
+
+
+def _is_counting(cells: list[str]) -> bool:
+    return len(cells) > 3 and cells == [str(index) for index in range(len(cells))]
+
+
+def _is_row_index(name: str, cells: list[str]) -> bool:
+    return name in ("", "Unnamed: 0") and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)

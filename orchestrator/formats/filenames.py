@@ -1,0 +1,15 @@
+"""The names of a cluster's compiled files."""
+
+
+def document_file(prefix: str, cluster: str) -> str:
+    """`prefix` is dc, conn or exp: stock Nerlnet finds the documents by it."""
+    return f"{prefix}_{cluster}.json"
+
+
+def model_file(model: str) -> str:
+    return f"models/{model}.py"
+
+
+AUTHORITY_FILE = "tls/ca.pem"
+CERTIFICATE_FILE = "tls/device.pem"
+KEY_FILE = "tls/device.key"

@@ -1,0 +1,109 @@
+"""What the DC and comm-map documents mean: who runs where, and who dials whom."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+MAIN_SERVER = "mainServer"
+API_SERVER = "apiServer"
+KINDS = ("main_server", "api_server", "router", "source", "client")
+
+
+@dataclass(frozen=True)
+class Address:
+    ipv4: str
+    bind: str
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    type: str
+    lr: float
+    momentum: float
+    weight_decay: float
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    type: str
+    sizes: tuple[int, ...]
+    loss: str
+    optimizer: Optimizer
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    strategy: str
+    every: int
+    server: str  # the worker that averages
+
+
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    model: Model
+    group: Group | None = None
+
+    @property
+    def is_server(self) -> bool:
+        return self.group is not None and self.group.server == self.name
+
+    @property
+    def weights_name(self) -> str:
+        """Members of a group share one set of weights."""
+        return self.group.name if self.group else self.name
+
+
+@dataclass(frozen=True)
+class Entity:
+    name: str
+    kind: str
+    device: str
+    port: int  # 0 until the compiler assigns one
+    routers: tuple[str, ...]  # those that it dials: a router's neighbours, or anything else's choices in order
+    policy: str | None = None
+    frequency: float | None = None
+    workers: tuple[Worker, ...] = ()
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Topology:
+    name: str
+    devices: dict[str, Address]
+    entities: dict[str, Entity]
+
+    def of_kind(self, kind: str) -> list[Entity]:
+        return [entity for entity in self.entities.values() if entity.kind == kind]
+
+    def by_device(self) -> dict[str, list[Entity]]:
+        hosted: dict[str, list[Entity]] = {device: [] for device in self.devices}
+        for entity in self.entities.values():
+            hosted[entity.device].append(entity)
+        return hosted
+
+    def workers(self) -> dict[str, Worker]:
+        return {worker.name: worker for entity in self.entities.values() for worker in entity.workers}
+
+    def links(self, entity: Entity) -> dict[str, tuple[str, int]]:
+        """The address of each router that `entity` dials."""
+        routers = (self.entities[name] for name in entity.routers)
+        return {router.name: (self.devices[router.device].ipv4, router.port) for router in routers}
+
+    def own_configuration(self, entity: Entity) -> dict[str, Any]:
+        """All that a running entity takes from the topology, by the name that a plan gives each part."""
+        parts = {
+            "address": asdict(self.devices[entity.device]),
+            "port": entity.port,
+            "links": list(self.links(entity).items()),
+            "policy": entity.policy,
+            "frequency": entity.frequency,
+            "threads": entity.threads,
+            "workers": [(worker.name, worker.model.name, worker.weights_name) for worker in entity.workers],
+        }
+        for worker in entity.workers:
+            parts[f"model {worker.model.name}"] = asdict(worker.model)
+            if worker.group:
+                parts[f"group {worker.group.name}"] = asdict(worker.group)
+        return parts

@@ -1,0 +1,67 @@
+"""A spec with its counts expanded and its names resolved."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import Problem, SpecError
+from orchestrator.formats.topology import Entity
+from orchestrator.spec.document import Document, KeyPath
+from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.schema import ExperimentSpec
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    ipv4: str | None = None
+    ssh: str | None = None  # always set when the device has any address
+    bind: str | None = None
+
+
+@dataclass(frozen=True)
+class StreamDraft:
+    path: KeyPath
+    source: str
+    workers: tuple[str, ...]
+    rows: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class PhaseDraft:
+    """A phase whose rows are settled once the data is known."""
+
+    path: KeyPath
+    name: str
+    type: str
+    epochs: int
+    streams: tuple[StreamDraft, ...]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Whatever the files say validly. It is whole only when `raise_problems` passes."""
+
+    document: Document
+    overlay: Document | None
+    name: str
+    devices: dict[str, Device]
+    ssh_config: Path | None
+    entities: dict[str, Entity]
+    origins: dict[str, KeyPath]  # where each entity is defined
+    playbook: Playbook | None
+    experiment: ExperimentSpec | None
+    phases: tuple[PhaseDraft, ...]
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self.document.problems + (self.overlay.problems if self.overlay else [])
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise SpecError(self.problems)
+
+    def raise_device_problems(self) -> None:
+        """Reaching the devices needs only the name and the addresses: a slip elsewhere must not block `down`."""
+        keys = ("name", "devices", "ssh_config")
+        if blocking := [problem for problem in self.problems if problem.key.split(".")[0] in keys]:
+            raise SpecError(blocking)

@@ -1,0 +1,52 @@
+"""Read a spec and its devices file into a cluster, collecting mistakes instead of stopping at the first."""
+
+from pathlib import Path
+
+from orchestrator.errors import SpecError
+from orchestrator.spec.cluster import Cluster
+from orchestrator.spec.devices import Devices, Layer
+from orchestrator.spec.document import Document
+from orchestrator.spec.entities import Entities
+from orchestrator.spec.network import check_paths, check_ports
+from orchestrator.spec.phases import resolve_phases
+from orchestrator.spec.playbook import load_playbook
+from orchestrator.spec.schema import DevicesFile, Spec
+from orchestrator.spec.validation import validate
+
+_STAND_INS = {
+    "name": "unnamed",
+    "devices": {"device": {}},
+    "main_server": {"device": "device"},
+    "routers": {"router": {"device": "device"}},
+}
+
+
+def load_cluster(path: Path, devices_file: Path | None = None) -> Cluster:
+    document = Document(path)
+    spec = validate(document, Spec, _STAND_INS)
+    overlay = _load_overlay(devices_file, document) if devices_file else None
+    devices = Devices(Layer(document, spec), overlay)
+    entities = Entities(document, spec, devices)
+    cluster = Cluster(
+        document=document,
+        overlay=overlay.document if overlay else None,
+        name=spec.name,
+        devices=devices.devices,
+        ssh_config=devices.ssh_config,
+        entities=entities.entities,
+        origins=entities.origins,
+        playbook=load_playbook(document, spec.playbook, {entity.kind for entity in entities.entities.values()}),
+        experiment=spec.experiment,
+        phases=resolve_phases(document, spec.experiment, entities) if spec.experiment else (),
+    )
+    check_ports(cluster)
+    check_paths(cluster)
+    return cluster
+
+
+def _load_overlay(path: Path, spec: Document) -> Layer:
+    try:
+        document = Document(path)
+        return Layer(document, validate(document, DevicesFile))
+    except SpecError as error:
+        raise SpecError(spec.problems + error.problems) from None
