@@ -1,0 +1,76 @@
+"""Turn a playbook's command into a process, filling in what only the device knows."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from . import processes
+from .slot import Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .serve import Request
+    from .slot import Slot
+
+# No spec or playbook can hold a NUL, so these cannot be mistaken for a user's text.
+RELEASE = "\0release\0"
+PYTHON = "\0python\0"
+
+
+def prepare(slot: Slot, release: str, job: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
+    """The arguments and environment of `job`, to be run in `release`."""
+
+    def fill(text: str) -> str:
+        return text.replace(RELEASE, release).replace(PYTHON, sys.executable)
+
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "SSH_"))}
+    environment.update(
+        PYTHONPATH=os.pathsep.join([release, *map(slot.environment, job["environments"])]),
+        PYTHONUNBUFFERED="1",
+        DEPLOY_RELEASE=release,
+        DEPLOY_DATA=slot.path("data"),
+    )
+    environment.update({name: fill(value) for name, value in job["env"].items()})
+    return [fill(argument) for argument in job["command"]], environment
+
+
+def describe_exit(code: int) -> str:
+    import signal
+
+    return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+def run(request: Request, job: dict[str, Any], release: str, purpose: str, seconds: float) -> None:
+    """Run a command to its end, and leave none of its children behind."""
+    import subprocess
+    import tempfile
+
+    arguments, environment = prepare(request.slot, release, job)
+    token = environment[processes.TOKEN] = os.urandom(16).hex()
+    deadline = time.monotonic() + seconds
+    with tempfile.TemporaryFile() as output:
+        try:
+            process = subprocess.Popen(
+                arguments, env=environment, cwd=release, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+        except OSError as error:
+            raise Refusal(f"{purpose} cannot run {arguments[0]}: {error.strerror}. Check the playbook.") from None
+        try:
+            while process.poll() is None and time.monotonic() < deadline:
+                request.pause(0.02)
+            code = process.poll()
+        finally:
+            processes.end([], [token], time.sleep)
+        if code != 0:
+            output.seek(max(0, os.fstat(output.fileno()).st_size - 4000))
+            outcome = f"did not finish in {seconds:.0f} s" if code is None else describe_exit(code)
+            last = "".join(f"\n    {line}" for line in output.read().decode(errors="replace").splitlines()[-20:])
+            raise Refusal(f"{purpose} {outcome}. Its last output:{last or ' none'}")
+
+
+def run_step(request: Request, job: dict[str, Any], seconds: float) -> None:
+    run(request, job, os.path.realpath(request.slot.path("current")), "the playbook's when_ready step", seconds)

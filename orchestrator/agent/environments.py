@@ -1,0 +1,66 @@
+"""An environment is a folder of unpacked wheels, named by their hash. It needs neither pip nor venv."""
+
+from __future__ import annotations
+
+import os
+
+from . import commands
+from .slot import take_lock
+from .transfer import receive, remove_tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Any
+
+    from .serve import Request
+
+INSTALL_SECONDS = 3600
+CHECK_SECONDS = 600
+_claims: dict[str, IO[str]] = {}
+
+
+def claim(request: Request, name: str) -> bool:
+    """Whether the caller should send it. Devices that share a disk install it once: the others wait here."""
+    folder = request.slot.environment(name)
+    lock = take_lock(folder + ".lock", INSTALL_SECONDS, request.pause)
+    if os.path.isdir(folder):
+        lock.close()
+        return False
+    _claims[name] = lock
+    return True
+
+
+def install(request: Request, name: str, wheels: list[dict[str, Any]], check: dict[str, Any] | None, release: str) -> None:
+    """The wheels are attached. The environment gets its name only once it is whole and has passed its check."""
+    folder, draft = request.slot.environment(name), request.slot.environment(name + ".draft")
+    with _claims.pop(name):
+        try:
+            remove_tree(draft)
+            paths = [os.path.join(draft, wheel["name"]) for wheel in wheels]
+            for path, wheel in zip(paths, wheels):
+                receive(request, path, wheel["size"], wheel["sha256"])
+            for path in paths:
+                _unpack(request, path, draft)
+                os.unlink(path)
+            if check:
+                drafted = [each + ".draft" if each == name else each for each in check["environments"]]
+                place = request.slot.path("releases", release)
+                commands.run(request, {**check, "environments": drafted}, place, "the playbook's check", CHECK_SECONDS)
+            os.rename(draft, folder)
+        finally:
+            remove_tree(draft)
+
+
+def _unpack(request: Request, wheel: str, folder: str) -> None:
+    import zipfile
+
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            top, _, rest = member.filename.partition("/")
+            if top.endswith(".data") and rest.startswith(("purelib/", "platlib/")):
+                member.filename = rest.partition("/")[2]
+            if member.filename and not member.is_dir():
+                path = archive.extract(member, folder)
+                if member.external_attr >> 16 & 0o100:
+                    os.chmod(path, 0o700)
+                request.tick()

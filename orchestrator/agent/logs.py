@@ -1,0 +1,67 @@
+"""An entity's log: two files of bounded size, in which each line starts with its time in UTC."""
+
+from __future__ import annotations
+
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .serve import Request
+
+FILE_BYTES = 1 << 20
+LINE_BYTES = 8192
+
+
+class LogWriter:
+    def __init__(self, folder: str) -> None:
+        self._path = os.path.join(folder, "log")
+        self._partial = b""
+
+    def note(self, text: str) -> None:
+        self.write((b"\n" if self._partial else b"") + f"[deploy] {text}\n".encode())
+
+    def write(self, output: bytes) -> None:
+        *lines, self._partial = (self._partial + output).split(b"\n")
+        if len(self._partial) > LINE_BYTES:
+            lines, self._partial = [*lines, self._partial], b""
+        now = time.time()
+        stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z ".encode()
+        text = b"".join(stamp + line + b"\n" for line in lines)[-FILE_BYTES:]
+        try:
+            if os.path.exists(self._path) and os.path.getsize(self._path) + len(text) > FILE_BYTES:
+                os.replace(self._path, self._path + ".1")
+            with open(self._path, "ab") as file:
+                file.write(text)
+        except OSError:
+            pass  # a full disk must not take the entity down
+
+
+def tail(folder: str, count: int, cursor: list[Any] | None = None) -> tuple[list[str], list[Any] | None]:
+    """The last `count` lines, or all those after `cursor`; and the cursor for next time."""
+    text, found = b"", None
+    for name in ("log", "log.1"):
+        try:
+            with open(os.path.join(folder, name), "rb") as file:
+                # Inodes are reused at once, so a file is known by how it starts.
+                head = file.readline(100).hex()
+                start = cursor[1] if cursor and cursor[0] == head else 0
+                file.seek(start)
+                content = file.read()
+        except FileNotFoundError:
+            continue
+        content = content[: content.rfind(b"\n") + 1]
+        text = content + text
+        if head and not found:
+            found = [head, start + len(content)]
+        if start or (not cursor and text.count(b"\n") >= count):
+            break
+    lines = text.decode(errors="replace").split("\n")[:-1]
+    return lines if cursor else lines[max(0, len(lines) - count) :], found or cursor
+
+
+def read(request: Request, names: list[str], count: int, cursors: dict[str, Any]) -> dict[str, Any]:
+    chosen = [name for name in request.slot.entity_names() if not names or name in names]
+    return {name: tail(request.slot.path("entities", name), count, cursors.get(name)) for name in chosen}

@@ -1,0 +1,72 @@
+"""What a device is, and what it holds and runs. Changes nothing."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from .slot import listing
+from .status import describe, is_supervised, manifest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .serve import Request
+    from .slot import Slot
+
+
+def observe(request: Request) -> dict[str, Any]:
+    slot = request.slot
+    siblings = (slot.sibling(name) for name in listing(os.path.dirname(slot.root)) if name != slot.device)
+    return {
+        "facts": _facts(slot.home),
+        "release": _release(slot),
+        "environments": [name for name in listing(slot.environment("")) if "." not in name],
+        "entities": [entity for entity in (describe(slot, name) for name in slot.entity_names()) if entity],
+        "siblings": [
+            each.device for each in siblings if any(is_supervised(each, name) for name in each.entity_names())
+        ],
+    }
+
+
+def _release(slot: Slot) -> dict[str, Any] | None:
+    """The current release, with only those files that are still as they were pushed."""
+    record = manifest(slot.path("current"))
+    if not record:
+        return None
+    intact = {}
+    for name, (digest, size, modified) in record["files"].items():
+        try:
+            now = os.stat(slot.path("current", name))
+        except OSError:
+            continue
+        if (now.st_size, now.st_mtime_ns) == (size, modified):
+            intact[name] = digest
+    return {"files": intact, "authority": record["authority"]}
+
+
+def _facts(home: str) -> dict[str, Any]:
+    while not os.path.exists(home):
+        home = os.path.dirname(home)
+    disk, system = os.statvfs(home), os.uname()
+    connection = os.environ.get("SSH_CONNECTION", "").split()
+    return {
+        "python": list(sys.version_info[:3]),
+        "system": sys.platform,
+        "machine": system.machine,
+        "kernel": system.release,
+        "bits": 64 if sys.maxsize > 2**32 else 32,
+        "glibc": _glibc(),
+        "free_bytes": disk.f_bavail * disk.f_frsize,
+        "clock": time.time(),
+        "ssh_address": connection[2] if len(connection) == 4 else None,
+    }
+
+
+def _glibc() -> list[int] | None:
+    try:
+        return [int(part) for part in str(os.confstr("CS_GNU_LIBC_VERSION")).split()[1].split(".")[:2]]
+    except (OSError, ValueError, IndexError):
+        return None

@@ -1,0 +1,70 @@
+"""Whether ports are free, and who holds those that are not."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+
+from .processes import HAS_PROC
+from .slot import listing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .serve import Request
+
+_LISTENING = "0A"
+
+
+def check(request: Request, listeners: list[Any]) -> list[str]:
+    problems = []
+    for name, address, port in listeners:
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((address, port))
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    cause = f"it is taken by {_holder(port)}. Stop that, or give {name} another `port`."
+                elif error.errno == errno.EADDRNOTAVAIL:
+                    cause = f"the device has no address {address}. Correct its `ipv4`, or set `bind` if it is behind NAT."
+                else:
+                    cause = f"{error.strerror}. Give {name} another `port`."
+                problems.append(f"{name} cannot listen on {address}:{port}: {cause}")
+    return problems
+
+
+def _holder(port: int) -> str:
+    try:
+        return _holder_from_proc(port) if HAS_PROC else _holder_from_lsof(port)
+    except OSError:
+        return "a process that could not be identified"
+
+
+def _holder_from_proc(port: int) -> str:
+    sockets = {}
+    for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(table) as file:
+            for fields in map(str.split, file):
+                if fields[1].endswith(f":{port:04X}") and fields[3] == _LISTENING:
+                    sockets[f"socket:[{fields[9]}]"] = int(fields[7])
+    for pid in filter(str.isdigit, listing("/proc")):
+        try:
+            # realpath, unlike readlink, passes over a descriptor that closes meanwhile.
+            held = (os.path.realpath(f"/proc/{pid}/fd/{fd}") for fd in listing(f"/proc/{pid}/fd"))
+            if any(os.path.basename(target) in sockets for target in held):
+                with open(f"/proc/{pid}/cmdline", errors="replace") as file:
+                    return "pid {} ({})".format(pid, " ".join(file.read().replace("\0", " ").split())[:200])
+        except OSError:
+            continue
+    return f"a process of the user with uid {min(sockets.values())}" if sockets else "an outgoing connection"
+
+
+def _holder_from_lsof(port: int) -> str:
+    import subprocess
+
+    command = ["lsof", "-nP", "-S", "5", f"-iTCP:{port}", "-sTCP:LISTEN", "-Fpc"]
+    fields = {line[0]: line[1:] for line in subprocess.run(command, capture_output=True, text=True).stdout.split("\n") if line}
+    return f"pid {fields['p']} ({fields.get('c')})" if "p" in fields else "another user's process"

@@ -1,0 +1,117 @@
+"""Find and end exactly the processes that a unit started.
+
+A process is known by its id together with its start time, so a recycled id is never signalled. It belongs to a unit
+if it descends from the unit's supervisor or carries the unit's random token in its environment.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Tuple
+
+    Identity = Tuple[int, str]
+    Row = Tuple[int, str, bytes]  # parent, start time, environment
+
+TOKEN = "DEPLOY_UNIT"
+GRACE_SECONDS = 5
+HAS_PROC = os.path.exists("/proc/self/stat")
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+_BOOT = _read("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def _from_proc(only: int | None) -> dict[int, Row]:
+    rows = {}
+    for name in [str(only)] if only else filter(str.isdigit, os.listdir("/proc")):
+        fields = _read(f"/proc/{name}/stat").rpartition(b")")[2].split()
+        # A process whose first thread has ended shows as a zombie, yet its other threads still hold its ports.
+        if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
+            environment = b"" if only else _read(f"/proc/{name}/environ")
+            rows[int(name)] = int(fields[1]), f"{_BOOT}/{int(fields[19])}", environment
+    return rows
+
+
+def _from_ps(only: int | None) -> dict[int, Row]:
+    import subprocess
+
+    command = ["ps", *(["p", str(only)] if only else ["axeww"]), "-o", "pid=,ppid=,stat=,lstart=,command="]
+    steady = {"PATH": "/bin:/usr/bin", "LC_ALL": "C", "TZ": "UTC"}
+    lines = subprocess.run(command, capture_output=True, env=steady, timeout=20).stdout.splitlines()
+    split = (line.split(None, 8) for line in lines)
+    return {
+        int(fields[0]): (int(fields[1]), b" ".join(fields[3:8]).decode(), fields[8])
+        for fields in split
+        if len(fields) == 9 and fields[0].isdigit() and not fields[2].startswith(b"Z")
+    }
+
+
+def table(only: int | None = None) -> dict[int, Row]:
+    return _from_proc(only) if HAS_PROC else _from_ps(only)
+
+
+def identify(pid: int) -> Identity | None:
+    row = table(pid).get(pid)
+    return (pid, row[1]) if row else None
+
+
+def is_alive(identity: Identity | None) -> bool:
+    return identity is not None and identify(identity[0]) == tuple(identity)
+
+
+def family(roots: Iterable[Identity], tokens: Iterable[str]) -> set[Identity]:
+    rows, wanted, prefix = table(), {token.encode() for token in tokens}, f"{TOKEN}=".encode()
+    found = {pid for pid, started in roots if pid in rows and rows[pid][1] == started}
+    children: dict[int, list[int]] = {}
+    for pid, (parent, _, environment) in rows.items():
+        children.setdefault(parent, []).append(pid)
+        if environment.partition(prefix)[2][:32] in wanted:
+            found.add(pid)
+    frontier = list(found)
+    while frontier:
+        new = set(children.get(frontier.pop(), ())) - found
+        found |= new
+        frontier += new
+    return {(pid, rows[pid][1]) for pid in found if pid != os.getpid()}
+
+
+def send(identity: Identity, *signals: int) -> None:
+    if is_alive(identity):
+        for number in signals:
+            try:  # noqa: SIM105
+                os.kill(identity[0], number)
+            except (ProcessLookupError, PermissionError):
+                pass
+
+
+def end(
+    roots: list[Identity], tokens: list[str], pause: Callable[[float], None], spared: Iterable[Identity] = ()
+) -> set[Identity]:
+    """TERM, then KILL after a grace period. The `spared` get only the KILL. Returns those that outlived even that."""
+    start, warned, known = time.monotonic(), set(spared), set(roots)
+    while True:
+        living = family(known, tokens)
+        known |= living  # a child stays known when its parent dies
+        waited = time.monotonic() - start
+        if not living or waited > 2 * GRACE_SECONDS:
+            return living
+        for identity in living:
+            if waited > GRACE_SECONDS:
+                send(identity, signal.SIGKILL)
+            elif identity not in warned:
+                send(identity, signal.SIGTERM, signal.SIGCONT)
+        warned |= living
+        pause(min(0.1, 0.005 + waited / 4))

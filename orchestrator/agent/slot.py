@@ -1,0 +1,87 @@
+"""One device's share of one cluster, on disk.
+
+    <home>/environments/<hash>/                  unpacked wheels, shared between clusters
+    <home>/<realm>/<cluster>/<device>/
+        releases/<name>/  current -> releases/<name>
+        entities/<name>/  unit.json, state.json, log
+        data/<sha256>
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import IO, Any
+
+FORMAT = 1
+
+
+class Refusal(Exception):
+    """Shown to the user as it is."""
+
+
+class Slot:
+    def __init__(self, realm: str, cluster: str, device: str) -> None:
+        self.home = os.path.abspath(os.environ.get("DEPLOY_HOME") or os.path.expanduser("~/.local/state/deploy"))
+        self.realm, self.cluster, self.device = realm, cluster, device
+        self.root = os.path.join(self.home, realm, cluster, device)
+
+    def path(self, *parts: str) -> str:
+        return os.path.join(self.root, *parts)
+
+    def environment(self, name: str) -> str:
+        return os.path.join(self.home, "environments", name)
+
+    def entity_names(self) -> list[str]:
+        return listing(self.path("entities"))
+
+    def sibling(self, device: str) -> Slot:
+        return Slot(self.realm, self.cluster, device)
+
+    def lock(self, pause: Callable[[float], None]) -> IO[str]:
+        return take_lock(self.path("lock"), 60, pause)
+
+
+def listing(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def take_lock(path: str, seconds: float, pause: Callable[[float], None]) -> IO[str]:
+    """Held until the returned file is closed or this process ends."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    file = open(path, "a")  # noqa: SIM115
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return file
+        except BlockingIOError:
+            pause(0.05)
+    raise Refusal(f"another deploy command has held {path} for {seconds:.0f} s. Let it finish, then try again.")
+
+
+def read_record(path: str) -> dict[str, Any]:
+    """Empty if there is none, or a power cut emptied it."""
+    try:
+        with open(path, "rb") as file:
+            record: dict[str, Any] = json.load(file)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    if record["format"] > FORMAT:
+        raise Refusal(f"{path} was written by a newer deploy. Upgrade deploy on your machine.")
+    return record
+
+
+def write_record(path: str, record: dict[str, Any]) -> None:
+    with open(path + ".new", "w") as file:
+        json.dump({**record, "format": FORMAT}, file)
+    os.replace(path + ".new", path)

@@ -1,0 +1,98 @@
+"""The state of one entity, as of now."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from .processes import is_alive
+from .slot import read_record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .slot import Slot
+
+MANIFEST = ".manifest.json"
+HEALTH_SECONDS = 3
+
+
+def manifest(release: str) -> dict[str, Any]:
+    return read_record(os.path.join(release, MANIFEST))
+
+
+def is_supervised(slot: Slot, name: str) -> bool:
+    return is_alive(read_record(slot.path("entities", name, "state.json")).get("supervisor"))
+
+
+def describe(slot: Slot, name: str) -> dict[str, Any] | None:
+    """None if the entity was stopped on purpose, or never started."""
+    folder = slot.path("entities", name)
+    unit = read_record(os.path.join(folder, "unit.json"))
+    if not unit:
+        return None
+    record = read_record(os.path.join(folder, "state.json"))
+    running = is_alive(record.get("process"))
+    if not is_alive(record.get("supervisor")):
+        state, detail = "dead", "its supervisor is gone" if running else "it was killed, or the device restarted"
+    elif running:
+        state, detail = _readiness(folder, unit, record["started"])
+    elif record.get("exit"):
+        state, detail = "restarting", f"it {record['exit']}"
+    else:
+        state, detail = "starting", "it is being started"
+    return {
+        **{key: unit[key] for key in ("name", "kind", "ipv4", "port", "configuration", "token")},
+        "state": state,
+        "detail": detail,
+        "pid": record["process"][0] if running else None,
+        "restarts": record.get("restarts", 0),
+    }
+
+
+def _readiness(folder: str, unit: dict[str, Any], started: float) -> tuple[str, str]:
+    if unit["ready"] == "running":
+        return ("ready", "") if abs(time.time() - started) >= 1 else ("starting", "it has run for under a second")
+    if unit["ready"] == "port":
+        failure = dial(unit["bind"], unit["port"])
+        return ("starting", f"nothing answers on {unit['bind']}:{unit['port']}") if failure else ("ready", "")
+    try:
+        waiting = ask(folder, {"operation": "health"}, HEALTH_SECONDS)["waiting"]
+    except (FileNotFoundError, ConnectionError):
+        return "starting", "it has not finished loading"
+    except OSError:
+        return "unresponsive", f"it did not answer within {HEALTH_SECONDS} s"
+    return ("waiting", waiting) if waiting else ("ready", "")
+
+
+def dial(host: str, port: int) -> str | None:
+    """Why a TCP connection fails, or None if it works."""
+    import socket
+
+    with socket.socket() as probe:
+        probe.settimeout(1.5)
+        try:
+            probe.connect(("127.0.0.1" if host == "0.0.0.0" else host, port))
+        except OSError as error:
+            return str(error.strerror or error).lower()
+    return None
+
+
+def ask(folder: str, question: dict[str, Any], seconds: float) -> Any:
+    """Put a question to the entity's control socket."""
+    import socket
+
+    os.chdir(folder)  # a socket's path may be only about 100 bytes long
+    try:
+        with socket.socket(socket.AF_UNIX) as control:
+            control.settimeout(seconds)
+            control.connect("control.sock")
+            control.sendall(json.dumps(question).encode() + b"\n")
+            answer = control.makefile("rb").readline()
+    finally:
+        os.chdir("/")
+    if not answer.endswith(b"\n"):
+        raise ConnectionResetError("it closed the connection")
+    return json.loads(answer)

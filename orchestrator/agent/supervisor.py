@@ -1,0 +1,153 @@
+"""One small process for each entity: it keeps the entity running and its log within bounds."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+import time
+
+from . import processes
+from .commands import describe_exit
+from .logs import LogWriter
+from .slot import write_record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+FIRST_DELAY, LONGEST_DELAY = 0.5, 30
+STEADY_SECONDS = 10  # a run this long resets the back-off
+RETIRE = signal.SIGUSR1  # restart nothing more, and exit once the children are gone
+_SET_CHILD_SUBREAPER = 36
+
+
+class Supervisor:
+    def __init__(self, folder: str, arguments: list[str], environment: dict[str, str]) -> None:
+        self._folder, self._arguments, self._environment = folder, arguments, environment
+        self._signals: set[int] = set()
+        self._state: dict[str, Any] = {"restarts": 0}
+        self._exits: dict[int, int] = {}
+
+    def detach(self) -> int:
+        """Start in the background. The returned pipe closes once the supervisor is on record."""
+        reader, writer = os.pipe()
+        if os.fork():
+            os.close(writer)
+            return reader
+        try:
+            self._leave_agent()
+            self._supervise()
+        finally:
+            os._exit(0)
+
+    def _leave_agent(self) -> None:
+        os.setsid()
+        os.chdir("/")
+        for number in (signal.SIGTERM, RETIRE, signal.SIGCHLD):
+            signal.signal(number, lambda received, _: self._signals.add(received))
+        self._record(supervisor=processes.identify(os.getpid()))
+        null = os.open(os.devnull, os.O_RDWR)
+        for standard in range(3):
+            os.dup2(null, standard)
+        os.closerange(3, 4096)
+        self._wakeup, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        self._output, self._child_output = os.pipe()
+        self._log = LogWriter(self._folder)
+        _adopt_orphans()
+
+    def _supervise(self) -> None:
+        delay = FIRST_DELAY
+        while not self._is_ending():
+            started = time.monotonic()
+            outcome = self._run_once()
+            if self._is_ending():
+                break
+            delay = FIRST_DELAY if time.monotonic() - started > STEADY_SECONDS else delay
+            self._log.note(f"{outcome}; restarting in {delay:g} s")
+            self._record(process=None, exit=outcome, restarts=self._state["restarts"] + 1)
+            self._end_children()
+            resume = time.monotonic() + delay
+            while not self._is_ending() and time.monotonic() < resume:
+                self._pause(resume - time.monotonic())
+            delay = min(2 * delay, LONGEST_DELAY)
+        if signal.SIGTERM in self._signals:
+            self._end_children()
+        while self._reap():
+            self._pause(1)
+        self._log.note("stopped")
+
+    def _run_once(self) -> str:
+        self._exits.clear()
+        self._log.note("starting")
+        try:
+            pid = os.fork()
+        except OSError as error:
+            return f"could not be started: {error.strerror}"
+        if not pid:
+            self._become_entity()
+        self._record(process=processes.identify(pid), started=time.time())
+        while pid not in self._exits and not self._is_ending():
+            self._pause(60)
+        return describe_exit(self._exits.get(pid, 0))
+
+    def _become_entity(self) -> NoReturn:
+        try:
+            os.setsid()
+            os.dup2(self._child_output, 1)
+            os.dup2(self._child_output, 2)
+            for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            os.chdir(self._environment["DEPLOY_RELEASE"])
+            os.execvpe(self._arguments[0], self._arguments, self._environment)
+        except OSError as error:
+            os.write(2, f"cannot run {self._arguments[0]}: {error.strerror}\n".encode())
+        finally:
+            os._exit(127)
+
+    def _is_ending(self) -> bool:
+        return bool(self._signals - {signal.SIGCHLD})
+
+    def _end_children(self) -> None:
+        processes.end([self._state["supervisor"]], [self._environment[processes.TOKEN]], self._pause)
+
+    def _pause(self, seconds: float) -> None:
+        """Wait for output or a signal."""
+        readable = select.select([self._wakeup, self._output], [], [], max(0, seconds))[0]
+        if self._wakeup in readable:
+            os.read(self._wakeup, 4096)
+        self._reap()
+
+    def _reap(self) -> bool:
+        """Collect exits, then the output that came before them. Returns whether any child is left."""
+        children_left = True
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                self._exits[pid] = os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)
+        except ChildProcessError:
+            children_left = False
+        if select.select([self._output], [], [], 0)[0]:
+            self._log.write(os.read(self._output, 1 << 16))
+        return children_left
+
+    def _record(self, **changes: Any) -> None:
+        self._state.update(changes)
+        try:
+            write_record(os.path.join(self._folder, "state.json"), self._state)
+        except OSError:
+            if "supervisor" in changes:
+                raise  # nobody could stop a supervisor that is not on record
+
+
+def _adopt_orphans() -> None:
+    """On Linux, a daemon that detaches from the entity stays our descendant, and so can be found."""
+    if sys.platform == "linux":
+        try:
+            import ctypes
+        except ImportError:  # a minimal Python; the token still finds such a daemon
+            return
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

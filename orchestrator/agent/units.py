@@ -1,0 +1,103 @@
+"""Start, await and stop entities. A unit is what the operator says about one: its command, port and configuration."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import time
+
+from . import commands, processes, releases
+from .logs import tail
+from .slot import Refusal, read_record, write_record
+from .status import describe, dial
+from .supervisor import RETIRE, Supervisor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .serve import Request
+    from .slot import Slot
+
+
+def apply(request: Request, release: str | None, stop: list[str], start: list[dict[str, Any]]) -> None:
+    """Stop some entities, switch to `release` if one is given, and start others."""
+    slot = request.slot
+    with slot.lock(request.pause):
+        _stop(request, slot, [*stop, *(unit["name"] for unit in start)])
+        if release:
+            releases.switch(slot, release)
+        pipes = [_start(slot, unit) for unit in start]
+        for pipe in pipes:
+            select.select([pipe], [], [], 10)
+            os.close(pipe)
+        releases.prune(slot)
+
+
+def stop(request: Request, names: list[str] | None) -> list[str]:
+    """Stop the named entities, or all. Returns those that had been started."""
+    slot = request.slot
+    if not slot.entity_names():
+        return []
+    with slot.lock(request.pause):
+        return _stop(request, slot, slot.entity_names() if names is None else names)
+
+
+def _start(slot: Slot, unit: dict[str, Any]) -> int:
+    folder, release = slot.path("entities", unit["name"]), os.path.realpath(slot.path("current"))
+    os.makedirs(folder, exist_ok=True)
+    token = os.urandom(16).hex()
+    write_record(os.path.join(folder, "unit.json"), {**unit, "token": token, "release": os.path.basename(release)})
+    arguments, environment = commands.prepare(slot, release, unit)
+    environment.update({processes.TOKEN: token, "DEPLOY_STATE": folder})
+    return Supervisor(folder, arguments, environment).detach()
+
+
+def _stop(request: Request, slot: Slot, names: list[str]) -> list[str]:
+    units = {name: read_record(slot.path("entities", name, "unit.json")) for name in names}
+    states = [read_record(slot.path("entities", name, "state.json")) for name in names]
+    started = [name for name, unit in units.items() if unit]
+    supervisors = [tuple(state["supervisor"]) for state in states if state.get("supervisor")]
+    roots = supervisors + [tuple(state["process"]) for state in states if state.get("process")]
+    if not started and not roots:
+        return []
+    for supervisor in supervisors:
+        processes.send(supervisor, RETIRE, signal.SIGCONT)
+    survivors = processes.end(roots, [units[name]["token"] for name in started], request.pause, spared=supervisors)
+    if survivors:
+        pids = ", ".join(str(pid) for pid, _ in sorted(survivors))
+        raise Refusal(f"process {pids} outlived SIGKILL. It may be stuck on a disk or belong to another user: check it.")
+    for name in units:
+        for file in ("unit.json", "state.json", "control.sock"):
+            if os.path.lexists(slot.path("entities", name, file)):
+                os.unlink(slot.path("entities", name, file))
+    return started
+
+
+def wait(request: Request, links: dict[str, list[Any]], fresh: list[str], seconds: float) -> list[dict[str, Any]]:
+    """Wait for the entities that `links` names, each with the links to try from here. Returns those not ready.
+
+    It returns early when one has crashed; for one of the `fresh`, even if it has been restarted since.
+    """
+    start, pending = time.monotonic(), list(links)
+    while True:
+        looks = [_look(request, name, links[name], name in fresh) for name in pending]
+        unready = [look for look in looks if look["state"] != "ready"]
+        pending, waited = [look["name"] for look in unready], time.monotonic() - start
+        if not unready or waited >= seconds or any(look["crashed"] for look in unready):
+            return [{**look, "log": tail(request.slot.path("entities", look["name"]), 20)[0]} for look in unready]
+        request.pause(min(0.05, 0.003 + waited / 5))
+
+
+def _look(request: Request, name: str, links: list[Any], fresh: bool) -> dict[str, Any]:
+    request.tick()
+    look = describe(request.slot, name) or {"name": name, "state": "dead", "detail": "another command stopped it"}
+    if fresh and look.get("restarts"):
+        ending = read_record(request.slot.path("entities", name, "state.json")).get("exit")
+        look.update(state="restarting", detail=f"it {ending}")
+    for router, host, port in links if look["state"] == "ready" else ():
+        if failure := dial(host, port):
+            look.update(state="waiting", detail=f"its link to {router} at {host}:{port} is down: {failure}")
+            break
+    return {**look, "crashed": look["state"] in ("dead", "restarting")}

@@ -1,0 +1,1 @@
+"""How the main server drives a run."""

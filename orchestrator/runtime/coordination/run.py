@@ -1,0 +1,52 @@
+"""What the main server holds for the length of a run."""
+
+import logging
+from typing import Any
+
+from orchestrator.formats.dc import read_topology
+from orchestrator.formats.flow import read_exp
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.links.network import zenoh_id
+from orchestrator.runtime.links.roles import Membership
+
+TRAFFIC = ("messages", "batches", "bytes")
+
+
+class Run:
+    def __init__(self, api: Membership, request: dict[str, Any]) -> None:
+        self._api = api
+        self.topology = read_topology(request["dc"], request["conn"])
+        self.experiment = read_exp(request["exp"])
+        self.pieces: dict[str, str] = request["pieces"]  # the hash of the data for each `start:stop`
+        self.scaling = request["scaling"]
+        self.workers = self.topology.workers()
+        self.weights: dict[str, tuple[str, bytes]] = {}  # hash and content, for each lone worker or group
+        self.labels = {}
+        for entity in self.topology.entities.values():
+            self.labels[entity.name] = f"{entity.kind} {entity.name} on {entity.device}"
+            for worker in entity.workers:
+                self.labels[worker.name] = f"{worker.name} (client {entity.name} on {entity.device})"
+        self._routers = {zenoh_id(router.name): router.name for router in self.topology.of_kind("router")}
+        groups = (worker.group.name for worker in self.workers.values() if worker.group)
+        self.record: dict[str, Any] = {
+            "phases": [],
+            "routers": {name: dict.fromkeys(TRAFFIC, 0) for name in self._routers.values()},
+            "groups": {name: {"rounds": 0} for name in groups},
+        }
+
+    def tell(self, event: str, payload: bytes = b"", **fields: Any) -> None:
+        self._api.send(self._api.leader, "event", payload, event=event, **fields)
+
+    def notice(self, text: str) -> None:
+        logging.warning("%s", text)
+        self.tell("notice", text=text)
+
+    def check_cancelled(self) -> None:
+        if self._api.poll("cancel"):
+            raise RuntimeFault("the run was stopped on request.")
+
+    def count_traffic(self, traffic: dict[str, list[int]]) -> None:
+        for hop, counts in traffic.items():
+            if hop in self._routers:  # the two ends of a route stamp it too
+                for key, count in zip(TRAFFIC, counts, strict=True):
+                    self.record["routers"][self._routers[hop]][key] += count

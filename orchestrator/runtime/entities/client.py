@@ -1,0 +1,72 @@
+"""A client imports PyTorch once and forks a process for each worker, so they share its memory but not its lock."""
+
+import contextlib
+import gc
+import os
+import traceback
+from typing import Any, NoReturn
+
+import torch
+
+from orchestrator.formats.topology import Worker
+from orchestrator.runtime.control import ask, serve_control
+from orchestrator.runtime.host import Host, RuntimeFault
+from orchestrator.runtime.links.endpoint import Endpoint
+from orchestrator.runtime.metrics import serve_metrics
+from orchestrator.runtime.training.fedavg import serve_rounds
+from orchestrator.runtime.training.worker import PhaseWorker
+
+ASK_SECONDS = 2.5
+
+
+def main(host: Host) -> None:
+    sockets = {worker.name: f"worker.{worker.name}" for worker in host.entity.workers}
+    # Forking is safe only before any thread or Zenoh session exists.
+    gc.freeze()  # or the collector would touch, and so copy, every page that the workers share
+    children = {_fork(host, worker, sockets[worker.name]): worker.name for worker in host.entity.workers}
+    serve_metrics(host, lambda: _counters(sockets))
+    serve_control({"health": lambda: _health(sockets)})
+    pid, status = os.wait()
+    code = os.waitstatus_to_exitcode(status)
+    cause = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
+    raise RuntimeFault(f"its worker {children[pid]} {cause}")
+
+
+def _fork(host: Host, worker: Worker, socket: str) -> int:
+    pid = os.fork()
+    if not pid:
+        try:
+            _serve_worker(host, worker, socket)
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+    return pid
+
+
+def _serve_worker(host: Host, worker: Worker, socket: str) -> NoReturn:
+    torch.set_num_threads(host.entity.threads)
+    endpoint = Endpoint(host, worker.name)
+    work = serve_rounds if worker.is_server else PhaseWorker(host, worker).serve
+    serve_control({"health": endpoint.health, "counters": lambda: endpoint.counters}, socket)
+    endpoint.connect()
+    endpoint.serve(work)
+
+
+def _health(sockets: dict[str, str]) -> Any:
+    for worker, socket in sockets.items():
+        try:
+            health = ask(socket, "health", ASK_SECONDS)
+        except (OSError, ValueError):
+            return {"waiting": f"its worker {worker} does not answer yet"}
+        if health["waiting"]:
+            return health
+    return {"waiting": None}
+
+
+def _counters(sockets: dict[str, str]) -> dict[str, dict[str, int]]:
+    counters = {}
+    for worker, socket in sockets.items():
+        with contextlib.suppress(OSError, ValueError):
+            counters[worker] = ask(socket, "counters", ASK_SECONDS)
+    return counters

@@ -1,0 +1,43 @@
+"""What an entity knows about itself: its part of the topology, its release and its keys."""
+
+import json
+import os
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.formats.dc import read_topology
+from orchestrator.formats.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, document_file
+from orchestrator.formats.topology import Entity
+
+
+class RuntimeFault(Exception):
+    """Shown to the user as it is, without a traceback."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """It holds only what `Topology.own_configuration` covers, so any other change can leave the entity running."""
+
+    release: Path
+    entity: Entity
+    bind: str
+    links: dict[str, tuple[str, int]]
+
+    @classmethod
+    def load(cls, release: Path, cluster: str, name: str) -> "Host":
+        dc, conn = (json.loads((release / document_file(prefix, cluster)).read_bytes()) for prefix in ("dc", "conn"))
+        topology = read_topology(dc, conn)
+        entity = topology.entities[name]
+        return cls(release, entity, topology.devices[entity.device].bind, topology.links(entity))
+
+    def piece(self, digest: str) -> Path:
+        return Path(os.environ["DEPLOY_DATA"], digest)
+
+    def tls(self, protocol: int) -> ssl.SSLContext:
+        """Presents this device's certificate, and trusts only the cluster's own."""
+        context = ssl.SSLContext(protocol)
+        context.load_verify_locations(self.release / AUTHORITY_FILE)
+        context.load_cert_chain(self.release / CERTIFICATE_FILE, self.release / KEY_FILE)
+        context.verify_mode = ssl.CERT_REQUIRED
+        return context

@@ -1,0 +1,1 @@
+"""Loss-free messages between entities, across the routers."""

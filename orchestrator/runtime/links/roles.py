@@ -1,0 +1,97 @@
+"""The two sides of a conversation."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.runtime.links.conversation import Conversation, Transmit
+from orchestrator.runtime.links.window import Frame, Kind
+
+
+class Membership(Conversation):
+    def __init__(self, number: int, transmit: Transmit, leader: str) -> None:
+        super().__init__(number, transmit)
+        self.leader = leader
+        self.progress: dict[str, Any] = {}  # the leader sees this in every answer to its ping
+        self._incarnation = os.urandom(8).hex()
+        self._deadline = math.inf
+
+    def on_tick(self, now: float) -> None:
+        super().on_tick(now)
+        if now > self._deadline:
+            self.close()
+
+    def _on_heartbeat(self, peer: str, frame: Frame) -> None:
+        if frame.kind == Kind.END:
+            self.close()
+        elif frame.kind == Kind.PING:
+            # Longer than the leader's own patience, so that the leader is the one to say what went wrong.
+            self._deadline = time.monotonic() + frame.value + 10
+            body = json.dumps([self._incarnation, {**self.progress, "moved": self.moved}, self.traffic()])
+            self._emit(peer, [Frame(Kind.PONG, frame.number, body=body.encode())])
+
+
+@dataclass
+class Member:
+    heard: float
+    incarnation: str | None = None
+    restarted: bool = False
+    answered: int = -1  # the latest ping that it answered
+    progress: dict[str, Any] = field(default_factory=dict)
+    traffic: dict[str, list[int]] = field(default_factory=dict)
+
+
+class Leadership(Conversation):
+    def __init__(self, transmit: Transmit, members: Iterable[str], patience: float) -> None:
+        super().__init__(int.from_bytes(os.urandom(8), "big"), transmit)
+        self.members = {name: Member(time.monotonic()) for name in members}
+        self.watch: Callable[[], None] = lambda: None  # called while waiting; raises to give up
+        self._patience = math.ceil(patience)
+        self._pings, self._next_ping = 0, 0.0
+
+    def check(self) -> None:
+        self.watch()
+
+    def roll_call(self, seconds: float = math.inf) -> None:
+        """Wait until every member has answered a ping sent from now on."""
+        deadline = time.monotonic() + seconds
+        with self._changed:
+            number = self._ping(time.monotonic())
+        while time.monotonic() < deadline:
+            with self._changed:
+                if self._changed.wait_for(lambda: all(each.answered >= number for each in self.members.values()), 0.1):
+                    return
+            self.check()
+
+    def on_tick(self, now: float) -> None:
+        super().on_tick(now)
+        with self._changed:
+            if self.is_open and now >= self._next_ping:
+                self._ping(now)
+
+    def close(self) -> None:
+        with self._changed:
+            for name in self.members:
+                self._emit(name, [Frame(Kind.END, 0)])
+            super().close()
+
+    def _ping(self, now: float) -> int:
+        self._pings += 1
+        self._next_ping = now + min(1.0, max(0.1, len(self.members) / 200))
+        for name in self.members:
+            self._emit(name, [Frame(Kind.PING, self._pings, self._patience)])
+        return self._pings
+
+    def _on_heartbeat(self, peer: str, frame: Frame) -> None:
+        member = self.members[peer]
+        incarnation, progress, traffic = json.loads(bytes(frame.body))
+        member.incarnation = member.incarnation or incarnation
+        member.restarted |= member.incarnation != incarnation
+        member.heard = time.monotonic()
+        if not member.restarted and frame.number > member.answered:
+            member.answered, member.progress, member.traffic = frame.number, progress, traffic
+            self._changed.notify_all()

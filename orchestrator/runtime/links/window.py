@@ -1,0 +1,136 @@
+"""Exactly-once, in-order delivery between two endpoints, over a network that may drop frames. No I/O here.
+
+Zenoh loses messages without a word when a router dies or a receiver stalls. So frames are numbered, acknowledged
+cumulatively and kept until then. After a silence the sender asks with a small probe, which travels behind the data,
+and resends only if the answer shows a gap: a slow link is never flooded with copies.
+"""
+
+from collections import deque
+from enum import IntEnum
+from typing import NamedTuple
+
+CHUNK = 60_000  # fits one Zenoh batch
+RECEIVE_BUDGET = 2 << 20  # bytes in flight to one endpoint, from all its peers together
+FIRST_PROBE, LONGEST_PROBE = 0.2, 1.0
+QUEUEING_SECONDS = 0.3  # a slower round trip shrinks the window, so heartbeats never wait long behind data
+_FRAME_COST = 200  # what a frame takes of the window, beyond its body
+
+
+class Kind(IntEnum):
+    DATA = 0  # value: flags
+    ACK = 1  # number: the next frame expected; value: the window granted
+    PROBE = 2  # number: the next frame to be sent; value: the sender's attempt
+    GAP = 3  # number: the first frame missing; value: the probe's attempt
+    PING = 4  # value: the leader's patience in seconds
+    PONG = 5  # number: the ping's
+    END = 6
+
+
+LAST, WANTS_ACK, BATCH = 1, 2, 4
+
+
+class Frame(NamedTuple):
+    kind: int
+    number: int
+    value: int = 0
+    body: bytes | memoryview = b""
+
+
+class Sender:
+    def __init__(self) -> None:
+        self._queued: deque[tuple[int, bytes | memoryview]] = deque()
+        self._unacked: deque[tuple[int, bytes | memoryview]] = deque()
+        self._first = 0  # the number of the oldest frame not yet acknowledged
+        self._in_flight = self._unasked = self._attempt = 0
+        self._window = self._granted = CHUNK
+        self._timed: tuple[int, float] | None = None
+        self._heard, self._probe_after = 0.0, FIRST_PROBE
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unacked and not self._queued
+
+    def push(self, header: bytes, payload: bytes, flags: int, now: float) -> list[Frame]:
+        pieces: list[bytes | memoryview]
+        if len(header) + len(payload) <= CHUNK:
+            pieces = [header + payload]
+        else:
+            views = memoryview(header), memoryview(payload)
+            pieces = [view[start : start + CHUNK] for view in views for start in range(0, len(view), CHUNK)]
+        self._queued.extend((0, piece) for piece in pieces[:-1])
+        self._queued.append((LAST | flags, pieces[-1]))
+        return self._fill(now)
+
+    def on_ack(self, expected: int, granted: int, now: float) -> list[Frame]:
+        self._granted = granted
+        self._release(expected, now)
+        if self._timed and expected > self._timed[0]:
+            is_queueing = now - self._timed[1] > QUEUEING_SECONDS
+            self._window = max(CHUNK, self._window // 2) if is_queueing else min(2 * self._window, RECEIVE_BUDGET)
+            self._timed = None
+        return self._fill(now)
+
+    def on_gap(self, expected: int, attempt: int, now: float) -> list[Frame]:
+        if attempt != self._attempt:
+            return []  # answers a probe from before the last resend
+        self._attempt += 1
+        self._release(expected, now)
+        self._queued.extendleft(reversed(self._unacked))
+        self._unacked.clear()
+        self._in_flight, self._window, self._timed, self._probe_after = 0, CHUNK, None, FIRST_PROBE
+        return self._fill(now)
+
+    def on_tick(self, now: float) -> list[Frame]:
+        if not self._unacked or now - self._heard < self._probe_after:
+            return []
+        self._heard, self._probe_after = now, min(2 * self._probe_after, LONGEST_PROBE)
+        return [Frame(Kind.PROBE, self._first + len(self._unacked), self._attempt)]
+
+    def _release(self, expected: int, now: float) -> None:
+        while self._first < expected:
+            self._first += 1
+            self._heard, self._probe_after = now, FIRST_PROBE
+            if self._unacked:
+                self._in_flight -= len(self._unacked.popleft()[1]) + _FRAME_COST
+            else:
+                self._queued.popleft()  # it was about to be resent, and has arrived by another route
+
+    def _fill(self, now: float) -> list[Frame]:
+        frames, limit = [], min(self._window, self._granted)
+        if not self._unacked:
+            self._heard = now
+        while self._queued and self._in_flight < limit:
+            flags, body = item = self._queued.popleft()
+            number = self._first + len(self._unacked)
+            self._unacked.append(item)
+            self._in_flight += len(body) + _FRAME_COST
+            self._unasked += len(body) + _FRAME_COST
+            if self._unasked >= limit // 4 or self._in_flight >= limit:
+                flags, self._unasked = flags | WANTS_ACK, 0
+                self._timed = self._timed or (number, now)
+            frames.append(Frame(Kind.DATA, number, flags, body))
+        return frames
+
+
+class Receiver:
+    def __init__(self) -> None:
+        self.expected = 0
+        self._partial = bytearray()
+
+    def on_data(self, frame: Frame) -> bytearray | None:
+        """Returns the message that this frame completes. A frame out of turn is dropped."""
+        if frame.number != self.expected:
+            return None
+        self.expected += 1
+        self._partial += frame.body
+        if not frame.value & LAST:
+            return None
+        message, self._partial = self._partial, bytearray()
+        return message
+
+    def reply(self, frame: Frame, grant: int) -> Frame | None:
+        if frame.kind == Kind.PROBE and frame.number > self.expected:
+            return Frame(Kind.GAP, self.expected, frame.value)
+        if frame.kind == Kind.PROBE or frame.value & WANTS_ACK:
+            return Frame(Kind.ACK, self.expected, grant)
+        return None
