@@ -15,3 +15,8 @@ def bundled(*parts: str) -> Path:
 def cache(*parts: str) -> Path:
     """Things that can be made again: wheels and converted data."""
     return Path(os.environ.get("DEPLOY_CACHE") or Path.home() / ".cache/deploy").joinpath(*parts)
+
+
+def home(*parts: str) -> Path:
+    """Things that cannot: accepted host keys, and what `--on local` runs. Devices use the same folder."""
+    return Path(os.environ.get("DEPLOY_HOME") or Path.home() / ".local/state/deploy").joinpath(*parts)

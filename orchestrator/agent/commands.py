@@ -7,7 +7,7 @@ import sys
 import time
 
 from . import processes
-from .slot import Refusal
+from .slot import Refusal, read_record, write_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,5 +72,10 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
             raise Refusal(f"{purpose} {outcome}. Its last output:{last or ' none'}")
 
 
-def run_step(request: Request, job: dict[str, Any], seconds: float) -> None:
-    run(request, job, os.path.realpath(request.slot.path("current")), "the playbook's when_ready step", seconds)
+def run_step(request: Request, job: dict[str, Any], seconds: float, again: bool) -> None:
+    """Run the playbook's last step, unless it has succeeded as it is and nothing was started since."""
+    marker = request.slot.path("step.json")
+    if again or read_record(marker).get("job") != job:
+        write_record(marker, {})
+        run(request, job, os.path.realpath(request.slot.path("current")), "the playbook's when_ready step", seconds)
+        write_record(marker, {"job": job})

@@ -30,7 +30,9 @@ def claim(request: Request, name: str) -> bool:
     return True
 
 
-def install(request: Request, name: str, wheels: list[dict[str, Any]], check: dict[str, Any] | None, release: str) -> None:
+def install(
+    request: Request, name: str, wheels: list[dict[str, Any]], check: dict[str, Any] | None, release: str
+) -> None:
     """The wheels are attached. The environment gets its name only once it is whole and has passed its check."""
     folder, draft = request.slot.environment(name), request.slot.environment(name + ".draft")
     with _claims.pop(name):

@@ -7,7 +7,7 @@ import sys
 import time
 
 from .slot import listing
-from .status import describe, is_supervised, manifest
+from .status import describe, manifest, running_tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,9 +25,7 @@ def observe(request: Request) -> dict[str, Any]:
         "release": _release(slot),
         "environments": [name for name in listing(slot.environment("")) if "." not in name],
         "entities": [entity for entity in (describe(slot, name) for name in slot.entity_names()) if entity],
-        "siblings": [
-            each.device for each in siblings if any(is_supervised(each, name) for name in each.entity_names())
-        ],
+        "siblings": {each.device: running_tokens(each) for each in siblings},
     }
 
 

@@ -29,7 +29,9 @@ def check(request: Request, listeners: list[Any]) -> list[str]:
                 if error.errno == errno.EADDRINUSE:
                     cause = f"it is taken by {_holder(port)}. Stop that, or give {name} another `port`."
                 elif error.errno == errno.EADDRNOTAVAIL:
-                    cause = f"the device has no address {address}. Correct its `ipv4`, or set `bind` if it is behind NAT."
+                    cause = (
+                        f"the device has no address {address}. Correct its `ipv4`, or set `bind` if it is behind NAT."
+                    )
                 else:
                     cause = f"{error.strerror}. Give {name} another `port`."
                 problems.append(f"{name} cannot listen on {address}:{port}: {cause}")
@@ -66,5 +68,7 @@ def _holder_from_lsof(port: int) -> str:
     import subprocess
 
     command = ["lsof", "-nP", "-S", "5", f"-iTCP:{port}", "-sTCP:LISTEN", "-Fpc"]
-    fields = {line[0]: line[1:] for line in subprocess.run(command, capture_output=True, text=True).stdout.split("\n") if line}
+    fields = {
+        line[0]: line[1:] for line in subprocess.run(command, capture_output=True, text=True).stdout.split("\n") if line
+    }
     return f"pid {fields['p']} ({fields.get('c')})" if "p" in fields else "another user's process"

@@ -18,16 +18,16 @@ CALL_SECONDS = 10
 READ_BYTES = 4 << 20
 
 
-def keep_data(request: Request, digests: list[str]) -> list[str]:
+def keep_data(request: Request, names: list[str]) -> list[str]:
     """Drop the pieces that are not named, and return the named ones that are missing."""
     present = set(listing(request.slot.path("data")))
-    for stale in present - set(digests):
+    for stale in present - set(names):
         os.unlink(request.slot.path("data", stale))
-    return [digest for digest in digests if digest not in present]
+    return [name for name in names if name not in present]
 
 
-def put_data(request: Request, digest: str) -> None:
-    receive(request, request.slot.path("data", digest), request.unread, digest)
+def put_data(request: Request, name: str, digest: str) -> None:
+    receive(request, request.slot.path("data", name), request.unread, digest)
 
 
 def call(request: Request, entity: str, question: dict[str, Any]) -> Any:

@@ -1,10 +1,10 @@
 """One device's share of one cluster, on disk.
 
-    <home>/environments/<hash>/                  unpacked wheels, shared between clusters
-    <home>/<realm>/<cluster>/<device>/
-        releases/<name>/  current -> releases/<name>
-        entities/<name>/  unit.json, state.json, log
-        data/<sha256>
+<home>/environments/<hash>/                  unpacked wheels, shared between clusters
+<home>/<realm>/<cluster>/<device>/
+    releases/<name>/  current -> releases/<name>
+    entities/<name>/  unit.json, state.json, log
+    data/<hash>
 """
 
 from __future__ import annotations

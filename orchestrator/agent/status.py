@@ -23,8 +23,14 @@ def manifest(release: str) -> dict[str, Any]:
     return read_record(os.path.join(release, MANIFEST))
 
 
-def is_supervised(slot: Slot, name: str) -> bool:
-    return is_alive(read_record(slot.path("entities", name, "state.json")).get("supervisor"))
+def running_tokens(slot: Slot) -> list[str]:
+    """The tokens of the slot's entities that have a process on this machine; a shared disk also shows others'."""
+    tokens = []
+    for name in slot.entity_names():
+        record = read_record(slot.path("entities", name, "state.json"))
+        if is_alive(record.get("supervisor")) or is_alive(record.get("process")):
+            tokens.append(read_record(slot.path("entities", name, "unit.json")).get("token", ""))
+    return tokens
 
 
 def describe(slot: Slot, name: str) -> dict[str, Any] | None:

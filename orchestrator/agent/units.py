@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from .slot import Slot
 
 
-def apply(request: Request, release: str | None, stop: list[str], start: list[dict[str, Any]]) -> None:
-    """Stop some entities, switch to `release` if one is given, and start others."""
+def apply(request: Request, release: str | None, start: list[dict[str, Any]]) -> None:
+    """Switch to `release` if one is given, and start entities. Any that another command has just started gives way."""
     slot = request.slot
     with slot.lock(request.pause):
-        _stop(request, slot, [*stop, *(unit["name"] for unit in start)])
+        _stop(request, slot, [unit["name"] for unit in start])
         if release:
             releases.switch(slot, release)
         pipes = [_start(slot, unit) for unit in start]
@@ -67,7 +67,9 @@ def _stop(request: Request, slot: Slot, names: list[str]) -> list[str]:
     survivors = processes.end(roots, [units[name]["token"] for name in started], request.pause, spared=supervisors)
     if survivors:
         pids = ", ".join(str(pid) for pid, _ in sorted(survivors))
-        raise Refusal(f"process {pids} outlived SIGKILL. It may be stuck on a disk or belong to another user: check it.")
+        raise Refusal(
+            f"process {pids} outlived SIGKILL. It may be stuck on a disk or belong to another user: check it."
+        )
     for name in units:
         for file in ("unit.json", "state.json", "control.sock"):
             if os.path.lexists(slot.path("entities", name, file)):
@@ -78,7 +80,7 @@ def _stop(request: Request, slot: Slot, names: list[str]) -> list[str]:
 def wait(request: Request, links: dict[str, list[Any]], fresh: list[str], seconds: float) -> list[dict[str, Any]]:
     """Wait for the entities that `links` names, each with the links to try from here. Returns those not ready.
 
-    It returns early when one has crashed; for one of the `fresh`, even if it has been restarted since.
+    It returns early when one has lost its supervisor, or one of the `fresh` has crashed at all.
     """
     start, pending = time.monotonic(), list(links)
     while True:
@@ -100,4 +102,4 @@ def _look(request: Request, name: str, links: list[Any], fresh: bool) -> dict[st
         if failure := dial(host, port):
             look.update(state="waiting", detail=f"its link to {router} at {host}:{port} is down: {failure}")
             break
-    return {**look, "crashed": look["state"] in ("dead", "restarting")}
+    return {**look, "crashed": look["state"] == "dead" or (fresh and look["state"] == "restarting")}

@@ -25,11 +25,11 @@ def place_locally(cluster: Cluster) -> Topology:
     return _place(cluster, dict.fromkeys(cluster.devices, Address(LOOPBACK, LOOPBACK)), kept, salt="local")
 
 
-def place_on_devices(cluster: Cluster, found: dict[str, str]) -> Topology:
-    """`found` has the addresses that the spec leaves to be discovered. One still unknown is written as loopback."""
+def place_on_devices(cluster: Cluster, known: dict[str, str]) -> Topology:
+    """An address that is not `known` yet is written as loopback."""
     addresses = {}
     for name, device in cluster.devices.items():
-        ipv4 = found.get(name) or device.ipv4 or LOOPBACK
+        ipv4 = known.get(name, LOOPBACK)
         addresses[name] = Address(ipv4, device.bind or ipv4)
     written = {name: entity.port for name, entity in cluster.entities.items() if entity.port}
     return _place(cluster, addresses, written, salt="")

@@ -1,4 +1,4 @@
-"""The DC document, `dc_<name>.json`. Standard keys hold what stock Nerlnet accepts; `x_deploy` holds the exact value."""
+"""The DC document, `dc_<name>.json`. Standard keys hold what stock Nerlnet accepts; `x_deploy` the exact value."""
 
 import hashlib
 import itertools

@@ -1,4 +1,4 @@
-"""The names of a cluster's compiled files."""
+"""The names of the files that the operator and the devices exchange."""
 
 
 def document_file(prefix: str, cluster: str) -> str:
@@ -10,6 +10,11 @@ def model_file(model: str) -> str:
     return f"models/{model}.py"
 
 
+def weights_file(owner: str) -> str:
+    return f"weights/{owner}.safetensors"
+
+
+RUNS_FOLDER = "runs"
 AUTHORITY_FILE = "tls/ca.pem"
 CERTIFICATE_FILE = "tls/device.pem"
 KEY_FILE = "tls/device.key"

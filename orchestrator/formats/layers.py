@@ -1,5 +1,6 @@
 """The layer grammar, and the full layer list that a model type stands for."""
 
+import itertools
 from dataclasses import dataclass
 
 from orchestrator.formats import codes
@@ -35,7 +36,7 @@ def parse_sizes(text: str) -> tuple[int, ...]:
 
 
 def parameter_count(sizes: tuple[int, ...]) -> int:
-    return sum((inputs + 1) * outputs for inputs, outputs in zip(sizes, sizes[1:], strict=False))
+    return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
 
 
 def classifier_layers(sizes: tuple[int, ...]) -> list[Layer]:

@@ -31,8 +31,8 @@ class Host:
         entity = topology.entities[name]
         return cls(release, entity, topology.devices[entity.device].bind, topology.links(entity))
 
-    def piece(self, digest: str) -> Path:
-        return Path(os.environ["DEPLOY_DATA"], digest)
+    def piece(self, name: str) -> Path:
+        return Path(os.environ["DEPLOY_DATA"], name)
 
     def tls(self, protocol: int) -> ssl.SSLContext:
         """Presents this device's certificate, and trusts only the cluster's own."""

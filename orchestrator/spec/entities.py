@@ -163,7 +163,7 @@ class Entities:
                 self._document.report((*origin, "links"), f"{name} links to itself", "name another router")
             elif entity.kind != "router" and len(spec.router or []) == 1:
                 # One name for several routers sets no order, so the one on the entity's own device goes first.
-                chosen.sort(key=lambda router: self.entities[router].device != entity.device)  # noqa: B023
+                chosen.sort(key=lambda router: self.entities[router].device != entity.device)
             self._update(name, routers=tuple(chosen))
 
     def _attachment(self, spec: AttachedSpec, path: KeyPath, routers: list[str]) -> list[str]:

@@ -47,7 +47,9 @@ class PhaseDriver:
         self._talk.roll_call()
         batches = self.summary()["batches"]
         if not batches["sent"] == batches["done"] == self._planned():
-            raise RuntimeFault(f"{self._planned()} batches were planned, but the counts are {batches}. Report this bug.")
+            raise RuntimeFault(
+                f"{self._planned()} batches were planned, but the counts are {batches}. Report this bug."
+            )
         self._run.weights.update(weights)
         for name, (_, content) in weights.items():
             self._run.tell("weights", content, name=name)
@@ -123,7 +125,9 @@ class PhaseDriver:
                 scaling=None if starts[name][0] else run.scaling,
             )
         for group in self._groups:
-            batches = {name: sum(each.values()) for name, each in self._counts.items() if run.workers[name].group == group}
+            batches = {
+                name: sum(each.values()) for name, each in self._counts.items() if run.workers[name].group == group
+            }
             talk.send(group.server, "prepare", every=group.every, batches=batches)
         for name in self._counts:
             if talk.take("inventory", name).fields["lacks_weights"]:

@@ -1,4 +1,4 @@
-"""Optimizer steps on one flat buffer. The functional forms spare a second and 70 MiB that `torch.optim` classes cost."""
+"""Optimizer steps on one flat buffer. The functional forms spare the second and 70 MiB that the classes cost."""
 
 from collections.abc import Callable
 
@@ -16,6 +16,7 @@ def make_step(settings: Optimizer, weights: torch.Tensor, gradient: torch.Tensor
 
 
 def _adam(settings: Optimizer, weights: torch.Tensor, gradient: torch.Tensor) -> Step:
+    state: tuple[list[torch.Tensor], ...]
     state = [weights], [gradient], [torch.zeros_like(weights)], [torch.zeros_like(weights)], [], [torch.zeros(())]
     options = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
     return lambda: adam(*state, lr=settings.lr, weight_decay=settings.weight_decay, **options)

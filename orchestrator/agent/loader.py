@@ -1,0 +1,27 @@
+"""The first code that a device runs: it imports the rest of the agent from memory. Any Python 3 can parse it."""
+
+import sys
+
+PACKAGE = "deploy_agent"
+
+
+def boot(sources: "dict[str, str]") -> None:
+    if sys.version_info < (3, 8):  # noqa: UP036
+        sys.exit("its python3 is " + sys.version.split()[0] + ", and deploy needs 3.8 or newer")
+    from importlib.machinery import ModuleSpec
+
+    class FromMemory:
+        def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
+            if name.partition(".")[0] != PACKAGE:
+                return None
+            return ModuleSpec(name, self, is_package=name == PACKAGE)  # type: ignore[arg-type]
+
+        def create_module(self, spec: ModuleSpec) -> None:
+            return None
+
+        def exec_module(self, module: object) -> None:
+            name = vars(module)["__name__"].partition(".")[2] or "__init__"
+            exec(compile(sources[name], "agent/" + name + ".py", "exec"), vars(module))
+
+    sys.meta_path.insert(0, FromMemory())
+    __import__(PACKAGE + ".serve").serve.serve()

@@ -1,0 +1,35 @@
+"""The command line: one thin file for each verb. Verbs import what they need when they run, so help is quick."""
+
+import typer
+
+from orchestrator.cli import compile, down, init, logs, plan, run, schema, status, up
+
+app = typer.Typer(
+    help="Turn one YAML file into a running distributed-ML cluster, run experiments on it, and take it away again.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for verb in (init.init, compile.compile, plan.plan, up.up, run.run, status.status, logs.logs, down.down, schema.schema):
+    app.command()(verb)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(metadata.version("deploy-orchestrator"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="deploy")

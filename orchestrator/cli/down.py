@@ -1,0 +1,26 @@
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec
+from orchestrator.cli.session import opened, print_json, reporting
+from orchestrator.wording import count
+
+
+def down(
+    spec: Spec = DEFAULT_SPEC,
+    on: On = None,
+    devices: Devices = None,
+    purge: Annotated[bool, typer.Option("--purge", help="Also remove the cluster's files from the devices.")] = False,
+    accept_keys: AcceptKeys = False,
+    as_json: Json = False,
+) -> None:
+    """Stop exactly what `up` started."""
+    with reporting(as_json), opened(spec, on, devices, accept_keys) as project:
+        stopped = {device: names for device, names in project.down(purge=purge).items() if names}
+    if as_json:
+        print_json({"ok": True, "stopped": stopped})
+        return
+    entities = count(sum(map(len, stopped.values())), "entity", "entities")
+    outcome = f"Stopped {entities} on {count(len(stopped), 'device')}." if stopped else "Nothing was running."
+    print(outcome + " Removed the cluster's files." * purge)

@@ -1,0 +1,37 @@
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec
+from orchestrator.cli.session import opened, print_json, reporting
+
+CHANGES_FOUND = 3
+
+
+def plan(
+    spec: Spec = DEFAULT_SPEC,
+    on: On = None,
+    devices: Devices = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 3 if anything would change.")] = False,
+    accept_keys: AcceptKeys = False,
+    as_json: Json = False,
+) -> None:
+    """Show what `up` would change, and why. Changes nothing."""
+    from orchestrator.cli.terminal import stdout
+    from orchestrator.cli.views import show_changes, show_compiled, summarise_changes
+    from orchestrator.fleet.parallel import DeviceErrors
+
+    with reporting(as_json, {"changes": []}), opened(spec, on, devices, accept_keys) as project:
+        result = project.plan()
+    with reporting():
+        if as_json:
+            print_json(result.to_json())
+        else:
+            show_compiled(stdout, result)
+            show_changes(stdout, result)
+        if result.unreachable or result.obstacles:
+            raise DeviceErrors("`deploy up` would be refused", [*result.unreachable.items(), *result.obstacles])
+        if not as_json:
+            print(summarise_changes(result))
+    if check and result.changes:
+        raise typer.Exit(CHANGES_FOUND)

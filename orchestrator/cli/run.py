@@ -1,0 +1,39 @@
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec
+from orchestrator.cli.session import opened, print_json, reporting
+from orchestrator.errors import DeployError
+
+if TYPE_CHECKING:
+    from orchestrator.results.record import RunResult
+
+BLANK_RESULT: dict[str, Any] = {"phases": [], "routers": {}, "groups": {}}
+
+
+def run(
+    spec: Spec = DEFAULT_SPEC,
+    on: On = None,
+    devices: Devices = None,
+    attach: Annotated[bool, typer.Option("--attach", help="Follow the latest run instead of starting one.")] = False,
+    accept_keys: AcceptKeys = False,
+    as_json: Json = False,
+) -> None:
+    """Run the experiment with live progress, and save the results."""
+    with reporting(as_json, BLANK_RESULT), opened(spec, on, devices, accept_keys) as project:
+        result = project.run(attach=attach)
+    report_run(result, as_json)
+
+
+def report_run(result: "RunResult", as_json: bool) -> None:
+    from orchestrator.cli.terminal import stdout
+    from orchestrator.cli.views import show_result
+
+    with reporting():
+        if as_json:
+            print_json(result.to_json())
+        else:
+            show_result(stdout, result)
+        if not result.ok:
+            raise DeployError(result.record["error"])

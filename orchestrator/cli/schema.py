@@ -1,0 +1,20 @@
+from typing import Annotated, Literal
+
+import typer
+
+from orchestrator.cli.session import print_json
+
+
+def schema(
+    kind: Annotated[Literal["spec", "devices", "playbook"], typer.Option(help="The kind of file.")] = "spec",
+) -> None:
+    """Print a JSON Schema, for completion in an editor."""
+    from orchestrator.spec.playbook import PlaybookSpec
+    from orchestrator.spec.schema import DevicesFile, Spec
+
+    models: dict[str, type[DevicesFile | PlaybookSpec]] = {
+        "spec": Spec,
+        "devices": DevicesFile,
+        "playbook": PlaybookSpec,
+    }
+    print_json({"$schema": "https://json-schema.org/draft/2020-12/schema"} | models[kind].model_json_schema())

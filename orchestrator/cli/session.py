@@ -1,0 +1,56 @@
+"""What every verb does around its work: progress on stderr, and the one place where errors become messages."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from orchestrator.errors import DeployError
+
+if TYPE_CHECKING:
+    from orchestrator.project import Project
+
+INTERRUPTED = 130
+
+
+def print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, indent=2))
+
+
+@contextmanager
+def reporting(as_json: bool = False, blank: dict[str, Any] | None = None) -> Iterator[None]:
+    """`blank` has the keys that this verb's JSON object promises even when it fails."""
+    try:
+        try:
+            yield
+        except BrokenPipeError:
+            os._exit(0)  # as in `deploy logs | head`
+        except OSError as error:
+            if error.filename is None and not error.strerror:
+                raise
+            place = f"{error.filename}: " if error.filename else ""
+            raise DeployError(f"{place}{error.strerror}. Check the path, its permissions and the free space.") from None
+    except DeployError as error:
+        from orchestrator.cli.terminal import show_error
+
+        show_error(str(error))
+        if as_json:
+            print_json((blank or {}) | error.to_json())
+        raise typer.Exit(error.exit_code) from None
+    except KeyboardInterrupt:
+        print("\nInterrupted. `deploy status` shows what is running.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
+
+
+@contextmanager
+def opened(spec: Path, on: str | None, devices: Path | None, accept_keys: bool = False) -> Iterator["Project"]:
+    from orchestrator.cli.terminal import Terminal
+    from orchestrator.project import Project
+
+    with Terminal() as terminal:
+        yield Project(spec, on=on and on.lower(), devices=devices, accept_new_host_keys=accept_keys, events=terminal)

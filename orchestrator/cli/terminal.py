@@ -1,0 +1,102 @@
+"""Progress and warnings on stderr: live bars on a terminal, occasional plain lines anywhere else."""
+
+import re
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Self
+
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.events import Events
+from orchestrator.wording import size
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+    from orchestrator.fleet.plan import Plan
+
+SMALL_TRANSFER = 1 << 20
+PLAIN_SECONDS = 5
+
+stdout = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+stderr = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def printable(text: str) -> str:
+    """Text from a device or a file may not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", re.sub(r"\x1b\[[0-9;]*m|\r", "", text))
+
+
+def show_error(text: str) -> None:
+    stderr.print(Text.assemble(("error: ", "bold red"), printable(text)))
+
+
+class Terminal(Events):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._bars: Progress | None = None
+        self._tasks: dict[str, TaskID] = {}
+        self._printed: dict[str, float] = {}
+        self._target = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        if self._bars:
+            self._bars.stop()
+
+    def target(self, description: str) -> None:
+        if description != self._target:
+            self._target = description
+            stderr.print(Text.assemble(("Target: ", "bold"), description))
+
+    def step(self, text: str) -> None:
+        stderr.print(text)
+
+    def warning(self, text: str) -> None:
+        stderr.print(Text.assemble(("warning: ", "bold yellow"), printable(text)))
+
+    def planned(self, plan: "Plan") -> None:
+        from orchestrator.cli.views import show_changes
+
+        show_changes(stderr, plan)
+
+    def transferred(self, label: str, done: int, total: int) -> None:
+        if total > SMALL_TRANSFER:
+            self._advance(label, done, total, f"{size(done)} of {size(total)}", keep=False)
+
+    def phases(self, phases: list[dict[str, Any]]) -> None:
+        for phase in (each for each in phases if each["planned"]):
+            done, loss = phase["batches"]["done"], "" if phase["loss"] is None else f", loss {phase['loss']:.4f}"
+            self._advance(
+                phase["name"], done, phase["planned"], f"{done:,} of {phase['planned']:,} batches{loss}", keep=True
+            )
+
+    def _advance(self, label: str, done: int, total: int, note: str, keep: bool) -> None:
+        with self._lock:
+            if stderr.is_terminal:
+                self._draw(label, done, total, note, visible=keep or done < total)
+                return
+            now = time.monotonic()
+            last = self._printed.setdefault(label, now)
+            if now - last > PLAIN_SECONDS or (done == total and last <= now):
+                self._printed[label] = float("inf") if done == total else now
+                stderr.print(f"{label}: {note}")
+
+    def _draw(self, label: str, done: int, total: int, note: str, visible: bool) -> None:
+        if self._bars is None:
+            from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+            columns = (
+                TextColumn("{task.description}"),
+                BarColumn(),
+                TextColumn("{task.fields[note]}"),
+                TimeRemainingColumn(),
+            )
+            self._bars = Progress(*columns, console=stderr, transient=True, redirect_stdout=False)
+            self._bars.start()
+        if label not in self._tasks:
+            self._tasks[label] = self._bars.add_task(label, total=total, note=note)
+        self._bars.update(self._tasks[label], completed=done, total=total, note=note, visible=visible)

@@ -1,0 +1,116 @@
+"""Plans, statuses and results as tables."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.cli.terminal import printable
+from orchestrator.fleet.plan import Plan
+from orchestrator.fleet.status import Status
+from orchestrator.results.record import RunResult
+from orchestrator.wording import count, size, some
+
+_ACTIONS = {"push": "cyan", "start": "green", "restart": "yellow", "stop": "red"}
+_STATES = {"ready": "green", "starting": "yellow", "waiting": "yellow", "stopped": "dim"}
+_WORKERS_SHOWN = 12
+
+Cell = str | tuple[str, str]  # text, or text and its style
+
+
+def _table(
+    console: Console, rows: Sequence[Sequence[Cell]], header: Sequence[str] = (), right: Sequence[int] = ()
+) -> None:
+    """Plain columns that never cut or fold a cell, so that output can be searched and copied."""
+    styled = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    styled = [[(title, "bold") for title in header], *styled] if header else styled
+    widths = [max(len(text) for text, _ in column) for column in zip(*styled, strict=True)]
+    lines = []
+    for row in styled:
+        cells = (
+            (text.rjust(width) if column in right else text.ljust(width), style)
+            for column, ((text, style), width) in enumerate(zip(row, widths, strict=True))
+        )
+        lines.append(Text("  ").join(Text(*cell) for cell in cells))
+        lines[-1].rstrip()
+    console.print(Text("\n").join(lines))
+
+
+def show_compiled(console: Console, plan: Plan) -> None:
+    rows = []
+    for device, entities in plan.topology.by_device().items():
+        for index, entity in enumerate(entities):
+            workers = some(worker.name for worker in entity.workers)
+            address = f"{plan.topology.devices[device].ipv4}:{entity.port}"
+            rows.append(["" if index else device, entity.name, entity.kind, address, some(entity.routers, 3), workers])
+    console.print(f"Compiled {some(plan.files)}\n")
+    _table(console, rows, ["Device", "Entity", "Kind", "Address", "Dials", "Workers"])
+    console.print()
+
+
+def show_changes(console: Console, plan: Plan) -> None:
+    rows: list[list[Cell]] = []
+    last = None
+    for change in plan.changes:
+        device, last = "" if change.device == last else change.device, change.device
+        rows.append([device, (change.action, _ACTIONS[change.action]), change.entity or "", printable(change.reason)])
+    if rows:
+        _table(console, rows, ["Device", "Action", "Entity", "Why"])
+        console.print()
+
+
+def summarise_changes(plan: Plan) -> str:
+    if not plan.changes:
+        return "No changes."
+    actions = Counter(change.action for change in plan.changes if change.entity)
+    pushed = {change.device for change in plan.changes if not change.entity}
+    parts = [f"push to {count(len(pushed), 'device')}"] if pushed else []
+    parts += [f"{action} {count(actions[action], 'entity', 'entities')}" for action in _ACTIONS if actions[action]]
+    return f"`deploy up` would {', '.join(parts)}."
+
+
+def show_status(console: Console, status: Status) -> None:
+    rows: list[list[Cell]] = [
+        [
+            *(each.device, each.name, each.kind, f"{each.ipv4}:{each.port}" if each.port else each.ipv4),
+            (each.state, _STATES.get(each.state, "red")),
+            *(str(each.pid or "-"), str(each.restarts), printable(each.detail)),
+        ]
+        for each in status.entities
+    ]
+    if rows:
+        _table(console, rows, ["Device", "Entity", "Kind", "Address", "State", "Pid", "Restarts", ""], right=(5, 6))
+    elif not status.unreachable:
+        console.print("Nothing is running.")
+
+
+def show_result(console: Console, result: RunResult) -> None:
+    record = result.record
+    rows: list[list[Cell]] = []
+    for phase in record["phases"]:
+        state = "" if phase["complete"] else "incomplete"
+        rows.append([(phase["name"], "bold"), *_scores(phase), f"{phase['seconds']:.2f}", (state, "red")])
+        if 1 < len(phase["workers"]) <= _WORKERS_SHOWN:
+            rows += [[f"  {name}", *_scores(worker), "", ""] for name, worker in phase["workers"].items()]
+    if rows:
+        console.print()
+        _table(console, rows, ["Phase", "Sent", "Done", "Lost", "Loss", "Accuracy", "Seconds", ""], right=range(1, 7))
+    routers = [
+        [name, f"{each['messages']:,}", f"{each['batches']:,}", size(each["bytes"])]
+        for name, each in record["routers"].items()
+    ]
+    if routers:
+        console.print()
+        _table(console, routers, ["Router", "Messages", "Batches", "Bytes"], right=(1, 2, 3))
+    console.print()
+    for name, group in record["groups"].items():
+        console.print(f"Group {name}: {count(group['rounds'], 'round')}")
+    console.print(f"{'Results' if result.ok else 'Partial results'} are in {result.folder}")
+
+
+def _scores(part: dict[str, Any]) -> list[Cell]:
+    sent, done, lost = (part["batches"][key] for key in ("sent", "done", "lost"))
+    figures = ("-" if part[key] is None else f"{part[key]:.4f}" for key in ("loss", "accuracy"))
+    return [f"{sent:,}", f"{done:,}", (f"{lost:,}", "red" if lost else ""), *figures]

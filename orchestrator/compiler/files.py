@@ -1,0 +1,47 @@
+"""Files to push, known by their content."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import locations
+from orchestrator.storage import file_hash
+
+
+@dataclass(frozen=True)
+class File:
+    source: bytes | Path
+    sha256: str
+    size: int
+    executable: bool = False
+
+    @classmethod
+    def of(cls, source: bytes | Path) -> "File":
+        if isinstance(source, bytes):
+            return cls(source, hashlib.sha256(source).hexdigest(), len(source))
+        status = source.stat()
+        return cls(source, file_hash(source), status.st_size, bool(status.st_mode & 0o100))
+
+    @property
+    def version(self) -> str:
+        return self.sha256 + ("+x" if self.executable else "")
+
+
+def gather(root: Path, name: str) -> dict[str, File]:
+    """The file `name`, or all those in the folder, by their paths from `root`."""
+    if (root / name).is_file():
+        return {name: File.of(root / name)}
+    paths = []
+    for folder, folders, files in os.walk(root / name, followlinks=True):
+        folders[:] = [each for each in folders if each not in ("__pycache__", ".git", ".deploy")]
+        paths += [Path(folder, file) for file in files]
+    return {path.relative_to(root).as_posix(): File.of(path) for path in sorted(paths) if path.is_file()}
+
+
+def runtime_files() -> dict[str, File]:
+    root, package = locations.PACKAGE.parent, locations.PACKAGE.name
+    found = gather(root, f"{package}/formats") | gather(root, f"{package}/runtime")
+    return {name: file for name, file in found.items() if name.endswith(".py")} | {
+        f"{package}/__init__.py": File.of(b"")
+    }

@@ -1,0 +1,22 @@
+"""What a long command reports as it goes. The CLI shows these; the Python API ignores them unless given a listener."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from orchestrator.fleet.plan import Plan
+
+
+class Events:
+    """Methods may be called from any thread."""
+
+    def target(self, description: str) -> None: ...
+
+    def step(self, text: str) -> None: ...
+
+    def warning(self, text: str) -> None: ...
+
+    def planned(self, plan: "Plan") -> None: ...
+
+    def transferred(self, label: str, done: int, total: int) -> None: ...
+
+    def phases(self, phases: list[dict[str, Any]]) -> None: ...

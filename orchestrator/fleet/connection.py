@@ -1,0 +1,169 @@
+"""One channel to one device's agent. Every wait on it has a deadline."""
+
+import functools
+import json
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+from orchestrator import locations
+from orchestrator.agent.serve import GREETING
+from orchestrator.compiler.files import File
+from orchestrator.errors import DeployError
+
+SILENCE_SECONDS = 30
+CHUNK = 256 << 10
+# Short, and free of all that any login shell treats specially inside single quotes.
+BOOTSTRAP = "import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))"
+PYTHON_ARGUMENTS = ("-I", "-S", "-c", BOOTSTRAP, "deploy-agent")
+_MAX_BANNER = 1 << 20
+
+
+class Unreachable(DeployError):
+    """The connection failed, as opposed to the device refusing a request."""
+
+
+class Pipe(Protocol):
+    """A byte stream to a python3 on the device. `close` may come from any thread, and ends any blocked call."""
+
+    def open(self) -> None: ...
+    def sendall(self, content: bytes) -> None: ...
+    def recv(self, size: int) -> bytes: ...
+    def errors(self) -> str: ...
+    def close(self) -> None: ...
+
+
+@functools.cache
+def _agent() -> bytes:
+    sources = {path.stem: path.read_text() for path in (locations.PACKAGE / "agent").glob("*.py")}
+    program = f"{sources.pop('loader')}\nboot({sources!r})".encode()
+    return b"%d\n%s" % (len(program), program)
+
+
+class Connection:
+    def __init__(self, pipe: Pipe, realm: str, cluster: str, device: str) -> None:
+        self.device = device
+        self.attachment = b""  # the bytes that came with the last reply
+        self._pipe, self._place = pipe, (realm, cluster)
+        self._buffer = bytearray()
+        self._greeted = self._expired = False
+        self._last_sign: float | None = time.monotonic()  # None while nothing is awaited
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def open(self) -> None:
+        try:
+            self._pipe.open()
+        except Unreachable:
+            if self._expired:
+                raise self._lost("logging in") from None
+            raise
+        finally:
+            self._last_sign = None
+
+    def request(
+        self,
+        operation: str,
+        attached: Iterable[File] = (),
+        on_sent: Callable[[int], None] = lambda size: None,
+        on_device: str | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """`on_device` acts on another device name that this cluster has used on the same machine."""
+        files = list(attached)
+        slot = [*self._place, on_device or self.device]
+        header = {"operation": operation, "slot": slot, "arguments": arguments, "size": sum(f.size for f in files)}
+        self._last_sign = time.monotonic()
+        try:
+            self._send((b"" if self._greeted else _agent()) + json.dumps(header).encode() + b"\n")
+            for chunk in _chunks(files):
+                self._send(chunk)
+                on_sent(len(chunk))
+            reply = self._reply()
+        except (OSError, EOFError):
+            raise self._lost(f"in the step {operation}") from None
+        finally:
+            self._last_sign = None
+        if "error" in reply:
+            raise DeployError(reply["error"])
+        return reply["result"]
+
+    def close(self) -> None:
+        self._closed.set()
+        self._pipe.close()
+
+    def _send(self, content: bytes) -> None:
+        self._pipe.sendall(content)
+        self._last_sign = time.monotonic()
+
+    def _reply(self) -> dict[str, Any]:
+        if not self._greeted:
+            self._read_through(GREETING, _MAX_BANNER)  # what the login shell printed comes first
+            self._greeted = True
+        while "tick" in (reply := json.loads(self._read_through(b"\n", 1 << 30))):
+            pass
+        while len(self._buffer) < reply["size"]:
+            self._fill()
+        self.attachment = self._consume(reply["size"])
+        return dict(reply)
+
+    def _read_through(self, end: bytes, limit: int) -> bytes:
+        searched = 0
+        while (index := self._buffer.find(end, searched)) < 0:
+            searched = max(0, len(self._buffer) - len(end))
+            if searched > limit:
+                raise Unreachable("it prints without end. Check what its login scripts print.")
+            self._fill()
+        return self._consume(index + len(end))
+
+    def _fill(self) -> None:
+        if not (content := self._pipe.recv(CHUNK)):
+            raise EOFError
+        self._buffer += content
+        self._last_sign = time.monotonic()
+
+    def _consume(self, size: int) -> bytes:
+        content = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return content
+
+    def _lost(self, when: str) -> Unreachable:
+        if self._expired:
+            return Unreachable(f"no answer for {SILENCE_SECONDS} s {when}. Check its power and network, and try again.")
+        said = "\n    ".join(self._pipe.errors().strip().splitlines()[-15:])
+        if not self._greeted:
+            said = said or self._buffer[-500:].decode(errors="replace").strip() or "it said nothing"
+            return Unreachable(f"python3 did not start there: {said}\n  A device needs python3 on its login's PATH.")
+        return Unreachable(f"the connection closed {when}. Try again." + (f" It said:\n    {said}" if said else ""))
+
+    def _watch(self) -> None:
+        # paramiko has waits without a limit, and closing the transport is what ends them all.
+        while not self._closed.wait(min(1, SILENCE_SECONDS / 4)):
+            last_sign = self._last_sign
+            if last_sign and time.monotonic() - last_sign > SILENCE_SECONDS:
+                self._expired = True
+                self.close()
+
+
+def _chunks(files: list[File]) -> Iterator[bytes]:
+    pending = bytearray()  # small files travel together
+    for file in files:
+        for piece in _read(file.source, file.size) if isinstance(file.source, Path) else [file.source]:
+            pending += piece
+            while len(pending) >= CHUNK:
+                yield bytes(pending[:CHUNK])
+                del pending[:CHUNK]
+    if pending:
+        yield bytes(pending)
+
+
+def _read(path: Path, size: int) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            for start in range(0, size, CHUNK):
+                wanted = min(CHUNK, size - start)
+                yield file.read(wanted).ljust(wanted, b"\0")  # if the file shrank, the device finds the hash wrong
+    except OSError as error:
+        raise DeployError(f"cannot read {path}: {error.strerror}. Restore it, and try again.") from None

@@ -1,0 +1,119 @@
+"""Open connections to a cluster's devices, and what each device said of itself."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Self
+
+from orchestrator.compiler.platforms import Platform
+from orchestrator.fleet.connection import Connection
+from orchestrator.fleet.parallel import DeviceErrors, attempt
+from orchestrator.fleet.targets import Host, Target
+
+
+@dataclass(frozen=True)
+class Observation:
+    platform: Platform
+    free_bytes: int
+    clock_ahead: float  # the least that the device's clock can differ from ours
+    ssh_address: str | None
+    files: dict[str, str] | None  # the current release's intact files and their versions
+    authority: str | None
+    environments: list[str]
+    entities: dict[str, dict[str, Any]]
+    siblings: dict[
+        str, list[str]
+    ]  # the tokens of entities on the same machine, under this cluster's other device names
+
+
+@dataclass(frozen=True)
+class Stray:
+    """Entities under a device name or on a host that the spec no longer has."""
+
+    connection: Connection
+    device: str
+    entities: dict[str, dict[str, Any]]
+
+
+def observe(connection: Connection, device: str | None = None) -> Observation:
+    before = time.time()
+    reply = connection.request("observe.observe", on_device=device)
+    facts, release = reply["facts"], reply["release"] or {}
+    return Observation(
+        platform=Platform.from_facts(facts),
+        free_bytes=facts["free_bytes"],
+        clock_ahead=facts["clock"] - min(max(facts["clock"], before), time.time()),
+        ssh_address=facts["ssh_address"],
+        files=release.get("files"),
+        authority=release.get("authority"),
+        environments=reply["environments"],
+        entities={entity["name"]: entity for entity in reply["entities"]},
+        siblings=reply["siblings"],
+    )
+
+
+class Fleet:
+    def __init__(self, target: Target, earlier_hosts: Sequence[Host] = ()) -> None:
+        self._target = target
+        self._opened: list[Connection] = []
+        self.hosts = {host.device: host for host in target.hosts()}
+        self._retired = [host for host in earlier_hosts if host != self.hosts.get(host.device)]
+        self.connections: dict[str, Connection] = {}
+        self.observations: dict[str, Observation] = {}
+        self.unreachable: dict[str, str] = {}
+        self.unreachable_retired: dict[Host, str] = {}
+        self.strays: list[Stray] = []
+
+    def __enter__(self) -> Self:
+        try:
+            self._survey()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        attempt(self._opened, Connection.close)
+
+    def connect(self, host: Host) -> Connection:
+        connection = Connection(self._target.pipe(host), self._target.realm, self._target.cluster.name, host.device)
+        self._opened.append(connection)
+        connection.open()
+        return connection
+
+    def require_all(self, consequence: str) -> None:
+        if self.unreachable:
+            raise DeviceErrors(f"not every device can be reached, so {consequence}", self.unreachable.items())
+
+    def found_addresses(self) -> dict[str, str]:
+        return {name: seen.ssh_address for name, seen in self.observations.items() if seen.ssh_address}
+
+    def _survey(self) -> None:
+        def visit(host: Host) -> tuple[Connection, Observation]:
+            connection = self.connect(host)
+            return connection, observe(connection)
+
+        reached, failures = attempt([*self.hosts.values(), *self._retired], visit)
+        for name, host in self.hosts.items():
+            if host in reached:
+                self.connections[name], self.observations[name] = reached[host]
+            else:
+                self.unreachable[name] = failures[host]
+        self.unreachable_retired = {host: failures[host] for host in self._retired if host in failures}
+        self._find_strays(reached)
+
+    def _find_strays(self, reached: dict[Host, tuple[Connection, Observation]]) -> None:
+        # Several hosts may be one machine, so entities are told apart by their tokens.
+        tokens = {each["token"] for seen in self.observations.values() for each in seen.entities.values()}
+        for host, (connection, seen) in reached.items():
+            others = [name for name, known in seen.siblings.items() if not tokens.issuperset(known)]
+            for name in [host.device, *others]:
+                entities = seen.entities if name == host.device else observe(connection, name).entities
+                entities = {key: entity for key, entity in entities.items() if entity["token"] not in tokens}
+                if entities and (name == host.device or name not in self.unreachable):
+                    self.strays.append(Stray(connection, name, entities))
+                    tokens |= {entity["token"] for entity in entities.values()}

@@ -1,0 +1,54 @@
+"""The local transport: the same agent as a child process."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+
+from orchestrator.fleet.connection import PYTHON_ARGUMENTS
+
+
+class ProcessPipe:
+    """A child process whose input and output are one socket."""
+
+    def __init__(self, command: list[str], own_session: bool) -> None:
+        self._command, self._own_session = command, own_session
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process: subprocess.Popen[bytes] | None = None
+        self.socket, self._far_end = socket.socketpair()
+
+    def open(self) -> None:
+        with self._far_end:
+            end = self._far_end.fileno()
+            self._process = subprocess.Popen(
+                self._command, stdin=end, stdout=end, stderr=self._errors, start_new_session=self._own_session
+            )
+
+    def sendall(self, content: bytes) -> None:
+        self.socket.sendall(content)
+
+    def recv(self, size: int) -> bytes:
+        return self.socket.recv(size)
+
+    def errors(self) -> str:
+        return "" if self._errors.closed else os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace")
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()
+        if self._process:
+            try:
+                self._process.wait(2)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+        self._errors.close()
+
+
+def local_pipe() -> ProcessPipe:
+    # The interpreter behind the virtual environment: entities see none of its packages, and outlive its removal.
+    # In a session of its own, so that Ctrl-C reaches only the operator's process.
+    return ProcessPipe([os.path.realpath(sys.executable), *PYTHON_ARGUMENTS], own_session=True)

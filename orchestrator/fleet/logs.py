@@ -1,0 +1,54 @@
+"""The devices' logs, merged by time."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.errors import UsageError
+from orchestrator.events import Events
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.parallel import DeviceErrors, attempt
+from orchestrator.spec.document import suggest
+
+POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class LogLine:
+    time: str
+    device: str
+    entity: str
+    text: str
+
+
+def read_logs(
+    fleet: Fleet, declared: list[str], names: list[str], count: int, follow: bool, events: Events
+) -> Iterator[LogLine]:
+    known = {*declared, *(name for seen in fleet.observations.values() for name in seen.entities)}
+    for name in set(names) - known:
+        raise UsageError(f"there is no entity '{name}': {suggest(name, sorted(known), 'none is running')}")
+    cursors: dict[str, dict[str, Any]] = {device: {} for device in fleet.connections}
+    lost = dict(fleet.unreachable)
+    news = lost
+    while True:
+        replies, failures = attempt(
+            (device for device in cursors if device not in lost),
+            lambda device: fleet.connections[device].request(
+                "logs.read", names=names, count=count, cursors=cursors[device]
+            ),
+        )
+        lines = []
+        for device, logs in replies.items():
+            for entity, (texts, cursors[device][entity]) in logs.items():
+                lines += [LogLine(text[:24], device, entity, text[25:]) for text in texts]
+        yield from sorted(lines, key=lambda line: line.time)
+        news, lost = news | failures, lost | failures
+        if not follow or not replies:
+            break
+        for device, cause in news.items():
+            events.warning(f"{device}: {cause}")
+        news = {}
+        time.sleep(POLL_SECONDS)
+    if lost:
+        raise DeviceErrors("some logs could not be read", lost.items())

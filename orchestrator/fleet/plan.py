@@ -1,0 +1,111 @@
+"""The difference between what devices should hold and what they do. A pure value: `up` applies exactly this."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from orchestrator.compiler.release import Environment, Release, Unit
+from orchestrator.fleet.fleet import Observation
+from orchestrator.formats.topology import Topology
+from orchestrator.wording import count, size, some
+
+# Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
+_BROKEN = ("dead", "restarting", "unresponsive")
+_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates"}
+
+
+@dataclass(frozen=True)
+class Change:
+    device: str
+    entity: str | None
+    action: str  # push, start, restart or stop
+    reason: str
+
+
+@dataclass(frozen=True)
+class DevicePlan:
+    release: Release
+    pushes: bool
+    send: list[str]  # the files that the device lacks
+    install: list[Environment]
+    start: list[Unit]  # includes those that restart
+    stop: list[str]
+    changes: list[Change]
+
+
+@dataclass(frozen=True)
+class Plan:
+    topology: Topology
+    files: dict[str, bytes]  # the compiled result
+    authority: str
+    devices: dict[str, DevicePlan]
+    strays: list[Change]
+    unreachable: dict[str, str]
+    obstacles: list[tuple[str, str]] = field(default_factory=list)  # a device, and why `up` would be refused there
+
+    @property
+    def changes(self) -> list[Change]:
+        return [*self.strays, *(change for device in self.devices.values() for change in device.changes)]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": not self.unreachable and not self.obstacles,
+            "changes": [asdict(change) for change in self.changes],
+            "entities": [
+                {"name": each.name, "kind": each.kind, "device": each.device}
+                | {"ipv4": self.topology.devices[each.device].ipv4, "port": each.port}
+                for each in self.topology.entities.values()
+            ],
+            "files": list(self.files),
+            "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
+            "obstacles": [{"device": device, "cause": cause} for device, cause in self.obstacles],
+        }
+
+
+def plan_device(device: str, release: Release, seen: Observation, authority: str) -> DevicePlan:
+    held = seen.files or {}
+    send = [name for name, file in release.files.items() if held.get(name) != file.version]
+    removed = [name for name in held if name not in release.files]
+    pushes = bool(send or removed) or seen.authority != authority
+    install = [each for name, each in release.environments.items() if name not in seen.environments]
+    changes = [Change(device, None, "push", _push_reason(release, seen, send, removed))] if pushes else []
+    changes += [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
+    stop = [name for name in seen.entities if name not in release.units]
+    changes += [Change(device, name, "stop", "the spec no longer puts it here") for name in stop]
+    start = []
+    for name, unit in release.units.items():
+        if verdict := _verdict(unit, seen.entities.get(name)):
+            start.append(unit)
+            changes.append(Change(device, name, *verdict))
+    return DevicePlan(release, pushes, send, install, start, stop, changes)
+
+
+def changed_parts(unit: Unit, running: dict[str, Any]) -> list[str]:
+    old, new = running["configuration"], unit.configuration
+    return [part for part in new | old if new.get(part) != old.get(part)]
+
+
+def _verdict(unit: Unit, running: dict[str, Any] | None) -> tuple[str, str] | None:
+    if running is None:
+        return "start", "it is not running"
+    if running["state"] == "dead" and not running["pid"]:
+        return "start", running["detail"]
+    if parts := changed_parts(unit, running):
+        return "restart", f"its {some(parts)} changed"
+    return ("restart", running["detail"]) if running["state"] in _BROKEN else None
+
+
+def _push_reason(release: Release, seen: Observation, send: list[str], removed: list[str]) -> str:
+    amount = f"{count(len(send), 'file')}, {size(sum(release.files[name].size for name in send))}"
+    if seen.files is None:
+        return f"first release ({amount})"
+    parts = [f"{_summarise(send)} changed ({amount})"] if send else []
+    parts += [f"{_summarise(removed)} no longer needed"] if removed else []
+    return "; ".join(parts) or "the cluster's keys changed"
+
+
+def _summarise(names: list[str]) -> str:
+    return some(dict.fromkeys(_FOLDERS.get(name.partition("/")[0], name) for name in names))
+
+
+def _packages(environment: Environment) -> str:
+    return some((pin.replace("==", " ") for pin in environment.requirements), shown=2)

@@ -1,0 +1,49 @@
+"""Wait until every entity is ready and every link has worked from the device that dials it."""
+
+import threading
+import time
+from typing import Any
+
+from orchestrator.errors import DeployError
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.parallel import DeviceErrors, attempt
+from orchestrator.fleet.plan import Plan
+
+_SLICE_SECONDS = 0.5
+
+
+def await_ready(plan: Plan, fleet: Fleet, timeout: float, fresh: list[str]) -> None:
+    """One of the `fresh` entities that crashes ends the wait at once, on all devices."""
+    deadline, hopeless = time.monotonic() + timeout, threading.Event()
+
+    def wait(device: str) -> list[dict[str, Any]]:
+        links = {name: unit.links for name, unit in plan.devices[device].release.units.items()}
+        while True:
+            is_last = hopeless.is_set() or time.monotonic() > deadline
+            try:
+                unready: list[dict[str, Any]] = fleet.connections[device].request(
+                    "units.wait", links=links, fresh=[name for name in fresh if name in links], seconds=_SLICE_SECONDS
+                )
+            except DeployError:
+                hopeless.set()
+                raise
+            if any(look["crashed"] for look in unready):
+                hopeless.set()
+                is_last = True
+            if is_last or not unready:
+                return unready
+
+    results, lost = attempt(plan.devices, wait)
+    looks = [(device, look) for device, unready in results.items() for look in unready]
+    looks.sort(key=lambda item: not item[1]["crashed"])  # causes before consequences
+    if looks or lost:
+        when = "" if hopeless.is_set() else f" after {timeout:g} s"
+        raise DeviceErrors(
+            f"not every entity is ready{when}. Mend the cause and run `deploy up` again, or `deploy down`",
+            [*lost.items(), *((device, _explain(look)) for device, look in looks)],
+        )
+
+
+def _explain(look: dict[str, Any]) -> str:
+    log = "".join(f"\n      {line}" for line in look["log"])
+    return f"{look['name']} is not ready: {look['detail']}" + (f". Its last log lines:{log}" if log else "")

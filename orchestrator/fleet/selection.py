@@ -1,0 +1,64 @@
+"""Choose the target and the overlay: as told, else as `up` remembered, else from whether devices have addresses."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import UsageError
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.memory import Memory, Remembered
+from orchestrator.fleet.targets import Host, LocalTarget, SshTarget, Target
+from orchestrator.formats.topology import Topology
+from orchestrator.spec.cluster import Cluster
+from orchestrator.spec.load import load_cluster
+
+TARGETS = ("local", "ssh")
+
+
+@dataclass(frozen=True)
+class Selection:
+    cluster: Cluster
+    target: Target
+    memory: Memory
+    remembered: Remembered
+
+    def describe(self) -> str:
+        return f"{self.cluster.name} on {self.target.name}: {self.target.describe()}"
+
+    def fleet(self) -> Fleet:
+        return Fleet(self.target, self.remembered.hosts)
+
+    def remember(self, hosts: Iterable[Host], topology: Topology) -> None:
+        # Relative to the spec, so that the project's folder can move.
+        file = self.cluster.overlay
+        overlay = os.path.relpath(file.path.resolve(), _home(self.cluster)) if file else None
+        addresses = {name: address.ipv4 for name, address in topology.devices.items()}
+        self.memory.remember(self.target.name, Remembered(overlay, list(dict.fromkeys(hosts)), addresses))
+
+    def forget(self) -> None:
+        self.memory.forget(self.target.name)
+
+
+def select(spec: Path, on: str | None, overlay: Path | None, accept_new_host_keys: bool) -> Selection:
+    if on not in (None, *TARGETS):
+        raise UsageError(f"there is no target '{on}'. Use --on with one of {', '.join(TARGETS)}.")
+    cluster = load_cluster(spec, overlay)
+    memory = Memory(spec, cluster.name)
+    up = memory.targets()
+    overlays = {name: each.overlay and (_home(cluster) / each.overlay).resolve() for name, each in up.items()}
+    if on is None:
+        candidates = [name for name in up if overlay is None or overlays[name] == overlay.resolve()]
+        if len(candidates) > 1:
+            choices = " or ".join(f"--on {name}" for name in candidates)
+            raise UsageError(f"{cluster.name} is up on more than one target. Say which: {choices}.")
+        on = candidates[0] if candidates else None
+    if on and overlay is None and (earlier := overlays.get(on)):
+        cluster = load_cluster(spec, Path(earlier))
+    on = on or ("ssh" if any(device.ssh for device in cluster.devices.values()) else "local")
+    target = LocalTarget(cluster) if on == "local" else SshTarget(cluster, accept_new_host_keys)
+    return Selection(cluster, target, memory, up.get(on, Remembered()))
+
+
+def _home(cluster: Cluster) -> Path:
+    return cluster.document.path.parent.resolve()

@@ -1,0 +1,1 @@
+"""The SSH transport. Only this package imports Fabric and paramiko."""

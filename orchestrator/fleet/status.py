@@ -1,0 +1,53 @@
+"""What runs, as the devices tell it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.formats.topology import KINDS, Topology
+
+
+@dataclass(frozen=True)
+class EntityStatus:
+    name: str
+    kind: str
+    device: str
+    ipv4: str
+    port: int | None
+    state: str
+    pid: int | None = None
+    restarts: int = 0
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Status:
+    entities: list[EntityStatus]
+    unreachable: dict[str, str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": not self.unreachable,
+            "entities": [asdict(entity) for entity in self.entities],
+            "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
+        }
+
+
+def read_status(fleet: Fleet, declared: Topology | None) -> Status:
+    """`declared` adds the entities that should be there and are not, or that nobody can vouch for."""
+    hosted = declared.by_device() if declared else {}
+    entities = []
+    for device in fleet.hosts:
+        running = fleet.observations[device].entities if device in fleet.observations else {}
+        rows = [_row(device, entity) for entity in running.values()]
+        for each in hosted.get(device, []):
+            if declared and each.name not in running and not any(row.kind == "device" for row in rows):
+                state = "unknown" if device in fleet.unreachable else "stopped"
+                rows.append(EntityStatus(each.name, each.kind, device, declared.devices[device].ipv4, each.port, state))
+        entities += sorted(rows, key=lambda row: (*KINDS, "device").index(row.kind))
+    entities += [_row(stray.device, entity) for stray in fleet.strays for entity in stray.entities.values()]
+    return Status(entities, fleet.unreachable)
+
+
+def _row(device: str, entity: dict[str, Any]) -> EntityStatus:
+    return EntityStatus(device=device, **{key: entity[key] for key in EntityStatus.__annotations__ if key != "device"})

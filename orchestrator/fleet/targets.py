@@ -1,0 +1,118 @@
+"""Where a cluster runs: how its devices are reached, and which addresses they get."""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from orchestrator.compiler.placement import place_locally, place_on_devices
+from orchestrator.errors import UsageError
+from orchestrator.fleet.connection import Pipe
+from orchestrator.fleet.local import local_pipe
+from orchestrator.fleet.ssh.config import split_destination
+from orchestrator.fleet.ssh.host_keys import HostKeys
+from orchestrator.formats.topology import Topology
+from orchestrator.spec.cluster import Cluster
+from orchestrator.wording import count
+
+
+@dataclass(frozen=True)
+class Host:
+    """A device and the way to it."""
+
+    device: str
+    ssh: str | None = None
+    ssh_config: str | None = None
+
+
+class Target:
+    name: str
+    realm: str  # the folder on a device, so that a simulation and the real thing never meet
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def hosts(self) -> list[Host]:
+        raise NotImplementedError
+
+    def pipe(self, host: Host) -> Pipe:
+        raise NotImplementedError
+
+    def place(self, found: dict[str, str]) -> Topology:
+        raise NotImplementedError
+
+    def undiscovered(self, found: dict[str, str]) -> list[str]:
+        """The devices whose address only a login can tell."""
+        return []
+
+
+class LocalTarget(Target):
+    name = realm = "local"
+
+    def describe(self) -> str:
+        return f"{count(len(self.cluster.devices), 'device')} simulated on this machine"
+
+    def hosts(self) -> list[Host]:
+        return [Host(device) for device in self.cluster.devices]
+
+    def pipe(self, host: Host) -> Pipe:
+        return local_pipe()
+
+    def place(self, found: dict[str, str]) -> Topology:
+        return place_locally(self.cluster)
+
+
+class SshTarget(Target):
+    name, realm = "ssh", "clusters"
+
+    def __init__(self, cluster: Cluster, accept_new_host_keys: bool) -> None:
+        super().__init__(cluster)
+        self._host_keys = HostKeys(accept_new_host_keys)
+
+    def describe(self) -> str:
+        overlay = f" from {self.cluster.overlay.label}" if self.cluster.overlay else ""
+        return f"{count(len(self.cluster.devices), 'device')}{overlay}"
+
+    def hosts(self) -> list[Host]:
+        self._require_addresses()
+        config = str(self.cluster.ssh_config) if self.cluster.ssh_config else None
+        return [Host(name, device.ssh, config) for name, device in self.cluster.devices.items()]
+
+    def pipe(self, host: Host) -> Pipe:
+        from orchestrator.fleet.ssh.pipe import SshPipe  # Fabric is slow to import
+
+        return SshPipe(str(host.ssh), Path(host.ssh_config) if host.ssh_config else None, self._host_keys)
+
+    def place(self, found: dict[str, str]) -> Topology:
+        self._require_addresses()
+        return place_on_devices(self.cluster, self._addresses(found))
+
+    def undiscovered(self, found: dict[str, str]) -> list[str]:
+        addresses = self._addresses(found)
+        return [name for name in self.cluster.devices if name not in addresses]
+
+    def _addresses(self, found: dict[str, str]) -> dict[str, str]:
+        """As written, else as found at a login, else as in the SSH destination."""
+        addresses = {}
+        for name, device in self.cluster.devices.items():
+            candidates = device.ipv4, found.get(name), split_destination(str(device.ssh))[1]
+            if ipv4 := next(filter(_is_ipv4, candidates), None):
+                addresses[name] = ipv4
+        return addresses
+
+    def _require_addresses(self) -> None:
+        if lacking := [name for name, device in self.cluster.devices.items() if not device.ssh]:
+            raise UsageError(
+                f"{self.cluster.document.label} gives no address for {', '.join(lacking[:10])}. Give each an `ssh` or "
+                "`ipv4`, there or in a --devices file, or simulate the cluster with --on local."
+            )
+
+
+def _is_ipv4(text: str | None) -> bool:
+    try:
+        IPv4Address(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Run records on the operator's machine."""
