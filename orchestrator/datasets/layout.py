@@ -48,9 +48,9 @@ def is_missing(cell: str) -> bool:
 
 
 def filled_lines(file: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Numbered lines, without empty rows and comments."""
+    """Numbered lines, without empty rows. A # starts no comment, or a row that opens with #N/A would vanish."""
     for number, line in enumerate(file, 1):
-        if line.lstrip(' \t\n,;|"')[:1] not in ("", "#"):
+        if line.lstrip(' \t\n,;|"'):
             yield number, line
 
 
@@ -65,9 +65,9 @@ def detect(lines: list[tuple[int, str]]) -> Layout:
         fix = "separate the features and the label with commas, semicolons, tabs or spaces"
         raise DataError(rows[0][0], "no row of numbers with a label was found", fix)
     body = [cells for _, cells in rows[start:]]
-    trailing = width > 2 and all(not cells[-1] for cells in body)
+    above = split(lines[start - 1][1].lstrip("# "), separator) if start else []
+    trailing = width > 2 and not any(cells[-1] for cells in (*body, above) if len(cells) == width)
     columns = width - trailing
-    above = rows[start - 1][1] if start else []
     header = tuple(above[:columns]) if len(above) >= columns and sum(map(bool, above)) > 1 else ()
     if _is_counting(body[0][:columns]) and len(body) > 1 and not header:
         fix = "if it is a header, name the label column or delete the row; if it is a sample, move it down"

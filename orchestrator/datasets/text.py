@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -70,7 +71,8 @@ class TextReader:
             try:
                 row.append(self._class_index(cell) if column == self._label else self._number(cell))
             except ValueError as error:
-                raise DataError(number, f"column {column + 1}: {error}", "correct the cell or delete the row") from None
+                fix = "correct the cell or delete the row; if this column holds the classes, name it in `label`"
+                raise DataError(number, f"column {column + 1}: {error}", fix) from None
         return row
 
     def _number(self, cell: str) -> float:
@@ -93,7 +95,7 @@ class TextReader:
 
     def _class_index(self, cell: str) -> int:
         if cell not in self._spellings:
-            name = cell.strip()
+            name = unicodedata.normalize("NFKC", cell).strip()
             if is_missing(name) and name.casefold() not in ("none", "-"):
                 raise ValueError("the label is missing")
             if is_number(name):

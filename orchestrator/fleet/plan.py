@@ -90,7 +90,7 @@ def _verdict(unit: Unit, running: dict[str, Any] | None) -> tuple[str, str] | No
     if running["state"] == "dead" and not running["pid"]:
         return "start", running["detail"]
     if parts := changed_parts(unit, running):
-        return "restart", f"its {some(parts)} changed"
+        return "restart", f"changed: {some(parts)}"
     return ("restart", running["detail"]) if running["state"] in _BROKEN else None
 
 

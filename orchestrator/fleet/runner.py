@@ -78,7 +78,7 @@ def _require_current(plan: Plan, fleet: Fleet) -> None:
             if running is None:
                 stale.append((device, f"{name} is not running"))
             elif parts := [part for part in changed_parts(unit, running) if part != CERTIFICATE]:
-                stale.append((device, f"{name}: its {some(parts)} changed"))
+                stale.append((device, f"{name} has changed: {some(parts)}"))
     if stale:
         raise DeviceErrors("the cluster is not what the spec says. Run `deploy up` first, or `deploy up --run`", stale)
 

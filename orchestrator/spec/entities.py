@@ -19,6 +19,7 @@ class Entities:
         self.origins: dict[str, KeyPath] = {}
         self.workers: dict[str, Worker] = {}
         self.members: dict[str, list[str]] = {}
+        self.has_all_links = not any(path[0] == "routers" and "port" not in path for path in document.dropped)
         self._document, self._spec, self._devices = document, spec, devices
         self._hosts: dict[str, str] = {}
         self._model_names = Names(document)
@@ -52,8 +53,9 @@ class Entities:
 
     def _give_up_on(self, section: str, key: str) -> None:
         self.names.define_broken(key)
-        written = self._document.root.get(section, {}).get(key)
-        if section == "clients" and isinstance(written, dict):
+        clients = self._document.root.get("clients")
+        written = clients.get(key) if section == "clients" and isinstance(clients, dict) else None
+        if isinstance(written, dict):
             workers = written.get("workers") or []
             for worker in [workers] if isinstance(workers, str) else workers:
                 self.names.define_broken(str(worker))
@@ -156,6 +158,7 @@ class Entities:
             spec = spec[origin[1]] if len(origin) > 1 else spec
             if origin not in choices and entity.kind == "router":
                 choices[origin] = self.names.expand_all(spec.links, (*origin, "links"), "router")
+                self.has_all_links &= all(link in self.names for link in spec.links)
             elif origin not in choices:
                 choices[origin] = self._attachment(spec, origin, routers)
             chosen = [router for router in choices[origin] if router != name]

@@ -40,7 +40,8 @@ def load_cluster(path: Path, devices_file: Path | None = None) -> Cluster:
         phases=resolve_phases(document, spec.experiment, entities) if spec.experiment else (),
     )
     check_ports(cluster)
-    check_paths(cluster)
+    if entities.has_all_links:  # or a path may be missing only because of a mistake already reported
+        check_paths(cluster)
     return cluster
 
 

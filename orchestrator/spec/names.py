@@ -12,6 +12,9 @@ class Names:
         self._origins: dict[str, str] = {}
         self._broken: set[str] = set()
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
     def reserve(self, name: str, kind: str, origin: str) -> None:
         self._entries[name] = kind, [name]
         self._origins[name.casefold()] = origin

@@ -20,10 +20,8 @@ def check_ports(cluster: Cluster) -> None:
 def check_paths(cluster: Cluster) -> None:
     """Only routers forward, so every router needs a path of routers to the main server's."""
     document, home = cluster.document, cluster.entities[MAIN_SERVER].routers[:1]
-    if not home or any(
-        problem.key.startswith("routers") and ".port" not in problem.key for problem in document.problems
-    ):
-        return  # a link may be missing only because of a mistake already reported
+    if not home:
+        return
     neighbours: dict[str, set[str]] = {name: set() for name, each in cluster.entities.items() if each.kind == "router"}
     for name in neighbours:
         for other in cluster.entities[name].routers:

@@ -1,0 +1,56 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.hosts import Lab
+from tests.support.workspace import Workspace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(request):
+    """Tests never touch the user's clusters or keys. Wheels are kept between sessions."""
+    home = Path(tempfile.mkdtemp(prefix="deploy-test-"))
+    cache = request.config.cache.mkdir("deploy")
+    shutil.rmtree(cache / "data", ignore_errors=True)
+    os.environ.update(DEPLOY_HOME=str(home), DEPLOY_CACHE=str(cache))
+    os.environ.pop("SSH_AUTH_SOCK", None)
+    yield home
+    shutil.rmtree(home)
+
+
+@pytest.fixture
+def make_workspace(tmp_path):
+    made = []
+
+    def make():
+        made.append(Workspace(tmp_path / f"project {len(made)} é"))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.clean_up()
+
+
+@pytest.fixture
+def workspace(make_workspace):
+    return make_workspace()
+
+
+@pytest.fixture(scope="session")
+def lab():
+    unavailable(Lab.why_unavailable())
+    with Lab(hosts=3) as made:
+        yield made
+
+
+def unavailable(reason):
+    """Skips on a developer's machine, but never in CI."""
+    if reason:
+        (pytest.fail if os.environ.get("DEPLOY_TEST_EVERYTHING") else pytest.skip)(reason)

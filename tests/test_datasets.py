@@ -1,0 +1,116 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from orchestrator.compiler.build import check
+from orchestrator.datasets.dataset import open_dataset
+from orchestrator.datasets.layout import DataError
+from orchestrator.datasets.pieces import PreparedData
+from orchestrator.spec.load import load_cluster
+
+CLEAN = "1.5,-2,10\n3,4e-1,2\n5,6,10\n"
+MATRIX = [[1.5, -2, 1], [3, np.float32(0.4), 0], [5, 6, 1]]
+reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
+
+
+def read(tmp_path, text, label=None):
+    (tmp_path / "data.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    dataset = open_dataset(tmp_path / "data.csv", label)
+    return np.fromfile(dataset.matrix, "<f4").reshape(dataset.rows, -1).tolist(), dataset.classes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "   "),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        CLEAN.replace(",10\n", ",1.0e1\n", 1),
+        "a,b,label\n" + CLEAN,
+        "Survey of 2026,,\n\na,b,label\n" + CLEAN,
+        "# made by hand\n" + CLEAN.rstrip(),
+        '"1.5","-2","10"\n"3","4e-1","2"\n"5","6","10"\n',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    assert read(tmp_path, text) == (MATRIX, ("2", "10"))
+
+
+def test_labels_may_be_names_in_any_column(tmp_path):
+    text = "Kind,a,b\ndog,1.5,-2\ncat,3,0.4\ndog,5,6\n"
+    assert read(tmp_path, text, "kind") == read(tmp_path, text, "0") == (MATRIX, ("cat", "dog"))
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "message"),
+    [
+        (CLEAN + "1,2\n", 4, "2 columns"),
+        ("1,2\n" + CLEAN, 1, "2 columns"),
+        ("1,x,2\n" + CLEAN, 1, "column 2: 'x' is not a number"),
+        (CLEAN + "\n1,,2\n", 5, "column 2: the cell is empty"),
+        ("#DIV/0!,1,2\n" + CLEAN, 1, "column 1"),
+        (CLEAN + "#N/A,1,2\n", 4, "column 1"),
+        ("a,b,c,y\n" + CLEAN.replace("\n", ",\n"), 2, "label is missing"),
+        (CLEAN + "nan,1,2\n", 4, "column 1"),
+        (CLEAN + "1e60,1,2\n", 4, "too large"),
+        (CLEAN + "1,1,\n", 4, "label is missing"),
+        (CLEAN + "1,1,0.5\n", 4, "not a whole number"),
+        (CLEAN + "1,1,cat\n", 4, "not both numbers"),
+        ("1,234;5;0\n2,500;6;1\n", 1, "decimals or thousands"),
+        ("0,1,2,3\n4,5,6,1\n7,8,9,0\n", 1, "header or a sample"),
+        (",a,b,y\n0,1,2,0\n1,3,4,1\n", 1, "only numbers the rows"),
+        ("", 1, "no rows"),
+        (b"\xff\xfe1\0", 1, "UTF-8"),
+    ],
+)
+def test_a_bad_or_ambiguous_table_is_refused_at_its_line(tmp_path, text, line, message):
+    with pytest.raises(DataError, match=message) as caught:
+        read(tmp_path, text)
+    assert caught.value.line == line
+
+
+@reuses_folder
+@given(
+    st.lists(st.tuples(*[st.floats(-1e6, 1e6, width=32)] * 2, st.integers(0, 2)), min_size=1, max_size=6),
+    st.sampled_from([",", ";", "\t", " "]),
+    st.booleans(),
+)
+def test_any_table_reads_back(tmp_path, rows, separator, header):
+    lines = [separator.join(map(str, row)) for row in [("a", "b", "y")] * header + rows]
+    matrix, classes = read(tmp_path, "\n".join(lines))
+    assert [(a, b, int(classes[int(index)])) for a, b, index in matrix] == rows
+
+
+@reuses_folder
+@given(st.text('019.,;e-\t\n\r "#a\0', max_size=40))
+def test_any_text_is_read_or_refused(tmp_path, text):
+    try:
+        assert np.isfinite(read(tmp_path, text)[0]).all()
+    except DataError as error:
+        assert error.line >= 1 and error.fix
+
+
+def test_the_holdout_is_disjoint_seeded_and_unseen_by_the_scaling(workspace, tmp_path):
+    checked = check(load_cluster(workspace.with_digits().path))
+
+    def piece(start, stop, seed=0):
+        PreparedData(checked.dataset, replace(checked.experiment, seed=seed)).write_piece(
+            start, stop, tmp_path / "piece"
+        )
+        return np.fromfile(tmp_path / "piece", "<f4").reshape(-1, 65)
+
+    trained, held = piece(0, 1438), piece(1438, 1797)
+    whole = np.loadtxt(workspace.folder / "digits.csv", delimiter=",")
+    assert sorted([*trained.tolist(), *held.tolist()]) == sorted(whole.tolist())
+    assert held.tolist() == piece(1438, 1797).tolist() != piece(1438, 1797, seed=1).tolist()
+    scaling, features = PreparedData(checked.dataset, checked.experiment).scaling(), trained[:, :-1].astype(float)
+    assert scaling["mean"] == pytest.approx(features.mean(axis=0))
+    assert scaling["std"] == pytest.approx(np.where(features.std(axis=0) > 0, features.std(axis=0), 1))
