@@ -6,23 +6,27 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
+from orchestrator.chaos import stage_fault
 from orchestrator.compiler.build import Checked, check
 from orchestrator.compiler.keys import Keys
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.events import Events
+from orchestrator.fleet.api_server import ApiServer
 from orchestrator.fleet.apply import apply
+from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.follower import Follower
 from orchestrator.fleet.logs import LogLine, read_logs
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.planner import find_obstacles, make_plan
-from orchestrator.fleet.runner import ApiServer, follow_run, start_run
-from orchestrator.fleet.selection import Selection, select
+from orchestrator.fleet.runner import require_idle, start_run
 from orchestrator.fleet.status import Status, read_status
 from orchestrator.fleet.teardown import tear_down
 from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.formats.topology import Topology
-from orchestrator.results.record import RunResult, new_run_name, save_run
+from orchestrator.results.record import RunFolder, RunResult, new_run_name
+from orchestrator.selection import Selection, select
 from orchestrator.storage import write_tree
 from orchestrator.wording import some
 
@@ -57,18 +61,17 @@ class Project:
         """What `up` would change. Unreachable devices and obstacles are part of the result."""
         chosen = self._select()
         checked = check(chosen.cluster)
-        with chosen.fleet() as fleet:
+        with chosen.fleet(at_next_up=True) as fleet:
             return self._plan(chosen, checked, fleet, take_over=False)[0]
 
     def up(self, *, take_over: bool = False, timeout: float = READY_SECONDS) -> Plan:
         """Apply the plan, and return it once every entity is ready."""
         chosen = self._select()
         checked = check(chosen.cluster)
+        groundwork = self._provision(chosen, checked, take_over)
         with chosen.fleet() as fleet:
-            fleet.require_all("nothing was changed")
-            plan, keys = self._plan(chosen, checked, fleet, take_over)
-            if plan.obstacles:
-                raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles)
+            plan, keys = self._feasible_plan(chosen, checked, fleet, take_over)
+            plan = replace(plan, groundwork=groundwork + plan.groundwork)
             self._events.planned(plan)
             chosen.remember([*fleet.hosts.values(), *chosen.remembered.hosts], plan.topology)
             keys.save()
@@ -87,9 +90,8 @@ class Project:
                 name = self._start(chosen, checked, fleet, api)
             elif not (name := (api.call("latest") or {}).get("run", "")):
                 raise DeployError("there is no run to attach to. Start one with `deploy run`.")
-            report = follow_run(name, api, self._events)
-            folder = self.spec.parent / RUNS_FOLDER / Path(name).name
-            return save_run(folder, report["result"], report["files"], lambda file: api.read(name, file))
+            folder = RunFolder(self.spec.parent / RUNS_FOLDER / Path(name).name)
+            return Follower(name, api, folder, self._events).follow()
 
     def status(self) -> Status:
         chosen = self._select()
@@ -109,13 +111,19 @@ class Project:
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
             stopped, failures = tear_down(fleet, purge)
-        if failures:
+        if not chosen.target.dismantle(purge) and failures:
             summary = (
                 f"entities may still be running on {some(failures)}; all others are stopped. Run `deploy down` again"
             )
             raise DeviceErrors(summary, failures.items())
         chosen.forget()
         return stopped
+
+    def chaos(self, action: str, name: str) -> str:
+        """Kill or freeze an entity, stop or cut off a simulated device, or restore either. Returns what was done."""
+        chosen = self._select()
+        chosen.cluster.raise_device_problems()
+        return stage_fault(chosen, action, name)
 
     def _select(self) -> Selection:
         chosen = select(self.spec, self._on, self._devices, self._accept_new_host_keys)
@@ -135,6 +143,23 @@ class Project:
             self._events.warning(f"{host.device} has left the spec, and may still run entities at {host.ssh}: {cause}")
         return replace(plan, obstacles=find_obstacles(plan, checked, fleet, take_over, self._events)), keys
 
+    def _feasible_plan(self, chosen: Selection, checked: Checked, fleet: Fleet, take_over: bool) -> tuple[Plan, Keys]:
+        fleet.require_all("nothing was changed")
+        plan, keys = self._plan(chosen, checked, fleet, take_over)
+        if plan.obstacles:
+            raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles)
+        return plan, keys
+
+    def _provision(self, chosen: Selection, checked: Checked, take_over: bool) -> list[Change]:
+        changes = chosen.target.changes()
+        if any(change.action != "start" for change in changes):
+            with chosen.fleet(at_next_up=True) as fleet:  # a refusal must come before any container is replaced
+                self._feasible_plan(chosen, checked, fleet, take_over)
+        if changes:
+            chosen.remember([], self._place(chosen, None))  # so that `down` finds the containers, whatever fails next
+        chosen.target.provision(self._events)
+        return changes
+
     def _runnable(self, chosen: Selection) -> Checked:
         checked, label = check(chosen.cluster, needs_data=True), chosen.cluster.document.label
         if not checked.experiment:
@@ -147,6 +172,7 @@ class Project:
 
     def _start(self, chosen: Selection, checked: Checked, fleet: Fleet, api: ApiServer) -> str:
         assert checked.experiment
+        require_idle(fleet, api)
         fleet.require_all("nothing was run")
         plan = make_plan(checked, self._place(chosen, fleet), fleet, Keys(chosen.memory.keys, chosen.cluster.name))
         name = new_run_name()

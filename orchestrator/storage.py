@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,18 @@ def write_private(path: Path, content: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
         draft.write(content)
     Path(draft.name).replace(path)
+
+
+def write_whole(path: Path, content: Iterable[bytes]) -> None:
+    """Replace `path` only once all of `content` has come."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_tree(folder: Path, files: dict[str, bytes]) -> None:

@@ -1,6 +1,7 @@
 """Render the files in templates/."""
 
 import functools
+import json
 from typing import Any
 
 import jinja2
@@ -10,13 +11,20 @@ from orchestrator import locations
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(locations.bundled("templates")),
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["quote"] = _compose_string
+    return environment
+
+
+def _compose_string(value: object) -> str:
+    """A YAML string in which Compose expands nothing."""
+    return json.dumps(str(value).replace("$", "$$"))
 
 
 def render(template: str, **values: Any) -> bytes:

@@ -1,11 +1,15 @@
 import os
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import docker
+from orchestrator.errors import DeployError
+from orchestrator.sandbox.engine import Engine
 from tests.support.hosts import Lab
 from tests.support.workspace import Workspace
 
@@ -48,6 +52,17 @@ def lab():
     unavailable(Lab.why_unavailable())
     with Lab(hosts=3) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """A client of the real engine, for looking behind the product's back."""
+    try:
+        Engine().require_compose()
+    except DeployError as error:
+        unavailable(str(error))
+    with closing(docker.from_env()) as client:
+        yield client
 
 
 def unavailable(reason):

@@ -28,10 +28,7 @@ def apply(request: Request, release: str | None, start: list[dict[str, Any]]) ->
         _stop(request, slot, [unit["name"] for unit in start])
         if release:
             releases.switch(slot, release)
-        pipes = [_start(slot, unit) for unit in start]
-        for pipe in pipes:
-            select.select([pipe], [], [], 10)
-            os.close(pipe)
+        _start_all(slot, [{**unit, "release": os.path.basename(os.readlink(slot.path("current")))} for unit in start])
         releases.prune(slot)
 
 
@@ -44,11 +41,28 @@ def stop(request: Request, names: list[str] | None) -> list[str]:
         return _stop(request, slot, slot.entity_names() if names is None else names)
 
 
+def revive(request: Request) -> list[str]:
+    """After a reboot, start again the entities that were running, as they were."""
+    slot = request.slot
+    with slot.lock(request.pause):
+        dead = [name for name in slot.entity_names() if (describe(slot, name) or {}).get("state") == "dead"]
+        units = [read_record(slot.path("entities", name, "unit.json")) for name in dead]
+        _stop(request, slot, dead)
+        _start_all(slot, units)
+    return dead
+
+
+def _start_all(slot: Slot, units: list[dict[str, Any]]) -> None:
+    for pipe in [_start(slot, unit) for unit in units]:
+        select.select([pipe], [], [], 10)
+        os.close(pipe)
+
+
 def _start(slot: Slot, unit: dict[str, Any]) -> int:
-    folder, release = slot.path("entities", unit["name"]), os.path.realpath(slot.path("current"))
+    folder, release = slot.path("entities", unit["name"]), slot.path("releases", unit["release"])
     os.makedirs(folder, exist_ok=True)
     token = os.urandom(16).hex()
-    write_record(os.path.join(folder, "unit.json"), {**unit, "token": token, "release": os.path.basename(release)})
+    write_record(os.path.join(folder, "unit.json"), {**unit, "token": token})
     arguments, environment = commands.prepare(slot, release, unit)
     environment.update({processes.TOKEN: token, "DEPLOY_STATE": folder})
     return Supervisor(folder, arguments, environment).detach()

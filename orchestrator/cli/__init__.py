@@ -2,7 +2,7 @@
 
 import typer
 
-from orchestrator.cli import compile, down, init, logs, plan, run, schema, status, up
+from orchestrator.cli import chaos, compile, down, init, logs, plan, run, schema, status, up
 
 app = typer.Typer(
     help="Turn one YAML file into a running distributed-ML cluster, run experiments on it, and take it away again.",
@@ -12,7 +12,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for verb in (init.init, compile.compile, plan.plan, up.up, run.run, status.status, logs.logs, down.down, schema.schema):
+for verb in (
+    init.init,
+    compile.compile,
+    plan.plan,
+    up.up,
+    run.run,
+    status.status,
+    logs.logs,
+    down.down,
+    chaos.chaos,
+    schema.schema,
+):
     app.command()(verb)
 
 

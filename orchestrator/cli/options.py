@@ -11,7 +11,7 @@ Spec = Annotated[Path, typer.Argument(metavar="[SPEC]", help="The spec.", readab
 On = Annotated[
     str | None,
     typer.Option(
-        metavar="local|ssh", help="The devices. Default: as at the last `up`, else ssh if they have addresses."
+        metavar="local|docker|ssh", help="The devices. Default: as at the last `up`, else ssh if they have addresses."
     ),
 ]
 Devices = Annotated[Path | None, typer.Option(metavar="FILE", help="Real addresses to lay over the spec's devices.")]

@@ -53,7 +53,8 @@ def show_compiled(console: Console, plan: Plan) -> None:
 def show_changes(console: Console, plan: Plan) -> None:
     rows: list[list[Cell]] = []
     last = None
-    for change in plan.changes:
+    order = {device: index for index, device in enumerate(plan.topology.devices)}
+    for change in sorted(plan.changes, key=lambda change: order.get(change.device, -1)):
         device, last = "" if change.device == last else change.device, change.device
         rows.append([device, (change.action, _ACTIONS[change.action]), change.entity or "", printable(change.reason)])
     if rows:
@@ -65,8 +66,10 @@ def summarise_changes(plan: Plan) -> str:
     if not plan.changes:
         return "No changes."
     actions = Counter(change.action for change in plan.changes if change.entity)
-    pushed = {change.device for change in plan.changes if not change.entity}
-    parts = [f"push to {count(len(pushed), 'device')}"] if pushed else []
+    pushed = {change.device for change in plan.changes if change.action == "push"}
+    containers = Counter(change.action for change in plan.changes if not change.entity and change.action != "push")
+    parts = [f"{action} {count(number, 'container')}" for action, number in containers.items()]
+    parts += [f"push to {count(len(pushed), 'device')}"] if pushed else []
     parts += [f"{action} {count(actions[action], 'entity', 'entities')}" for action in _ACTIONS if actions[action]]
     return f"`deploy up` would {', '.join(parts)}."
 
@@ -90,7 +93,8 @@ def show_result(console: Console, result: RunResult) -> None:
     record = result.record
     rows: list[list[Cell]] = []
     for phase in record["phases"]:
-        state = "" if phase["complete"] else "incomplete"
+        repeated = f"attempt {phase['attempts']}" if phase.get("attempts", 1) > 1 else ""
+        state = repeated if phase["complete"] else "incomplete"
         rows.append([(phase["name"], "bold"), *_scores(phase), f"{phase['seconds']:.2f}", (state, "red")])
         if 1 < len(phase["workers"]) <= _WORKERS_SHOWN:
             rows += [[f"  {name}", *_scores(worker), "", ""] for name, worker in phase["workers"].items()]

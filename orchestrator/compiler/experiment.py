@@ -53,6 +53,7 @@ def compile_experiment(cluster: Cluster, needs_file: bool) -> tuple[Experiment |
         batch_size=spec.batch_size,
         seed=spec.seed,
         patience=spec.patience,
+        retries=spec.retries,
         stall_timeout=spec.stall_timeout,
         phases=phases,
     )

@@ -31,8 +31,17 @@ def place_on_devices(cluster: Cluster, known: dict[str, str]) -> Topology:
     for name, device in cluster.devices.items():
         ipv4 = known.get(name, LOOPBACK)
         addresses[name] = Address(ipv4, device.bind or ipv4)
-    written = {name: entity.port for name, entity in cluster.entities.items() if entity.port}
-    return _place(cluster, addresses, written, salt="")
+    return _place(cluster, addresses, _written_ports(cluster), salt="")
+
+
+def place_in_containers(cluster: Cluster, addresses: dict[str, str]) -> Topology:
+    """The real ports, on the simulation's own addresses."""
+    own = {name: Address(ipv4, ipv4) for name, ipv4 in addresses.items()}
+    return _place(cluster, own, _written_ports(cluster), salt="")
+
+
+def _written_ports(cluster: Cluster) -> dict[str, int]:
+    return {name: entity.port for name, entity in cluster.entities.items() if entity.port}
 
 
 def _place(cluster: Cluster, addresses: dict[str, Address], ports: dict[str, int], salt: str) -> Topology:

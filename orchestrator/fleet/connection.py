@@ -14,6 +14,7 @@ from orchestrator.compiler.files import File
 from orchestrator.errors import DeployError
 
 SILENCE_SECONDS = 30
+NOTICE_SECONDS = 4
 CHUNK = 256 << 10
 # Short, and free of all that any login shell treats specially inside single quotes.
 BOOTSTRAP = "import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))"
@@ -46,6 +47,7 @@ class Connection:
     def __init__(self, pipe: Pipe, realm: str, cluster: str, device: str) -> None:
         self.device = device
         self.attachment = b""  # the bytes that came with the last reply
+        self.on_silence: Callable[[], None] | None = None  # called once in each silence of NOTICE_SECONDS
         self._pipe, self._place = pipe, (realm, cluster)
         self._buffer = bytearray()
         self._greeted = self._expired = False
@@ -140,9 +142,14 @@ class Connection:
 
     def _watch(self) -> None:
         # paramiko has waits without a limit, and closing the transport is what ends them all.
-        while not self._closed.wait(min(1, SILENCE_SECONDS / 4)):
+        noticed = None
+        while not self._closed.wait(0.5):
             last_sign = self._last_sign
-            if last_sign and time.monotonic() - last_sign > SILENCE_SECONDS:
+            silence = time.monotonic() - last_sign if last_sign else 0
+            if silence > NOTICE_SECONDS and self.on_silence and noticed != last_sign:
+                noticed = last_sign
+                self.on_silence()
+            if silence > SILENCE_SECONDS:
                 self._expired = True
                 self.close()
 

@@ -54,8 +54,9 @@ def observe(connection: Connection, device: str | None = None) -> Observation:
 
 
 class Fleet:
-    def __init__(self, target: Target, earlier_hosts: Sequence[Host] = ()) -> None:
-        self._target = target
+    def __init__(self, target: Target, earlier_hosts: Sequence[Host], at_next_up: bool) -> None:
+        self.target = target
+        self._absent = target.absent(at_next_up)
         self._opened: list[Connection] = []
         self.hosts = {host.device: host for host in target.hosts()}
         self._retired = [host for host in earlier_hosts if host != self.hosts.get(host.device)]
@@ -80,7 +81,7 @@ class Fleet:
         attempt(self._opened, Connection.close)
 
     def connect(self, host: Host) -> Connection:
-        connection = Connection(self._target.pipe(host), self._target.realm, self._target.cluster.name, host.device)
+        connection = Connection(self.target.pipe(host), self.target.realm, self.target.cluster.name, host.device)
         self._opened.append(connection)
         connection.open()
         return connection
@@ -97,14 +98,22 @@ class Fleet:
             connection = self.connect(host)
             return connection, observe(connection)
 
-        reached, failures = attempt([*self.hosts.values(), *self._retired], visit)
+        present = [host for name, host in self.hosts.items() if name not in self._absent]
+        reached, failures = attempt([*present, *self._retired], visit)
         for name, host in self.hosts.items():
             if host in reached:
                 self.connections[name], self.observations[name] = reached[host]
+            elif name in self._absent:
+                self.observations[name] = self._blank([seen for _, seen in reached.values()])
             else:
                 self.unreachable[name] = failures[host]
         self.unreachable_retired = {host: failures[host] for host in self._retired if host in failures}
         self._find_strays(reached)
+
+    def _blank(self, others: list[Observation]) -> Observation:
+        """Simulated devices are all alike, and share their environments."""
+        platform = others[0].platform if others else self.target.blank_platform()
+        return Observation(platform, 0, 0, None, None, None, others[0].environments if others else [], {}, {})
 
     def _find_strays(self, reached: dict[Host, tuple[Connection, Observation]]) -> None:
         # Several hosts may be one machine, so entities are told apart by their tokens.

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator.compiler.release import Environment, Release, Unit
+from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Observation
 from orchestrator.formats.topology import Topology
 from orchestrator.wording import count, size, some
@@ -11,14 +12,6 @@ from orchestrator.wording import count, size, some
 # Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
 _BROKEN = ("dead", "restarting", "unresponsive")
 _FOLDERS = {"orchestrator": "the runtime", "tls": "certificates"}
-
-
-@dataclass(frozen=True)
-class Change:
-    device: str
-    entity: str | None
-    action: str  # push, start, restart or stop
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -38,13 +31,13 @@ class Plan:
     files: dict[str, bytes]  # the compiled result
     authority: str
     devices: dict[str, DevicePlan]
-    strays: list[Change]
+    groundwork: list[Change]  # containers, and entities on devices that left the spec
     unreachable: dict[str, str]
     obstacles: list[tuple[str, str]] = field(default_factory=list)  # a device, and why `up` would be refused there
 
     @property
     def changes(self) -> list[Change]:
-        return [*self.strays, *(change for device in self.devices.values() for change in device.changes)]
+        return [*self.groundwork, *(change for device in self.devices.values() for change in device.changes)]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -6,9 +6,10 @@ from orchestrator.compiler.build import Checked
 from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.release import ReleaseBuilder
 from orchestrator.events import Events
+from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
-from orchestrator.fleet.plan import Change, Plan, plan_device
+from orchestrator.fleet.plan import Plan, plan_device
 from orchestrator.formats.topology import Topology
 
 CLOCK_WARNING, CLOCK_REFUSAL = 120, 86_400
@@ -25,7 +26,9 @@ def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) ->
         for stray in fleet.strays
         for name in stray.entities
     ]
-    return Plan(topology, checked.files(topology), keys.fingerprint, devices, strays, fleet.unreachable)
+    return Plan(
+        topology, checked.files(topology), keys.fingerprint, devices, fleet.target.changes() + strays, fleet.unreachable
+    )
 
 
 def find_obstacles(
@@ -77,7 +80,7 @@ def _taken_ports(plan: Plan, fleet: Fleet) -> list[tuple[str, str]]:
         for name, device in plan.devices.items()
     }
     found, failures = attempt(
-        (name for name, each in listeners.items() if each),
+        (name for name, each in listeners.items() if each and name in fleet.connections),
         lambda name: fleet.connections[name].request("ports.check", listeners=listeners[name]),
     )
     return [*failures.items(), *((name, problem) for name, problems in found.items() for problem in problems)]

@@ -1,10 +1,9 @@
-"""Run an experiment on a cluster that is up: ship the data, hand the rest to the API server, and follow it."""
+"""Start an experiment on a cluster that is up: ship the data, and hand the rest to the API server."""
 
 import base64
 import json
 import tempfile
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,13 @@ from orchestrator.compiler.files import File
 from orchestrator.compiler.release import CERTIFICATE
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
-from orchestrator.fleet.connection import Unreachable
+from orchestrator.fleet.api_server import ApiServer
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan import Plan, changed_parts
 from orchestrator.fleet.readiness import await_ready
 from orchestrator.fleet.transfer import send
-from orchestrator.formats.filenames import RUNS_FOLDER, document_file
+from orchestrator.formats.filenames import document_file
 from orchestrator.formats.topology import API_SERVER
 from orchestrator.storage import short_hash
 from orchestrator.wording import some
@@ -28,30 +27,10 @@ READY_SECONDS = 20
 _BUSY = "a run is in progress on this cluster. Follow it with `deploy run --attach`, where Ctrl-C stops it."
 
 
-class ApiServer:
-    """The operator's end of the API server's control socket."""
-
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        hosts = [name for name, seen in fleet.observations.items() if API_SERVER in seen.entities]
-        if not hosts:
-            fleet.require_all("the API server was not found")
-            raise DeployError("the cluster is not up. Run `deploy up` first, or `deploy up --run`.")
-        self.device = hosts[0]
-        self._connection = fleet.connections[self.device]
-
-    def reconnect(self) -> None:
-        self._connection = self._fleet.connect(self._fleet.hosts[self.device])
-
-    def call(self, operation: str, **arguments: Any) -> Any:
-        return self._connection.request("runs.call", entity=API_SERVER, question={"operation": operation, **arguments})
-
-    def read(self, run: str, name: str) -> Iterator[bytes]:
-        path, offset, more = f"{RUNS_FOLDER}/{run}/{name}", 0, True
-        while more:
-            more = self._connection.request("runs.read_file", entity=API_SERVER, name=path, offset=offset)
-            offset += len(self._connection.attachment)
-            yield self._connection.attachment
+def require_idle(fleet: Fleet, api: ApiServer) -> None:
+    is_listening = fleet.observations[api.device].entities[API_SERVER]["state"] in ("ready", "waiting")
+    if is_listening and (api.call("latest") or {}).get("running"):
+        raise DeployError(_BUSY)
 
 
 def start_run(
@@ -59,8 +38,6 @@ def start_run(
 ) -> None:
     _require_current(plan, fleet)
     await_ready(plan, fleet, READY_SECONDS, fresh=[])
-    if (api.call("latest") or {}).get("running"):
-        raise DeployError(_BUSY)
     request = _ship_data(checked, plan, fleet, events)
     request |= {each: json.loads(plan.files[document_file(each, plan.topology.name)]) for each in ("dc", "conn", "exp")}
     files = plan.files | {"spec.yaml": checked.cluster.document.text}
@@ -109,38 +86,3 @@ def _ship_data(checked: Checked, plan: Plan, fleet: Fleet, events: Events) -> di
 
     on_each(wanted, ship, "the data did not reach every source, so nothing was run")
     return {"pieces": names, "scaling": prepared.scaling()}
-
-
-def follow_run(name: str, api: ApiServer, events: Events) -> dict[str, Any]:
-    """Returns the API server's last report. Ctrl-C stops the run, whose partial results still come back."""
-    follower = _Follower(name, api, events)
-    try:
-        return follower.follow()
-    except KeyboardInterrupt:
-        events.step("Stopping the run")
-        api.reconnect()  # the interrupt left a request half done
-        api.call("cancel", run=name)
-        return follower.follow()
-
-
-class _Follower:
-    def __init__(self, name: str, api: ApiServer, events: Events) -> None:
-        self._name, self._api, self._events = name, api, events
-        self._version = self._noticed = 0
-
-    def follow(self) -> dict[str, Any]:
-        while True:
-            try:
-                report: dict[str, Any] = self._api.call("follow", run=self._name, version=self._version, seconds=1)
-            except Unreachable as error:
-                raise DeployError(
-                    f"{self._api.device}: {error}\n  The run may be going on: pick it up with `deploy run --attach`."
-                ) from None
-            if report is None:
-                raise DeployError(f"{API_SERVER} was restarted and lost the run. See `deploy logs -e {API_SERVER}`.")
-            self._events.phases(report["phases"])
-            for notice in report["notices"][self._noticed :]:
-                self._events.warning(notice)
-            self._version, self._noticed = report["version"], len(report["notices"])
-            if report["result"]:
-                return report

@@ -5,14 +5,17 @@ from ipaddress import IPv4Address
 from pathlib import Path
 
 from orchestrator.compiler.placement import place_locally, place_on_devices
+from orchestrator.compiler.platforms import Platform
 from orchestrator.errors import UsageError
+from orchestrator.events import Events
+from orchestrator.fleet.change import Change
 from orchestrator.fleet.connection import Pipe
 from orchestrator.fleet.local import local_pipe
 from orchestrator.fleet.ssh.config import split_destination
 from orchestrator.fleet.ssh.host_keys import HostKeys
 from orchestrator.formats.topology import Topology
-from orchestrator.spec.cluster import Cluster
-from orchestrator.wording import count
+from orchestrator.spec.cluster import Cluster, Hardware
+from orchestrator.wording import count, some
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,25 @@ class Target:
         """The devices whose address only a login can tell."""
         return []
 
+    def absent(self, at_next_up: bool) -> set[str]:
+        """Simulated devices that do not exist, or that `up` would first have to make or start."""
+        return set()
+
+    def blank_platform(self) -> Platform:
+        """What an absent device will be."""
+        raise NotImplementedError
+
+    def changes(self) -> list[Change]:
+        """What `provision` would do."""
+        return []
+
+    def provision(self, events: Events) -> None:
+        """Make the devices exist and answer."""
+
+    def dismantle(self, purge: bool) -> bool:
+        """Remove the devices themselves, if they are ours. Then nothing can be left running on them."""
+        return False
+
 
 class LocalTarget(Target):
     name = realm = "local"
@@ -59,6 +81,10 @@ class LocalTarget(Target):
 
     def pipe(self, host: Host) -> Pipe:
         return local_pipe()
+
+    def provision(self, events: Events) -> None:
+        if limited := [name for name, device in self.cluster.devices.items() if device.hardware != Hardware()]:
+            events.warning(f"the limits on {some(limited)} hold only with --on docker")
 
     def place(self, found: dict[str, str]) -> Topology:
         return place_locally(self.cluster)

@@ -37,11 +37,12 @@ class Experiment:
     batch_size: int
     seed: int
     patience: float
+    retries: int
     stall_timeout: float
     phases: tuple[Phase, ...]
 
 
-_EXACT = ("data", "holdout", "shuffle", "seed", "patience", "stall_timeout")
+_EXACT = ("data", "holdout", "shuffle", "seed", "patience", "retries", "stall_timeout")
 _UNSAFE_IN_LISTS = str.maketrans(dict.fromkeys(", #|&^;", "_"))
 
 

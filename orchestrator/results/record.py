@@ -3,13 +3,13 @@
 import json
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import DeployError
-from orchestrator.storage import json_bytes
+from orchestrator.storage import json_bytes, write_whole
 
 FORMAT = 1
 RECORD_FILE = "record.json"
@@ -39,18 +39,22 @@ class RunResult:
         return cls(folder, record)
 
 
-def save_run(
-    folder: Path, result: dict[str, Any], files: list[str], read: Callable[[str], Iterable[bytes]]
-) -> RunResult:
-    """The record is written last, so a folder that has one is whole."""
-    for name in files:
-        path = folder / name
-        if not path.resolve().is_relative_to(folder.resolve()):
+class RunFolder:
+    """Filled in as a run goes on, so that finished phases survive the loss of any device."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._weights: set[str] = set()
+
+    def store(self, name: str, content: Iterable[bytes]) -> None:
+        path = self._folder / name
+        if not path.resolve().is_relative_to(self._folder.resolve()):
             raise DeployError(f"the API server offered '{name}', which is outside the run's folder. Check its device.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            file.writelines(read(name))
-    record = {"format": FORMAT, **result, "weights": [name for name in files if name.endswith(".safetensors")]}
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / RECORD_FILE).write_bytes(json_bytes(record))
-    return RunResult(folder, record)
+        write_whole(path, content)
+        if path.suffix == ".safetensors":
+            self._weights.add(name)
+
+    def finish(self, record: dict[str, Any]) -> RunResult:
+        record = {"format": FORMAT, **record, "weights": sorted(self._weights)}
+        write_whole(self._folder / RECORD_FILE, [json_bytes(record)])
+        return RunResult(self._folder, record)

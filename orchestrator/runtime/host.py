@@ -10,6 +10,8 @@ from orchestrator.formats.dc import read_topology
 from orchestrator.formats.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, document_file
 from orchestrator.formats.topology import Entity
 
+RECONFIGURED = "`deploy up` changed its settings during the run. Run again."
+
 
 class RuntimeFault(Exception):
     """Shown to the user as it is, without a traceback."""

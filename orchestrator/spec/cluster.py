@@ -1,6 +1,6 @@
 """A spec with its counts expanded and its names resolved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.errors import Problem, SpecError
@@ -11,11 +11,27 @@ from orchestrator.spec.schema import ExperimentSpec
 
 
 @dataclass(frozen=True)
+class Hardware:
+    """What a simulated device is limited to."""
+
+    cpus: float | None = None
+    memory: int | None = None  # bytes
+    rate: int | None = None  # bits per second
+    delay: float | None = None  # seconds
+    loss: float | None = None  # percent
+
+    @property
+    def impairments(self) -> list[str]:
+        return [name for name in ("rate", "delay", "loss") if getattr(self, name)]
+
+
+@dataclass(frozen=True)
 class Device:
     name: str
     ipv4: str | None = None
     ssh: str | None = None  # always set when the device has any address
     bind: str | None = None
+    hardware: Hardware = field(default_factory=Hardware)
 
 
 @dataclass(frozen=True)

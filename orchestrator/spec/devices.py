@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 from pathlib import Path
+from typing import Any
 
-from orchestrator.spec.cluster import Device
+from orchestrator.spec.cluster import Device, Hardware
 from orchestrator.spec.document import Document
 from orchestrator.spec.names import Names
 from orchestrator.spec.schema import MAX_DEVICES, DevicesFile, DeviceSpec
@@ -64,7 +65,7 @@ class Devices:
             ssh = destinations[index] if destinations else ipv4
             if ssh and spec.user and "@" not in ssh:
                 ssh = f"{spec.user}@{ssh}"
-            self.devices[member] = Device(member, ipv4, ssh, spec.bind)
+            self.devices[member] = Device(member, ipv4, ssh, spec.bind, Hardware(**_limits(spec)))
             self._origins[member] = document, key
 
     def _overlay_member(self, name: str, spec: DeviceSpec, document: Document) -> None:
@@ -79,7 +80,10 @@ class Devices:
             before = self.devices[name]
             self._address([name], spec, document, name)
             after = self.devices[name]
-            self.devices[name] = replace(after if after.ssh else before, bind=after.bind or before.bind)
+            hardware = replace(before.hardware, **_limits(spec))
+            self.devices[name] = replace(
+                after if after.ssh else before, bind=after.bind or before.bind, hardware=hardware
+            )
 
     def _check_addresses(self) -> None:
         for name, device in self.devices.items():
@@ -91,10 +95,14 @@ class Devices:
                 document.report(("devices", key, "ipv4"), cause, "give each its own, or make them one device")
 
 
+def _limits(spec: DeviceSpec) -> dict[str, Any]:
+    return {key: value for key in Hardware.__annotations__ if (value := getattr(spec, key)) is not None}
+
+
 def _overlaid(base: DeviceSpec, over: DeviceSpec) -> DeviceSpec:
     # A new address replaces the old one whole: half of each would log in to one machine and dial another.
     cleared = {"ipv4": None, "ssh": None, "bind": None} if over.ipv4 or over.ssh else {}
-    return base.model_copy(update=cleared | over.model_dump(exclude_none=True))
+    return base.model_copy(update=cleared | {key: value for key, value in over if value is not None})
 
 
 def _ssh_config(layer: Layer) -> Path | None:

@@ -20,6 +20,7 @@ from orchestrator.spec.fields import (
     Text,
     one_of,
 )
+from orchestrator.spec.quantities import Delay, Loss, Memory, Rate
 
 MAX_DEVICES = 10_000
 
@@ -35,6 +36,16 @@ class DeviceSpec(Section):
     """The login, where `ssh` names none."""
     bind: ListenAddress | None = None
     """The address to listen on. Defaults to `ipv4`."""
+    cpus: float | None = Field(None, ge=0.01)
+    """On Docker, the processor cores that it may use."""
+    memory: Memory | None = None
+    """On Docker, its memory, as in 512M."""
+    rate: Rate | None = None
+    """On Docker, its link's speed each way, as in 10Mbit."""
+    delay: Delay | None = None
+    """On Docker, its link's delay each way, as in 20ms."""
+    loss: Loss | None = None
+    """On Docker, the share of packets that its link drops each way, as in 1%."""
 
 
 class ApiServerSpec(Section):
@@ -147,6 +158,8 @@ class ExperimentSpec(Section):
     """Fixes the holdout, the order of batches and the initial weights."""
     patience: float = Field(30, ge=1, le=86_400)
     """Seconds to wait for an entity that has gone silent."""
+    retries: int = Field(3, ge=0)
+    """How often a phase is repeated after a source or client has restarted."""
     stall_timeout: float = Field(600, ge=1)
     """Seconds without any progress after which a run fails."""
     phases: list[PhaseSpec] = Field(min_length=1)

@@ -45,7 +45,7 @@ class PhaseDriver:
         self._finished = time.monotonic()
         weights = self._fetch_weights() if self._phase.trains else {}
         self._talk.roll_call()
-        batches = self.summary()["batches"]
+        batches = self._summary()["batches"]
         if not batches["sent"] == batches["done"] == self._planned():
             raise RuntimeFault(
                 f"{self._planned()} batches were planned, but the counts are {batches}. Report this bug."
@@ -55,14 +55,17 @@ class PhaseDriver:
             self._run.tell("weights", content, name=name)
 
     def close(self) -> None:
-        """End the conversation, and add what crossed the routers and what the groups did to the record."""
+        """End the conversation, and count what crossed the routers, whether or not the attempt succeeded."""
         self._talk.close()
         for traffic in (self._talk.traffic(), *(member.traffic for member in self._talk.members.values())):
             self._run.count_traffic(traffic)
+
+    def record(self, attempts: int, is_complete: bool) -> None:
+        self._run.record["phases"].append(self._summary() | {"attempts": attempts, "complete": is_complete})
         for group in self._groups:
             self._run.record["groups"][group.name]["rounds"] += self._progress(group.server).get("rounds", 0)
 
-    def summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, Any]:
         sent = self._sent()
         workers = {
             name: {
@@ -91,6 +94,7 @@ class PhaseDriver:
                 stream.source,
                 "prepare",
                 phase=self._phase.name,
+                policy=self._run.topology.entities[stream.source].policy,
                 piece=self._run.pieces[f"{stream.start}:{stream.stop}"],
                 bytes=(stream.stop - stream.start) * row_bytes,
                 batch_bytes=experiment.batch_size * row_bytes,
@@ -115,6 +119,7 @@ class PhaseDriver:
                 name,
                 "prepare",
                 phase=self._phase.name,
+                worker=repr(run.workers[name]),
                 trains=self._phase.trains,
                 epochs=self._phase.epochs,
                 counts=counts,

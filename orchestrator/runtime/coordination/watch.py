@@ -26,7 +26,7 @@ class Watch:
             if error := member.progress.get("error"):
                 raise RuntimeFault(f"{self._labels[name]} failed: {error}")
         if restarted := {name for name, member in self._members.items() if member.restarted}:
-            raise Restarted(f"{self._list(restarted)} died and was restarted. See `deploy logs` for the cause.")
+            raise Restarted(f"{self._list(restarted)} died and was restarted")
         silences = {name: now - member.heard for name, member in self._members.items()}
         silent = {name for name, seconds in silences.items() if seconds > min(NOTICE_SECONDS, self._patience)}
         if gone := silent - self._silent:

@@ -1,9 +1,12 @@
 """The main server drives the phases of the run that the API server hands it."""
 
+import itertools
 import logging
 
+from orchestrator.formats.flow import Phase
 from orchestrator.runtime.coordination.phase import PhaseDriver
 from orchestrator.runtime.coordination.run import Run
+from orchestrator.runtime.coordination.watch import Restarted
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.links.endpoint import Endpoint
@@ -19,17 +22,30 @@ def main(host: Host) -> None:
 def _serve_run(endpoint: Endpoint, api: Membership) -> None:
     run, error = Run(api, api.take("run").fields), None
     for phase in run.experiment.phases:
-        logging.info("phase %s starts", phase.name)
-        driver = PhaseDriver(endpoint, run, phase)
-        try:
-            driver.drive()
-        except RuntimeFault as fault:
-            error = f"phase {phase.name}: {fault}"
-        finally:
-            driver.close()
-        run.record["phases"].append(driver.summary() | {"complete": error is None})
+        error = _drive(endpoint, run, phase)
         run.tell("record", record=run.record)
         if error:
             break
     logging.info("the run %s", f"failed in {error}" if error else "is complete")
     run.tell("end", error=error)
+
+
+def _drive(endpoint: Endpoint, run: Run, phase: Phase) -> str | None:
+    """Returns why the phase failed, if it did. Every attempt starts from the same weights and gives the same result."""
+    for attempt in itertools.count(1):
+        logging.info("phase %s starts", phase.name)
+        driver, error = PhaseDriver(endpoint, run, phase), None
+        try:
+            driver.drive()
+        except Restarted as death:
+            if attempt <= run.experiment.retries:
+                run.notice(f"{death}; repeating phase {phase.name} from its start")
+                continue
+            error = f"{death}, and experiment.retries ({run.experiment.retries}) is used up. See `deploy logs` for why."
+        except RuntimeFault as fault:
+            error = str(fault)
+        finally:
+            driver.close()
+        driver.record(attempt, is_complete=error is None)
+        break
+    return error and f"phase {phase.name}: {error}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.runtime.entities.service import bring_up
-from orchestrator.runtime.host import Host, RuntimeFault
+from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
 from orchestrator.runtime.links.conversation import Message
 from orchestrator.runtime.links.endpoint import Endpoint
 from orchestrator.runtime.links.roles import Membership
@@ -29,6 +29,8 @@ def main(host: Host) -> None:
 
 def _serve_phase(host: Host, endpoint: Endpoint, phase: Membership) -> None:
     order = phase.take("prepare").fields
+    if order["policy"] != host.entity.policy:
+        raise RuntimeFault(RECONFIGURED)
     try:
         with host.piece(order["piece"]).open("rb") as file:
             rows = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -1,7 +1,7 @@
 """A conversation: a leader and some members exchanging messages for one piece of work, such as a phase.
 
-Each has a random id that all its frames carry, so nothing from one can reach another. The leader pings the members.
-A ping invites a member in, and its answer reports progress, a failure, or that the process is not the one that joined.
+Its frames carry its number, so nothing from one can reach another. The leader pings the members. A ping invites a
+member in, and its answer reports progress, a failure, or that the process is not the one that joined.
 """
 
 import json

@@ -105,6 +105,8 @@ class Endpoint:
 
     def _join(self, number: int, leader: str) -> None:
         if self._membership:
+            if self._membership.outranks(number):
+                return
             self._membership.close()
         self._membership = Membership(number, self._transmit, leader)
         self._open(self._membership)

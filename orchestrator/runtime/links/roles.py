@@ -11,6 +11,8 @@ from typing import Any
 from orchestrator.runtime.links.conversation import Conversation, Transmit
 from orchestrator.runtime.links.window import Frame, Kind
 
+IN_USE_SECONDS = 10
+
 
 class Membership(Conversation):
     def __init__(self, number: int, transmit: Transmit, leader: str) -> None:
@@ -18,11 +20,15 @@ class Membership(Conversation):
         self.leader = leader
         self.progress: dict[str, Any] = {}  # the leader sees this in every answer to its ping
         self._incarnation = os.urandom(8).hex()
-        self._deadline = math.inf
+        self._pinged, self._lease = time.monotonic(), math.inf
+
+    def outranks(self, number: int) -> bool:
+        """A thawed router can deliver an old invitation late. That must not displace a conversation in use."""
+        return self.is_open and number < self.number and time.monotonic() - self._pinged < IN_USE_SECONDS
 
     def on_tick(self, now: float) -> None:
         super().on_tick(now)
-        if now > self._deadline:
+        if now > self._pinged + self._lease:
             self.close()
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:
@@ -30,7 +36,7 @@ class Membership(Conversation):
             self.close()
         elif frame.kind == Kind.PING:
             # Longer than the leader's own patience, so that the leader is the one to say what went wrong.
-            self._deadline = time.monotonic() + frame.value + 10
+            self._pinged, self._lease = time.monotonic(), frame.value + 10
             body = json.dumps([self._incarnation, {**self.progress, "moved": self.moved}, self.traffic()])
             self._emit(peer, [Frame(Kind.PONG, frame.number, body=body.encode())])
 
@@ -47,7 +53,7 @@ class Member:
 
 class Leadership(Conversation):
     def __init__(self, transmit: Transmit, members: Iterable[str], patience: float) -> None:
-        super().__init__(int.from_bytes(os.urandom(8), "big"), transmit)
+        super().__init__(time.time_ns(), transmit)
         self.members = {name: Member(time.monotonic()) for name in members}
         self.watch: Callable[[], None] = lambda: None  # called while waiting; raises to give up
         self._patience = math.ceil(patience)
@@ -56,12 +62,11 @@ class Leadership(Conversation):
     def check(self) -> None:
         self.watch()
 
-    def roll_call(self, seconds: float = math.inf) -> None:
+    def roll_call(self) -> None:
         """Wait until every member has answered a ping sent from now on."""
-        deadline = time.monotonic() + seconds
         with self._changed:
             number = self._ping(time.monotonic())
-        while time.monotonic() < deadline:
+        while True:
             with self._changed:
                 if self._changed.wait_for(lambda: all(each.answered >= number for each in self.members.values()), 0.1):
                     return

@@ -11,7 +11,7 @@ import torch
 
 from orchestrator.formats.filenames import model_file
 from orchestrator.formats.topology import Worker
-from orchestrator.runtime.host import Host, RuntimeFault
+from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
 from orchestrator.runtime.links.roles import Membership
 from orchestrator.runtime.schedule import interleave
 from orchestrator.runtime.training.fedavg import GroupMember
@@ -26,6 +26,8 @@ class PhaseWorker:
 
     def serve(self, phase: Membership) -> None:
         order = phase.take("prepare").fields
+        if order["worker"] != repr(self._worker):
+            raise RuntimeFault(RECONFIGURED)
         learner = self._learner(phase, order)
         phase.send(phase.leader, "ready")
         result = self._process(phase, order, learner)

@@ -13,7 +13,7 @@ from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.load import load_cluster
 
-TARGETS = ("local", "ssh")
+TARGETS = ("local", "docker", "ssh")
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,9 @@ class Selection:
     def describe(self) -> str:
         return f"{self.cluster.name} on {self.target.name}: {self.target.describe()}"
 
-    def fleet(self) -> Fleet:
-        return Fleet(self.target, self.remembered.hosts)
+    def fleet(self, at_next_up: bool = False) -> Fleet:
+        # A container that left the spec is Compose's to remove.
+        return Fleet(self.target, [] if self.target.name == "docker" else self.remembered.hosts, at_next_up)
 
     def remember(self, hosts: Iterable[Host], topology: Topology) -> None:
         # Relative to the spec, so that the project's folder can move.
@@ -56,8 +57,15 @@ def select(spec: Path, on: str | None, overlay: Path | None, accept_new_host_key
     if on and overlay is None and (earlier := overlays.get(on)):
         cluster = load_cluster(spec, Path(earlier))
     on = on or ("ssh" if any(device.ssh for device in cluster.devices.values()) else "local")
-    target = LocalTarget(cluster) if on == "local" else SshTarget(cluster, accept_new_host_keys)
-    return Selection(cluster, target, memory, up.get(on, Remembered()))
+    return Selection(cluster, _target(on, cluster, accept_new_host_keys), memory, up.get(on, Remembered()))
+
+
+def _target(name: str, cluster: Cluster, accept_new_host_keys: bool) -> Target:
+    if name == "docker":
+        from orchestrator.sandbox.target import DockerTarget  # the SDK is slow to import
+
+        return DockerTarget(cluster)
+    return LocalTarget(cluster) if name == "local" else SshTarget(cluster, accept_new_host_keys)
 
 
 def _home(cluster: Cluster) -> Path:

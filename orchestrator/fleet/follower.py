@@ -1,0 +1,60 @@
+"""Follow a run, and copy its results to the operator's machine as they appear."""
+
+from typing import Any
+
+from orchestrator.errors import DeployError
+from orchestrator.events import Events
+from orchestrator.fleet.api_server import ApiServer
+from orchestrator.fleet.connection import Unreachable
+from orchestrator.formats.topology import API_SERVER
+from orchestrator.results.record import RunFolder, RunResult
+
+_UNFINISHED: dict[str, Any] = {"loss": None, "accuracy": None, "workers": {}, "complete": False}
+
+
+class Follower:
+    def __init__(self, name: str, api: ApiServer, folder: RunFolder, events: Events) -> None:
+        self._name, self._api, self._folder, self._events = name, api, folder, events
+        self._report: dict[str, Any] = {"version": 0, "phase": None, "notices": []}
+        self._record: dict[str, Any] = {"run": name, "phases": [], "routers": {}, "groups": {}}
+        self._fetched: dict[str, int] = {}
+
+    def follow(self) -> RunResult:
+        """Ctrl-C stops the run. However it ends, what is known of it is saved."""
+        try:
+            try:
+                error = self._until_over()
+            except KeyboardInterrupt:
+                self._events.step("Stopping the run")
+                self._api.reconnect()  # the interrupt left a request half done
+                self._api.call("cancel", run=self._name)
+                error = self._until_over()
+        except Unreachable as lost:
+            error = f"{self._api.device}: {lost}\n  The run may be going on: pick it up with `deploy run --attach`."
+        except DeployError as failure:
+            error = f"the run was lost on {self._api.device}: {failure}"
+        phases = self._record["phases"] + ([self._report["phase"] | _UNFINISHED] if self._report["phase"] else [])
+        outcome = {"ok": error is None, "error": error}
+        return self._folder.finish(outcome | self._record | {"phases": phases, "notices": self._report["notices"]})
+
+    def _until_over(self) -> str | None:
+        silent = f"no answer from {self._api.device}, where the API server is; waiting"
+        self._api.connection.on_silence = lambda: self._events.warning(silent)
+        while True:
+            known = {
+                "version": self._report["version"],
+                "phases": len(self._record["phases"]) if self._report["version"] else -1,
+            }
+            report = self._api.call("follow", run=self._name, seconds=0.5, **known)
+            if report is None:
+                raise DeployError(f"{API_SERVER} died and was restarted. See `deploy logs -e {API_SERVER}`.")
+            for notice in report["notices"][len(self._report["notices"]) :]:
+                self._events.warning(notice)
+            self._report, self._record = report, report["record"] or self._record
+            self._events.phases([*self._record["phases"], *filter(None, [report["phase"]])])
+            for name, revision in report["files"].items():
+                if self._fetched.get(name) != revision:
+                    self._folder.store(name, self._api.read(self._name, name))
+                    self._fetched[name] = revision
+            if report["over"]:
+                return str(report["error"]) if report["error"] else None

@@ -1,0 +1,106 @@
+"""One run as the API server sees it: what the main server has reported, kept for whichever operator asks."""
+
+import base64
+import logging
+import threading
+import traceback
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from orchestrator.formats.filenames import RUNS_FOLDER, weights_file
+from orchestrator.formats.flow import read_exp
+from orchestrator.formats.topology import MAIN_SERVER
+from orchestrator.runtime.coordination.watch import Restarted, Watch
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.links.endpoint import Endpoint
+
+
+class Relay:
+    def __init__(
+        self, endpoint: Endpoint, name: str, request: dict[str, Any], inputs: dict[str, str], about: dict[str, Any]
+    ) -> None:
+        self.name, self._about = name, about
+        self.is_over = False
+        self._error: str | None = None
+        self._record: dict[str, Any] = {"phases": [], "routers": {}, "groups": {}}
+        self._phase: dict[str, Any] | None = None  # the one in progress
+        self._notices: list[str] = []
+        self._revisions: Counter[str] = Counter()  # of each stored file
+        self._version, self._changed = 1, threading.Condition()
+        patience = read_exp(request["exp"]).patience
+        self._talk = endpoint.lead([MAIN_SERVER], patience)
+        self._talk.watch = Watch(self._talk, {MAIN_SERVER: "the main server"}, patience, self._notice).check
+        threading.Thread(target=self._relay, args=(request, inputs), daemon=True).start()
+
+    def follow(self, version: int, phases: int, seconds: float) -> dict[str, Any]:
+        """Waits for news since `version`. The record comes only if it has other than `phases` phases."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._version != version, seconds)
+            return {
+                "version": self._version,
+                "record": self._about | self._record if phases != len(self._record["phases"]) else None,
+                "phase": self._phase,
+                "notices": list(self._notices),
+                "files": dict(self._revisions),
+                "over": self.is_over,
+                "error": self._error,
+            }
+
+    def cancel(self) -> None:
+        self._talk.send(MAIN_SERVER, "cancel")
+
+    def _notice(self, text: str) -> None:
+        with self._changed:
+            self._notices.append(text)
+            self._announce()
+
+    def _announce(self) -> None:
+        self._version += 1
+        self._changed.notify_all()
+
+    def _relay(self, request: dict[str, Any], inputs: dict[str, str]) -> None:
+        logging.info("run %s starts", self.name)
+        try:
+            for name, content in inputs.items():
+                self._store(name, base64.b64decode(content))
+            self._talk.roll_call()
+            self._talk.send(MAIN_SERVER, "run", **request)
+            error = self._gather()
+        except Restarted:
+            error = f"the main server died, and the run with it. See `deploy logs -e {MAIN_SERVER}`, then run again."
+        except RuntimeFault as fault:
+            error = str(fault)
+        except OSError as failure:
+            error = f"the API server cannot store the results: {failure}. Free some space on its device."
+        except Exception:
+            error = f"the API server failed: {traceback.format_exc()}"
+        self._talk.close()
+        logging.info("run %s %s", self.name, f"failed: {error}" if error else "is complete")
+        with self._changed:
+            self.is_over, self._error = True, error
+            self._announce()
+
+    def _store(self, name: str, content: bytes | bytearray) -> None:
+        path = Path(RUNS_FOLDER, self.name, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(".draft")
+        draft.write_bytes(content)
+        draft.replace(path)  # a full disk must not spoil the weights of an earlier phase
+        with self._changed:
+            self._revisions[name] += 1
+
+    def _gather(self) -> str | None:
+        while True:
+            _, fields, payload = self._talk.take("event")
+            self._talk.check()
+            if fields["event"] == "end":
+                return str(fields["error"]) if fields["error"] else None
+            if fields["event"] == "weights":
+                self._store(weights_file(fields["name"]), payload)
+            elif fields["event"] == "notice":
+                self._notice(fields["text"])
+            else:
+                with self._changed:
+                    self._record, self._phase = fields.get("record", self._record), fields.get("phase")
+                    self._announce()

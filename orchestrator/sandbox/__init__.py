@@ -1,0 +1,1 @@
+"""Simulated devices on Docker Compose. Once they answer, they are ordinary SSH hosts."""

@@ -1,0 +1,89 @@
+"""The Docker engine: its SDK to inspect and to stage faults, and its CLI to build and for Compose."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from docker.context import ContextAPI
+from docker.errors import DockerException
+
+import docker
+from orchestrator.errors import DeployError
+
+API_SECONDS = 60
+_WITHOUT = "or simulate without Docker: --on local"
+
+
+def endpoint() -> str:
+    """Where the SDK and the CLI will both look for the engine."""
+    try:
+        context = ContextAPI.get_current_context()
+    except DockerException:
+        context = None
+    return os.environ.get("DOCKER_HOST") or (context and context.Host) or "unix:///var/run/docker.sock"
+
+
+class Engine:
+    def __init__(self) -> None:
+        self.endpoint = endpoint()
+        self._has_compose = False
+        where = urlsplit(self.endpoint)
+        if where.scheme in ("tcp", "ssh") and where.hostname not in ("127.0.0.1", "localhost"):
+            raise DeployError(
+                f"the Docker engine at {self.endpoint} is on another machine, and simulated devices are reached on "
+                "127.0.0.1. Unset DOCKER_HOST, or switch with `docker context use`."
+            )
+        if not shutil.which("docker"):
+            raise DeployError(f"there is no `docker` command. Install Docker with its Compose plugin, {_WITHOUT}.")
+        try:
+            self._api = docker.from_env(timeout=API_SECONDS).api
+        except (DockerException, OSError) as error:
+            if "Permission denied" in str(error):
+                fix = "Join the docker group (`sudo usermod -aG docker $USER`) and log in again"
+                raise DeployError(
+                    f"you have no permission to use the Docker engine at {self.endpoint}. {fix}, {_WITHOUT}."
+                ) from None
+            raise DeployError(f"no Docker engine answers at {self.endpoint}. Start Docker, {_WITHOUT}.") from None
+
+    @contextmanager
+    def api(self, purpose: str) -> Iterator[Any]:
+        try:
+            yield self._api
+        except (DockerException, OSError) as error:
+            cause = getattr(error, "explanation", None) or error
+            raise DeployError(f"Docker could not {purpose}: {cause}. Check `docker info`, then try again.") from None
+
+    def require_compose(self) -> None:
+        self._has_compose = self._has_compose or not self.attempt(["compose", "version"], 30).returncode
+        if not self._has_compose:
+            raise DeployError(f"`docker compose` is missing. Install Docker's Compose plugin, {_WITHOUT}.")
+
+    def attempt(self, arguments: list[str], seconds: float) -> subprocess.CompletedProcess[str]:
+        # COMPOSE_FILE and its kin, meant for the user's own projects, must not reach ours.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("COMPOSE_")}
+        try:
+            return subprocess.run(
+                ["docker", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=environment,
+                cwd="/",  # nor may a .env file
+                errors="replace",
+                text=True,
+                timeout=seconds,
+            )
+        except subprocess.TimeoutExpired:
+            raise DeployError(
+                f"`docker {arguments[0]}` did not finish in {seconds:.0f} s. Check `docker info`."
+            ) from None
+
+    def run(self, arguments: list[str], seconds: float, purpose: str, fix: str) -> None:
+        done = self.attempt(arguments, seconds)
+        if done.returncode:
+            last = "".join(f"\n    {line}" for line in done.stdout.strip().splitlines()[-8:])
+            raise DeployError(f"Docker could not {purpose}:{last}\n  {fix}")

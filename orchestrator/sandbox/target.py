@@ -1,0 +1,168 @@
+"""`--on docker`: make the containers, then reach them over SSH like any other device."""
+
+import shutil
+from functools import cached_property
+from ipaddress import IPv4Network
+
+from orchestrator import locations
+from orchestrator.compiler.placement import place_in_containers
+from orchestrator.compiler.platforms import Platform
+from orchestrator.errors import DeployError
+from orchestrator.events import Events
+from orchestrator.fleet.change import Change
+from orchestrator.fleet.connection import Pipe, Unreachable
+from orchestrator.fleet.parallel import on_each
+from orchestrator.fleet.ssh.host_keys import HostKeys
+from orchestrator.fleet.ssh.pipe import SshPipe
+from orchestrator.fleet.targets import Host, Target
+from orchestrator.formats.topology import Topology
+from orchestrator.sandbox import faults, image
+from orchestrator.sandbox.access import Access
+from orchestrator.sandbox.compose import Service, compose_down, compose_up, project_name
+from orchestrator.sandbox.containers import Container, list_containers, list_subnets, network_name
+from orchestrator.sandbox.engine import Engine, endpoint
+from orchestrator.sandbox.limits import require_support
+from orchestrator.sandbox.subnet import assign_addresses, choose_subnet, host_routes
+from orchestrator.spec.cluster import Cluster
+from orchestrator.wording import count
+
+
+class DockerTarget(Target):
+    name, realm = "docker", "clusters"
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._project = project_name(cluster.name)
+        self._network = network_name(self._project)
+        self._folder = locations.home("docker", self._project).absolute()  # not beside the spec: any checkout logs in
+        self._access = Access(self._folder)
+
+    def describe(self) -> str:
+        return f"{count(len(self.cluster.devices), 'device')} as containers of {self._project}, at {endpoint()}"
+
+    def hosts(self) -> list[Host]:
+        return [Host(device) for device in self.cluster.devices]
+
+    def pipe(self, host: Host) -> Pipe:
+        container = self._container(host.device)
+        if container.trouble:
+            raise Unreachable(f"its container is {container.trouble}. Run `deploy chaos restore {host.device}`.")
+        if not self._access.is_pinned(container):
+            self._access.await_and_pin(self._engine, container)
+        return SshPipe(host.device, self._access.ssh_config, HostKeys(accept_new=False))
+
+    def place(self, found: dict[str, str]) -> Topology:
+        return place_in_containers(self.cluster, self._addresses)
+
+    def absent(self, at_next_up: bool) -> set[str]:
+        if at_next_up:
+            return {change.device for change in self.changes()}
+        return set(self.cluster.devices) - set(self._containers)
+
+    def blank_platform(self) -> Platform:
+        return Platform(image.PYTHON, "linux", self._architecture, 64, image.GLIBC)
+
+    def changes(self) -> list[Change]:
+        changes = [
+            Change(device, None, "stop", "its container goes, since the device has left the spec")
+            for device in self._containers
+            if device not in self.cluster.devices
+        ]
+        for device, service in self._services().items():
+            container = self._containers.get(device)
+            if container is None:
+                changes.append(Change(device, None, "start", "it has no container"))
+            elif container.settings != service.digest:
+                changes.append(Change(device, None, "restart", "its container's limits, image or key changed"))
+            elif container.trouble:
+                changes.append(Change(device, None, "start", f"its container is {container.trouble}"))
+        if changes:
+            self._engine.require_compose()
+        return changes
+
+    def provision(self, events: Events) -> None:
+        if not self.changes():
+            return
+        self._access.make_key()
+        services, existing = self._services(), self._containers
+        new = [
+            name for name, each in services.items() if name not in existing or existing[name].settings != each.digest
+        ]
+        troubled = [name for name in services if name not in new and existing[name].trouble]
+        if new:
+            image.ensure_image(self._engine, events)
+            require_support(self._engine, {name: services[name].hardware for name in new})
+        if new or troubled:
+            events.step(f"Starting {count(len(new + troubled), 'container')}")
+        for name in troubled:
+            faults.restore(self._engine, existing[name], self._network, services[name])
+        if new or set(existing) - set(services):
+            compose_up(self._engine, self._project, self._folder, self._subnet, list(services.values()), new)
+        self._await(new + troubled)
+
+    def dismantle(self, purge: bool) -> bool:
+        for container in self._containers.values():
+            if container.state == "paused":
+                faults.stop(self._engine, container)
+        self._engine.require_compose()
+        compose_down(self._engine, self._project, volumes=purge)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return True
+
+    def strike(self, device: str, action: str) -> None:
+        container = self._container(device)
+        if action == "stop":
+            faults.stop(self._engine, container)
+        elif action == "cut":
+            faults.cut(self._engine, container, self._network)
+        else:
+            faults.restore(self._engine, container, self._network, self._services()[device])
+            self._await([device])
+
+    def _container(self, device: str) -> Container:
+        if device not in self._containers:
+            raise DeployError(f"{device} has no container. Run `deploy up --on docker` first.")
+        return self._containers[device]
+
+    def _await(self, devices: list[str]) -> None:
+        del self._containers
+        started = {device: self._container(device) for device in devices}
+        on_each(
+            devices, lambda name: self._access.await_and_pin(self._engine, started[name]), "not every container started"
+        )
+
+    def _services(self) -> dict[str, Service]:
+        name, key = image.image_name(), self._access.public_key()
+        devices = self.cluster.devices.items()
+        return {device: Service(device, self._addresses[device], name, key, each.hardware) for device, each in devices}
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine()
+
+    @cached_property
+    def _architecture(self) -> str:
+        with self._engine.api("describe itself") as api:
+            return str(api.info()["Architecture"])
+
+    @cached_property
+    def _containers(self) -> dict[str, Container]:
+        containers = list_containers(self._engine, self._project)
+        if containers:
+            self._access.write_config(containers)
+        return containers
+
+    @cached_property
+    def _subnet(self) -> IPv4Network:
+        subnets = list_subnets(self._engine)
+        if subnets.get(self._network):
+            return subnets[self._network][0]
+        written = [IPv4Network(device.ipv4) for device in self.cluster.devices.values() if device.ipv4]
+        return choose_subnet(
+            self._project, [*host_routes(), *written, *(net for each in subnets.values() for net in each)]
+        )
+
+    @cached_property
+    def _addresses(self) -> dict[str, str]:
+        existing = {device: container.ipv4 for device, container in self._containers.items()}
+        return assign_addresses(self._subnet, self.cluster.devices, existing)
