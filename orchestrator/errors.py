@@ -18,6 +18,10 @@ class UsageError(DeployError):
     exit_code = 2
 
 
+class Interrupted(DeployError):
+    exit_code = 130
+
+
 @dataclass(frozen=True, order=True)
 class Problem:
     """One mistake in a file that the user wrote."""

@@ -2,30 +2,27 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 from orchestrator.chaos import stage_fault
 from orchestrator.compiler.build import Checked, check
-from orchestrator.compiler.keys import Keys
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer
-from orchestrator.fleet.apply import apply
-from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.follower import Follower
 from orchestrator.fleet.logs import LogLine, read_logs
+from orchestrator.fleet.obstacles import Consent
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
-from orchestrator.fleet.planner import find_obstacles, make_plan
-from orchestrator.fleet.runner import require_idle, start_run
+from orchestrator.fleet.planner import make_plan
+from orchestrator.fleet.runner import start_run
 from orchestrator.fleet.status import Status, read_status
-from orchestrator.fleet.teardown import tear_down
+from orchestrator.fleet.teardown import Teardown, tear_down
 from orchestrator.formats.filenames import RUNS_FOLDER
-from orchestrator.formats.topology import Topology
 from orchestrator.results.record import RunFolder, RunResult, new_run_name
+from orchestrator.rollout import Rollout
 from orchestrator.selection import Selection, select
 from orchestrator.storage import write_tree
 from orchestrator.wording import some
@@ -49,40 +46,33 @@ class Project:
         self._on, self._devices = on, Path(devices) if devices else None
         self._accept_new_host_keys = accept_new_host_keys
         self._events = events or Events()
+        self._warned: set[str] = set()
 
     def compile(self, out: str | os.PathLike[str]) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
         chosen = self._select()
-        files = check(chosen.cluster).files(self._place(chosen, None))
+        files = self._check(chosen).files(chosen.place(None, self._events))
         write_tree(Path(out), files)
         return [Path(out, name) for name in files]
 
     def plan(self) -> Plan:
         """What `up` would change. Unreachable devices and obstacles are part of the result."""
         chosen = self._select()
-        checked = check(chosen.cluster)
-        with chosen.fleet(at_next_up=True) as fleet:
-            return self._plan(chosen, checked, fleet, take_over=False)[0]
+        return Rollout(chosen, self._check(chosen), Consent(), self._events).preview()
 
-    def up(self, *, take_over: bool = False, timeout: float = READY_SECONDS) -> Plan:
-        """Apply the plan, and return it once every entity is ready."""
+    def up(
+        self, *, take_over: bool = False, force: bool = False, timeout: float = READY_SECONDS, to_run: bool = False
+    ) -> Plan:
+        """Apply the plan, and return it once every entity is ready. `to_run` first checks that `run` could follow."""
         chosen = self._select()
-        checked = check(chosen.cluster)
-        groundwork = self._provision(chosen, checked, take_over)
-        with chosen.fleet() as fleet:
-            plan, keys = self._feasible_plan(chosen, checked, fleet, take_over)
-            plan = replace(plan, groundwork=groundwork + plan.groundwork)
-            self._events.planned(plan)
-            chosen.remember([*fleet.hosts.values(), *chosen.remembered.hosts], plan.topology)
-            keys.save()
-            apply(plan, fleet, checked.playbook.spec, timeout, self._events)
-            chosen.remember([*fleet.hosts.values(), *fleet.unreachable_retired], plan.topology)
-            return plan
+        rollout = Rollout(chosen, self._check(chosen, to_run), Consent(take_over, force), self._events)
+        with chosen.memory.lock():
+            return rollout.perform(timeout)
 
     def run(self, *, attach: bool = False) -> RunResult:
         """Run the experiment and save its results. A run that starts and then fails is returned, with `ok` false."""
         chosen = self._select()
-        checked = None if attach else self._runnable(chosen)
+        checked = None if attach else self._check(chosen, to_run=True)
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
             api = ApiServer(fleet)
@@ -97,27 +87,30 @@ class Project:
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
-            return read_status(fleet, None if chosen.cluster.problems else self._place(chosen, fleet))
+            return read_status(fleet, None if chosen.cluster.problems else chosen.place(fleet, self._events))
 
     def logs(self, entities: Sequence[str] = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
-            yield from read_logs(fleet, list(chosen.cluster.entities), list(entities), lines, follow, self._events)
+            yield from read_logs(fleet, chosen.cluster.aliases(), list(entities), lines, follow, self._events)
 
-    def down(self, *, purge: bool = False) -> dict[str, list[str]]:
-        """Stop what `up` started. Returns the entities stopped on each device."""
+    def down(self, *, purge: bool = False, forget: bool = False) -> Teardown:
+        """Stop what `up` started. `forget` gives up on unreachable hosts that have left the spec."""
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
-            stopped, failures = tear_down(fleet, purge)
-        if not chosen.target.dismantle(purge) and failures:
+            done, failures = tear_down(fleet, purge and not chosen.target.makes_devices)
+        done.purged |= chosen.target.dismantle(purge)
+        for host, cause in () if forget else fleet.unreachable_retired.items():
+            failures[f"{host.device} (once at {host.ssh})"] = f"{cause} If it is gone for good: `deploy down --forget`."
+        if failures and not chosen.target.makes_devices:
             summary = (
                 f"entities may still be running on {some(failures)}; all others are stopped. Run `deploy down` again"
             )
             raise DeviceErrors(summary, failures.items())
         chosen.forget()
-        return stopped
+        return done
 
     def chaos(self, action: str, name: str) -> str:
         """Kill or freeze an entity, stop or cut off a simulated device, or restore either. Returns what was done."""
@@ -128,53 +121,30 @@ class Project:
     def _select(self) -> Selection:
         chosen = select(self.spec, self._on, self._devices, self._accept_new_host_keys)
         self._events.target(chosen.describe())
+        for name in chosen.memory.earlier_names():
+            self._warn(f"{name} is still up from this file. To stop it, put that `name` back and run `deploy down`")
         return chosen
 
-    def _place(self, chosen: Selection, fleet: Fleet | None) -> Topology:
-        found = chosen.remembered.addresses | (fleet.found_addresses() if fleet else {})
-        if unknown := chosen.target.undiscovered(found):
-            self._events.warning(f"the address of {some(unknown)} is not known, and stands as loopback: give an `ipv4`")
-        return chosen.target.place(found)
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._events.warning(text)
 
-    def _plan(self, chosen: Selection, checked: Checked, fleet: Fleet, take_over: bool) -> tuple[Plan, Keys]:
-        keys = Keys(chosen.memory.keys, chosen.cluster.name)
-        plan = make_plan(checked, self._place(chosen, fleet), fleet, keys)
-        for host, cause in fleet.unreachable_retired.items():
-            self._events.warning(f"{host.device} has left the spec, and may still run entities at {host.ssh}: {cause}")
-        return replace(plan, obstacles=find_obstacles(plan, checked, fleet, take_over, self._events)), keys
-
-    def _feasible_plan(self, chosen: Selection, checked: Checked, fleet: Fleet, take_over: bool) -> tuple[Plan, Keys]:
-        fleet.require_all("nothing was changed")
-        plan, keys = self._plan(chosen, checked, fleet, take_over)
-        if plan.obstacles:
-            raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles)
-        return plan, keys
-
-    def _provision(self, chosen: Selection, checked: Checked, take_over: bool) -> list[Change]:
-        changes = chosen.target.changes()
-        if any(change.action != "start" for change in changes):
-            with chosen.fleet(at_next_up=True) as fleet:  # a refusal must come before any container is replaced
-                self._feasible_plan(chosen, checked, fleet, take_over)
-        if changes:
-            chosen.remember([], self._place(chosen, None))  # so that `down` finds the containers, whatever fails next
-        chosen.target.provision(self._events)
-        return changes
-
-    def _runnable(self, chosen: Selection) -> Checked:
-        checked, label = check(chosen.cluster, needs_data=True), chosen.cluster.document.label
-        if not checked.experiment:
+    def _check(self, chosen: Selection, to_run: bool = False) -> Checked:
+        checked, label = check(chosen.cluster, needs_data=to_run), chosen.cluster.document.label
+        if to_run and not checked.experiment:
             raise UsageError(f"{label} has no experiment to run. Add `experiment`; `deploy init` writes an example.")
-        if not checked.playbook.spec.runtime:
+        if to_run and not checked.playbook.spec.runtime:
             raise UsageError(
                 f"the playbook of {label} does not ship deploy's runtime, which `run` needs. Use `native`."
             )
+        for text in checked.warnings():
+            self._warn(text)
         return checked
 
     def _start(self, chosen: Selection, checked: Checked, fleet: Fleet, api: ApiServer) -> str:
         assert checked.experiment
-        require_idle(fleet, api)
-        fleet.require_all("nothing was run")
-        plan = make_plan(checked, self._place(chosen, fleet), fleet, Keys(chosen.memory.keys, chosen.cluster.name))
+        plan = make_plan(checked, chosen.place(fleet, self._events), fleet, chosen.keys())
         name = new_run_name()
         about = {"run": name, "cluster": chosen.cluster.name, "target": chosen.target.name}
         about |= {"deploy": metadata.version("deploy-orchestrator")}

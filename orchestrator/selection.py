@@ -1,17 +1,19 @@
 """Choose the target and the overlay: as told, else as `up` remembered, else from whether devices have addresses."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.compiler.keys import Keys
 from orchestrator.errors import UsageError
+from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.memory import Memory, Remembered
 from orchestrator.fleet.targets import Host, LocalTarget, SshTarget, Target
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.load import load_cluster
+from orchestrator.wording import some
 
 TARGETS = ("local", "docker", "ssh")
 
@@ -28,12 +30,19 @@ class Selection:
 
     def fleet(self, at_next_up: bool = False) -> Fleet:
         # A container that left the spec is Compose's to remove.
-        return Fleet(self.target, [] if self.target.name == "docker" else self.remembered.hosts, at_next_up)
+        return Fleet(self.target, [] if self.target.makes_devices else self.remembered.hosts, at_next_up)
+
+    def keys(self) -> Keys:
+        return Keys(self.memory.keys, self.cluster.name)
+
+    def place(self, fleet: Fleet | None, events: Events) -> Topology:
+        found = self.remembered.addresses | (fleet.found_addresses() if fleet else {})
+        if unknown := self.target.undiscovered(found):
+            events.warning(f"the address of {some(unknown)} is not known, and stands as loopback: give an `ipv4`")
+        return self.target.place(found)
 
     def remember(self, hosts: Iterable[Host], topology: Topology) -> None:
-        # Relative to the spec, so that the project's folder can move.
-        file = self.cluster.overlay
-        overlay = os.path.relpath(file.path.resolve(), _home(self.cluster)) if file else None
+        overlay = self.cluster.overlay.path if self.cluster.overlay else None
         addresses = {name: address.ipv4 for name, address in topology.devices.items()}
         self.memory.remember(self.target.name, Remembered(overlay, list(dict.fromkeys(hosts)), addresses))
 
@@ -47,15 +56,19 @@ def select(spec: Path, on: str | None, overlay: Path | None, accept_new_host_key
     cluster = load_cluster(spec, overlay)
     memory = Memory(spec, cluster.name)
     up = memory.targets()
-    overlays = {name: each.overlay and (_home(cluster) / each.overlay).resolve() for name, each in up.items()}
     if on is None:
-        candidates = [name for name in up if overlay is None or overlays[name] == overlay.resolve()]
+        candidates = [name for name in up if overlay is None or up[name].overlay == overlay.resolve()]
         if len(candidates) > 1:
             choices = " or ".join(f"--on {name}" for name in candidates)
             raise UsageError(f"{cluster.name} is up on more than one target. Say which: {choices}.")
         on = candidates[0] if candidates else None
-    if on and overlay is None and (earlier := overlays.get(on)):
-        cluster = load_cluster(spec, Path(earlier))
+    if on in up and overlay is None and (earlier := up[on].overlay):
+        if earlier.exists():
+            cluster = load_cluster(spec, earlier)
+        elif on == "ssh":
+            raise UsageError(
+                f"the cluster was brought up with {earlier}, which is gone. Pass its new place to --devices."
+            )
     on = on or ("ssh" if any(device.ssh for device in cluster.devices.values()) else "local")
     return Selection(cluster, _target(on, cluster, accept_new_host_keys), memory, up.get(on, Remembered()))
 
@@ -66,7 +79,3 @@ def _target(name: str, cluster: Cluster, accept_new_host_keys: bool) -> Target:
 
         return DockerTarget(cluster)
     return LocalTarget(cluster) if name == "local" else SshTarget(cluster, accept_new_host_keys)
-
-
-def _home(cluster: Cluster) -> Path:
-    return cluster.document.path.parent.resolve()

@@ -173,6 +173,13 @@ def test_a_spec_that_states_its_data_compiles_without_the_file_but_does_not_run(
         workspace.project().run()
 
 
+def test_scoring_a_worker_that_never_trains_gets_a_warning(workspace):
+    spec = digits_spec()
+    del spec["groups"]
+    spec["experiment"]["phases"][0]["streams"][0]["workers"] = ["w1"]
+    assert "phase test scores w2, which no earlier phase trains" in workspace.with_digits(spec).cli("compile").stderr
+
+
 def test_the_operator_imports_neither_torch_nor_zenoh(workspace):
     code = "import sys, orchestrator.cli, orchestrator.project as p; p.Project().plan(); print(*sys.modules)"
     done = subprocess.run(

@@ -84,4 +84,5 @@ def test_dependencies_are_judged_for_the_device_and_a_cuda_build_is_never_taken(
 
     wheel = make_wheel(index / "torch", "torch", "2.0+cpu", tag, requires=['mkl; platform_machine == "x86_64"'])
     (index / "torch/index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    (tmp_path / "cache/wheels/._torch.whl").write_text("what a Mac leaves on a memory stick")
     assert fetch(PI_64, "torch==2.0+cpu", indexes=indexes) == [wheel.name]

@@ -102,7 +102,7 @@ def test_a_worker_that_dies_takes_its_client_with_it_and_both_come_back(ring):
     [worker] = psutil.Process(ring.pids()["c2"]).children()
     worker.kill()
     assert_undisturbed(ring, run.result(), attempts=2)
-    assert any("its worker w2 was killed by signal 9" in line.text for line in ring.project().logs(["c2"]))
+    assert any("its worker w2 was killed by signal 9" in line.text for line in ring.project().logs(["w2"]))
 
 
 @pytest.mark.parametrize(
@@ -132,11 +132,19 @@ def test_a_servers_death_ends_the_run_and_nothing_of_it_reaches_the_next(ring, e
     assert_undisturbed(ring, ring.save().project().run())
 
 
-def test_a_model_changed_in_mid_run_fails_it(ring):
+def test_changing_a_model_in_mid_run_needs_force_and_fails_the_run(ring):
     run = mid_phase(ring)
     ring.spec["models"]["mlp"]["optimizer"]["lr"] = 0.1
-    ring.save().project().up()
+    with pytest.raises(DeployError, match="a run is in progress, and this would disturb c1, c2"):
+        ring.save().project().up()
+    ring.project().up(force=True)
     assert "changed its settings" in run.result().record["error"]
+
+
+def test_up_restarts_a_client_whose_worker_hangs(ring):
+    [worker] = psutil.Process(ring.pids()["c2"]).children()
+    worker.suspend()
+    assert ring.changes() == {("edge2", "c2", "restart"): "its worker w2 does not answer"}
 
 
 def is_training(ring, since):
@@ -168,7 +176,7 @@ def test_ctrl_c_stops_the_run_and_keeps_what_it_has(ring):
     with started_in_another_process(ring) as operator:
         os.kill(operator.pid, signal.SIGINT)
         output, errors = operator.communicate(timeout=30)
-    assert operator.returncode == 1 and "stopped on request" in errors and '"complete": false' in output
+    assert operator.returncode == 130 and "stopped on request" in errors and '"complete": false' in output
     assert_undisturbed(ring, ring.project().run())
 
 

@@ -10,6 +10,7 @@ import sys
 
 import psutil
 import pytest
+import yaml
 
 from orchestrator.agent import logs, processes
 from orchestrator.errors import DeployError, SpecError
@@ -166,9 +167,43 @@ def test_a_cluster_with_other_keys_is_replaced_only_on_request(make_workspace):
     first, second = make_workspace().with_web(), make_workspace().with_web()
     first.project().up()
     assert "--take-over" in second.save(first.spec).cli("up", code=1).stderr
+    renamed = yaml.safe_load(second.path.read_text().replace("hub", "box").replace("edge", "pi"))
+    assert "--take-over" in second.save(renamed).cli("up", code=1).stderr
     second.cli("up", "--take-over")
     with pytest.raises(DeployError, match="other keys"):
         first.project().up()
+
+
+def test_two_ups_at_once_take_turns(workspace):
+    ups = [workspace.with_web().start("up"), workspace.start("up")]
+    outputs = sorted(each.communicate(timeout=60)[0] for each in ups)
+    assert outputs == ["No changes. Ready: 4 entities on 2 devices.\n", "Ready: 4 entities on 2 devices.\n"]
+
+
+def test_down_says_what_it_did_not_do(workspace):
+    workspace.with_web().project().up()
+    spec = workspace.spec
+    done = workspace.save(spec | {"name": "another"}).cli("down", "--purge")
+    workspace.save(spec)
+    assert f"{spec['name']} is still up" in done.stderr and "no files to remove" in done.stdout
+
+
+def test_purge_also_removes_the_files_of_devices_that_left(workspace):
+    workspace.with_web().project().up()
+    del workspace.spec["devices"]["edge"], workspace.spec["routers"]["r2"]
+    workspace.save().project().up()
+    assert workspace.project().down(purge=True).purged and not workspace.slot("edge").parent.exists()
+
+
+def test_devices_on_one_machine_cannot_share_a_playbooks_port(workspace):
+    workspace.with_web({"per_device": {"command": ["sleep", "600"], "port": 29511}})
+    with pytest.raises(DeployError, match=r"would share 127\.0\.0\.1:29511"):
+        workspace.project().up()
+
+
+def test_up_with_run_checks_the_experiment_before_it_starts_anything(workspace):
+    assert "no experiment" in workspace.with_web().cli("up", "--run", code=2).stderr
+    assert not workspace.slot("hub").exists()
 
 
 def test_logs_follow_and_stay_within_their_cap(workspace):

@@ -114,7 +114,7 @@ def test_an_unreachable_device_is_reported_by_every_verb(web, lab, firewall):
     assert "may still be running on edge" in web.cli("down", code=1).stderr
     assert [name for name, pid in pids.items() if is_running(pid)] == ["r2"]
     firewall.lift()
-    assert web.project().down() == {"hub": [], "edge": ["r2"]}
+    assert web.project().down().stopped == {"edge": ["r2"]}
 
 
 def test_a_host_that_left_the_spec_is_cleared(web, lab):
@@ -123,6 +123,23 @@ def test_a_host_that_left_the_spec_is_cleared(web, lab):
     web.spec["devices"]["edge"] = {"ssh": "host2"}
     web.save().project().up()
     assert not is_running(old) and web.entities()["r2"].ipv4 == lab.hosts[2].ipv4
+
+
+def test_a_project_can_move_and_a_dead_host_that_left_can_be_forgotten(web, lab, firewall):
+    web.project().up()
+    web.folder = web.folder.rename(web.folder.with_name("moved"))
+    web.path = web.folder / "deploy.yaml"
+    assert len(web.project().down().stopped) == 2
+
+    web.project().up()
+    firewall(lab.hosts[1], "tcp dport 22 reject with tcp reset")
+    web.spec["devices"]["edge"] = {"ssh": "host2"}
+    assert "may still run entities at host1" in web.save().cli("up").stderr
+    assert "--forget" in web.cli("down", code=1).stderr
+    web.cli("down", "--forget")
+    firewall.lift()
+    web.spec["devices"]["edge"] = {"ssh": "host1"}
+    assert web.save().project().down().stopped == {"edge": ["r2"]}
 
 
 @pytest.mark.parametrize("playbook", ["web.yaml", "native"])
@@ -209,7 +226,11 @@ def test_a_key_in_the_agent_and_a_jump_host_work(web, lab, monkeypatch):
             wait_until(address.exists)
             monkeypatch.setenv("SSH_AUTH_SOCK", str(address))
             run("ssh-add", lab.folder / "login")
-            web.write("config", lab.ssh_config(identity="/absent", extra="Host host1\n  ProxyJump host2"))
+            extra = f"IdentityAgent {address}\nHost host1\n  ProxyJump host2"
+            web.write("config", lab.ssh_config(identity="/absent"))
+            assert not web.project().plan().unreachable
+            monkeypatch.delenv("SSH_AUTH_SOCK")
+            web.write("config", lab.ssh_config(identity="/absent", extra=extra))
             assert not web.project().plan().unreachable
             assert f"from {lab.hosts[2].ipv4}" in (lab.folder / "1/log").read_text()
         finally:

@@ -46,7 +46,7 @@ def install(
                 os.unlink(path)
             if check:
                 drafted = [each + ".draft" if each == name else each for each in check["environments"]]
-                place = request.slot.path("releases", release)
+                place = request.slot.path("staged", release)
                 commands.run(request, {**check, "environments": drafted}, place, "the playbook's check", CHECK_SECONDS)
             os.rename(draft, folder)
         finally:

@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from .serve import Request
 
 
-def purge(request: Request) -> None:
-    """Environments go too, unless a release of some other cluster or device names them."""
+def purge(request: Request) -> bool:
+    """Returns whether there was anything. Environments go too, unless another cluster or device uses them."""
     slot = request.slot
     if not os.path.isdir(slot.root):
-        return
+        return False
     remove_tree(slot.root)
     # Devices that share a disk purge at the same moment; whichever comes last sees that nothing is in use.
     with take_lock(os.path.join(slot.home, "purge.lock"), 600, request.pause):
-        manifests = glob.glob(os.path.join(glob.escape(slot.home), "*", "*", "*", "releases", "*", MANIFEST))
+        manifests = glob.glob(os.path.join(glob.escape(slot.home), "*", "*", "*", "*", "*", MANIFEST))
         used = {name for path in manifests for name in manifest(os.path.dirname(path)).get("environments", ())}
         for name in listing(slot.environment("")):
             if name.partition(".")[0] not in used:
@@ -30,6 +30,7 @@ def purge(request: Request) -> None:
         for folder in (os.path.dirname(slot.root), os.path.join(slot.home, slot.realm), slot.environment("")):
             if os.path.isdir(folder) and not listing(folder):
                 os.rmdir(folder)
+    return True
 
 
 def _remove(request: Request, path: str) -> None:

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from .serve import Request
     from .slot import Slot
 
-ABANDONED_SECONDS = 3600
+ABANDONED_SECONDS = 6 * 3600
 
 
 def stage(request: Request, digest: str, files: list[dict[str, Any]], authority: str, environments: list[str]) -> str:
     """Build a release beside the current one. A file with a `size` is attached; the others are unchanged."""
     name = f"{digest}-{os.urandom(3).hex()}"
-    folder, recorded = request.slot.path("releases", name), {}
+    folder, recorded = request.slot.path("staged", name), {}
     os.makedirs(folder)
     try:
         for file in files:
@@ -44,8 +44,10 @@ def stage(request: Request, digest: str, files: list[dict[str, Any]], authority:
 
 
 def switch(slot: Slot, name: str) -> None:
-    if not os.path.exists(slot.path("releases", name, MANIFEST)):
+    if not os.path.exists(slot.path("staged", name, MANIFEST)):
         raise Refusal("another command removed the new release. Run `deploy up` again.")
+    os.makedirs(slot.path("releases"), exist_ok=True)
+    os.rename(slot.path("staged", name), slot.path("releases", name))
     draft = slot.path(f"current.{os.getpid()}")
     os.symlink(os.path.join("releases", name), draft)
     if os.path.islink(slot.path("current")):
@@ -55,10 +57,11 @@ def switch(slot: Slot, name: str) -> None:
 
 
 def prune(slot: Slot) -> None:
-    """Keep the current and previous releases, those that entities still run from, and any still being sent."""
+    """Keep the current and previous releases, those that entities still run from, and any still being staged."""
     kept = {os.path.basename(os.path.realpath(slot.path(link))) for link in ("current", "previous")}
     kept |= {read_record(slot.path("entities", name, "unit.json")).get("release", "") for name in slot.entity_names()}
     for name in set(listing(slot.path("releases"))) - kept:
-        folder = slot.path("releases", name)
-        if os.path.exists(os.path.join(folder, MANIFEST)) or time.time() - os.path.getmtime(folder) > ABANDONED_SECONDS:
-            remove_tree(folder)
+        remove_tree(slot.path("releases", name))
+    for name in listing(slot.path("staged")):
+        if time.time() - os.path.getmtime(slot.path("staged", name)) > ABANDONED_SECONDS:
+            remove_tree(slot.path("staged", name))

@@ -2,7 +2,7 @@
 
 <home>/environments/<hash>/                  unpacked wheels, shared between clusters
 <home>/<realm>/<cluster>/<device>/
-    releases/<name>/  current -> releases/<name>
+    staged/<name>/  releases/<name>/  current -> releases/<name>
     entities/<name>/  unit.json, state.json, log
     data/<hash>
 """
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import IO, Any
 
 FORMAT = 1
+_HOME = os.path.abspath(os.environ.get("DEPLOY_HOME") or os.path.expanduser("~/.local/state/deploy"))
 
 
 class Refusal(Exception):
@@ -28,7 +29,7 @@ class Refusal(Exception):
 
 class Slot:
     def __init__(self, realm: str, cluster: str, device: str) -> None:
-        self.home = os.path.abspath(os.environ.get("DEPLOY_HOME") or os.path.expanduser("~/.local/state/deploy"))
+        self.home = _HOME
         self.realm, self.cluster, self.device = realm, cluster, device
         self.root = os.path.join(self.home, realm, cluster, device)
 

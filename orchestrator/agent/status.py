@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MANIFEST = ".manifest.json"
 HEALTH_SECONDS = 3
+STARTING_SECONDS = 300
 
 
 def manifest(release: str) -> dict[str, Any]:
@@ -45,6 +46,8 @@ def describe(slot: Slot, name: str) -> dict[str, Any] | None:
         state, detail = "dead", "its supervisor is gone" if running else "it was killed, or the device restarted"
     elif running:
         state, detail = _readiness(folder, unit, record["started"])
+        if state == "starting" and time.time() - record["started"] > STARTING_SECONDS:
+            state = "unresponsive"
     elif record.get("exit"):
         state, detail = "restarting", f"it {record['exit']}"
     else:
@@ -65,12 +68,14 @@ def _readiness(folder: str, unit: dict[str, Any], started: float) -> tuple[str, 
         failure = dial(unit["bind"], unit["port"])
         return ("starting", f"nothing answers on {unit['bind']}:{unit['port']}") if failure else ("ready", "")
     try:
-        waiting = ask(folder, {"operation": "health"}, HEALTH_SECONDS)["waiting"]
+        health = ask(folder, {"operation": "health"}, HEALTH_SECONDS)
     except (FileNotFoundError, ConnectionError):
         return "starting", "it has not finished loading"
     except OSError:
         return "unresponsive", f"it did not answer within {HEALTH_SECONDS} s"
-    return ("waiting", waiting) if waiting else ("ready", "")
+    if health.get("stuck"):
+        return "unresponsive", health["stuck"]
+    return ("waiting", health["waiting"]) if health["waiting"] else ("ready", "")
 
 
 def dial(host: str, port: int) -> str | None:

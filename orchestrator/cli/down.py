@@ -12,15 +12,19 @@ def down(
     on: On = None,
     devices: Devices = None,
     purge: Annotated[bool, typer.Option("--purge", help="Also remove the cluster's files from the devices.")] = False,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Give up on hosts that have left the spec and cannot be reached.")
+    ] = False,
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
     """Stop exactly what `up` started."""
     with reporting(as_json), opened(spec, on, devices, accept_keys) as project:
-        stopped = {device: names for device, names in project.down(purge=purge).items() if names}
+        done = project.down(purge=purge, forget=forget)
+    stopped = done.stopped
     if as_json:
-        print_json({"ok": True, "stopped": stopped})
+        print_json({"ok": True, "stopped": stopped, "purged": done.purged})
         return
     entities = count(sum(map(len, stopped.values())), "entity", "entities")
     outcome = f"Stopped {entities} on {count(len(stopped), 'device')}." if stopped else "Nothing was running."
-    print(outcome + " Removed the cluster's files." * purge)
+    print(outcome + (" Removed the cluster's files." if done.purged else " There were no files to remove." * purge))

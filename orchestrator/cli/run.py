@@ -4,7 +4,7 @@ import typer
 
 from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec
 from orchestrator.cli.session import opened, print_json, reporting
-from orchestrator.errors import DeployError
+from orchestrator.errors import DeployError, Interrupted
 
 if TYPE_CHECKING:
     from orchestrator.results.record import RunResult
@@ -35,5 +35,7 @@ def report_run(result: "RunResult", as_json: bool) -> None:
             print_json(result.to_json())
         else:
             show_result(stdout, result)
+        if result.record["interrupted"]:
+            raise Interrupted(result.record["error"])
         if not result.ok:
             raise DeployError(result.record["error"])

@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from orchestrator.errors import DeployError
+from orchestrator.errors import DeployError, Interrupted
 
 if TYPE_CHECKING:
     from orchestrator.project import Project
-
-INTERRUPTED = 130
 
 
 def print_json(value: dict[str, Any]) -> None:
@@ -44,7 +42,7 @@ def reporting(as_json: bool = False, blank: dict[str, Any] | None = None) -> Ite
         raise typer.Exit(error.exit_code) from None
     except KeyboardInterrupt:
         print("\nInterrupted. `deploy status` shows what is running.", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
+        raise typer.Exit(Interrupted.exit_code) from None
 
 
 @contextmanager

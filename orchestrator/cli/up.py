@@ -15,6 +15,7 @@ def up(
     take_over: Annotated[
         bool, typer.Option("--take-over", help="Replace a running cluster of this name that has other keys.")
     ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Go ahead even if it disturbs a run in progress.")] = False,
     timeout: Annotated[
         float, typer.Option(min=0, max=86_400, metavar="SECONDS", help="How long entities may take to be ready.")
     ] = 60,
@@ -26,7 +27,7 @@ def up(
     from orchestrator.wording import count
 
     with reporting(as_json, BLANK_RESULT if then_run else None), opened(spec, on, devices, accept_keys) as project:
-        plan = project.up(take_over=take_over, timeout=timeout)
+        plan = project.up(take_over=take_over, force=force, timeout=timeout, to_run=then_run)
         entities = count(sum(len(device.release.units) for device in plan.devices.values()), "entity", "entities")
         outcome = f"{'' if plan.changes else 'No changes. '}Ready: {entities} on {count(len(plan.devices), 'device')}."
         (stderr if as_json or then_run else stdout).print(outcome)

@@ -9,6 +9,7 @@ from orchestrator.formats.flow import Experiment
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.playbook import Playbook
+from orchestrator.wording import some
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,20 @@ class Checked:
     playbook: Playbook
     experiment: Experiment | None
     dataset: Dataset | None
+
+    def warnings(self) -> list[str]:
+        owners = {
+            worker.name: worker.weights_name for entity in self.cluster.entities.values() for worker in entity.workers
+        }
+        trained: set[str] = set()
+        found = []
+        for phase in self.experiment.phases if self.experiment else ():
+            workers = dict.fromkeys(worker for stream in phase.streams for worker in stream.workers)
+            if phase.trains:
+                trained.update(owners[worker] for worker in workers)
+            elif untrained := [worker for worker in workers if owners[worker] not in trained]:
+                found.append(f"phase {phase.name} scores {some(untrained)}, which no earlier phase trains")
+        return found
 
     def files(self, topology: Topology) -> dict[str, bytes]:
         return compile_files(topology, self.experiment)

@@ -60,7 +60,7 @@ def detect(lines: list[tuple[int, str]]) -> Layout:
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
     rows = [(number, split(line, separator)) for number, line in lines]
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
-    start = next((index for index, (_, cells) in enumerate(rows) if _is_sample(cells, width)), None)
+    start = _first_sample([cells for _, cells in rows], width)
     if start is None or width < 2:
         fix = "separate the features and the label with commas, semicolons, tabs or spaces"
         raise DataError(rows[0][0], "no row of numbers with a label was found", fix)
@@ -69,9 +69,9 @@ def detect(lines: list[tuple[int, str]]) -> Layout:
     trailing = width > 2 and not any(cells[-1] for cells in (*body, above) if len(cells) == width)
     columns = width - trailing
     header = tuple(above[:columns]) if len(above) >= columns and sum(map(bool, above)) > 1 else ()
-    if _is_counting(body[0][:columns]) and len(body) > 1 and not header:
-        fix = "if it is a header, name the label column or delete the row; if it is a sample, move it down"
-        raise DataError(rows[start][0], "the first row counts 0, 1, 2, ...: it could be a header or a sample", fix)
+    if len(body) > 1 and not header and _may_be_header(body[0][:columns]):
+        fix = "if it is a header, start its names with letters or delete it; if it is a sample, move it down"
+        raise DataError(rows[start][0], "the first row only counts upwards, so it could be a header or a sample", fix)
     if header and _is_row_index(header[0], [cells[0] for cells in body]):
         fix = "delete the column, or name it if it really is a feature"
         raise DataError(rows[start - 1][0], "the first column has no name and only numbers the rows", fix)
@@ -85,17 +85,28 @@ def _fit(lines: list[tuple[int, str]], separator: str | None) -> tuple[bool, flo
     return splits, round(sum(map(is_number, cells)) / max(1, len(cells)), 2)
 
 
-def _is_sample(cells: list[str], width: int) -> bool:
+def _first_sample(rows: list[list[str]], width: int) -> int | None:
     """Titles and headers are words. A damaged sample still counts, so that it is reported and not skipped."""
-    numbers = sum(map(is_number, cells))
-    words = [cell for cell in cells if not is_number(cell) and not is_missing(cell)]
-    if words and _is_counting([cell for cell in cells if is_number(cell)]):
-        return False  # numbered feature columns and a named label
-    return numbers >= max(1, len(words)) and (numbers > 1 or len(cells) == width <= 3)
+    below_header = False
+    for index, cells in enumerate(rows):
+        numbers = [cell for cell in cells if is_number(cell)]
+        words = [cell for cell in cells if not is_number(cell) and not is_missing(cell)]
+        next_is_numeric = index + 1 < len(rows) and all(map(is_number, filter(None, rows[index + 1])))
+        is_numbered_header = bool(words) and _is_counting(numbers) and next_is_numeric and not below_header
+        is_mostly_numbers = len(numbers) >= len(words) and (len(numbers) > 1 or len(cells) == width <= 3)
+        if numbers and not is_numbered_header and (below_header or not words or is_mostly_numbers):
+            return index
+        below_header |= is_numbered_header or len(words) == width
+    return None
 
 
 def _is_counting(cells: list[str]) -> bool:
-    return len(cells) > 3 and cells == [str(index) for index in range(len(cells))]
+    return len(cells) > 3 and any(cells == [str(first + n) for n in range(len(cells))] for first in (0, 1))
+
+
+def _may_be_header(cells: list[str]) -> bool:
+    numbers = [cell for cell in cells if is_number(cell)]
+    return _is_counting(numbers) and (numbers[0] == "0" or len(numbers) < len(cells))
 
 
 def _is_row_index(name: str, cells: list[str]) -> bool:

@@ -31,3 +31,12 @@ class ApiServer:
             more = self.connection.request("runs.read_file", entity=API_SERVER, name=path, offset=offset)
             offset += len(self.connection.attachment)
             yield self.connection.attachment
+
+
+def device_with_run(fleet: Fleet) -> str | None:
+    """The API server's device, if a run is in progress there."""
+    for device, seen in fleet.observations.items():
+        entity = seen.entities.get(API_SERVER)
+        if entity and entity["state"] in ("ready", "waiting") and "runtime" in entity["configuration"]:
+            return device if (ApiServer(fleet).call("latest") or {}).get("running") else None
+    return None

@@ -34,6 +34,7 @@ class Stray:
     connection: Connection
     device: str
     entities: dict[str, dict[str, Any]]
+    authority: str | None
 
 
 def observe(connection: Connection, device: str | None = None) -> Observation:
@@ -59,7 +60,8 @@ class Fleet:
         self._absent = target.absent(at_next_up)
         self._opened: list[Connection] = []
         self.hosts = {host.device: host for host in target.hosts()}
-        self._retired = [host for host in earlier_hosts if host != self.hosts.get(host.device)]
+        current = {(host.device, host.ssh) for host in self.hosts.values()}
+        self._retired = [host for host in earlier_hosts if (host.device, host.ssh) not in current]
         self.connections: dict[str, Connection] = {}
         self.observations: dict[str, Observation] = {}
         self.unreachable: dict[str, str] = {}
@@ -121,8 +123,8 @@ class Fleet:
         for host, (connection, seen) in reached.items():
             others = [name for name, known in seen.siblings.items() if not tokens.issuperset(known)]
             for name in [host.device, *others]:
-                entities = seen.entities if name == host.device else observe(connection, name).entities
-                entities = {key: entity for key, entity in entities.items() if entity["token"] not in tokens}
+                slot = seen if name == host.device else observe(connection, name)
+                entities = {key: entity for key, entity in slot.entities.items() if entity["token"] not in tokens}
                 if entities and (name == host.device or name not in self.unreachable):
-                    self.strays.append(Stray(connection, name, entities))
+                    self.strays.append(Stray(connection, name, entities, slot.authority))
                     tokens |= {entity["token"] for entity in entities.values()}

@@ -17,6 +17,7 @@ class Follower:
         self._name, self._api, self._folder, self._events = name, api, folder, events
         self._report: dict[str, Any] = {"version": 0, "phase": None, "notices": []}
         self._record: dict[str, Any] = {"run": name, "phases": [], "routers": {}, "groups": {}}
+        self._interrupted = False
         self._fetched: dict[str, int] = {}
 
     def follow(self) -> RunResult:
@@ -26,6 +27,7 @@ class Follower:
                 error = self._until_over()
             except KeyboardInterrupt:
                 self._events.step("Stopping the run")
+                self._interrupted = True
                 self._api.reconnect()  # the interrupt left a request half done
                 self._api.call("cancel", run=self._name)
                 error = self._until_over()
@@ -34,7 +36,7 @@ class Follower:
         except DeployError as failure:
             error = f"the run was lost on {self._api.device}: {failure}"
         phases = self._record["phases"] + ([self._report["phase"] | _UNFINISHED] if self._report["phase"] else [])
-        outcome = {"ok": error is None, "error": error}
+        outcome = {"ok": error is None, "error": error, "interrupted": self._interrupted and error is not None}
         return self._folder.finish(outcome | self._record | {"phases": phases, "notices": self._report["notices"]})
 
     def _until_over(self) -> str | None:

@@ -23,11 +23,13 @@ class LogLine:
 
 
 def read_logs(
-    fleet: Fleet, declared: list[str], names: list[str], count: int, follow: bool, events: Events
+    fleet: Fleet, aliases: dict[str, list[str]], names: list[str], count: int, follow: bool, events: Events
 ) -> Iterator[LogLine]:
-    known = {*declared, *(name for seen in fleet.observations.values() for name in seen.entities)}
-    for name in set(names) - known:
+    """`aliases` gives the entities that a name stands for."""
+    known = {name: [name] for seen in fleet.observations.values() for name in seen.entities} | aliases
+    for name in set(names) - set(known):
         raise UsageError(f"there is no entity '{name}': {suggest(name, sorted(known), 'none is running')}")
+    names = [entity for name in names for entity in known[name]]
     cursors: dict[str, dict[str, Any]] = {device: {} for device in fleet.connections}
     lost = dict(fleet.unreachable)
     news = lost

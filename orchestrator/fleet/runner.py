@@ -12,14 +12,13 @@ from orchestrator.compiler.files import File
 from orchestrator.compiler.release import CERTIFICATE
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
-from orchestrator.fleet.api_server import ApiServer
+from orchestrator.fleet.api_server import ApiServer, device_with_run
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan import Plan, changed_parts
 from orchestrator.fleet.readiness import await_ready
 from orchestrator.fleet.transfer import send
 from orchestrator.formats.filenames import document_file
-from orchestrator.formats.topology import API_SERVER
 from orchestrator.storage import short_hash
 from orchestrator.wording import some
 
@@ -27,15 +26,12 @@ READY_SECONDS = 20
 _BUSY = "a run is in progress on this cluster. Follow it with `deploy run --attach`, where Ctrl-C stops it."
 
 
-def require_idle(fleet: Fleet, api: ApiServer) -> None:
-    is_listening = fleet.observations[api.device].entities[API_SERVER]["state"] in ("ready", "waiting")
-    if is_listening and (api.call("latest") or {}).get("running"):
-        raise DeployError(_BUSY)
-
-
 def start_run(
     name: str, checked: Checked, plan: Plan, fleet: Fleet, api: ApiServer, about: dict[str, Any], events: Events
 ) -> None:
+    if device_with_run(fleet):
+        raise DeployError(_BUSY)
+    fleet.require_all("nothing was run")
     _require_current(plan, fleet)
     await_ready(plan, fleet, READY_SECONDS, fresh=[])
     request = _ship_data(checked, plan, fleet, events)

@@ -24,12 +24,13 @@ class Host:
 
     device: str
     ssh: str | None = None
-    ssh_config: str | None = None
+    ssh_config: Path | None = None
 
 
 class Target:
     name: str
     realm: str  # the folder on a device, so that a simulation and the real thing never meet
+    makes_devices = False
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -66,7 +67,7 @@ class Target:
         """Make the devices exist and answer."""
 
     def dismantle(self, purge: bool) -> bool:
-        """Remove the devices themselves, if they are ours. Then nothing can be left running on them."""
+        """Remove the devices themselves, if we make them. Returns whether their stored files were purged."""
         return False
 
 
@@ -103,13 +104,12 @@ class SshTarget(Target):
 
     def hosts(self) -> list[Host]:
         self._require_addresses()
-        config = str(self.cluster.ssh_config) if self.cluster.ssh_config else None
-        return [Host(name, device.ssh, config) for name, device in self.cluster.devices.items()]
+        return [Host(name, device.ssh, self.cluster.ssh_config) for name, device in self.cluster.devices.items()]
 
     def pipe(self, host: Host) -> Pipe:
         from orchestrator.fleet.ssh.pipe import SshPipe  # Fabric is slow to import
 
-        return SshPipe(str(host.ssh), Path(host.ssh_config) if host.ssh_config else None, self._host_keys)
+        return SshPipe(str(host.ssh), host.ssh_config, self._host_keys)
 
     def place(self, found: dict[str, str]) -> Topology:
         self._require_addresses()

@@ -1,32 +1,39 @@
 """Stop what `up` started, on every device that can be reached."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
 
 
-def tear_down(fleet: Fleet, purge: bool) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Returns the entities stopped on each device, and the devices on which some may still run."""
+@dataclass
+class Teardown:
+    stopped: dict[str, list[str]] = field(default_factory=dict)  # the entities on each device
+    purged: bool = False  # whether any files were there to remove
+
+
+def tear_down(fleet: Fleet, purge: bool) -> tuple[Teardown, dict[str, str]]:
+    """Also returns the devices of the spec on which entities may still run."""
     places: dict[Connection, list[str]] = defaultdict(list)
+    claimed = {*fleet.hosts, *(stray.device for stray in fleet.strays)}
     for device, connection in fleet.connections.items():
-        places[connection].append(device)
+        # Earlier device names on the same machine have files too.
+        earlier = [name for name in fleet.observations[device].siblings if name not in claimed]
+        places[connection] += [device, *earlier]
+        claimed.update(earlier)
     for stray in fleet.strays:
         places[stray.connection].append(stray.device)
+    outcome = Teardown()
 
-    def clear(connection: Connection) -> dict[str, list[str]]:
-        stopped = {
-            device: connection.request("units.stop", on_device=device, names=None) for device in places[connection]
-        }
-        for device in places[connection] if purge else ():
-            connection.request("purge.purge", on_device=device)
-        return stopped
+    def clear(connection: Connection) -> None:
+        for device in places[connection]:
+            if names := connection.request("units.stop", on_device=device, names=None):
+                outcome.stopped.setdefault(device, []).extend(names)
+            if purge and connection.request("purge.purge", on_device=device):
+                outcome.purged = True
 
-    results, failures = attempt(places, clear)
-    stopped: dict[str, list[str]] = {}
-    for result in results.values():
-        for device, names in result.items():
-            stopped.setdefault(device, []).extend(names)
-    retired = {f"{host.device} (once at {host.ssh})": cause for host, cause in fleet.unreachable_retired.items()}
-    return stopped, fleet.unreachable | retired | {connection.device: cause for connection, cause in failures.items()}
+    failures = attempt(places, clear)[1]
+    outcome.stopped = dict(sorted(outcome.stopped.items()))
+    return outcome, fleet.unreachable | {connection.device: cause for connection, cause in failures.items()}

@@ -8,6 +8,7 @@ import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
@@ -62,7 +63,10 @@ class Wheels:
     def _cached(self, pin: Requirement, platform: Platform) -> Path | None:
         ranks, fitting = _tag_ranks(platform), []
         for path in self._folder.glob("*.whl"):
-            name, version, _, tags = parse_wheel_filename(path.name)
+            try:
+                name, version, _, tags = parse_wheel_filename(unquote(path.name))  # curl saves + as %2B
+            except ValueError:
+                continue
             if name == canonicalize_name(pin.name) and pin.specifier.contains(version, prereleases=True):
                 fitting += [(ranks[tag], path) for tag in tags if tag in ranks]
         return min(fitting)[1] if fitting else None

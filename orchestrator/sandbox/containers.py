@@ -47,6 +47,11 @@ def _container(found: dict[str, Any], project: str) -> Container:
     )
 
 
+def has_volumes(engine: Engine, project: str) -> bool:
+    with engine.api("list volumes") as api:
+        return bool(api.volumes(filters={"label": f"{_PROJECT}={project}"})["Volumes"])
+
+
 def list_subnets(engine: Engine) -> dict[str, list[IPv4Network]]:
     """By the network's name."""
     with engine.api("list networks") as api:

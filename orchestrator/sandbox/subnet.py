@@ -28,7 +28,7 @@ def host_routes() -> list[IPv4Network]:
 def parse_routes(table: str) -> list[IPv4Network]:
     """The destinations in the output of `ip route`, or of BSD's `netstat -rn`, which shortens 10.8.0.0/16 to 10.8."""
     routes = []
-    for digits, length in re.findall(r"(?m)^(?:[a-z]+ )?(\d+(?:\.\d+){0,3})(?:/(\d+))?(?!\S)", table):
+    for digits, length in re.findall(r"(?m)^(?:(?!default)[a-z]+ )?(\d+(?:\.\d+){0,3})(?:/(\d+))?(?!\S)", table):
         octets = digits.split(".")
         try:
             route = IPv4Network(f"{'.'.join([*octets, '0', '0', '0'][:4])}/{length or 8 * len(octets)}", strict=False)

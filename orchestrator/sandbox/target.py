@@ -19,7 +19,7 @@ from orchestrator.formats.topology import Topology
 from orchestrator.sandbox import faults, image
 from orchestrator.sandbox.access import Access
 from orchestrator.sandbox.compose import Service, compose_down, compose_up, project_name
-from orchestrator.sandbox.containers import Container, list_containers, list_subnets, network_name
+from orchestrator.sandbox.containers import Container, has_volumes, list_containers, list_subnets, network_name
 from orchestrator.sandbox.engine import Engine, endpoint
 from orchestrator.sandbox.limits import require_support
 from orchestrator.sandbox.subnet import assign_addresses, choose_subnet, host_routes
@@ -29,6 +29,7 @@ from orchestrator.wording import count
 
 class DockerTarget(Target):
     name, realm = "docker", "clusters"
+    makes_devices = True
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
@@ -105,9 +106,10 @@ class DockerTarget(Target):
             if container.state == "paused":
                 faults.stop(self._engine, container)
         self._engine.require_compose()
+        purges = purge and has_volumes(self._engine, self._project)
         compose_down(self._engine, self._project, volumes=purge)
         shutil.rmtree(self._folder, ignore_errors=True)
-        return True
+        return purges
 
     def strike(self, device: str, action: str) -> None:
         container = self._container(device)

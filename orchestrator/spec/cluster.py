@@ -72,6 +72,14 @@ class Cluster:
     def problems(self) -> list[Problem]:
         return self.document.problems + (self.overlay.problems if self.overlay else [])
 
+    def aliases(self) -> dict[str, list[str]]:
+        """The entities behind each name: their own, a counted one's, or that of a worker they host."""
+        aliases: dict[str, list[str]] = {}
+        for name, entity in self.entities.items():
+            for alias in {name, str(self.origins[name][-1]), *(worker.name for worker in entity.workers)}:
+                aliases.setdefault(alias, []).append(name)
+        return aliases
+
     def raise_problems(self) -> None:
         if self.problems:
             raise SpecError(self.problems)

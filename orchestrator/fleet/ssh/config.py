@@ -21,6 +21,7 @@ class Login:
     accepts_new_keys: bool
     identities: tuple[Path, ...]
     identities_only: bool
+    agent: str | None  # its socket
     proxy: list[str] | None
     timeout: float | None
 
@@ -57,6 +58,8 @@ def resolve(destination: str, config: Path | None) -> Login:
     def path(text: str) -> Path:
         return Path(os.path.expanduser(os.path.expandvars(expand(text))))
 
+    agent = settings.get("identityagent", "SSH_AUTH_SOCK")
+    agent = os.environ.get(agent, "") if agent == "SSH_AUTH_SOCK" else agent
     proxy = None
     if jumps := settings.get("proxyjump"):
         *earlier, last = jumps.split(",")
@@ -76,6 +79,7 @@ def resolve(destination: str, config: Path | None) -> Login:
         accepts_new_keys=settings["stricthostkeychecking"] in ("accept-new", "false"),
         identities=tuple(path(value) for key, value in pairs if key == "identityfile"),
         identities_only=settings["identitiesonly"] == "yes",
+        agent=None if agent in ("none", "") else str(path(agent)),
         proxy=proxy,
         timeout=float(settings["connecttimeout"]) if settings["connecttimeout"].isdigit() else None,
     )

@@ -1,6 +1,7 @@
 """The keys offered at login: those that ssh_config names, then the agent's others."""
 
 import functools
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.auth_strategy import AuthStrategy, InMemoryPrivateKey
 
 from orchestrator.fleet.ssh.config import Login
+
+AGENT_SECONDS = 25  # it may be asking the user to approve
 
 
 @functools.cache
@@ -23,6 +26,24 @@ def _load(path: Path) -> Any:
         return "it is not a private key that can be read"
 
 
+class _Agent(paramiko.agent.AgentSSH):
+    """paramiko's own class knows only $SSH_AUTH_SOCK, not IdentityAgent."""
+
+    def __init__(self, address: str | None) -> None:
+        super().__init__()
+        if address:
+            line = socket.socket(socket.AF_UNIX)
+            line.settimeout(AGENT_SECONDS)
+            try:
+                line.connect(address)
+                self._connect(line)
+            except (OSError, paramiko.SSHException):
+                line.close()  # as in OpenSSH, a dead agent is no agent
+
+    def close(self) -> None:
+        self._close()
+
+
 class Identities(AuthStrategy):
     def __init__(self, login: Login) -> None:
         super().__init__(ssh_config=None)
@@ -30,7 +51,7 @@ class Identities(AuthStrategy):
         self.tried: list[str] = []
 
     def authenticate(self, transport: Any) -> Any:
-        self._agent = paramiko.Agent()
+        self._agent = _Agent(self._login.agent)
         try:
             return super().authenticate(transport)
         finally:

@@ -57,8 +57,10 @@ def _health(sockets: dict[str, str]) -> Any:
     for worker, socket in sockets.items():
         try:
             health = ask(socket, "health", ASK_SECONDS)
+        except TimeoutError:
+            return {"stuck": f"its worker {worker} does not answer"}
         except (OSError, ValueError):
-            return {"waiting": f"its worker {worker} does not answer yet"}
+            return {"waiting": f"its worker {worker} is starting"}
         if health["waiting"]:
             return health
     return {"waiting": None}
