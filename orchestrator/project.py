@@ -12,6 +12,7 @@ from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.follower import Follower
+from orchestrator.fleet.jobs import JobFollower, start_job
 from orchestrator.fleet.logs import LogLine, read_logs
 from orchestrator.fleet.obstacles import Consent
 from orchestrator.fleet.parallel import DeviceErrors
@@ -24,7 +25,8 @@ from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.results.record import RunFolder, RunResult, new_run_name
 from orchestrator.rollout import Rollout
 from orchestrator.selection import Selection, select
-from orchestrator.storage import write_tree
+from orchestrator.spec.document import suggest
+from orchestrator.storage import write_whole
 from orchestrator.wording import some
 
 READY_SECONDS = 60
@@ -51,21 +53,33 @@ class Project:
     def compile(self, out: str | os.PathLike[str]) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
         chosen = self._select()
-        files = self._check(chosen).files(chosen.place(None, self._events))
-        write_tree(Path(out), files)
+        files = self._check(chosen).outputs(chosen.place(None, self._events))
+        for name, file in files.items():
+            write_whole(Path(out, name), file.chunks())
         return [Path(out, name) for name in files]
+
+    def graph(self, *, model: str | None = None, format: str = "text") -> str:
+        """A picture of the cluster or of one model, as text, mermaid or svg. Uses no network."""
+        from orchestrator.pictures.draw import draw
+        from orchestrator.pictures.scene import Scene
+
+        chosen = self._select()
+        checked, models = self._check(chosen), chosen.cluster.models
+        if model is not None and model not in models:
+            raise UsageError(f"there is no model '{model}': {suggest(model, models, 'the spec has none')}")
+        return draw(models[model] if model else Scene(chosen.place(None, self._events), checked.experiment), format)
 
     def plan(self) -> Plan:
         """What `up` would change. Unreachable devices and obstacles are part of the result."""
         chosen = self._select()
-        return Rollout(chosen, self._check(chosen), Consent(), self._events).preview()
+        return Rollout(chosen, self._check(chosen, to_start=True), Consent(), self._events).preview()
 
     def up(
         self, *, take_over: bool = False, force: bool = False, timeout: float = READY_SECONDS, to_run: bool = False
     ) -> Plan:
         """Apply the plan, and return it once every entity is ready. `to_run` first checks that `run` could follow."""
         chosen = self._select()
-        rollout = Rollout(chosen, self._check(chosen, to_run), Consent(take_over, force), self._events)
+        rollout = Rollout(chosen, self._check(chosen, True, to_run), Consent(take_over, force), self._events)
         with chosen.memory.lock():
             return rollout.perform(timeout)
 
@@ -75,6 +89,8 @@ class Project:
         checked = None if attach else self._check(chosen, to_run=True)
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
+            if chosen.cluster.playbook and chosen.cluster.playbook.spec.job:
+                return self._run_job(chosen, checked, fleet)
             api = ApiServer(fleet)
             if checked:
                 name = self._start(chosen, checked, fleet, api)
@@ -87,7 +103,11 @@ class Project:
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
-            return read_status(fleet, None if chosen.cluster.problems else chosen.place(fleet, self._events))
+            declared, playbook = (
+                None if chosen.cluster.problems else chosen.place(fleet, self._events),
+                chosen.cluster.playbook,
+            )
+            return read_status(fleet, declared, playbook is not None and playbook.is_per_device)
 
     def logs(self, entities: Sequence[str] = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
         chosen = self._select()
@@ -130,8 +150,13 @@ class Project:
             self._warned.add(text)
             self._events.warning(text)
 
-    def _check(self, chosen: Selection, to_run: bool = False) -> Checked:
-        checked, label = check(chosen.cluster, needs_data=to_run), chosen.cluster.document.label
+    def _check(self, chosen: Selection, to_start: bool = False, to_run: bool = False) -> Checked:
+        checked, label = check(chosen.cluster, to_run, to_start), chosen.cluster.document.label
+        to_run = to_run and not checked.playbook.spec.job
+        if to_run and checked.playbook.spec.stock:
+            raise UsageError(
+                "stock Nerlnet's own API server runs the experiment. Give it the files from `deploy compile`."
+            )
         if to_run and not checked.experiment:
             raise UsageError(f"{label} has no experiment to run. Add `experiment`; `deploy init` writes an example.")
         if to_run and not checked.playbook.spec.runtime:
@@ -146,8 +171,18 @@ class Project:
         assert checked.experiment
         plan = make_plan(checked, chosen.place(fleet, self._events), fleet, chosen.keys())
         name = new_run_name()
-        about = {"run": name, "cluster": chosen.cluster.name, "target": chosen.target.name}
-        about |= {"deploy": metadata.version("deploy-orchestrator")}
-        facts = {"seed": checked.experiment.seed, "classes": checked.experiment.classes}
-        start_run(name, checked, plan, fleet, api, about | facts, self._events)
+        facts = {"seed": checked.experiment.seed, "classes": checked.experiment.data.classes}
+        start_run(name, checked, plan, fleet, api, _about(chosen, name) | facts, self._events)
         return name
+
+    def _run_job(self, chosen: Selection, checked: Checked | None, fleet: Fleet) -> RunResult:
+        if checked:
+            start_job(make_plan(checked, chosen.place(fleet, self._events), fleet, chosen.keys()), fleet)
+        name = new_run_name()
+        folder = RunFolder(self.spec.parent / RUNS_FOLDER / name)
+        return JobFollower(fleet, folder, self._events).follow(_about(chosen, name), is_new=checked is not None)
+
+
+def _about(chosen: Selection, run: str) -> dict[str, str]:
+    version = metadata.version("deploy-orchestrator")
+    return {"run": run, "cluster": chosen.cluster.name, "target": chosen.target.name, "deploy": version}

@@ -7,6 +7,10 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def figure(number: float) -> str:
+    return f"{number:.4f}" if not number or 1e-3 <= abs(number) < 1e6 else f"{number:.2e}"
+
+
 def size(number: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if number >= scale:

@@ -1,5 +1,7 @@
 import os
 import shutil
+import signal
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -8,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 import docker
+from benchmarks.materials import pytorch_folder
 from orchestrator.errors import DeployError
 from orchestrator.sandbox.engine import Engine
 from tests.support.hosts import Lab
@@ -15,6 +18,8 @@ from tests.support.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,6 +32,16 @@ def private_folders(request):
     os.environ.pop("SSH_AUTH_SOCK", None)
     yield home
     shutil.rmtree(home)
+
+
+@pytest.fixture(scope="session")
+def torch(private_folders):
+    """The devices' PyTorch, in this process, for references to check the cluster against."""
+    sys.path.append(str(pytorch_folder()))
+    import torch
+
+    torch.set_num_threads(1)
+    return torch
 
 
 @pytest.fixture

@@ -5,15 +5,12 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from orchestrator.compiler.build import check
 from orchestrator.compiler.placement import place_locally, place_on_devices
 from orchestrator.errors import SpecError
 from orchestrator.formats.dc import read_topology
 from orchestrator.formats.flow import read_exp
-from orchestrator.formats.layers import parse_sizes
 from orchestrator.spec.load import load_cluster
 from tests.support.workspace import DIGITS, digits_spec
 
@@ -113,7 +110,10 @@ def test_the_same_input_gives_the_same_bytes_in_any_folder_and_process(make_work
         names = workspace.cli("compile", "--out", "out").stdout.split()
         outputs.append({name: (workspace.folder / name).read_bytes() for name in names})
     assert outputs[0] == outputs[1]
-    assert list(outputs[0]) == [f"out/{each}_digits.json" for each in ("dc", "conn", "exp")] + ["out/models/mlp.py"]
+    assert list(outputs[0]) == [f"out/{each}_digits.json" for each in ("dc", "conn", "exp")] + [
+        "out/models/mlp.py",
+        "out/models/mlp.json",
+    ]
     source = outputs[0]["out/models/mlp.py"].decode()
     assert ast.parse(source) and re.findall(r"nn\.(Linear\(.*\)|ReLU)", source) == [
         "Linear(64, 64)",
@@ -186,16 +186,3 @@ def test_the_operator_imports_neither_torch_nor_zenoh(workspace):
         [sys.executable, "-c", code], cwd=workspace.with_digits().folder, capture_output=True, text=True
     )
     assert "orchestrator.fleet.plan" in done.stdout.split() and not {"torch", "zenoh"} & set(done.stdout.split())
-
-
-@given(st.lists(st.integers(1, 4096), min_size=2, max_size=9), st.sampled_from([",", ", ", " ,"]))
-def test_layer_sizes_read_back(sizes, separator):
-    assert parse_sizes(separator.join(map(str, sizes))) == tuple(sizes)
-
-
-@given(st.text("0123456789,-x ²", max_size=12))
-def test_layer_sizes_are_positive_or_refused(text):
-    try:
-        assert min(parse_sizes(text)) > 0
-    except ValueError as error:
-        assert "layer width" in str(error) or "a model" in str(error)

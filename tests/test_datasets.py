@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -7,8 +5,10 @@ from hypothesis import strategies as st
 
 from orchestrator.compiler.build import check
 from orchestrator.datasets.dataset import open_dataset
+from orchestrator.datasets.labels import Labels
 from orchestrator.datasets.layout import DataError
 from orchestrator.datasets.pieces import PreparedData
+from orchestrator.datasets.statistics import Statistics
 from orchestrator.spec.load import load_cluster
 
 CLEAN = "1.5,-2,10\n3,4e-1,2\n5,6,10\n"
@@ -16,9 +16,9 @@ MATRIX = [[1.5, -2, 1], [3, np.float32(0.4), 0], [5, 6, 1]]
 reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
 
 
-def read(tmp_path, text, label=None):
+def read(tmp_path, text, label=None, **labels):
     (tmp_path / "data.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    dataset = open_dataset(tmp_path / "data.csv", label)
+    dataset = open_dataset(tmp_path / "data.csv", Labels(named=(label,) if label else (), **labels))
     return np.fromfile(dataset.matrix, "<f4").reshape(dataset.rows, -1).tolist(), dataset.classes
 
 
@@ -102,19 +102,47 @@ def test_any_text_is_read_or_refused(tmp_path, text):
         assert error.line >= 1 and error.fix
 
 
+ONE_HOT = "x,cat,dog,fox\n1.5,0,0,1\n2.5,1,0,0\n3.5,0,0,1\n"
+
+
+@pytest.mark.parametrize("meaning", ["classes", "either"])
+def test_one_hot_columns_are_classes_and_a_damaged_row_is_refused(tmp_path, meaning):
+    expected = [[1.5, 2], [2.5, 0], [3.5, 2]], ("cat", "dog", "fox")
+    assert read(tmp_path, ONE_HOT, meaning=meaning, trailing=3) == expected
+    with pytest.raises(DataError, match="not one-hot") as caught:
+        read(tmp_path, ONE_HOT + "\n4.5,1,1,0\n", meaning=meaning, trailing=3)
+    assert caught.value.line == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "matrix", "classes"),
+    [
+        ("1,0\n2,1\n", {"meaning": "either"}, [[1, 0], [2, 1]], ("0", "1")),
+        ("1,no\n2,yes\n", {"meaning": "either"}, [[1, 0], [2, 1]], ("no", "yes")),
+        ("1,0\n2,0.5\n", {"meaning": "either"}, [[1, 0], [2, 0.5]], ()),
+        ("1,0\n2,1\n", {"meaning": "values"}, [[1, 0], [2, 1]], ()),
+        ("1,5,7\n2,6,8\n", {"meaning": "either", "trailing": 2}, [[1, 5, 7], [2, 6, 8]], ()),
+        ("1,5,a\n2,6,b\n", {"meaning": "ignored", "features": 2}, [[1, 5], [2, 6]], ()),
+        ("1,5\n2,6\n", {"meaning": "ignored", "features": 2}, [[1, 5], [2, 6]], ()),
+    ],
+)
+def test_labels_are_read_as_the_model_needs_them(tmp_path, text, labels, matrix, classes):
+    assert read(tmp_path, text, **labels) == (matrix, classes)
+
+
 def test_the_holdout_is_disjoint_seeded_and_unseen_by_the_scaling(workspace, tmp_path):
     checked = check(load_cluster(workspace.with_digits().path))
 
     def piece(start, stop, seed=0):
-        PreparedData(checked.dataset, replace(checked.experiment, seed=seed)).write_piece(
-            start, stop, tmp_path / "piece"
-        )
+        PreparedData(checked.dataset, checked.experiment.data, seed).write_piece(start, stop, True, tmp_path / "piece")
         return np.fromfile(tmp_path / "piece", "<f4").reshape(-1, 65)
 
     trained, held = piece(0, 1438), piece(1438, 1797)
     whole = np.loadtxt(workspace.folder / "digits.csv", delimiter=",")
     assert sorted([*trained.tolist(), *held.tolist()]) == sorted(whole.tolist())
     assert held.tolist() == piece(1438, 1797).tolist() != piece(1438, 1797, seed=1).tolist()
-    scaling, features = PreparedData(checked.dataset, checked.experiment).scaling(), trained[:, :-1].astype(float)
-    assert scaling["mean"] == pytest.approx(features.mean(axis=0))
-    assert scaling["std"] == pytest.approx(np.where(features.std(axis=0) > 0, features.std(axis=0), 1))
+    data, features = checked.experiment.data, trained[:, :-1].astype(float)
+    statistics = Statistics(PreparedData(checked.dataset, data, 0).union([(0, 1000), (500, 1438)]), data)
+    scaling = statistics.fit(checked.cluster.models["mlp"])["buffers"]
+    assert scaling["body.scale.offset"] == pytest.approx(features.mean(axis=0))
+    assert scaling["body.scale.spread"] == pytest.approx(np.where(features.std(axis=0) > 0, features.std(axis=0), 1))

@@ -6,7 +6,7 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from orchestrator.spec import playbook, schema
+from orchestrator.spec import experiment_schema, layer_fields, model_schema, playbook, schema
 from tests.support.workspace import ROOT
 
 
@@ -22,16 +22,26 @@ def test_the_readmes_spec_and_devices_file_compile(workspace):
 
 
 def test_the_documented_playbook_plans(workspace):
-    [text] = yaml_blocks("docs/playbooks.md")
+    text = yaml_blocks("docs/playbooks.md")[0]
     unit = workspace.with_web(text).project().plan().devices["edge"].release.units["r2"]
     assert unit.job.command[:5] == ["busybox", "httpd", "-f", "-p", str(unit.port)]
 
 
-@pytest.mark.parametrize(("module", "page"), [(schema, "spec"), (playbook, "playbooks")])
+@pytest.mark.parametrize(
+    ("module", "page"),
+    [
+        (schema, "spec"),
+        (experiment_schema, "spec"),
+        (model_schema, "models"),
+        (layer_fields, "models"),
+        (playbook, "playbooks"),
+    ],
+)
 def test_every_key_is_documented(module, page):
     models = [each for each in vars(module).values() if isinstance(each, type) and issubclass(each, BaseModel)]
+    models = [model for model in models if model.__module__ == module.__name__]
     quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / f"docs/{page}.md").read_text()))))
-    assert {key for model in models for key in model.model_fields} - quoted == set()
+    assert models and {key for model in models for key in model.model_fields} - quoted == set()
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,8 @@
 """The native runtime on this machine: real processes, Zenoh and PyTorch."""
 
-import json
-import os
+import functools
 import socket
 import ssl
-import subprocess
 import sys
 import urllib.request
 from pathlib import Path
@@ -16,25 +14,15 @@ import pytest
 from orchestrator.compiler.keys import Keys
 from orchestrator.errors import DeployError
 from orchestrator.results.record import RunResult
-from tests.support.workspace import DIGITS, Workspace, digits_spec, is_running
+from tests.support import reference
+from tests.support.experiments import counts, experiment, running, stream
+from tests.support.workspace import DIGITS, digits_spec, is_running
 
 MIB = 1 << 20
 
 
-def run_reference(workspace, result, **job):
-    environment = next(Path(os.environ["DEPLOY_HOME"]).glob("environments/*/torch")).parent
-    script = Path(__file__).parent / "support/reference.py"
-    command = [sys.executable, "-S", script, result.folder, workspace.folder / "digits.csv", json.dumps(job)]
-    return json.loads(subprocess.check_output(command, env={"PYTHONPATH": str(environment)}))
-
-
-def counts(part):
-    assert part["batches"]["lost"] == 0 and part["batches"]["sent"] == part["batches"]["done"]
-    return part["batches"]["done"]
-
-
 @pytest.mark.timeout(1800)  # the first run may download PyTorch
-def test_digits_unchanged_trains_reproducibly_within_its_memory(workspace):
+def test_digits_unchanged_trains_reproducibly_within_its_memory(workspace, torch):
     workspace.with_digits().write("deploy.yaml", (DIGITS / "digits.yaml").read_text())
     workspace.spec["name"] = "digits"
     port_taken = [cause for _, cause in workspace.project().plan().obstacles if "taken" in cause]
@@ -52,7 +40,7 @@ def test_digits_unchanged_trains_reproducibly_within_its_memory(workspace):
 
     saved = RunResult.load(Path(workspace.folder, record["folder"]))
     assert saved.record["phases"] == record["phases"] and saved.record["format"] == 1
-    assert run_reference(workspace, saved, weights="fed")["accuracy"] > 0.98
+    assert reference.accuracy(reference.trained(saved, "mlp", "fed"), reference.digits()) > 0.98
 
     piece_times = {path: path.stat().st_mtime_ns for path in (workspace.slot("hub") / "data").iterdir()}
     again = workspace.project().run()
@@ -62,12 +50,12 @@ def test_digits_unchanged_trains_reproducibly_within_its_memory(workspace):
     assert [phase["loss"] for phase in again.record["phases"]] == [train["loss"], test["loss"]]
     assert len(piece_times) == 2 and all(path.stat().st_mtime_ns == time for path, time in piece_times.items())
 
-    running = workspace.processes()
+    processes = workspace.processes()
     assert psutil.Process(workspace.pids()["r1"]).memory_info().rss < 60 * MIB
     if sys.platform == "linux":
-        assert sum(each.memory_full_info().pss for each in running) < 700 * MIB
+        assert sum(each.memory_full_info().pss for each in processes) < 700 * MIB
     workspace.cli("down")
-    assert not any(is_running(each.pid) for each in running)
+    assert not any(is_running(each.pid) for each in processes)
 
 
 @pytest.fixture(scope="module")
@@ -86,24 +74,7 @@ def shared(tmp_path_factory):
     spec["models"]["either"] = {"type": "classification", "layers": "2,8,1", "optimizer": {"lr": 0.05}}
     spec["models"]["steep"] = {"type": "classification", "layers": "64,8,10", "optimizer": {"type": "sgd", "lr": 1e30}}
     spec["groups"]["fed"]["every"] = 3
-    workspace = Workspace(tmp_path_factory.mktemp("shared") / "project").with_digits(spec)
-    try:
-        workspace.project().up()
-        yield workspace
-    finally:
-        workspace.clean_up()
-
-
-def experiment(workspace, *phases, data=None, **settings):
-    workspace.spec["experiment"] = {"data": {"path": "digits.csv"} | (data or {}), **settings}
-    workspace.spec["experiment"]["phases"] = [
-        {"name": f"p{n}", "type": "training"} | each for n, each in enumerate(phases)
-    ]
-    return workspace.save().project().run()
-
-
-def stream(source, *workers, **more):
-    return {"source": source, "workers": list(workers), **more}
+    yield from running(tmp_path_factory, spec)
 
 
 @pytest.mark.parametrize(("source", "copies"), [("s1", 1), ("cast", 2), ("dice", 1)])
@@ -123,18 +94,18 @@ def test_a_frequency_throttles_and_routers_count_only_what_crosses_them(shared):
     assert record["routers"]["r1"]["messages"] > 0 == record["routers"]["r3"]["messages"]
 
 
-def test_fedavg_matches_a_weighted_mean_computed_separately(shared):
+def test_fedavg_matches_a_weighted_mean_computed_separately(shared, torch):
     lanes = [[0, 250], [250, 330]]  # 8 and 3 batches, each ending in a short one
     streams = [stream("s1", "w1", rows=lanes[0]), stream("cast", "w2", rows=lanes[1])]
     scoring = {"type": "prediction", "streams": [stream("cast", "w")]}
     result = experiment(shared, {"streams": streams}, scoring, data={"shuffle": False})
-    options = {"lr": 0.05, "momentum": 0.5, "weight_decay": 0.01}
-    reference = run_reference(
-        shared, result, weights="fed", lanes=lanes, batch_size=32, every=3, optimizer="SGD", options=options
-    )
-    assert reference["difference"] < 1e-5 and result.record["groups"]["fed"]["rounds"] == 3
+    rows, trained = reference.digits(), reference.trained(result, "mlp", "fed")
+    sgd = functools.partial(torch.optim.SGD, lr=0.05, momentum=0.5, weight_decay=0.01)
+    batches = [rows[start:stop].split(32) for start, stop in lanes]
+    expected = reference.fedavg(reference.untrained(result, "mlp", "fed"), batches, sgd, every=3)
+    assert reference.distance(expected, trained) < 1e-5 and result.record["groups"]["fed"]["rounds"] == 3
     first, second = result.record["phases"][1]["workers"].values()
-    assert first == second and first["accuracy"] == pytest.approx(reference["accuracy"])
+    assert first == second and first["accuracy"] == pytest.approx(reference.accuracy(trained, rows))
 
 
 def test_a_member_without_a_stream_gets_the_final_weights(shared):

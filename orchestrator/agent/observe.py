@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from .serve import Request
     from .slot import Slot
 
+_GPU_NODES = ("/dev/nvidiactl", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")  # cards, Jetsons, and WSL
+
 
 def observe(request: Request) -> dict[str, Any]:
     slot = request.slot
     siblings = (slot.sibling(name) for name in listing(os.path.dirname(slot.root)) if name != slot.device)
     return {
-        "facts": _facts(slot.home),
+        "facts": facts(slot.home),
         "release": _release(slot),
         "environments": [name for name in listing(slot.environment("")) if "." not in name],
         "entities": [entity for entity in (describe(slot, name) for name in slot.entity_names()) if entity],
@@ -45,7 +47,7 @@ def _release(slot: Slot) -> dict[str, Any] | None:
     return {"files": intact, "authority": record["authority"]}
 
 
-def _facts(home: str) -> dict[str, Any]:
+def facts(home: str) -> dict[str, Any]:
     while not os.path.exists(home):
         home = os.path.dirname(home)
     disk, system = os.statvfs(home), os.uname()
@@ -58,6 +60,7 @@ def _facts(home: str) -> dict[str, Any]:
         "bits": 64 if sys.maxsize > 2**32 else 32,
         "glibc": _glibc(),
         "free_bytes": disk.f_bavail * disk.f_frsize,
+        "has_gpu": any(map(os.path.exists, _GPU_NODES)),
         "clock": time.time(),
         "ssh_address": connection[2] if len(connection) == 4 else None,
     }

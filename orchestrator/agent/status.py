@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MANIFEST = ".manifest.json"
 HEALTH_SECONDS = 3
 STARTING_SECONDS = 300
+JOB = "job"  # in place of a readiness check, for a process that is meant to end
 
 
 def manifest(release: str) -> dict[str, Any]:
@@ -41,8 +42,12 @@ def describe(slot: Slot, name: str) -> dict[str, Any] | None:
     if not unit:
         return None
     record = read_record(os.path.join(folder, "state.json"))
-    running = is_alive(record.get("process"))
-    if not is_alive(record.get("supervisor")):
+    running, supervised = is_alive(record.get("process")), is_alive(record.get("supervisor"))
+    if not supervised:  # it may just have recorded a job's end
+        record = read_record(os.path.join(folder, "state.json"))
+    if "code" in record:
+        state, detail = "failed" if record["code"] else "finished", f"it {record['exit']}"
+    elif not supervised:
         state, detail = "dead", "its supervisor is gone" if running else "it was killed, or the device restarted"
     elif running:
         state, detail = _readiness(folder, unit, record["started"])
@@ -62,6 +67,8 @@ def describe(slot: Slot, name: str) -> dict[str, Any] | None:
 
 
 def _readiness(folder: str, unit: dict[str, Any], started: float) -> tuple[str, str]:
+    if unit["ready"] == JOB:
+        return "running", ""
     if unit["ready"] == "running":
         return ("ready", "") if abs(time.time() - started) >= 1 else ("starting", "it has run for under a second")
     if unit["ready"] == "port":

@@ -24,8 +24,8 @@ _SET_CHILD_SUBREAPER = 36
 
 
 class Supervisor:
-    def __init__(self, folder: str, arguments: list[str], environment: dict[str, str]) -> None:
-        self._folder, self._arguments, self._environment = folder, arguments, environment
+    def __init__(self, folder: str, arguments: list[str], environment: dict[str, str], is_job: bool) -> None:
+        self._folder, self._arguments, self._environment, self._is_job = folder, arguments, environment, is_job
         self._signals: set[int] = set()
         self._state: dict[str, Any] = {"restarts": 0}
         self._exits: dict[int, int] = {}
@@ -63,9 +63,14 @@ class Supervisor:
         delay = FIRST_DELAY
         while not self._is_ending():
             started = time.monotonic()
-            outcome = self._run_once()
+            code, outcome = self._run_once()
             if self._is_ending():
                 break
+            if self._is_job:
+                self._end_children()
+                self._log.note(outcome)
+                self._record(process=None, exit=outcome, code=code)
+                return
             delay = FIRST_DELAY if time.monotonic() - started > STEADY_SECONDS else delay
             self._log.note(f"{outcome}; restarting in {delay:g} s")
             self._record(process=None, exit=outcome, restarts=self._state["restarts"] + 1)
@@ -80,19 +85,20 @@ class Supervisor:
             self._pause(1)
         self._log.note("stopped")
 
-    def _run_once(self) -> str:
+    def _run_once(self) -> tuple[int, str]:
         self._exits.clear()
         self._log.note("starting")
         try:
             pid = os.fork()
         except OSError as error:
-            return f"could not be started: {error.strerror}"
+            return 1, f"could not be started: {error.strerror}"
         if not pid:
             self._become_entity()
         self._record(process=processes.identify(pid), started=time.time())
         while pid not in self._exits and not self._is_ending():
             self._pause(60)
-        return describe_exit(self._exits.get(pid, 0))
+        code = self._exits.get(pid, 0)
+        return code, describe_exit(code)
 
     def _become_entity(self) -> NoReturn:
         try:

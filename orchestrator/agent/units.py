@@ -10,7 +10,7 @@ import time
 from . import commands, processes, releases
 from .logs import tail
 from .slot import Refusal, read_record, write_record
-from .status import describe, dial
+from .status import JOB, describe, dial
 from .supervisor import RETIRE, Supervisor
 
 TYPE_CHECKING = False
@@ -65,7 +65,7 @@ def _start(slot: Slot, unit: dict[str, Any]) -> int:
     write_record(os.path.join(folder, "unit.json"), {**unit, "token": token})
     arguments, environment = commands.prepare(slot, release, unit)
     environment.update({processes.TOKEN: token, "DEPLOY_STATE": folder})
-    return Supervisor(folder, arguments, environment).detach()
+    return Supervisor(folder, arguments, environment, unit["ready"] == JOB).detach()
 
 
 def _stop(request: Request, slot: Slot, names: list[str]) -> list[str]:

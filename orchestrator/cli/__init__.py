@@ -2,7 +2,7 @@
 
 import typer
 
-from orchestrator.cli import chaos, compile, down, init, logs, plan, run, schema, status, up
+from orchestrator.cli import chaos, compile, down, graph, import_, init, logs, plan, run, schema, status, up
 
 app = typer.Typer(
     help="Turn one YAML file into a running distributed-ML cluster, run experiments on it, and take it away again.",
@@ -21,10 +21,12 @@ for verb in (
     status.status,
     logs.logs,
     down.down,
+    import_.import_,
+    graph.graph,
     chaos.chaos,
     schema.schema,
 ):
-    app.command()(verb)
+    app.command(verb.__name__.rstrip("_"))(verb)
 
 
 def _print_version(asked: bool) -> None:

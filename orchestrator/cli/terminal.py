@@ -58,6 +58,9 @@ class Terminal(Events):
     def warning(self, text: str) -> None:
         stderr.print(Text.assemble(("warning: ", "bold yellow"), printable(text)))
 
+    def output(self, device: str, text: str) -> None:
+        stderr.print(Text.assemble((f"{device}: ", "cyan"), printable(text)))
+
     def planned(self, plan: "Plan") -> None:
         from orchestrator.cli.views import show_changes
 

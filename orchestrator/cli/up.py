@@ -29,7 +29,8 @@ def up(
     with reporting(as_json, BLANK_RESULT if then_run else None), opened(spec, on, devices, accept_keys) as project:
         plan = project.up(take_over=take_over, force=force, timeout=timeout, to_run=then_run)
         entities = count(sum(len(device.release.units) for device in plan.devices.values()), "entity", "entities")
-        outcome = f"{'' if plan.changes else 'No changes. '}Ready: {entities} on {count(len(plan.devices), 'device')}."
+        ready = "the job is installed" if any(device.release.job for device in plan.devices.values()) else entities
+        outcome = f"{'' if plan.changes else 'No changes. '}Ready: {ready} on {count(len(plan.devices), 'device')}."
         (stderr if as_json or then_run else stdout).print(outcome)
         result = project.run() if then_run else None
     if result:

@@ -11,11 +11,23 @@ from orchestrator.cli.terminal import printable
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.status import Status
 from orchestrator.results.record import RunResult
-from orchestrator.wording import count, size, some
+from orchestrator.wording import count, figure, size, some
 
 _ACTIONS = {"push": "cyan", "start": "green", "restart": "yellow", "stop": "red"}
 _STATES = {"ready": "green", "starting": "yellow", "waiting": "yellow", "stopped": "dim"}
-_WORKERS_SHOWN = 12
+_STATES |= {"running": "green", "finished": "green"}
+_SCORES = {
+    "loss": "Loss",
+    "accuracy": "Accuracy",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "r2": "R2",
+    "perplexity": "Perplexity",
+    "flagged": "Flagged",
+    "detection_rate": "Detected",
+    "false_alarm_rate": "False alarms",
+}
+_WORKERS_SHOWN, _WEAK_POINTS_SHOWN = 12, 3
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
@@ -48,6 +60,16 @@ def show_compiled(console: Console, plan: Plan) -> None:
     console.print(f"Compiled {some(plan.files)}\n")
     _table(console, rows, ["Device", "Entity", "Kind", "Address", "Dials", "Workers"])
     console.print()
+    points = plan.weak_points()
+    for point in points[:_WEAK_POINTS_SHOWN]:
+        more = f" and {point.count - 5:,} more" if point.count > 5 else ""
+        console.print(f"Losing the router {point.router} would cut off {', '.join(point.cut_off[:5])}{more}.")
+    if rest := [point.router for point in points[_WEAK_POINTS_SHOWN:]]:
+        console.print(f"Losing {some(rest)} would each cut off some too.")
+    if points:
+        console.print(
+            "A run waits for a router's restart. For a way round, link more routers or list two in `router`.\n"
+        )
 
 
 def show_changes(console: Console, plan: Plan) -> None:
@@ -92,15 +114,18 @@ def show_status(console: Console, status: Status) -> None:
 def show_result(console: Console, result: RunResult) -> None:
     record = result.record
     rows: list[list[Cell]] = []
+    shown = [key for key in _SCORES if key == "loss" or any(each.get(key) is not None for each in record["phases"])]
     for phase in record["phases"]:
         repeated = f"attempt {phase['attempts']}" if phase.get("attempts", 1) > 1 else ""
         state = repeated if phase["complete"] else "incomplete"
-        rows.append([(phase["name"], "bold"), *_scores(phase), f"{phase['seconds']:.2f}", (state, "red")])
+        rows.append([(phase["name"], "bold"), *_scores(phase, shown), f"{phase['seconds']:.2f}", (state, "red")])
         if 1 < len(phase["workers"]) <= _WORKERS_SHOWN:
-            rows += [[f"  {name}", *_scores(worker), "", ""] for name, worker in phase["workers"].items()]
+            rows += [[f"  {name}", *_scores(each, shown), "", ""] for name, each in phase["workers"].items()]
+        rows += [[f"  {name} (vote)", *_scores(vote, shown), "", ""] for name, vote in phase.get("votes", {}).items()]
     if rows:
         console.print()
-        _table(console, rows, ["Phase", "Sent", "Done", "Lost", "Loss", "Accuracy", "Seconds", ""], right=range(1, 7))
+        header = ["Phase", "Sent", "Done", "Lost", *(_SCORES[key] for key in shown), "Seconds", ""]
+        _table(console, rows, header, right=range(1, len(header) - 1))
     routers = [
         [name, f"{each['messages']:,}", f"{each['batches']:,}", size(each["bytes"])]
         for name, each in record["routers"].items()
@@ -109,12 +134,14 @@ def show_result(console: Console, result: RunResult) -> None:
         console.print()
         _table(console, routers, ["Router", "Messages", "Batches", "Bytes"], right=(1, 2, 3))
     console.print()
-    for name, group in record["groups"].items():
+    for name, group in (each for each in record["groups"].items() if each[1]["rounds"]):
         console.print(f"Group {name}: {count(group['rounds'], 'round')}")
     console.print(f"{'Results' if result.ok else 'Partial results'} are in {result.folder}")
 
 
-def _scores(part: dict[str, Any]) -> list[Cell]:
+def _scores(part: dict[str, Any], shown: list[str]) -> list[Cell]:
+    figures = ["-" if part.get(key) is None else figure(part[key]) for key in shown]
+    if "batches" not in part:
+        return ["", "", "", *figures]
     sent, done, lost = (part["batches"][key] for key in ("sent", "done", "lost"))
-    figures = ("-" if part[key] is None else f"{part[key]:.4f}" for key in ("loss", "accuracy"))
     return [f"{sent:,}", f"{done:,}", (f"{lost:,}", "red" if lost else ""), *figures]

@@ -1,10 +1,15 @@
 """The compiler's front door: a cluster is checked whole, then compiled for one placement."""
 
+import functools
 from dataclasses import dataclass
 
-from orchestrator.compiler.documents import compile_files
+from orchestrator.compiler.documents import compile_files, worker_files
 from orchestrator.compiler.experiment import compile_experiment
+from orchestrator.compiler.files import File
+from orchestrator.compiler.own_files import find_code_files, find_torchscripts
+from orchestrator.compiler.stock import check_stock_limits
 from orchestrator.datasets.dataset import Dataset
+from orchestrator.formats.filenames import document_file
 from orchestrator.formats.flow import Experiment
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
@@ -20,31 +25,55 @@ class Checked:
     playbook: Playbook
     experiment: Experiment | None
     dataset: Dataset | None
+    torchscripts: dict[str, File]  # those that are here, by their names in a release
 
     def warnings(self) -> list[str]:
-        owners = {
-            worker.name: worker.weights_name for entity in self.cluster.entities.values() for worker in entity.workers
-        }
-        trained: set[str] = set()
-        found = []
+        workers, found = self.cluster.workers(), list(self.cluster.document.notes)
+        trained = {worker.weights_name for worker in workers.values() if worker.model.foreign and not worker.model.init}
         for phase in self.experiment.phases if self.experiment else ():
-            workers = dict.fromkeys(worker for stream in phase.streams for worker in stream.workers)
+            streamed = dict.fromkeys(worker for stream in phase.streams for worker in stream.workers)
             if phase.trains:
-                trained.update(owners[worker] for worker in workers)
-            elif untrained := [worker for worker in workers if owners[worker] not in trained]:
+                trained.update(workers[name].weights_name for name in streamed)
+            elif untrained := [name for name in streamed if workers[name].weights_name not in trained]:
                 found.append(f"phase {phase.name} scores {some(untrained)}, which no earlier phase trains")
+        if self.playbook.spec.unencrypted and not self.cluster.is_trusted:
+            found.append("this playbook's ports are open and unencrypted. If that is safe, say `network: trusted`")
         return found
 
+    @functools.cached_property
+    def code(self) -> dict[str, File]:
+        return find_code_files(self.cluster)
+
+    @functools.cached_property
+    def stock_csv(self) -> dict[str, File]:
+        if not (self.playbook.spec.stock and self.dataset and self.experiment):
+            return {}
+        from orchestrator.datasets.stock_csv import write_stock_csv  # NumPy is slow to import
+
+        name = document_file("data", self.cluster.name, ".csv")
+        return {name: File.of(write_stock_csv(self.dataset, self.experiment))}
+
     def files(self, topology: Topology) -> dict[str, bytes]:
-        return compile_files(topology, self.experiment)
+        return compile_files(topology, self.experiment, next(iter(self.stock_csv), None))
 
     def files_for_devices(self, topology: Topology) -> dict[str, bytes]:
         # Our runtime gets the experiment from `run`, so changing it leaves every release as it is.
-        return compile_files(topology, None if self.playbook.spec.runtime else self.experiment)
+        return compile_files(topology, None) if self.playbook.spec.runtime else self.files(topology)
+
+    def companions(self) -> dict[str, File]:
+        """What the generated modules load."""
+        return self.torchscripts | {name: file for name, file in self.code.items() if name.endswith(".py")}
+
+    def outputs(self, topology: Topology) -> dict[str, File]:
+        made = self.files(topology) | worker_files(self.cluster, self.experiment)
+        return {name: File.of(content) for name, content in made.items()} | self.companions() | self.stock_csv
 
 
-def check(cluster: Cluster, needs_data: bool = False) -> Checked:
+def check(cluster: Cluster, needs_data: bool = False, needs_models: bool = False) -> Checked:
     experiment, dataset = compile_experiment(cluster, needs_data)
+    torchscripts = find_torchscripts(cluster, needs_models or needs_data)
+    if cluster.playbook and cluster.playbook.spec.stock and not cluster.problems:
+        check_stock_limits(cluster, experiment)
     cluster.raise_problems()
     assert cluster.playbook
-    return Checked(cluster, cluster.playbook, experiment, dataset)
+    return Checked(cluster, cluster.playbook, experiment, dataset, torchscripts)

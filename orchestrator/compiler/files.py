@@ -1,7 +1,9 @@
 """Files to push, known by their content."""
 
 import hashlib
+import io
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +25,10 @@ class File:
         status = source.stat()
         return cls(source, file_hash(source), status.st_size, bool(status.st_mode & 0o100))
 
+    def chunks(self) -> Iterator[bytes]:
+        with io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb") as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+
     @property
     def version(self) -> str:
         return self.sha256 + ("+x" if self.executable else "")
@@ -34,7 +40,7 @@ def gather(root: Path, name: str) -> dict[str, File]:
         return {name: File.of(root / name)}
     paths = []
     for folder, folders, files in os.walk(root / name, followlinks=True):
-        folders[:] = [each for each in folders if each not in ("__pycache__", ".git", ".deploy")]
+        folders[:] = [each for each in folders if each not in ("__pycache__", ".git", ".deploy", ".venv")]
         paths += [Path(folder, file) for file in files]
     return {path.relative_to(root).as_posix(): File.of(path) for path in sorted(paths) if path.is_file()}
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from orchestrator.compiler.commands import renderer
+from orchestrator.agent.status import JOB
+from orchestrator.compiler.build import Checked
+from orchestrator.compiler.commands import Commands
 from orchestrator.compiler.files import File, gather, runtime_files
 from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.platforms import Platform
@@ -14,7 +16,7 @@ from orchestrator.errors import SpecError
 from orchestrator.formats.filenames import CERTIFICATE_FILE, model_file
 from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.spec.document import KeyPath
-from orchestrator.spec.playbook import DeviceRecipe, Payload, Playbook
+from orchestrator.spec.playbook import CUDA_CLIENT, DeviceRecipe, Payload
 from orchestrator.storage import short_hash
 
 CERTIFICATE = "certificate"
@@ -61,6 +63,7 @@ class Release:
     files: dict[str, File]
     environments: dict[str, Environment]
     units: dict[str, Unit]
+    job: Unit | None  # what `run` starts
     when_ready: Job | None
     shortfalls: list[str]  # why the device's platform will not do
 
@@ -70,53 +73,72 @@ class Release:
 
 
 class ReleaseBuilder:
-    def __init__(self, topology: Topology, compiled: dict[str, bytes], playbook: Playbook, keys: Keys) -> None:
-        self._topology, self._playbook, self._keys = topology, playbook, keys
+    def __init__(self, checked: Checked, topology: Topology, keys: Keys) -> None:
+        self._checked, self._topology, self._playbook, self._keys = checked, topology, checked.playbook, keys
         self._hosted = topology.by_device()
-        self._compiled = {name: File.of(content) for name, content in compiled.items()}
+        self._commands = Commands(self._playbook.document, checked.cluster, topology)
+        self._compiled = {name: File.of(content) for name, content in checked.files_for_devices(topology).items()}
         self._documents = {name: file for name, file in self._compiled.items() if name.endswith(".json")}
-        self._runtime = runtime_files() if playbook.spec.runtime else {}
+        self._compiled |= checked.torchscripts
+        self._runtime = runtime_files() if self._playbook.spec.runtime else {}
         self._gathered: dict[str, dict[str, File]] = {}
-        self._digests = {"runtime": _digest(self._runtime)}
+        self._digests = {"runtime": _digest(self._runtime), "code": _digest(checked.code)}
+        self._own = Payload(requirements=list(checked.cluster.code.requirements))
 
-    def build(self, device: str, platform: Platform) -> Release:
+    def build(self, device: str, platform: Platform, has_gpu: bool) -> Release:
         spec, hosted = self._playbook.spec, self._hosted[device]
-        release = Release(dict(self._documents), {}, {}, None, [])
+        release = Release(dict(self._documents), {}, {}, None, None, [])
         if spec.runtime and hosted:
             keys = self._keys.device_files(device, self._topology.devices[device].ipv4)
             release.files.update(self._runtime | {name: File.of(content) for name, content in keys.items()})
         for entity in hosted:
-            for model in (model_file(worker.model.name) for worker in entity.workers):
-                release.files[model] = self._compiled[model]
-        for each in [None] if spec.per_device else hosted:
-            unit = self._unit(release, device, platform, each)
+            release.files.update(self._checked.stock_csv if entity.kind == "api_server" else {})
+            release.files.update(self._checked.torchscripts if spec.stock and entity.kind == "main_server" else {})
+            for worker in entity.workers:
+                release.files.update(self._model_files(worker.model.name))
+        if spec.job:
+            release = replace(release, job=self._unit(release, device, platform, None, "device"))
+        for each in [] if spec.job else [None] if spec.per_device else hosted:
+            uses_cuda = each is not None and each.cuda and has_gpu and CUDA_CLIENT in spec.entities
+            unit = self._unit(
+                release, device, platform, each, CUDA_CLIENT if uses_cuda else each.kind if each else "device"
+            )
             release.units[unit.name] = unit
         if not spec.when_ready or self._topology.entities[MAIN_SERVER].device != device:
             return release
-        command = self._command(spec.when_ready.command, ("when_ready", "command"), device, None)
-        return replace(release, when_ready=Job(command, {}, list(release.environments)))
+        command = self._commands.command(spec.when_ready.command, ("when_ready", "command"), device, None)
+        return replace(release, when_ready=Job(command, self._checked.cluster.code.env, list(release.environments)))
 
-    def _unit(self, release: Release, device: str, platform: Platform, entity: Entity | None) -> Unit:
+    def _model_files(self, model: str) -> dict[str, File]:
+        names = model_file(model), model_file(model, ".pt")
+        return {name: self._compiled[name] for name in names if name in self._compiled}
+
+    def _unit(self, release: Release, device: str, platform: Platform, entity: Entity | None, recipe_name: str) -> Unit:
         playbook, topology, address = self._playbook, self._topology, self._topology.devices[device]
         name, kind = (entity.name, entity.kind) if entity else (device, "device")
-        recipe, render = playbook.recipe(kind), renderer(playbook.document, topology, device, entity)
+        recipe, place = playbook.recipe(recipe_name), functools.partial(playbook.place, recipe_name)
         job = Job(
-            command=self._command(recipe.command or [], playbook.place(kind, "command"), device, entity),
-            env={key: render(text, (*playbook.place(kind, "env"), key)) for key, text in recipe.env.items()},
+            command=self._commands.command(recipe.command or [], place("command"), device, entity),
+            env=self._commands.env(recipe.env, place("env"), device, entity),
             environments=[],
         )
         configuration = {}
+        payloads: list[tuple[Payload, KeyPath]] = [(playbook.spec, ("check",)), (recipe, place("check"))]
+        if kind in ("client", "device"):
+            payloads.append((self._own, ()))
+            release.files.update(self._checked.code)
+            configuration["your code"] = self._digests["code"]
         installed: tuple[str, ...] = ()
-        for payload, check_path in ((playbook.spec, ("check",)), (recipe, playbook.place(kind, "check"))):
+        for payload, check_path in payloads:
             if shortfall := platform.shortfall(payload.needs):
                 release.shortfalls.append(f"{name} needs {shortfall}. Upgrade the device, or move {name} to another.")
             for entry in payload.files:
                 release.files.update(self._gather(entry))
                 configuration[f"file {entry}"] = self._digests[f"file {entry}"]
-            if pins := _pins(payload, platform):
+            if pins := tuple(pin for pin in _pins(payload, platform) if pin not in installed):
                 environment = short_hash([sorted(pins), platform.python[:2], platform.platform_tags()[0]])
                 job.environments.insert(0, environment)
-                check = payload.check and self._command(payload.check, check_path, device, entity)
+                check = payload.check and self._commands.command(payload.check, check_path, device, entity)
                 check_job = Job(check, job.env, list(job.environments)) if check else None
                 release.environments[environment] = Environment(environment, platform, pins, installed, check_job)
                 installed += pins
@@ -125,24 +147,25 @@ class ReleaseBuilder:
         routers_listen = playbook.recipe("router").ready == "port"
         links = topology.links(entity) if entity and recipe.ready != "health" and routers_listen else {}
         dialled = [(router, *where) for router, where in links.items()]
-        return Unit(name, kind, address.ipv4, address.bind, port, recipe.ready, job, dialled, configuration)
+        ready = JOB if playbook.spec.job else recipe.ready
+        return Unit(
+            name, JOB if ready == JOB else kind, address.ipv4, address.bind, port, ready, job, dialled, configuration
+        )
 
     def _configuration(self, release: Release, job: Job, ready: str, entity: Entity | None) -> dict[str, str]:
         parts: dict[str, Any] = self._topology.own_configuration(entity) if entity else {}
         parts |= {"command": [job.command, job.env, ready], "requirements": job.environments}
         for model in {worker.model.name for worker in entity.workers} if entity else ():
-            parts[f"model {model}"] = parts[f"model {model}"], release.files[model_file(model)].version
+            parts[f"model {model}"] = parts[f"model {model}"], _digest(self._model_files(model))
         texts = [*job.command, *job.env.values()]
         for name, document in self._documents.items():
             if not entity or any(name in text for text in texts):
                 parts[name] = document.version
+        if not entity:
+            parts["models"] = _digest(self._checked.torchscripts)
         if self._playbook.spec.runtime and entity:
             parts |= {"runtime": self._digests["runtime"], CERTIFICATE: release.files[CERTIFICATE_FILE].version}
         return {name: short_hash(value) for name, value in parts.items()}
-
-    def _command(self, templates: list[str], path: KeyPath, device: str, entity: Entity | None) -> list[str]:
-        render = renderer(self._playbook.document, self._topology, device, entity)
-        return [render(text, (*path, index)) for index, text in enumerate(templates)]
 
     def _gather(self, entry: str) -> dict[str, File]:
         if entry not in self._gathered:

@@ -1,52 +1,51 @@
 """A data file, converted once and cached by its content."""
 
 import json
-import tempfile
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from orchestrator import locations
+from orchestrator.datasets.labels import Labels
+from orchestrator.formats.records import from_json, to_json
 from orchestrator.storage import file_hash, json_bytes, short_hash, write_private
 
-FORMAT = 1
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Span:
+    low: float
+    high: float
+    is_whole: bool
 
 
 @dataclass(frozen=True)
 class Dataset:
-    matrix: Path  # little-endian float32, `rows` by `features` + 1
+    name: str
     rows: int
     features: int
+    targets: int
     classes: tuple[str, ...]
+    label_names: tuple[str, ...]  # one for each label column of the file; blank without a header
+    feature_span: Span
+    target_span: Span | None
+
+    @property
+    def matrix(self) -> Path:
+        """Little-endian float32, `rows` by `features` + `targets`."""
+        return matrix_path(self.name)
 
 
-def open_dataset(path: Path, label: str | None) -> Dataset:
+def matrix_path(name: str) -> Path:
+    return locations.cache("data", f"{name}.f32")
+
+
+def open_dataset(path: Path, labels: Labels) -> Dataset:
     """Raises DataError for what is wrong in the file, and OSError if it cannot be read."""
-    matrix = locations.cache("data", short_hash([FORMAT, file_hash(path), label]) + ".f32")
-    summary = matrix.with_suffix(".json")
-    if not (summary.exists() and matrix.exists()):
-        write_private(summary, json_bytes(_convert(path, label, matrix)))
-    facts = json.loads(summary.read_bytes())
-    return Dataset(matrix, facts["rows"], facts["features"], tuple(facts["classes"]))
+    name = short_hash([FORMAT, file_hash(path), astuple(labels)])
+    summary = matrix_path(name).with_suffix(".json")
+    if not (summary.exists() and matrix_path(name).exists()):
+        from orchestrator.datasets.convert import convert  # NumPy is slow to import, and a cached file needs none
 
-
-def _convert(path: Path, label: str | None, matrix: Path) -> dict[str, object]:
-    # NumPy is slow to import, and a cached file needs none of this.
-    import numpy as np
-
-    from orchestrator.datasets.layout import is_number
-    from orchestrator.datasets.text import TextReader
-
-    reader = TextReader(path, label)
-    matrix.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with tempfile.TemporaryDirectory(dir=matrix.parent) as scratch:
-        draft, labels = Path(scratch, "matrix"), []
-        with draft.open("wb") as file:
-            for block in reader.blocks():
-                block.tofile(file)
-                labels.append(block[:, -1].astype(np.int32))
-        classes = sorted(reader.classes, key=lambda name: int(name) if is_number(name) else name)
-        ranks = np.argsort([reader.classes[name] for name in classes])
-        rows = np.memmap(draft, dtype="<f4", mode="r+").reshape(-1, reader.layout.columns)
-        rows[:, -1] = ranks[np.concatenate(labels)]
-        draft.replace(matrix)
-    return {"rows": len(rows), "features": reader.layout.columns - 1, "classes": classes}
+        write_private(summary, json_bytes(to_json(convert(path, labels, name))))
+    return from_json(Dataset, json.loads(summary.read_bytes()))

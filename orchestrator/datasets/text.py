@@ -4,13 +4,14 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.datasets.layout import SAMPLE_LINES, DataError, Layout, detect, filled_lines, is_missing, is_number
+from orchestrator.datasets.labels import CLASSES, EITHER, IGNORED, Labels
+from orchestrator.datasets.layout import SAMPLE_LINES, DataError, detect, filled_lines, is_missing, is_number
 
 BLOCK_CELLS = 1 << 20
 MAX_CLASSES = 100_000
@@ -18,21 +19,32 @@ MAX_LINE = 16 << 20
 
 
 class TextReader:
-    def __init__(self, path: Path, label: str | None) -> None:
+    def __init__(self, path: Path, labels: Labels) -> None:
         self._path = path
-        self.layout = detect(list(itertools.islice(self._lines(), SAMPLE_LINES)))
-        self._label = _label_column(self.layout, label)
-        self.classes: dict[str, int] = {}  # in order of first appearance
+        sample = list(itertools.islice(self._lines(), SAMPLE_LINES))
+        self.layout = layout = detect(sample)
+        columns = labels.columns(layout)
+        self.features = layout.columns - len(columns)
+        self.label_names = tuple(layout.header[column] if layout.header else "" for column in columns)
+        self.classes: dict[str, int] = {}  # of a single label column, in order of first appearance
         self._spellings: dict[str, int] = {}
+        self._order = [*sorted(set(range(layout.columns)) - set(columns)), *columns]
+        self._converters: dict[int | str, Callable[[str], float]] = {}
+        if labels.meaning == IGNORED:
+            self._converters = dict.fromkeys(columns, lambda cell: 0)
+        elif len(columns) == 1:
+            first = layout.cells(dict(sample)[layout.first_line])[columns[0] : columns[0] + 1]
+            if labels.meaning == CLASSES or (labels.meaning == EITHER and not all(map(is_number, first))):
+                self._converters = {columns[0]: self._class_index}
 
-    def blocks(self) -> Iterator[NDArray[np.float32]]:
+    def blocks(self) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
+        """Rows with their labels last, and the line of each."""
         lines = itertools.dropwhile(lambda item: item[0] < self.layout.first_line, self._lines())
         while block := list(itertools.islice(lines, max(1, BLOCK_CELLS // self.layout.columns))):
             matrix = self._read_plain(block)
             if matrix is None:
                 matrix = np.array([self._read_row(*item) for item in block], dtype="<f4")
-            order = [column for column in range(self.layout.columns) if column != self._label]
-            yield np.ascontiguousarray(matrix[:, [*order, self._label]])
+            yield [number for number, _ in block], np.ascontiguousarray(matrix[:, self._order])
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         try:
@@ -53,7 +65,7 @@ class TextReader:
                 delimiter=self.layout.separator,
                 comments=None,
                 quotechar='"',
-                converters={self._label: self._class_index},
+                converters=self._converters,
                 ndmin=2,
             )
         except ValueError:
@@ -69,7 +81,7 @@ class TextReader:
         row = []
         for column, cell in enumerate(cells):
             try:
-                row.append(self._class_index(cell) if column == self._label else self._number(cell))
+                row.append(self._converters.get(column, self._number)(cell))
             except ValueError as error:
                 fix = "correct the cell or delete the row; if this column holds the classes, name it in `label`"
                 raise DataError(number, f"column {column + 1}: {error}", fix) from None
@@ -101,7 +113,7 @@ class TextReader:
             if is_number(name):
                 value = self._number(name)
                 if not value.is_integer():
-                    raise ValueError(f"the label {name} is not a whole number or a class name")
+                    raise ValueError(f"the label {name} is not a whole number or a class name, as a classifier needs")
                 name = str(int(value))
             self._check_new_class(name)
             self._spellings[cell] = self.classes.setdefault(name, len(self.classes))
@@ -113,16 +125,3 @@ class TextReader:
             raise ValueError(f"the label '{name[:40]}' and the label '{first[:40]}' are not both numbers or both names")
         if len(self.classes) >= MAX_CLASSES:
             raise ValueError(f"there are over {MAX_CLASSES:,} different labels, so this is not a column of classes")
-
-
-def _label_column(layout: Layout, label: str | None) -> int:
-    names = [name.casefold() for name in layout.header]
-    if label is None:
-        return layout.columns - 1
-    if label.strip().casefold() in names:
-        return names.index(label.strip().casefold())
-    if re.fullmatch(r"-?\d{1,9}", label, re.ASCII) and -layout.columns <= int(label) < layout.columns:
-        return int(label) % layout.columns
-    known = f"one of {', '.join(layout.header[:20])}, or " if layout.header else ""
-    fix = f"set experiment.data.label to {known}an index from 0 to {layout.columns - 1}"
-    raise DataError(layout.first_line, f"there is no column '{label}'", fix)

@@ -22,9 +22,8 @@ class Observation:
     authority: str | None
     environments: list[str]
     entities: dict[str, dict[str, Any]]
-    siblings: dict[
-        str, list[str]
-    ]  # the tokens of entities on the same machine, under this cluster's other device names
+    siblings: dict[str, list[str]]  # the tokens of entities on the same machine, under our other device names
+    has_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ def observe(connection: Connection, device: str | None = None) -> Observation:
         environments=reply["environments"],
         entities={entity["name"]: entity for entity in reply["entities"]},
         siblings=reply["siblings"],
+        has_gpu=facts["has_gpu"],
     )
 
 

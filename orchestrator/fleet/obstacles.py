@@ -28,6 +28,9 @@ def find_obstacles(plan: Plan, fleet: Fleet, uses_tls: bool, consent: Consent, e
     obstacles += [] if fleet.unreachable else _loopback_among_others(plan.topology)
     obstacles += [] if consent.take_over else _other_keys(plan, fleet)
     obstacles += [] if consent.force else _run_in_progress(plan, fleet)
+    for entity in plan.topology.entities.values():
+        if entity.cuda and entity.device in fleet.observations and not fleet.observations[entity.device].has_gpu:
+            events.warning(f"{entity.name} asks for CUDA, but {entity.device} has no NVIDIA GPU, so it uses the CPU")
     return obstacles + _clocks(fleet, uses_tls, events) + _shared_ports(plan) + _taken_ports(plan, fleet)
 
 

@@ -3,7 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from orchestrator.agent.status import JOB
 from orchestrator.compiler.release import Environment, Release, Unit
+from orchestrator.compiler.routes import Network, WeakPoint
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Observation
 from orchestrator.formats.topology import Topology
@@ -11,7 +13,7 @@ from orchestrator.wording import count, size, some
 
 # Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
 _BROKEN = ("dead", "restarting", "unresponsive")
-_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates"}
+_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates", "code": "your code"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Plan:
     def changes(self) -> list[Change]:
         return [*self.groundwork, *(change for device in self.devices.values() for change in device.changes)]
 
+    def weak_points(self) -> list[WeakPoint]:
+        is_routed = not any(device.release.job for device in self.devices.values())
+        return Network(self.topology).weak_points() if is_routed else []
+
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": not self.unreachable and not self.obstacles,
@@ -49,12 +55,16 @@ class Plan:
                 for each in self.topology.entities.values()
             ],
             "files": list(self.files),
+            "weak_points": [asdict(point) for point in self.weak_points()],
             "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
             "obstacles": [{"device": device, "cause": cause} for device, cause in self.obstacles],
         }
 
 
-def plan_device(device: str, release: Release, seen: Observation, authority: str) -> DevicePlan:
+def plan_device(
+    device: str, release: Release, seen: Observation, authority: str, restart_all: str | None
+) -> DevicePlan:
+    """`restart_all` is a reason to restart even what is in order."""
     held = seen.files or {}
     send = [name for name, file in release.files.items() if held.get(name) != file.version]
     removed = [name for name in held if name not in release.files]
@@ -62,11 +72,15 @@ def plan_device(device: str, release: Release, seen: Observation, authority: str
     install = [each for name, each in release.environments.items() if name not in seen.environments]
     changes = [Change(device, None, "push", _push_reason(release, seen, send, removed))] if pushes else []
     changes += [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
-    stop = [name for name in seen.entities if name not in release.units]
+    stop = [
+        name
+        for name, each in seen.entities.items()
+        if name not in release.units and not (release.job and each["kind"] == JOB)
+    ]
     changes += [Change(device, name, "stop", "the spec no longer puts it here") for name in stop]
     start = []
     for name, unit in release.units.items():
-        if verdict := _verdict(unit, seen.entities.get(name)):
+        if verdict := _verdict(unit, seen.entities.get(name)) or (("restart", restart_all) if restart_all else None):
             start.append(unit)
             changes.append(Change(device, name, *verdict))
     return DevicePlan(release, pushes, send, install, start, stop, changes)

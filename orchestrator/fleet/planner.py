@@ -5,16 +5,26 @@ from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.release import ReleaseBuilder
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.plan import Plan, plan_device
+from orchestrator.fleet.plan import DevicePlan, Plan, plan_device
 from orchestrator.formats.topology import Topology
 
 
 def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> Plan:
-    builder = ReleaseBuilder(topology, checked.files_for_devices(topology), checked.playbook, keys)
-    devices = {
-        name: plan_device(name, builder.build(name, seen.platform), seen, keys.fingerprint)
-        for name, seen in fleet.observations.items()
-    }
+    builder = ReleaseBuilder(checked, topology, keys)
+    releases = {name: builder.build(name, seen.platform, seen.has_gpu) for name, seen in fleet.observations.items()}
+
+    def plan_all(reason: str | None) -> dict[str, DevicePlan]:
+        return {
+            name: plan_device(name, release, fleet.observations[name], keys.fingerprint, reason)
+            for name, release in releases.items()
+        }
+
+    devices = plan_all(None)
+    running = (entity for seen in fleet.observations.values() for entity in seen.entities.values())
+    fresh = [unit.name for device in devices.values() for unit in device.start]
+    fresh += [entity["name"] for entity in running if entity["restarts"]]
+    if fresh and checked.playbook.spec.restart_together:
+        devices = plan_all(f"all start together, and {fresh[0]} starts afresh")
     strays = [
         Change(stray.device, name, "stop", "its device has left the spec, or moved")
         for stray in fleet.strays

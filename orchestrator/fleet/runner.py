@@ -37,6 +37,7 @@ def start_run(
     request = _ship_data(checked, plan, fleet, events)
     request |= {each: json.loads(plan.files[document_file(each, plan.topology.name)]) for each in ("dc", "conn", "exp")}
     files = plan.files | {"spec.yaml": checked.cluster.document.text}
+    files |= {name: b"".join(file.chunks()) for name, file in checked.companions().items()}
     inputs = {file: base64.b64encode(content).decode() for file, content in files.items()}
     if not api.call("start", run=name, request=request, inputs=inputs, about=about):
         raise DeployError(_BUSY)
@@ -58,16 +59,20 @@ def _require_current(plan: Plan, fleet: Fleet) -> None:
 
 def _ship_data(checked: Checked, plan: Plan, fleet: Fleet, events: Events) -> dict[str, Any]:
     from orchestrator.datasets.pieces import PreparedData  # NumPy is slow to import
+    from orchestrator.datasets.statistics import Statistics
 
     experiment, dataset = checked.experiment, checked.dataset
     assert experiment and dataset
-    prepared, order = PreparedData(dataset, experiment), [experiment.seed, bool(experiment.holdout), experiment.shuffle]
+    data = experiment.data
+    prepared = PreparedData(dataset, data, experiment.seed)
     names: dict[str, str] = {}
-    wanted: dict[str, dict[str, tuple[int, int]]] = {}
-    for stream in (stream for phase in experiment.phases for stream in phase.streams):
-        rows = stream.start, stream.stop
-        name = names["{}:{}".format(*rows)] = short_hash([dataset.matrix.name, order, rows])
-        wanted.setdefault(plan.topology.entities[stream.source].device, {})[name] = rows
+    wanted: dict[str, dict[str, tuple[int, int, bool]]] = {}
+    for phase in experiment.phases:
+        for stream in phase.streams:
+            rows = stream.start, stream.stop, data.shuffle and phase.trains
+            name = short_hash([dataset.name, experiment.seed, bool(data.holdout), rows])
+            names[f"{phase.name}/{stream.source}"] = name
+            wanted.setdefault(plan.topology.entities[stream.source].device, {})[name] = rows
     cutting = threading.Lock()
 
     def ship(device: str) -> None:
@@ -81,4 +86,9 @@ def _ship_data(checked: Checked, plan: Plan, fleet: Fleet, events: Events) -> di
                 send(connection, events, "data", "runs.put_data", [piece], name=name, digest=piece.sha256)
 
     on_each(wanted, ship, "the data did not reach every source, so nothing was run")
-    return {"pieces": names, "scaling": prepared.scaling()}
+    trained = [(each.start, each.stop) for phase in experiment.phases if phase.trains for each in phase.streams]
+    if not trained:
+        return {"pieces": names, "fits": {}}
+    statistics, workers = Statistics(prepared.union(trained), data), plan.topology.workers()
+    streamed = {workers[name].model for phase in experiment.phases for each in phase.streams for name in each.workers}
+    return {"pieces": names, "fits": {model.name: statistics.fit(model) for model in streamed}}

@@ -33,18 +33,20 @@ class Status:
         }
 
 
-def read_status(fleet: Fleet, declared: Topology | None) -> Status:
+def read_status(fleet: Fleet, declared: Topology | None, per_device: bool) -> Status:
     """`declared` adds the entities that should be there and are not, or that nobody can vouch for."""
     hosted = declared.by_device() if declared else {}
     entities = []
     for device in fleet.hosts:
         running = fleet.observations[device].entities if device in fleet.observations else {}
         rows = [_row(device, entity) for entity in running.values()]
+        state = "unknown" if device in fleet.unreachable else "stopped"
+        if declared and per_device and not running:
+            rows.append(EntityStatus(device, "device", device, declared.devices[device].ipv4, None, state))
         for each in hosted.get(device, []):
-            if declared and each.name not in running and not any(row.kind == "device" for row in rows):
-                state = "unknown" if device in fleet.unreachable else "stopped"
+            if declared and each.name not in running and not per_device:
                 rows.append(EntityStatus(each.name, each.kind, device, declared.devices[device].ipv4, each.port, state))
-        entities += sorted(rows, key=lambda row: (*KINDS, "device").index(row.kind))
+        entities += sorted(rows, key=lambda row: (*KINDS, "device", "job").index(row.kind))
     entities += [_row(stray.device, entity) for stray in fleet.strays for entity in stray.entities.values()]
     return Status(entities, fleet.unreachable)
 

@@ -1,14 +1,108 @@
-"""Nerlnet's numeric codes for the things that a spec can name."""
+"""Everything that a spec can name, with the code that stands for it in Nerlnet's files. Each table is here alone."""
 
-PLAIN_NETWORK = 0
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
 POLICIES = {"casting": 0, "round_robin": 1, "random": 2}
-LAYERS = {"scaling": 1, "dense": 3, "probabilistic": 5}
-SCALERS = {"mean_std": 3}
-ACTIVATIONS = {"logistic": 3, "linear": 5, "relu": 6}
-PROBABILISTIC = {"softmax": 4}
-LOSSES = {"cross_entropy": 6}
-OPTIMIZERS = {"sgd": 2, "adam": 5}
-FEDERATED_ROLES = {"none": 0, "member": 1, "server": 2}
+SYSTEMS = {"none": 0, "member": 1, "server": 2, "tiles": 7}
+TOKEN_LENGTH = 5
+RESERVED_PORT = 8484  # stock Nerlnet's own listener on every device
 
-# Stock Nerlnet's own listener on every device.
-RESERVED_PORT = 8484
+ACTIVATIONS = {
+    "threshold": 1,
+    "sign": 2,
+    "logistic": 3,
+    "tanh": 4,
+    "linear": 5,
+    "relu": 6,
+    "elu": 7,
+    "selu": 8,
+    "softplus": 9,
+    "softsign": 10,
+    "hard_sigmoid": 11,
+}
+SCALERS = {"none": 1, "min_max": 2, "mean_std": 3, "std": 4, "log": 5}
+
+
+@dataclass(frozen=True)
+class LayerType:
+    code: int
+    functions: Mapping[str, int]
+    default: str | None = None  # None: the model's type and the layer's place decide
+
+
+LAYERS = {
+    "scaling": LayerType(1, SCALERS),
+    "conv": LayerType(2, ACTIVATIONS),
+    "dense": LayerType(3, ACTIVATIONS),
+    "pooling": LayerType(4, {"none": 1, "max": 2, "average": 3}, "max"),
+    "probabilistic": LayerType(5, {"binary": 1, "logistic": 2, "competitive": 3, "softmax": 4}),
+    "lstm": LayerType(6, ACTIVATIONS, "linear"),
+    "recurrent": LayerType(7, ACTIVATIONS, "linear"),
+    "unscaling": LayerType(8, SCALERS, "mean_std"),
+    "flatten": LayerType(9, {"none": 1}, "none"),
+    "bounding": LayerType(10, {"none": 1, "bounding": 2}, "bounding"),
+    "embedding": LayerType(3, {"linear": ACTIVATIONS["linear"]}, "linear"),  # stock has none; a perceptron is nearest
+}
+
+# What a model's outputs are compared with.
+CLASSES, VALUES, TOKENS, INPUTS = "classes", "values", "tokens", "inputs"
+
+
+@dataclass(frozen=True)
+class ModelType:
+    code: int
+    predicts: str | None  # None: the data decides
+    scaler: str = "mean_std"
+    activation: str = "relu"
+    is_sequential: bool = False  # its first hidden layer is an LSTM
+    reads_tokens: bool = False
+    written_as: int = 0  # stock builds layers only for 0, 8 and 9
+
+
+MODEL_TYPES = {
+    "nn": ModelType(0, None, scaler="none"),
+    "approximation": ModelType(1, VALUES),
+    "classification": ModelType(2, CLASSES),
+    "forecasting": ModelType(3, VALUES, is_sequential=True),
+    "image_classification": ModelType(4, CLASSES, scaler="min_max"),
+    "text_classification": ModelType(5, CLASSES, scaler="none", is_sequential=True, reads_tokens=True),
+    "text_generation": ModelType(6, TOKENS, scaler="none", is_sequential=True, reads_tokens=True),
+    "auto_association": ModelType(7, INPUTS, activation="tanh", written_as=8),
+    "autoencoder": ModelType(8, INPUTS, activation="elu", written_as=8),
+    "ae_classifier": ModelType(9, INPUTS, activation="elu", written_as=9),
+}
+
+LOSSES = {"sse": 1, "mse": 2, "normalized_se": 3, "minkowski": 4, "weighted_se": 5, "cross_entropy": 6}
+MINKOWSKI_EXPONENT = 1.5
+SQUARED_LOSSES = ("sse", "mse", "normalized_se", "weighted_se")
+
+
+@dataclass(frozen=True)
+class OptimizerType:
+    code: int
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # its arguments
+
+
+_ADAM = {"lr": 0.001, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+OPTIMIZERS = {
+    "gradient_descent": OptimizerType(0, {"lr": 0.01, "weight_decay": 0.0}),
+    "conjugate_gradient": OptimizerType(1, {"lr": 1.0, "iterations": 5, "method": "polak_ribiere"}),
+    "sgd": OptimizerType(2, {"lr": 0.01, "momentum": 0.0, "nesterov": False, "weight_decay": 0.0}),
+    "quasi_newton": OptimizerType(3, {"lr": 1.0, "iterations": 5, "history": 10}),
+    "levenberg_marquardt": OptimizerType(4, {"lr": 1.0, "iterations": 1, "damping_factor": 10.0}),
+    "adam": OptimizerType(5, _ADAM | {"weight_decay": 0.0}),
+    "adamw": OptimizerType(5, _ADAM | {"weight_decay": 0.01}),
+}
+CONJUGATE_METHODS = ("polak_ribiere", "fletcher_reeves")
+INITIALIZERS = ("default", "xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "zeros")
+
+
+def code_of(entry: Any) -> int:
+    return int(getattr(entry, "code", entry))
+
+
+def name_of(table: Mapping[str, Any], code: str) -> str | None:
+    """The first name with that code: ours come after the one that stock means."""
+    return next((name for name, entry in table.items() if str(code_of(entry)) == code), None)

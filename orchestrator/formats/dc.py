@@ -9,8 +9,8 @@ from typing import Any
 from orchestrator.formats import codes
 from orchestrator.formats.comm_map import read_dials
 from orchestrator.formats.flow import Experiment
-from orchestrator.formats.topology import API_SERVER, MAIN_SERVER, Address, Entity, Topology
-from orchestrator.formats.worker_model import read_worker, write_model
+from orchestrator.formats.topology import API_SERVER, MAIN_SERVER, Address, Entity, Topology, Worker
+from orchestrator.formats.worker_model import read_worker, write_worker
 
 UNTHROTTLED_FREQUENCY = 1000
 DEFAULT_BATCH_SIZE = 32
@@ -19,8 +19,8 @@ DEFAULT_BATCH_SIZE = 32
 def write_dc(topology: Topology, experiment: Experiment | None) -> dict[str, Any]:
     phases = experiment.phases if experiment else ()
     # Stock has one count for each source, so the first training phase sets it.
-    epochs = {stream.source: phase.epochs for phase in reversed(phases) if phase.trains for stream in phase.streams}
-    workers, models = _write_workers(topology)
+    epochs = {stream.source: stream.epochs for phase in reversed(phases) if phase.trains for stream in phase.streams}
+    workers, models = _write_workers(topology, experiment)
     return {
         "nerlnetSettings": {
             "frequency": str(UNTHROTTLED_FREQUENCY),
@@ -29,10 +29,11 @@ def write_dc(topology: Topology, experiment: Experiment | None) -> dict[str, Any
         **{name: {"port": str(topology.entities[name].port), "args": ""} for name in (MAIN_SERVER, API_SERVER)},
         "devices": _write_devices(topology),
         "routers": [_listed(router) | {"policy": "0"} for router in topology.of_kind("router")],
-        "sources": [_write_source(source, epochs.get(source.name, 1)) for source in topology.of_kind("source")],
+        "sources": [_write_source(source, epochs.get(source.name)) for source in topology.of_kind("source")],
         "clients": [
             _listed(client)
-            | {"workers": ",".join(worker.name for worker in client.workers), "x_deploy": {"threads": client.threads}}
+            | {"workers": ",".join(worker.name for worker in client.workers)}
+            | {"x_deploy": {"threads": client.threads, "cuda": client.cuda}}
             for client in topology.of_kind("client")
         ],
         "workers": workers,
@@ -65,33 +66,44 @@ def _write_devices(topology: Topology) -> list[dict[str, Any]]:
     return devices
 
 
-def _write_source(source: Entity, epochs: int) -> dict[str, Any]:
+def _write_source(source: Entity, epochs: int | None) -> dict[str, Any]:
     return _listed(source) | {
         "frequency": str(max(1, round(source.frequency or UNTHROTTLED_FREQUENCY))),
         "policy": str(codes.POLICIES[str(source.policy)]),
-        "epochs": str(epochs),
+        "epochs": str(epochs or source.epochs or 1),
         "type": "0",
-        "x_deploy": {"policy": source.policy, "frequency": source.frequency},
+        "x_deploy": {"policy": source.policy, "frequency": source.frequency, "epochs": source.epochs},
     }
 
 
-def _write_workers(topology: Topology) -> tuple[list[dict[str, str]], dict[str, Any]]:
-    tokens: dict[str, str] = {}
+def _write_workers(topology: Topology, experiment: Experiment | None) -> tuple[list[dict[str, str]], dict[str, Any]]:
+    hosted = topology.workers().values()
+    tokens = _tokens(list(dict.fromkeys(worker.group.name for worker in hosted if worker.group)))
+    keys: dict[tuple[str, str | None, bool], str] = {}
     workers, models = [], {}
-    for worker in topology.workers().values():
-        token = tokens.setdefault(worker.group.name, f"g{len(tokens):04x}") if worker.group else "none"
-        model = write_model(worker, token)
-        key = hashlib.sha256(json.dumps(model).encode()).hexdigest()
-        models[key] = model
-        workers.append({"name": worker.name, "model_sha": key})
+    for worker in hosted:
+        group = worker.group.name if worker.group else None
+        if (kind := (worker.model.name, group, worker.is_server)) not in keys:
+            model = write_worker(worker, tokens.get(group or "", ""), experiment)
+            keys[kind] = hashlib.sha256(json.dumps(model).encode()).hexdigest()
+            models[keys[kind]] = model
+        workers.append({"name": worker.name, "model_sha": keys[kind]})
     return workers, models
+
+
+def _tokens(groups: list[str]) -> dict[str, str]:
+    """A group's name is its token if it has the right length."""
+    own = {name: name for name in groups if len(name) == codes.TOKEN_LENGTH}
+    spare = (token for number in itertools.count() if (token := f"g{number:04x}") not in own)
+    return {name: own.get(name) or next(spare) for name in groups}
 
 
 def read_topology(dc: dict[str, Any], conn: dict[str, Any]) -> Topology:
     """Read back the documents that this package wrote."""
     dials = read_dials(conn)
     hosts = {name: device["name"] for device in dc["devices"] for name in device["entities"].split(",")}
-    workers = {item["name"]: read_worker(item["name"], dc["model_sha"][item["model_sha"]]) for item in dc["workers"]}
+    models = {key: read_worker(model) for key, model in dc["model_sha"].items()}
+    workers = {item["name"]: Worker(item["name"], *models[item["model_sha"]]) for item in dc["workers"]}
     items = [("main_server", dc[MAIN_SERVER] | {"name": MAIN_SERVER})]
     items += [("api_server", dc[API_SERVER] | {"name": API_SERVER})]
     items += [(kind, item) for kind in ("router", "source", "client") for item in dc[f"{kind}s"]]

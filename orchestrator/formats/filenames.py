@@ -1,19 +1,20 @@
 """The names of the files that the operator and the devices exchange."""
 
 
-def document_file(prefix: str, cluster: str) -> str:
+def document_file(prefix: str, cluster: str, suffix: str = ".json") -> str:
     """`prefix` is dc, conn or exp: stock Nerlnet finds the documents by it."""
-    return f"{prefix}_{cluster}.json"
+    return f"{prefix}_{cluster}{suffix}"
 
 
-def model_file(model: str) -> str:
-    return f"models/{model}.py"
+def model_file(model: str, suffix: str = ".py") -> str:
+    return f"models/{model}{suffix}"
 
 
 def weights_file(owner: str) -> str:
     return f"weights/{owner}.safetensors"
 
 
+CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"
 AUTHORITY_FILE = "tls/ca.pem"
 CERTIFICATE_FILE = "tls/device.pem"

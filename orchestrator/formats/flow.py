@@ -4,6 +4,25 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from orchestrator.formats.records import from_json, to_json
+
+
+@dataclass(frozen=True)
+class Data:
+    """A matrix whose rows are `features` numbers, then `targets` more: one class index, some values, or none."""
+
+    path: str
+    features: int
+    targets: int
+    classes: tuple[str, ...]  # none unless the target is a class index
+    label_names: tuple[str, ...]  # the label columns as stock has them, one-hot
+    holdout: float | None
+    shuffle: bool
+
+    @property
+    def width(self) -> int:
+        return self.features + self.targets
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -11,29 +30,29 @@ class Stream:
     workers: tuple[str, ...]
     start: int  # rows of the prepared data, from `start` up to but not including `stop`
     stop: int
+    epochs: int
 
 
 @dataclass(frozen=True)
 class Phase:
     name: str
     type: str
-    epochs: int
     streams: tuple[Stream, ...]
 
     @property
     def trains(self) -> bool:
         return self.type == "training"
 
+    @property
+    def epochs(self) -> int:
+        return max(stream.epochs for stream in self.streams)
+
 
 @dataclass(frozen=True)
 class Experiment:
     name: str
-    data: str
-    features: int
-    classes: tuple[str, ...]
-    outputs: int
-    holdout: float | None
-    shuffle: bool
+    type: str
+    data: Data
     batch_size: int
     seed: int
     patience: float
@@ -42,30 +61,28 @@ class Experiment:
     phases: tuple[Phase, ...]
 
 
-_EXACT = ("data", "holdout", "shuffle", "seed", "patience", "retries", "stall_timeout")
-_UNSAFE_IN_LISTS = str.maketrans(dict.fromkeys(", #|&^;", "_"))
+_UNSAFE_IN_LISTS = str.maketrans(dict.fromkeys(",#|&^;", "_"))
 
 
-def write_exp(experiment: Experiment) -> dict[str, Any]:
-    label_columns = experiment.classes[-experiment.outputs :]
+def write_exp(experiment: Experiment, csv_file: str | None = None) -> dict[str, Any]:
+    data = experiment.data
     return {
         "experimentName": experiment.name,
-        "experimentType": "classification",
+        "experimentType": experiment.type,
         "batchSize": experiment.batch_size,
-        "csvFilePath": PurePath(experiment.data).with_suffix(".csv").as_posix(),
-        "numOfFeatures": str(experiment.features),
-        "numOfLabels": str(experiment.outputs),
-        "headersNames": ",".join(name.translate(_UNSAFE_IN_LISTS) for name in label_columns),
+        "csvFilePath": csv_file or PurePath(data.path).with_suffix(".csv").as_posix(),
+        "numOfFeatures": str(data.features),
+        "numOfLabels": str(len(data.label_names)),
+        "headersNames": ",".join("_".join(name.split()).translate(_UNSAFE_IN_LISTS) for name in data.label_names),
         "Phases": [
             {
                 "phaseName": phase.name,
                 "phaseType": phase.type,
                 "sourcePieces": [_write_piece(stream, experiment.batch_size) for stream in phase.streams],
-                "x_deploy": {"epochs": phase.epochs},
             }
             for phase in experiment.phases
         ],
-        "x_deploy": {"classes": list(experiment.classes)} | {key: getattr(experiment, key) for key in _EXACT},
+        "x_deploy": to_json(experiment),
     }
 
 
@@ -76,25 +93,8 @@ def _write_piece(stream: Stream, batch_size: int) -> dict[str, Any]:
         "numOfBatches": str((stream.stop - stream.start) // batch_size),
         "workers": ",".join(stream.workers),
         "nerltensorType": "float",
-        "x_deploy": {"rows": [stream.start, stream.stop]},
     }
 
 
 def read_exp(exp: dict[str, Any]) -> Experiment:
-    return Experiment(
-        name=exp["experimentName"],
-        features=int(exp["numOfFeatures"]),
-        classes=tuple(exp["x_deploy"]["classes"]),
-        outputs=int(exp["numOfLabels"]),
-        batch_size=exp["batchSize"],
-        phases=tuple(map(_read_phase, exp["Phases"])),
-        **{key: exp["x_deploy"][key] for key in _EXACT},
-    )
-
-
-def _read_phase(phase: dict[str, Any]) -> Phase:
-    streams = tuple(
-        Stream(piece["sourceName"], tuple(piece["workers"].split(",")), *piece["x_deploy"]["rows"])
-        for piece in phase["sourcePieces"]
-    )
-    return Phase(phase["phaseName"], phase["phaseType"], phase["x_deploy"]["epochs"], streams)
+    return from_json(Experiment, exp["x_deploy"])

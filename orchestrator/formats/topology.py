@@ -3,6 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from orchestrator.formats.model import Model
+from orchestrator.formats.records import to_json
+
 MAIN_SERVER = "mainServer"
 API_SERVER = "apiServer"
 KINDS = ("main_server", "api_server", "router", "source", "client")
@@ -15,28 +18,16 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Optimizer:
-    type: str
-    lr: float
-    momentum: float
-    weight_decay: float
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str
-    type: str
-    sizes: tuple[int, ...]
-    loss: str
-    optimizer: Optimizer
-
-
-@dataclass(frozen=True)
 class Group:
     name: str
     strategy: str
     every: int
-    server: str  # the worker that averages
+    server: str | None = None  # the worker that averages
+    tiles: bool = False  # whether members vote on rows at the same place in different streams
+
+    @property
+    def votes(self) -> bool:
+        return self.strategy == "ensemble"
 
 
 @dataclass(frozen=True)
@@ -51,8 +42,8 @@ class Worker:
 
     @property
     def weights_name(self) -> str:
-        """Members of a group share one set of weights."""
-        return self.group.name if self.group else self.name
+        """Members of a group share one set of weights, unless they vote."""
+        return self.group.name if self.group and not self.group.votes else self.name
 
 
 @dataclass(frozen=True)
@@ -64,8 +55,10 @@ class Entity:
     routers: tuple[str, ...]  # those that it dials: a router's neighbours, or anything else's choices in order
     policy: str | None = None
     frequency: float | None = None
+    epochs: int | None = None  # of a source, in phases that do not say
     workers: tuple[Worker, ...] = ()
     threads: int | None = None
+    cuda: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,10 +93,11 @@ class Topology:
             "policy": entity.policy,
             "frequency": entity.frequency,
             "threads": entity.threads,
+            "cuda": entity.cuda,
             "workers": [(worker.name, worker.model.name, worker.weights_name) for worker in entity.workers],
         }
         for worker in entity.workers:
-            parts[f"model {worker.model.name}"] = asdict(worker.model)
+            parts[f"model {worker.model.name}"] = to_json(worker.model)
             if worker.group:
-                parts[f"group {worker.group.name}"] = asdict(worker.group)
+                parts[f"group {worker.group.name}"] = to_json(worker.group)
         return parts

@@ -1,39 +1,81 @@
-"""A model as the DC document holds it under `model_sha`."""
+"""A model as a stand-alone worker file holds it, and the DC document under `model_sha`."""
 
-from dataclasses import asdict
 from decimal import Decimal
 from typing import Any
 
 from orchestrator.formats import codes
-from orchestrator.formats.layers import classifier_layers
-from orchestrator.formats.topology import Group, Model, Optimizer, Worker
+from orchestrator.formats.flow import Experiment
+from orchestrator.formats.layers import write_sizes
+from orchestrator.formats.model import Model
+from orchestrator.formats.records import from_json, to_json
+from orchestrator.formats.topology import Group, Worker
+
+ALONE = {"distributedSystemType": "0", "distributedSystemArgs": "none", "distributedSystemToken": "none"}
 
 
-def write_model(worker: Worker, token: str) -> dict[str, Any]:
-    model, group = worker.model, worker.group
-    layers = classifier_layers(model.sizes)
-    role = "server" if worker.is_server else "member" if group else "none"
+def plain_number(value: float) -> str:
+    """Stock cannot read 1e-05."""
+    return f"{Decimal(repr(value)):f}"
+
+
+def write_model(model: Model, experiment: Experiment | None = None) -> dict[str, Any]:
+    """The standard keys, for a worker in no group."""
+    if model.foreign:
+        return _write_foreign(model, experiment) | ALONE
+    layers, detector = model.layers, model.detector
     return {
-        "modelType": str(codes.PLAIN_NETWORK),
-        "modelArgs": "",
-        "layersSizes": ",".join(str(layer.size) for layer in layers),
-        "layerTypesList": ",".join(str(codes.LAYERS[layer.kind]) for layer in layers),
-        "layers_functions": ",".join(str(layer.function_code) for layer in layers),
-        "lossMethod": str(codes.LOSSES[model.loss]),
-        "lossArgs": "",
-        "lr": f"{Decimal(repr(model.optimizer.lr)):f}",  # stock cannot read 1e-05
-        "epochs": "1",
-        "optimizer": str(codes.OPTIMIZERS[model.optimizer.type]),
+        "modelType": str(codes.MODEL_TYPES[model.type].written_as),
+        "modelArgs": (
+            f"k={plain_number(detector.k)},alpha={plain_number(detector.alpha)},use_ema_only={detector.use_ema_only:d}"
+            if detector
+            else ""
+        ),
+        "layersSizes": write_sizes(layers),
+        "layerTypesList": ",".join(str(codes.LAYERS[layer.type].code) for layer in layers),
+        "layers_functions": ",".join(str(codes.LAYERS[layer.type].functions[layer.function]) for layer in layers),
+        "lossMethod": str(codes.LOSSES[model.loss.type]),
+        "lossArgs": "reg=L2" if model.l2 else "reg=L1" if model.l1 else "",
+        "lr": plain_number(model.optimizer.lr),
+        "epochs": str(model.epochs_per_batch),
+        "optimizer": str(codes.OPTIMIZERS[model.optimizer.type].code),
         "optimizerArgs": "none",
         "infraType": "0",
-        "distributedSystemType": str(codes.FEDERATED_ROLES[role]),
-        "distributedSystemArgs": f"SyncMaxCount={group.every}" if group else "none",
-        "distributedSystemToken": token,
-        "x_deploy": {"model": asdict(model), "group": asdict(group) if group else None},
+    } | ALONE
+
+
+def _write_foreign(model: Model, experiment: Experiment | None) -> dict[str, Any]:
+    assert model.foreign
+    parameters = {
+        "lr": plain_number(model.optimizer.lr),
+        "epochs": str(model.epochs_per_batch),
+        "optimizer": "adam" if model.optimizer.type.startswith("adam") else "sgd",
+        "labels_offset": "default",
+        "w_init_rand": str(model.init is not None),
+    }
+    if experiment:
+        rows, shape = experiment.batch_size, model.foreign.input or (experiment.data.features,)
+        # As text, since stock takes an array of small numbers for characters.
+        parameters["batch_size"] = str(rows)
+        parameters["input_tensor_shape"] = f"[{','.join(map(str, (rows, *shape)))}]"
+        parameters["labels_shape"] = f"[{rows},{len(experiment.data.label_names)}]"
+    return {
+        "infraType": "torch",
+        "pt_path": model.foreign.torchscript or "",
+        "pt_format": "torchscript",
+        "pt_checksum": model.foreign.checksum or "none",
+        "train_params": parameters,
     }
 
 
-def read_worker(name: str, document: dict[str, Any]) -> Worker:
-    model, group = document["x_deploy"]["model"], document["x_deploy"]["group"]
-    parts = {"sizes": tuple(model["sizes"]), "optimizer": Optimizer(**model["optimizer"])}
-    return Worker(name, Model(**model | parts), Group(**group) if group else None)
+def write_worker(worker: Worker, token: str, experiment: Experiment | None) -> dict[str, Any]:
+    document, group = write_model(worker.model, experiment), worker.group
+    if group:
+        role = "tiles" if group.votes else "server" if worker.is_server else "member"
+        document["distributedSystemType"] = str(codes.SYSTEMS[role])
+        document["distributedSystemArgs"] = "none" if group.votes else f"SyncMaxCount={group.every}"
+        document["distributedSystemToken"] = token
+    return document | {"x_deploy": {"model": to_json(worker.model), "group": to_json(group)}}
+
+
+def read_worker(document: dict[str, Any]) -> tuple[Model, Group | None]:
+    return from_json(Model, document["x_deploy"]["model"]), from_json(Group, document["x_deploy"]["group"])

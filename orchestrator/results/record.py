@@ -54,6 +54,11 @@ class RunFolder:
         if path.suffix == ".safetensors":
             self._weights.add(name)
 
+    def append(self, name: str, lines: list[str]) -> None:
+        (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (self._folder / name).open("a", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+
     def finish(self, record: dict[str, Any]) -> RunResult:
         record = {"format": FORMAT, **record, "weights": sorted(self._weights)}
         write_whole(self._folder / RECORD_FILE, [json_bytes(record)])

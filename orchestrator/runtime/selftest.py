@@ -1,14 +1,24 @@
-"""One real training step, run when a device's environment is installed."""
+"""One real training step, run when a device's environment is installed. The argument is cpu or cuda."""
 
-import torch
+import sys
 
-from orchestrator.formats.topology import Optimizer
+try:
+    import numpy  # noqa: F401
+    import torch
+except ImportError as missing:
+    raise SystemExit(f"{missing}. For CUDA, install PyTorch and NumPy for the device's own python3.") from None
+
+from orchestrator.formats.flow import Data
+from orchestrator.formats.model import Foreign, Loss, Model, Optimizer
 from orchestrator.runtime.training.learner import Learner
 
-model = torch.nn.Linear(64, 8)
-model.loss = lambda logits, labels: torch.nn.functional.cross_entropy(logits, labels.long())
-learner = Learner(model, Optimizer("adam", 0.01, 0.0, 0.0))
-before, after = (learner.process(torch.ones(32, 65), trains=True, scores=False)[0] for _ in range(2))
+device = sys.argv[1]
+if device == "cuda" and not torch.cuda.is_available():
+    raise SystemExit(f"PyTorch {torch.__version__} here cannot use the GPU. Install a build that suits its driver.")
+module = torch.nn.ModuleDict({"body": torch.nn.Linear(64, 8)})
+model = Model("test", "classification", (), Loss("cross_entropy"), Optimizer.of("adam"), foreign=Foreign())
+learner = Learner(module, model, Data("", 64, 1, tuple("01234567"), (), None, False), {}, device)
+before, after = (learner.train(torch.ones(32, 65, device=device))[0] for _ in range(2))
 learner.load(learner.save())
 if not after < before:
     raise SystemExit(f"a training step took the loss from {before} to {after}: PyTorch miscomputes on this device")

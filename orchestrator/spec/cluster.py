@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.errors import Problem, SpecError
-from orchestrator.formats.topology import Entity
+from orchestrator.formats.model import Model
+from orchestrator.formats.topology import Entity, Worker
 from orchestrator.spec.document import Document, KeyPath
+from orchestrator.spec.experiment_schema import ExperimentSpec
+from orchestrator.spec.model_schema import ModelSpec
 from orchestrator.spec.playbook import Playbook
-from orchestrator.spec.schema import ExperimentSpec
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,17 @@ class Device:
     ssh: str | None = None  # always set when the device has any address
     bind: str | None = None
     hardware: Hardware = field(default_factory=Hardware)
+    processes: int = 1
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """What the user's own code needs on the devices."""
+
+    entries: tuple[str, ...]  # files and folders, relative to the spec
+    requirements: tuple[str, ...]
+    script: tuple[str, ...]
+    env: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class StreamDraft:
     source: str
     workers: tuple[str, ...]
     rows: tuple[int, int] | None
+    epochs: int
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,6 @@ class PhaseDraft:
     path: KeyPath
     name: str
     type: str
-    epochs: int
     streams: tuple[StreamDraft, ...]
 
 
@@ -64,6 +77,10 @@ class Cluster:
     ssh_config: Path | None
     entities: dict[str, Entity]
     origins: dict[str, KeyPath]  # where each entity is defined
+    models: dict[str, Model]
+    written_models: dict[str, ModelSpec]
+    code: OwnCode
+    is_trusted: bool
     playbook: Playbook | None
     experiment: ExperimentSpec | None
     phases: tuple[PhaseDraft, ...]
@@ -71,6 +88,9 @@ class Cluster:
     @property
     def problems(self) -> list[Problem]:
         return self.document.problems + (self.overlay.problems if self.overlay else [])
+
+    def workers(self) -> dict[str, Worker]:
+        return {worker.name: worker for entity in self.entities.values() for worker in entity.workers}
 
     def aliases(self) -> dict[str, list[str]]:
         """The entities behind each name: their own, a counted one's, or that of a worker they host."""

@@ -65,7 +65,7 @@ class Devices:
             ssh = destinations[index] if destinations else ipv4
             if ssh and spec.user and "@" not in ssh:
                 ssh = f"{spec.user}@{ssh}"
-            self.devices[member] = Device(member, ipv4, ssh, spec.bind, Hardware(**_limits(spec)))
+            self.devices[member] = Device(member, ipv4, ssh, spec.bind, Hardware(**_limits(spec)), spec.processes or 1)
             self._origins[member] = document, key
 
     def _overlay_member(self, name: str, spec: DeviceSpec, document: Document) -> None:
@@ -81,9 +81,8 @@ class Devices:
             self._address([name], spec, document, name)
             after = self.devices[name]
             hardware = replace(before.hardware, **_limits(spec))
-            self.devices[name] = replace(
-                after if after.ssh else before, bind=after.bind or before.bind, hardware=hardware
-            )
+            kept = replace(after if after.ssh else before, bind=after.bind or before.bind, hardware=hardware)
+            self.devices[name] = replace(kept, processes=spec.processes or before.processes)
 
     def _check_addresses(self) -> None:
         for name, device in self.devices.items():

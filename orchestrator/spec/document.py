@@ -3,10 +3,11 @@
 Scalars stay text and the schema converts them, so `no`, `010`, `3.10` and `1e-3` mean what they look like.
 """
 
+import copy
 import difflib
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,10 @@ MAX_BYTES = 4 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
 _NULLS = {"", "~", "null", "Null", "NULL"}
+
+
+class Unquoted(str):
+    """A scalar that could also be a number or a truth value, where no schema says which."""
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
@@ -42,14 +47,32 @@ class Document:
         self.path = path
         self.label = os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
         self.problems: list[Problem] = []
+        self.notes: list[str] = []  # what was accepted, but is worth knowing
         self.dropped: set[KeyPath] = set()  # values set aside as invalid, about which nothing more is said
         self._lines: dict[KeyPath, int] = {}
+        self._origins: dict[KeyPath, tuple[Document, KeyPath]] = {}
         self._anchors: dict[str, Any] = {}
         self._values = 0
         self.text = self._read()
         self.root = self._parse()
 
+    def translated(self, root: dict[str, Any], origins: Mapping[KeyPath, tuple["Document", KeyPath]]) -> "Document":
+        """Values made from other files. A mistake in them is placed at the key that the value came from."""
+        made = copy.copy(self)
+        made.root, made._origins = root, dict(origins)
+        made.problems, made.notes, made.dropped, made._lines = [], [], set(), {}
+        return made
+
+    def has(self, path: KeyPath) -> bool:
+        return path in self._lines
+
+    def note(self, path: KeyPath, text: str) -> None:
+        place = self._problem(self.line(path), path, text, "")
+        self.notes.append(f"{place.file}:{place.line}: {place.key}: {text}")
+
     def line(self, path: KeyPath) -> int:
+        if origin := self._origin(path):
+            return origin[0].line(origin[1])
         while path and path not in self._lines:
             path = path[:-1]
         return self._lines.get(path, 1)
@@ -74,7 +97,13 @@ class Document:
     def resolve(self, relative: str) -> Path:
         return self.path.parent / os.path.expanduser(relative)
 
+    def _origin(self, path: KeyPath) -> tuple["Document", KeyPath] | None:
+        prefixes = (path[:length] for length in range(len(path), -1, -1))
+        return next((self._origins[each] for each in prefixes if each in self._origins), None)
+
     def _problem(self, line: int, path: KeyPath, cause: str, fix: str) -> Problem:
+        if origin := self._origin(path):
+            return origin[0]._problem(line, origin[1], cause, fix)
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
         return Problem(self.label, line, key.removeprefix("."), cause, fix)
 
@@ -137,7 +166,7 @@ class Document:
                 raise self._refusal(line, f"*{event.anchor} is not defined above", "define it, or quote the value")
             return self._copy(self._anchors[event.anchor], line, path)
         if isinstance(event, yaml.ScalarEvent):
-            value = None if not event.style and event.value in _NULLS else event.value
+            value = event.value if event.style else None if event.value in _NULLS else Unquoted(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
             while not isinstance(item := next(events), yaml.SequenceEndEvent):

@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from orchestrator.formats.topology import API_SERVER, MAIN_SERVER, Entity, Group, Model, Optimizer, Worker
+from orchestrator.formats.model import Model
+from orchestrator.formats.topology import API_SERVER, MAIN_SERVER, Entity, Worker
 from orchestrator.spec.devices import Devices
 from orchestrator.spec.document import Document, KeyPath
+from orchestrator.spec.groups import form_group
+from orchestrator.spec.model_schema import ModelSpec
+from orchestrator.spec.models import resolve_model
 from orchestrator.spec.names import Names
-from orchestrator.spec.schema import AttachedSpec, EntitySpec, GroupSpec, Spec
+from orchestrator.spec.schema import AttachedSpec, EntitySpec, RouterSpec, Spec
 
 MAX_NAMES = 50_000
 
@@ -18,6 +22,8 @@ class Entities:
         self.entities: dict[str, Entity] = {}
         self.origins: dict[str, KeyPath] = {}
         self.workers: dict[str, Worker] = {}
+        self.models: dict[str, Model] = {}
+        self.written_models: dict[str, ModelSpec] = {}
         self.members: dict[str, list[str]] = {}
         self.has_all_links = not any(path[0] == "routers" and "port" not in path for path in document.dropped)
         self._document, self._spec, self._devices = document, spec, devices
@@ -28,16 +34,22 @@ class Entities:
         self._place_servers()
         self._place("router", spec.routers)
         for key, name, _ in self._place("source", spec.sources):
-            self._update(name, policy=spec.sources[key].policy, frequency=spec.sources[key].frequency)
+            self._update(name, **spec.sources[key].model_dump(include={"policy", "frequency", "epochs"}))
+        self._resolve_models()
         self._place_clients()
         for name, group in spec.groups.items():
-            self._form_group(name, group)
+            self.members[name] = form_group(document, self.names, name, group, self.workers, self._hosts)
         self._link()
         hosted: dict[str, list[Worker]] = {}
         for worker in self.workers.values():
             hosted.setdefault(self._hosts[worker.name], []).append(worker)
         for client, workers in hosted.items():
             self._update(client, workers=tuple(workers))
+        for name, entity in self.entities.items() if not document.problems else ():
+            if entity.kind == "client" and not entity.workers:
+                document.report(
+                    (*self.origins[name], "workers"), f"{name} hosts nothing", "add `workers: {NAME: MODEL}`"
+                )
 
     def _update(self, name: str, **changes: object) -> None:
         self.entities[name] = replace(self.entities[name], **changes)  # type: ignore[arg-type]
@@ -63,7 +75,9 @@ class Entities:
     def _place_servers(self) -> None:
         main, api = self._spec.main_server, self._spec.api_server
         expand = self._devices.names.expand_one
-        main_device = expand(main.device, ("main_server", "device"), "device")
+        main_device = expand(main.device or next(iter(self._devices.devices), ""), ("main_server", "device"), "device")
+        if not self._spec.routers and main_device:
+            self._spec.routers = {"router": RouterSpec(device=main_device)}
         api_device = expand(api.device, ("api_server", "device"), "device") if api.device else main_device
         servers = (MAIN_SERVER, "main_server", main_device, main.port), (API_SERVER, "api_server", api_device, api.port)
         for name, kind, device, port in servers:
@@ -97,21 +111,17 @@ class Entities:
             self._document.report(path[:1], f"a cluster has at most {MAX_NAMES:,} entities and workers", "use fewer")
         return over
 
-    def _models(self) -> dict[str, Model]:
-        models = {}
-        for name, model in self._spec.models.items():
-            self._model_names.define(name, "model", ("models", name), [""])
-            if model.optimizer.momentum and model.optimizer.type != "sgd":
-                cause = f"{model.optimizer.type} takes no momentum"
-                self._document.report(("models", name, "optimizer", "momentum"), cause, "remove it, or use sgd")
-            models[name] = Model(name, model.type, model.layers, model.loss, Optimizer(**model.optimizer.model_dump()))
-        return models
+    def _resolve_models(self) -> None:
+        for name, spec in self._spec.models.items():
+            if not (resolved := resolve_model(self._document, name, spec)):
+                self._model_names.define_broken(name)
+            elif self._model_names.define(name, "model", ("models", name), [""]):
+                self.models[name], self.written_models[name] = resolved
 
     def _place_clients(self) -> None:
-        models = self._models()
         placed: dict[str, dict[str, str]] = {}
         for key, name, suffix in self._place("client", self._spec.clients):
-            self._update(name, threads=self._spec.clients[key].threads)
+            self._update(name, threads=self._spec.clients[key].threads, cuda=self._spec.clients[key].cuda)
             placed.setdefault(key, {})[suffix] = name
         for key, clients in placed.items():
             for family, model in self._spec.clients[key].workers.items():
@@ -124,30 +134,7 @@ class Entities:
                 for name, client in zip(names, clients.values(), strict=False):
                     self._hosts[name] = client
                     if known:
-                        self.workers[name] = Worker(name, models[model])
-
-    def _form_group(self, name: str, spec: GroupSpec) -> None:
-        path = ("groups", name)
-        named = self.names.expand_all(spec.members, (*path, "members"), "worker")
-        self.members[name] = named
-        host = self.names.expand_one(spec.server, (*path, "server"), "client") if spec.server else None
-        group = Group(name, spec.strategy, spec.every, f"{name}_server")
-        if not self.names.define(name, "group", path, [""]):
-            return
-        members = [self.workers[member] for member in named if member in self.workers]
-        if not self.names.define(group.server, "group server", path, [""]) or not members:
-            return
-        first = members[0]
-        for member in members:
-            if member.group:
-                cause = f"{member.name} is already in the group {member.group.name}"
-                self._document.report((*path, "members"), cause, "keep it in one group")
-            elif member.model != first.model:
-                cause = f"{first.name} has the model {first.model.name}, but {member.name} has {member.model.name}"
-                self._document.report((*path, "members"), cause, "give all members the same model")
-            self.workers[member.name] = replace(member, group=group)
-        self.workers[group.server] = Worker(group.server, first.model, group)
-        self._hosts[group.server] = host or self._hosts[first.name]
+                        self.workers[name] = Worker(name, self.models[model])
 
     def _link(self) -> None:
         routers = [name for name, entity in self.entities.items() if entity.kind == "router"]

@@ -1,16 +1,17 @@
 """Value types that the spec, the devices file and playbooks share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from ipaddress import AddressValueError, IPv4Address
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
+from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic_core import PydanticCustomError
 
-from orchestrator.formats.codes import RESERVED_PORT
-from orchestrator.formats.layers import parse_sizes
-from orchestrator.spec.document import suggest
+from orchestrator.formats.codes import RESERVED_PORT, name_of
+from orchestrator.spec.document import Unquoted, suggest
 
 
 def mistake(cause: str, fix: str) -> PydanticCustomError:
@@ -28,16 +29,27 @@ class Section(BaseModel):
         return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
 
 
-def one_of(choices: Iterable[str]) -> tuple[AfterValidator, WithJsonSchema]:
-    """Annotations for a word from a fixed list. `Round-Robin` is `round_robin`."""
-    by_letters = {choice.replace("_", ""): choice for choice in choices}
+def choose(word: str, choices: Iterable[str], coded: bool = False) -> str | None:
+    """`Round-Robin` is `round_robin`. If `coded`, the choices are a table of Nerlnet's, and its numbers do too."""
+    letters = re.sub(r"[\s_-]", "", word).casefold()
+    found = next((choice for choice in choices if choice.replace("_", "") == letters), None)
+    return found or (name_of(choices, letters) if coded and isinstance(choices, Mapping) else None)
 
-    def choose(word: str) -> str:
-        if choice := by_letters.get(re.sub(r"[\s_-]", "", word).casefold()):
+
+def one_of(choices: Iterable[str], coded: bool = False) -> tuple[AfterValidator, WithJsonSchema]:
+    """Annotations for a word from a fixed list."""
+
+    def chosen(word: str) -> str:
+        if choice := choose(word, choices, coded):
             return choice
-        raise mistake(f"'{word}' is not supported here", suggest(word, by_letters.values(), ""))
+        raise mistake(f"'{word}' is not supported here", suggest(word, choices, ""))
 
-    return AfterValidator(choose), WithJsonSchema({"enum": list(by_letters.values())})
+    return AfterValidator(chosen), WithJsonSchema({"enum": list(choices)})
+
+
+def short_for(key: str, section: type[Section]) -> BeforeValidator:
+    """Lets a single value stand for a mapping with only `key`."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, section | str)
 
 
 def _name(text: str) -> str:
@@ -54,7 +66,7 @@ def _text(text: str) -> str:
     return text
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
@@ -89,11 +101,21 @@ def _destination(text: str) -> str:
     return text
 
 
-def _sizes(value: Any) -> tuple[int, ...]:
+def pinned(text: str) -> str:
     try:
-        return parse_sizes(",".join(map(str, value)) if isinstance(value, list) else str(value))
-    except ValueError as error:
-        raise mistake(str(error), "list the widths from input to output, as in 64,32,10") from None
+        pins = list(Requirement(text).specifier)
+    except InvalidRequirement:
+        pins = []
+    if len(pins) != 1 or pins[0].operator != "==" or pins[0].version.endswith("*"):
+        raise mistake(f"'{text}' is not a pinned requirement", "write name==version")
+    return text
+
+
+def _inside(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise mistake(f"'{text}' is not inside this file's folder", "move it there, or link to it from there")
+    return str(path)
 
 
 def _rows(value: Any) -> tuple[int, int]:
@@ -104,18 +126,34 @@ def _rows(value: Any) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if re.fullmatch(r"[+-]?[0-9]{1,99}", value):
+        return int(value)
+    if re.fullmatch(r"[+-]?([0-9]{1,99}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", value):
+        return float(value)
+    return {"true": True, "false": False}.get(value.casefold(), str(value))
+
+
 def _text_or_list(item: str) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": item}}]})
 
 
 Name = Annotated[str, AfterValidator(_name)]
 Text = Annotated[str, AfterValidator(_text)]
-Names = Annotated[list[str], BeforeValidator(_listed), _text_or_list("string")]
-SomeNames = Annotated[list[str], Field(min_length=1), BeforeValidator(_listed), _text_or_list("string")]
+Names = Annotated[list[str], BeforeValidator(listed), _text_or_list("string")]
+SomeNames = Annotated[list[str], Field(min_length=1), BeforeValidator(listed), _text_or_list("string")]
 ListenAddress = Annotated[str, AfterValidator(_ipv4)]
 PeerAddress = Annotated[ListenAddress, AfterValidator(_dialable)]
 Port = Annotated[int, AfterValidator(_port)]
 Destination = Annotated[str, AfterValidator(_destination)]
-Destinations = Annotated[list[Destination], Field(min_length=1), BeforeValidator(_listed), _text_or_list("string")]
-Sizes = Annotated[tuple[int, ...], BeforeValidator(_sizes), _text_or_list("integer")]
+Destinations = Annotated[list[Destination], Field(min_length=1), BeforeValidator(listed), _text_or_list("string")]
+Arguments = Annotated[dict[str, Any], BeforeValidator(_typed)]  # for the user's own code
+Inside = Annotated[Text, AfterValidator(_inside)]
+Requirements = list[Annotated[Text, AfterValidator(lambda text: text if text.startswith("-r ") else pinned(text))]]
 Rows = Annotated[tuple[int, int], BeforeValidator(_rows), _text_or_list("integer")]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from orchestrator.errors import SpecError
 from orchestrator.spec.cluster import Cluster
+from orchestrator.spec.code import find_code
 from orchestrator.spec.devices import Devices, Layer
 from orchestrator.spec.document import Document
 from orchestrator.spec.entities import Entities
@@ -13,20 +14,19 @@ from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.schema import DevicesFile, Spec
 from orchestrator.spec.validation import validate
 
-_STAND_INS = {
-    "name": "unnamed",
-    "devices": {"device": {}},
-    "main_server": {"device": "device"},
-    "routers": {"router": {"device": "device"}},
-}
+_STAND_INS = {"name": "unnamed", "devices": {"device": {}}}
 
 
 def load_cluster(path: Path, devices_file: Path | None = None) -> Cluster:
-    document = Document(path)
+    return resolve_cluster(Document(path), devices_file)
+
+
+def resolve_cluster(document: Document, devices_file: Path | None) -> Cluster:
     spec = validate(document, Spec, _STAND_INS)
     overlay = _load_overlay(devices_file, document) if devices_file else None
     devices = Devices(Layer(document, spec), overlay)
     entities = Entities(document, spec, devices)
+    playbook = load_playbook(document, spec.playbook, {entity.kind for entity in entities.entities.values()})
     cluster = Cluster(
         document=document,
         overlay=overlay.document if overlay else None,
@@ -35,7 +35,11 @@ def load_cluster(path: Path, devices_file: Path | None = None) -> Cluster:
         ssh_config=devices.ssh_config,
         entities=entities.entities,
         origins=entities.origins,
-        playbook=load_playbook(document, spec.playbook, {entity.kind for entity in entities.entities.values()}),
+        models=entities.models,
+        written_models=entities.written_models,
+        code=find_code(document, spec, entities.models, playbook),
+        is_trusted=spec.network == "trusted",
+        playbook=playbook,
         experiment=spec.experiment,
         phases=resolve_phases(document, spec.experiment, entities) if spec.experiment else (),
     )

@@ -1,35 +1,18 @@
 """A playbook: the files, requirements and command of each kind of entity."""
 
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated
 
-from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, Field
 
 from orchestrator import locations
 from orchestrator.errors import SpecError
 from orchestrator.formats.topology import KINDS
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.fields import Name, Port, Section, Text, mistake, one_of
+from orchestrator.spec.fields import Inside, Name, Requirements, Section, Text, mistake, one_of
+from orchestrator.spec.requirements import read_requirements
 from orchestrator.spec.validation import validate
-
-
-def _pinned(text: str) -> str:
-    try:
-        pins = list(Requirement(text).specifier)
-    except InvalidRequirement:
-        pins = []
-    if len(pins) != 1 or pins[0].operator != "==" or pins[0].version.endswith("*"):
-        raise mistake(f"'{text}' is not a pinned requirement", "write name==version")
-    return text
-
-
-def _inside(text: str) -> str:
-    path = PurePosixPath(text)
-    if path.is_absolute() or ".." in path.parts or not path.parts:
-        raise mistake(f"'{text}' is not inside the playbook's folder", "move it there, or link to it from there")
-    return str(path)
 
 
 def _version(text: str) -> str:
@@ -37,6 +20,9 @@ def _version(text: str) -> str:
         raise mistake(f"'{text}' is not a version", "write one such as 3.10")
     return text
 
+
+SCRIPT = "{{ script }}"  # an argument that stands for the spec's script and its arguments
+CUDA_CLIENT = "cuda_client"  # the recipe for a client that asks for CUDA on a device with a GPU
 
 Command = Annotated[list[Text], Field(min_length=1)]
 Version = Annotated[str, AfterValidator(_version)]
@@ -52,10 +38,10 @@ class Needs(Section):
 
 
 class Payload(Section):
-    files: list[Annotated[Text, AfterValidator(_inside)]] = Field(default_factory=list)
+    files: list[Inside] = Field(default_factory=list)
     """Files and folders, relative to the playbook, that are pushed into the release."""
-    requirements: list[Annotated[str, AfterValidator(_pinned)]] = Field(default_factory=list)
-    """Python packages as name==version, with all that they depend on."""
+    requirements: Requirements = Field(default_factory=list)
+    """Python packages as name==version, with all that they depend on. `-r FILE` reads more."""
     check: Command | None = None
     """Run once on each device after the requirements are installed."""
     needs: Needs = Field(default_factory=lambda: Needs())
@@ -71,7 +57,7 @@ class Recipe(Payload):
 
 
 class DeviceRecipe(Recipe):
-    port: Port | None = None
+    port: int | None = Field(None, ge=1, le=65535)
     """The port that `ready: port` waits for."""
 
 
@@ -87,10 +73,18 @@ class PlaybookSpec(Payload):
     """Ship deploy's own runtime and its certificates, which `deploy run` needs."""
     indexes: dict[str, Text] = Field(default_factory=dict)
     """The package index for a requirement that the default index lacks."""
-    entities: dict[Annotated[str, *one_of(["default", *KINDS])], Recipe] = Field(default_factory=dict)
+    entities: dict[Annotated[str, *one_of(["default", *KINDS, CUDA_CLIENT])], Recipe] = Field(default_factory=dict)
     """A recipe for each kind of entity. Keys that a kind leaves out come from `default`."""
     per_device: DeviceRecipe | None = None
     """One process on each device, instead of one for each entity."""
+    job: Recipe | None = None
+    """One process on each device, which `deploy run` starts and follows to its end."""
+    restart_together: bool = False
+    """When any process has to start or has crashed, `up` restarts all."""
+    stock: bool = False
+    """It runs stock Nerlnet: check its limits, and write the data as it wants it."""
+    unencrypted: bool = False
+    """Its traffic is not encrypted, which gets a warning unless the spec's network is trusted."""
     when_ready: Step | None = None
     """Runs on the main server's device once everything that `up` started is ready."""
 
@@ -100,27 +94,31 @@ class Playbook:
     document: Document
     spec: PlaybookSpec
 
+    @property
+    def is_per_device(self) -> bool:
+        return bool(self.spec.per_device or self.spec.job)
+
     def recipe(self, kind: str) -> Recipe:
-        if self.spec.per_device:
-            return self.spec.per_device
+        if whole := self.spec.per_device or self.spec.job:
+            return whole
         default, own = self.spec.entities.get("default", Recipe()), self.spec.entities.get(kind, Recipe())
         return default.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
 
     def place(self, kind: str, key: str) -> KeyPath:
         """Where the file sets `key` for this kind."""
-        if self.spec.per_device:
-            return "per_device", key
+        if self.is_per_device:
+            return "job" if self.spec.job else "per_device", key
         own = self.spec.entities.get(kind)
         return "entities", kind if own and key in own.model_fields_set else "default", key
 
 
 def load_playbook(spec: Document, name: str, kinds: set[str]) -> Playbook | None:
     """Mistakes are added to those of `spec`."""
-    built_in = {path.name: path for path in sorted(locations.bundled("playbooks").iterdir())}
+    built_in = {path.name: path for path in sorted(locations.bundled("playbooks").iterdir()) if path.is_dir()}
     path: Path = built_in.get(name.casefold()) or spec.resolve(name)
     path = path / "playbook.yaml" if path.is_dir() else path
     if not path.is_file():
-        fix = f"use {' or '.join(built_in)}, or the path of your own, relative to the spec"
+        fix = f"use {', '.join(built_in)}, or the path of your own, relative to the spec"
         spec.report(("playbook",), f"there is no playbook '{name}'", fix)
         return None
     try:
@@ -137,8 +135,12 @@ def load_playbook(spec: Document, name: str, kinds: set[str]) -> Playbook | None
 
 def _check(playbook: Playbook, kinds: set[str]) -> None:
     document, spec = playbook.document, playbook.spec
-    if spec.per_device and spec.entities:
-        document.report(("per_device",), "`per_device` replaces `entities`", "keep one of the two")
+    if len(ways := [key for key in ("per_device", "job", "entities") if getattr(spec, key)]) > 1:
+        document.report((ways[0],), f"`{ways[0]}` replaces `{ways[1]}`", "keep one of the two")
+    payloads: dict[KeyPath, Payload | None] = {(): spec, ("per_device",): spec.per_device, ("job",): spec.job}
+    for place, payload in (payloads | {("entities", kind): each for kind, each in spec.entities.items()}).items():
+        if payload and payload.requirements:
+            payload.requirements = read_requirements(document, (*place, "requirements"), payload.requirements)
     if spec.per_device and spec.per_device.ready == "port" and not spec.per_device.port:
         document.report(("per_device",), "there is no port to wait for", "add `port`, or `ready: running`")
     if lacking := sorted(kind for kind in kinds if not playbook.recipe(kind).command):

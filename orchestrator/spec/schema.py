@@ -1,28 +1,39 @@
 """The keys of a spec and of a devices file. The docstrings are what an editor shows."""
 
+import shlex
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field
 
 from orchestrator.formats import codes
-from orchestrator.formats.dc import DEFAULT_BATCH_SIZE
+from orchestrator.spec.experiment_schema import Epochs, ExperimentSpec
 from orchestrator.spec.fields import (
     Destinations,
+    Inside,
     ListenAddress,
     Name,
     Names,
     PeerAddress,
     Port,
-    Rows,
+    Requirements,
     Section,
-    Sizes,
     SomeNames,
     Text,
+    mistake,
     one_of,
+    short_for,
 )
+from orchestrator.spec.model_schema import ModelSpec
 from orchestrator.spec.quantities import Delay, Loss, Memory, Rate
 
 MAX_DEVICES = 10_000
+
+
+def _command(value: Any) -> Any:
+    try:
+        return shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        raise mistake("a quote is not closed", "close it, or write a list") from None
 
 
 class DeviceSpec(Section):
@@ -36,6 +47,8 @@ class DeviceSpec(Section):
     """The login, where `ssh` names none."""
     bind: ListenAddress | None = None
     """The address to listen on. Defaults to `ipv4`."""
+    processes: int | None = Field(None, ge=1, le=1024)
+    """Under torchrun, how many ranks it runs. Defaults to 1."""
     cpus: float | None = Field(None, ge=0.01)
     """On Docker, the processor cores that it may use."""
     memory: Memory | None = None
@@ -72,97 +85,41 @@ class AttachedSpec(EntitySpec):
     """One router, or a list for failover. May be left out when there is only one."""
 
 
+class MainServerSpec(AttachedSpec):
+    device: str = ""
+    """Defaults to the first."""
+
+
 class SourceSpec(AttachedSpec):
     policy: Annotated[str, *one_of(codes.POLICIES)] = "round_robin"
     """Who gets a batch: the next worker (round_robin), every worker (casting) or any one (random)."""
     frequency: float | None = Field(None, ge=0.01, le=1e6)
     """Batches sent per second. Left out, as fast as the workers take them."""
+    epochs: Epochs | None = None
+    """Passes over its rows, in training phases that do not say."""
 
 
 class ClientSpec(AttachedSpec):
-    workers: dict[Name, str] = Field(min_length=1)
+    workers: dict[Name, str] = Field(default_factory=dict)
     """Each worker's name and its model."""
     threads: int = Field(1, ge=1, le=1024)
     """PyTorch threads for each worker."""
-
-
-class OptimizerSpec(Section):
-    type: Annotated[str, *one_of(codes.OPTIMIZERS)] = "adam"
-    lr: float = Field(0.001, gt=0)
-    """The learning rate."""
-    momentum: float = Field(0.0, ge=0, lt=1)
-    """For sgd only."""
-    weight_decay: float = Field(0.0, ge=0)
-
-
-def _optimizer(value: Any) -> Any:
-    return {"type": value} if isinstance(value, str) else value
-
-
-class ModelSpec(Section):
-    type: Annotated[str, *one_of(["classification"])]
-    """classification scales the inputs and puts ReLU between the layers. One output means two classes."""
-    layers: Sizes
-    """Widths from input to output, as in 64,32,10."""
-    optimizer: Annotated[OptimizerSpec, BeforeValidator(_optimizer, json_schema_input_type=OptimizerSpec | str)] = (
-        Field(default_factory=lambda: OptimizerSpec())
-    )
-    loss: Annotated[str, *one_of(codes.LOSSES)] = "cross_entropy"
+    cuda: bool = False
+    """Train on the device's NVIDIA GPUs, if it has any, with the PyTorch that is installed there."""
 
 
 class GroupSpec(Section):
-    strategy: Annotated[str, *one_of(["fedavg"])]
+    strategy: Annotated[str, *one_of(["fedavg", "ensemble"])]
     members: SomeNames
-    """Workers that share one model."""
+    """Workers. Unless they vote, their models must have the same layers."""
     every: int = Field(10, ge=1)
     """The batches that a member trains between two averages."""
     server: str | None = None
     """The client that hosts the group's server. Defaults to the first member's."""
-
-
-class DataSpec(Section):
-    path: Text
-    """A delimited text file with one sample on each row."""
-    label: Annotated[str | None, WithJsonSchema({"type": ["string", "integer"]})] = None
-    """The label column: its name in the header, or its index from 0. Defaults to the last."""
-    holdout: float | None = Field(None, gt=0, lt=1)
-    """The share of rows kept for prediction, chosen by `seed`."""
-    shuffle: bool = True
-    """Whether a stream's rows are shuffled once, and its batches in every epoch."""
-    rows: int | None = Field(None, ge=1)
-    """With `features` and `classes`, lets the spec compile without the file."""
-    features: int | None = Field(None, ge=1)
-    classes: int | None = Field(None, ge=2, le=1_000_000)
-
-
-class StreamSpec(Section):
-    source: str
-    workers: SomeNames
-    """Workers or groups."""
-    rows: Rows | None = None
-    """[start, stop], from 0 and without `stop`. Streams without it split the phase's rows evenly."""
-
-
-class PhaseSpec(Section):
-    name: Name
-    type: Annotated[str, *one_of(["training", "prediction"])]
-    epochs: int = Field(1, ge=1, le=100_000)
-    """Passes over the rows, in training."""
-    streams: list[StreamSpec] = Field(min_length=1)
-
-
-class ExperimentSpec(Section):
-    data: DataSpec
-    batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1)
-    seed: int = Field(0, ge=0, lt=2**63)
-    """Fixes the holdout, the order of batches and the initial weights."""
-    patience: float = Field(30, ge=1, le=86_400)
-    """Seconds to wait for an entity that has gone silent."""
-    retries: int = Field(3, ge=0)
-    """How often a phase is repeated after a source or client has restarted."""
-    stall_timeout: float = Field(600, ge=1)
-    """Seconds without any progress after which a run fails."""
-    phases: list[PhaseSpec] = Field(min_length=1)
+    server_name: Name | None = None
+    """The name of the server's worker. Defaults to <group>_server."""
+    tiles: bool = False
+    """In an ensemble, rows at the same place in the members' streams are parts of one sample."""
 
 
 class DevicesFile(Section):
@@ -180,11 +137,22 @@ class Spec(DevicesFile):
     """With the login, the cluster's identity on a device. Automatic ports derive from it."""
     playbook: Text = "native"
     """What runs on the devices: a built-in playbook's name, or a path."""
-    main_server: AttachedSpec
+    script: Annotated[list[Text], Field(min_length=1), BeforeValidator(_command, str | list[str])] | None = None
+    """Your Python file and its arguments, for a playbook that launches one."""
+    files: list[Inside] = Field(default_factory=list)
+    """Files and folders that your own code needs. Modules that it imports from beside the spec are found."""
+    requirements: Requirements = Field(default_factory=list)
+    """Python packages that your own code needs, as name==version, with all that they depend on."""
+    env: dict[Name, Text] = Field(default_factory=dict)
+    """Environment variables for every process."""
+    network: Annotated[str, *one_of(["untrusted", "trusted"])] = "untrusted"
+    """trusted accepts links between the devices that are not encrypted."""
+    main_server: MainServerSpec = Field(default_factory=lambda: MainServerSpec())
     api_server: ApiServerSpec = Field(default_factory=lambda: ApiServerSpec())
-    routers: dict[Name, RouterSpec] = Field(min_length=1)
+    routers: dict[Name, RouterSpec] = Field(default_factory=dict)
+    """Left out, there is one named router, beside the main server."""
     sources: dict[Name, SourceSpec] = Field(default_factory=dict)
     clients: dict[Name, ClientSpec] = Field(default_factory=dict)
-    models: dict[Name, ModelSpec] = Field(default_factory=dict)
+    models: dict[Name, Annotated[ModelSpec, short_for("file", ModelSpec)]] = Field(default_factory=dict)
     groups: dict[Name, GroupSpec] = Field(default_factory=dict)
     experiment: ExperimentSpec | None = None

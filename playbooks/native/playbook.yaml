@@ -18,20 +18,12 @@ entities:
     ready: health
   client:
     needs: {bits: 64, glibc: "2.28"}
-    requirements:
-      - torch==2.13.0+cpu; sys_platform == "linux"
-      - torch==2.13.0; sys_platform == "darwin"
-      - numpy==2.4.6; python_version >= "3.11"
-      - numpy==2.2.6; python_version < "3.11"
-      - networkx==3.4.2
-      - safetensors==0.8.0
-      - filelock==3.20.3
-      - fsspec==2026.9.0
-      - jinja2==3.1.6
-      - markupsafe==3.0.4
-      - mpmath==1.3.0
-      - setuptools==84.2.1
-      - sympy==1.14.0
-      - typing-extensions==4.16.0
+    requirements: [-r ../pytorch.txt]
     # Some PyTorch builds die of illegal instructions on a Raspberry Pi 4: find out now, not mid-run.
-    check: ["{{ python }}", -S, -m, orchestrator.runtime.selftest]
+    check: ["{{ python }}", -S, -m, orchestrator.runtime.selftest, cpu]
+  # A CUDA build has to suit the device's driver, so the device's own is used.
+  cuda_client:
+    command: [python3, -m, orchestrator.runtime, "{{ cluster }}", "{{ entity.name }}"]
+    needs: {bits: 64, glibc: "2.28"}
+    requirements: [safetensors==0.8.0]
+    check: [python3, -m, orchestrator.runtime.selftest, cuda]

@@ -1,44 +1,80 @@
-"""Plain PyTorch in one process, to check the cluster against. Runs in a device's environment: see `run_reference`."""
+"""Plain PyTorch in one process, to check the cluster against. Its users need the `torch` fixture."""
 
+import copy
 import hashlib
-import json
 import runpy
-import sys
 
 import numpy as np
-import torch
-from safetensors.torch import load_file
 
-folder, data, job = sys.argv[1], np.loadtxt(sys.argv[2], delimiter=",", dtype="f4"), json.loads(sys.argv[3])
-Model = runpy.run_path(f"{folder}/models/mlp.py")["Model"]
-trained = Model()
-trained.load_state_dict(load_file(f"{folder}/weights/{job['weights']}.safetensors"))
-rows = torch.from_numpy(data)
-answer = {"accuracy": (trained.classify(trained(rows[:, :-1])) == rows[:, -1]).float().mean().item()}
+from tests.support.workspace import DIGITS
 
 
-def new_member():
-    torch.manual_seed(int.from_bytes(hashlib.sha256(f"0/{job['weights']}".encode()).digest()[:4], "big"))
-    model = Model()
-    model.scale.load_state_dict(trained.scale.state_dict())
-    return model, getattr(torch.optim, job["optimizer"])(model.parameters(), **job["options"])
+def rows_of(path):
+    import torch
+
+    return torch.from_numpy(np.loadtxt(path, delimiter=",", dtype="f4"))
 
 
-if "lanes" in job:
-    lanes = [list(rows[start:stop].split(job["batch_size"])) for start, stop in job["lanes"]]
-    members = [new_member() for _ in lanes]
-    for first in range(0, max(map(len, lanes)), job["every"]):
-        shares = [lane[first : first + job["every"]] for lane in lanes]
-        for (model, optimizer), share in zip(members, shares, strict=True):
-            for batch in share:
-                optimizer.zero_grad()
-                torch.nn.functional.cross_entropy(model(batch[:, :-1]), batch[:, -1].long()).backward()
-                optimizer.step()
+def digits():
+    return rows_of(DIGITS / "digits.csv")
+
+
+def model_class(folder, model):
+    return runpy.run_path(str(folder / f"models/{model}.py"))["Model"]
+
+
+def trained(result, model, weights):
+    from safetensors.torch import load_file
+
+    module = model_class(result.folder, model)()
+    module.load_state_dict(load_file(result.folder / f"weights/{weights}.safetensors"))
+    return module
+
+
+def untrained(result, model, weights):
+    """As the run began: the same seed, and the same scaling."""
+    import torch
+
+    ended = trained(result, model, weights)
+    torch.manual_seed(int.from_bytes(hashlib.sha256(f"{result.record['seed']}/{weights}".encode()).digest()[:4], "big"))
+    module = type(ended)()
+    module.load_state_dict({key: x for key, x in ended.named_buffers() if "scale" in key}, strict=False)
+    return module
+
+
+def accuracy(module, rows):
+    return (module.classify(module(rows[:, :-1])) == rows[:, -1]).float().mean().item()
+
+
+def distance(first, second):
+    pairs = zip(first.parameters(), second.parameters(), strict=True)
+    return max((ours - theirs).abs().max().item() for ours, theirs in pairs)
+
+
+def loss(module, batch):
+    import torch
+
+    return torch.nn.functional.cross_entropy(module.body(batch[:, :-1]), batch[:, -1].long())
+
+
+def train(module, batches, optimizer, loss=loss):
+    for batch in batches:
+        optimizer.zero_grad()
+        loss(module, batch).backward()
+        optimizer.step()
+    return module
+
+
+def fedavg(start, lanes, make_optimizer, every):
+    members = [copy.deepcopy(start) for _ in lanes]
+    optimizers = [make_optimizer(member.parameters()) for member in members]
+    for first in range(0, max(map(len, lanes)), every):
+        shares = [lane[first : first + every] for lane in lanes]
+        for member, share, optimizer in zip(members, shares, optimizers, strict=True):
+            train(member, share, optimizer)
         samples = [sum(map(len, share)) for share in shares]
-        for copies in zip(*(model.parameters() for model, _ in members), strict=True):
-            mean = sum(copy.data * count for copy, count in zip(copies, samples, strict=True)) / sum(samples)
-            for copy in copies:
-                copy.data.copy_(mean)
-    pairs = zip(members[0][0].parameters(), trained.parameters(), strict=True)
-    answer["difference"] = max((ours - theirs).abs().max().item() for ours, theirs in pairs)
-print(json.dumps(answer))
+        for copies in zip(*(member.parameters() for member in members), strict=True):
+            mean = sum(each.data * count for each, count in zip(copies, samples, strict=True)) / sum(samples)
+            for each in copies:
+                each.data.copy_(mean)
+    return members[0]

@@ -1,5 +1,6 @@
 """What the main server holds for the length of a run."""
 
+import itertools
 import logging
 from typing import Any
 
@@ -17,8 +18,8 @@ class Run:
         self._api = api
         self.topology = read_topology(request["dc"], request["conn"])
         self.experiment = read_exp(request["exp"])
-        self.pieces: dict[str, str] = request["pieces"]  # the hash of the data for each `start:stop`
-        self.scaling = request["scaling"]
+        self.pieces: dict[str, str] = request["pieces"]  # the name of the data for each `phase/source`
+        self._fits: dict[str, dict[str, Any]] = request["fits"]  # what each model needs to know of the training rows
         self.workers = self.topology.workers()
         self.weights: dict[str, tuple[str, bytes]] = {}  # hash and content, for each lone worker or group
         self.labels = {}
@@ -33,6 +34,13 @@ class Run:
             "routers": {name: dict.fromkeys(TRAFFIC, 0) for name in self._routers.values()},
             "groups": {name: {"rounds": 0} for name in groups},
         }
+
+    def fit(self, name: str) -> dict[str, Any]:
+        """A member without a stream goes by its group's."""
+        worker = self.workers[name]
+        sharers = (each for each in self.workers.values() if each.weights_name == worker.weights_name)
+        models = (each.model.name for each in itertools.chain([worker], sharers))
+        return next((self._fits[model] for model in models if model in self._fits), {})
 
     def tell(self, event: str, payload: bytes = b"", **fields: Any) -> None:
         self._api.send(self._api.leader, "event", payload, event=event, **fields)

@@ -13,7 +13,6 @@ from orchestrator.runtime.control import ask, serve_control
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.links.endpoint import Endpoint
 from orchestrator.runtime.metrics import serve_metrics
-from orchestrator.runtime.training.fedavg import serve_rounds
 from orchestrator.runtime.training.worker import PhaseWorker
 
 ASK_SECONDS = 2.5
@@ -47,10 +46,20 @@ def _fork(host: Host, worker: Worker, socket: str) -> int:
 def _serve_worker(host: Host, worker: Worker, socket: str) -> NoReturn:
     torch.set_num_threads(host.entity.threads)
     endpoint = Endpoint(host, worker.name)
-    work = serve_rounds if worker.is_server else PhaseWorker(host, worker).serve
+    work = PhaseWorker(host, worker, _processor(host, worker)).serve
     serve_control({"health": endpoint.health, "counters": lambda: endpoint.counters}, socket)
     endpoint.connect()
     endpoint.serve(work)
+
+
+def _processor(host: Host, worker: Worker) -> str:
+    """The client's workers take its GPUs in turn. Asking for them is safe only after the fork."""
+    if not host.entity.cuda or worker.is_server or not torch.cuda.is_available():
+        return "cpu"
+    torch.backends.cudnn.deterministic = True
+    index = host.entity.workers.index(worker) % torch.cuda.device_count()
+    torch.cuda.set_device(index)
+    return f"cuda:{index}"
 
 
 def _health(sockets: dict[str, str]) -> Any:

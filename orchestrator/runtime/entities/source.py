@@ -55,12 +55,12 @@ class Lane:
 class Streamer:
     def __init__(self, host: Host, endpoint: Endpoint, phase: Membership, order: dict[str, Any], rows: mmap.mmap):
         self._endpoint, self._phase, self._rows, self._name = endpoint, phase, rows, order["phase"]
-        self._batch_bytes = order["batch_bytes"]
+        self._batch_bytes, self._last_epoch = order["batch_bytes"], order["epochs"] - 1
         self._backlog = max(2, min(BACKLOG_BATCHES, BACKLOG_BYTES // self._batch_bytes))
         self._interval = 1 / host.entity.frequency if host.entity.frequency else 0
         schedule = Schedule(
             policy=str(host.entity.policy),
-            targets=len(order["workers"]),
+            targets=len(order["shares"]),
             batches=math.ceil(len(rows) / self._batch_bytes),
             epochs=order["epochs"],
             shuffle=order["shuffle"],
@@ -68,7 +68,8 @@ class Streamer:
         )
         self._lanes = {
             worker: Lane(worker, schedule.lane(target), count)
-            for target, (worker, count) in enumerate(zip(order["workers"], schedule.counts(), strict=True))
+            for target, (share, count) in enumerate(zip(order["shares"], schedule.counts(), strict=True))
+            for worker in share
         }
         # The lanes that may send now, the one furthest behind first.
         self._open = [(0.0, worker) for worker, lane in self._lanes.items() if lane.count]
@@ -93,7 +94,8 @@ class Streamer:
     def _send(self, lane: Lane) -> None:
         epoch, index = next(lane.batches)
         start = index * self._batch_bytes
-        self._phase.send(lane.worker, "batch", self._rows[start : start + self._batch_bytes], epoch=epoch)
+        rows = self._rows[start : start + self._batch_bytes]
+        self._phase.send(lane.worker, "batch", rows, epoch=epoch, index=index, is_last=epoch == self._last_epoch)
         self._endpoint.counters["batches_sent"] += 1
         lane.sent += 1
         self._reopen(lane)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -15,13 +16,14 @@ class GroupMember:
 
     def __init__(self, phase: Membership, group: Group, learner: Learner, batches: int) -> None:
         self._phase, self._group, self._learner, self._batches = phase, group, learner, batches
+        self._server = str(group.server)
         self._done = self._samples = 0
 
     def after_batch(self, samples: int) -> None:
         self._done += 1
         self._samples += samples
         if self._done % self._group.every == 0 or self._done == self._batches:
-            self._phase.send(self._group.server, "update", self._learner.export_parameters(), samples=self._samples)
+            self._phase.send(self._server, "update", self._learner.export_parameters(), samples=self._samples)
             self._samples = 0
             if self._done < self._batches:
                 self._adopt_mean()
@@ -30,11 +32,10 @@ class GroupMember:
         self._adopt_mean()
 
     def _adopt_mean(self) -> None:
-        self._learner.import_parameters(self._phase.take("mean", self._group.server).payload)
+        self._learner.import_parameters(self._phase.take("mean", self._server).payload)
 
 
-def serve_rounds(phase: Membership) -> None:
-    order = phase.take("prepare").fields
+def serve_rounds(phase: Membership, order: dict[str, Any]) -> None:
     uploads = {member: math.ceil(batches / order["every"]) for member, batches in order["batches"].items()}
     rounds = max(uploads.values())
     phase.send(phase.leader, "ready")

@@ -1,0 +1,32 @@
+"""A job is a unit that runs once. It has the name of its device."""
+
+from __future__ import annotations
+
+import os
+
+from . import units
+from .logs import tail
+from .status import describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .serve import Request
+
+_ALL_LINES = 1 << 21
+
+
+def start(request: Request, unit: dict[str, Any]) -> None:
+    """Its log starts empty, so that whoever follows it sees this run alone."""
+    for name in ("log", "log.1"):
+        if os.path.exists(path := request.slot.path("entities", unit["name"], name)):
+            os.unlink(path)
+    units.apply(request, None, [unit])
+
+
+def look(request: Request, cursor: list[Any] | None) -> dict[str, Any]:
+    name = request.slot.device
+    state = describe(request.slot, name) or {"state": "stopped", "detail": "another command stopped it"}
+    lines, cursor = tail(request.slot.path("entities", name), _ALL_LINES, cursor)
+    return {"state": state["state"], "detail": state["detail"], "lines": lines, "cursor": cursor}

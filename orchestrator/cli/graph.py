@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from orchestrator.cli.options import DEFAULT_SPEC, Devices, On, Spec
+from orchestrator.cli.session import opened, reporting
+
+_BY_SUFFIX = {".svg": "svg", ".mmd": "mermaid", ".mermaid": "mermaid", ".txt": "text"}
+
+
+def graph(
+    spec: Spec = DEFAULT_SPEC,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Draw this model instead of the cluster.")] = None,
+    form: Annotated[
+        Literal["text", "mermaid", "svg"] | None,
+        typer.Option("--format", case_sensitive=False, help="Default: by the ending of --out, else text."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it here instead of printing it.")] = None,
+    on: On = None,
+    devices: Devices = None,
+) -> None:
+    """Draw the topology and each stream's route, or a model's layers."""
+    from orchestrator.errors import UsageError
+    from orchestrator.storage import write_whole
+
+    with reporting(), opened(spec, on, devices) as project:
+        if out and not form and out.suffix.lower() not in _BY_SUFFIX:
+            raise UsageError(f"{out} does not say which format. End it in .svg, .mmd or .txt, or pass --format.")
+        picture = project.graph(model=model, format=form or (_BY_SUFFIX[out.suffix.lower()] if out else "text"))
+        if out:
+            write_whole(out, [picture.encode()])
+        print(f"Wrote {out}" if out else picture.rstrip("\n"))

@@ -1,0 +1,72 @@
+"""Check that a model fits the data that is streamed to it."""
+
+from collections.abc import Iterator
+
+from orchestrator.compiler.data import Table
+from orchestrator.datasets.dataset import Span
+from orchestrator.formats import codes
+from orchestrator.formats.model import Model
+
+MAX_JACOBIAN = 1 << 26
+
+Misfit = tuple[str, str, str]  # the model's key, the cause and the fix
+
+
+def misfits(model: Model, table: Table, batch_size: int) -> Iterator[Misfit]:
+    yield from _widths(model, table)
+    if table.dataset:
+        yield from _values(model, table.data.path, table.dataset.feature_span, table.dataset.target_span)
+    has_classes = model.predicts == codes.CLASSES or (model.predicts is None and table.data.classes)
+    if model.loss.type == "weighted_se" and not has_classes:
+        yield "loss", "weighted_se weighs classes by how rare they are, and this model has none", "use mse"
+    cells = batch_size * (model.outputs or 1) * model.parameters
+    if model.optimizer.type == "levenberg_marquardt" and cells > MAX_JACOBIAN:
+        cause = f"levenberg_marquardt needs rows x outputs x parameters numbers: {cells:,}, past {MAX_JACOBIAN:,}"
+        yield "optimizer", cause, "use a smaller batch or model, or quasi_newton"
+
+
+def _widths(model: Model, table: Table) -> Iterator[Misfit]:
+    data, inputs, outputs = table.data, model.inputs, model.outputs
+    if inputs not in (None, data.features):
+        cause = f"the model takes {inputs} inputs, but {data.path} has {data.features} features"
+        fix = f"make the first width {data.features}, or set `label_columns` if the labels take several columns"
+        yield "input" if model.foreign else "layers", cause, fix
+    if model.predicts == codes.INPUTS:
+        if model.detector and data.targets > 1:
+            yield "type", f"an ae_classifier is scored on one 0/1 column, not {data.targets}", "check `label_columns`"
+    elif not data.targets:
+        yield "type", f"the model needs labels, and {data.path} is said to have none", "check `label_columns`"
+    elif model.predicts == codes.TOKENS:
+        if data.targets > 1:
+            yield "type", f"the label is the next token, but there are {data.targets}", "check `label_columns`"
+    elif outputs and data.classes and max(2, outputs) != len(data.classes):
+        listed = ", ".join(data.classes[:12]) + (", ..." if len(data.classes) > 12 else "")
+        cause = f"the model's output width is {outputs}, but {data.path} has {len(data.classes)} classes ({listed})"
+        yield "layers", cause, f"make the last width {len(data.classes)}, or check `label`"
+    elif outputs and not data.classes and outputs != data.targets:
+        cause = f"the model's output width is {outputs}, but {data.path} has {data.targets} label columns"
+        yield "layers", cause, f"make the last width {data.targets}, or set `label_columns`"
+
+
+def _values(model: Model, path: str, features: Span, targets: Span | None) -> Iterator[Misfit]:
+    if model.layer("embedding"):
+        yield from _tokens("vocabulary", f"the features of {path}", features, model.vocabulary)
+    if model.predicts == codes.TOKENS and targets:
+        yield from _tokens("layers", f"the labels of {path}", targets, model.outputs)
+    if model.detector and targets and not (targets.is_whole and targets.low >= 0 and targets.high <= 1):
+        cause = f"the labels of {path} run from {targets.low:g} to {targets.high:g}"
+        yield "type", cause, "label anomalies 1 and normal rows 0"
+    for kind, span in (("scaling", features), ("unscaling", features if model.predicts == codes.INPUTS else targets)):
+        if (layer := model.layer(kind)) and layer.function == "log" and span and span.low <= 0:
+            yield "layers", f"log {kind} needs numbers above 0, and {path} has {span.low:g}", "use mean_std"
+
+
+def _tokens(key: str, what: str, span: Span, count: int | None) -> Iterator[Misfit]:
+    if not span.is_whole or span.low < 0:
+        yield key, f"{what} are not token ids", "use whole numbers from 0"
+    elif count and span.high >= count:
+        yield (
+            key,
+            f"{what} have token ids up to {span.high:.0f}, and the model knows {count}",
+            f"allow {span.high + 1:.0f}",
+        )

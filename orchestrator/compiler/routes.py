@@ -1,0 +1,103 @@
+"""The routers as a graph: the way between two entities, and the routers that have no way round."""
+
+import functools
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
+
+_NAMED = 20
+
+
+@dataclass(frozen=True)
+class WeakPoint:
+    router: str
+    count: int  # of the entities that its loss would cut off from the main server
+    cut_off: list[str]  # the first of them
+
+
+class Network:
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self.neighbours: dict[str, dict[str, None]] = {router.name: {} for router in topology.of_kind("router")}
+        for name in self.neighbours:
+            for other in topology.entities[name].routers:
+                self.neighbours[name][other] = self.neighbours[other][name] = None
+        self.leaves = [entity for entity in topology.entities.values() if entity.kind != "router"]
+        self._homes = topology.entities[MAIN_SERVER].routers
+        self._trees: dict[str, dict[str, str]] = {}
+
+    def route(self, sender: Entity, receiver: Entity) -> list[str]:
+        """The routers on a shortest way, when all are up."""
+        start = sender.routers[0]
+        if start not in self._trees:
+            self._trees[start] = self._tree(start)
+        way = [receiver.routers[0]]
+        while way[-1] != start:
+            way.append(self._trees[start][way[-1]])
+        return way[::-1]
+
+    def in_order(self) -> list[str]:
+        """Depth first from the main server's router, so that a line or a ring reads as one."""
+        seen, stack = dict[str, None](), [self._homes[0]]
+        while stack:
+            if (name := stack.pop()) not in seen:
+                seen[name] = None
+                stack += reversed(self.neighbours[name])
+        return list(seen)
+
+    def weak_points(self) -> list[WeakPoint]:
+        """The worst first."""
+        home, guards = self._homes[0], self._guards()
+        below: dict[str, list[str]] = {name: [] for name in guards}
+        counts = dict.fromkeys(guards, 0)
+        for name in reversed(list(guards)[1:]):
+            below[guards[name]].insert(0, name)
+            counts[guards[name]] += counts[name] + 1
+        points = [
+            WeakPoint(name, counts[name], list(itertools.islice(_descendants(below, name), _NAMED)))
+            for name in self.neighbours
+            if name != home and counts[name]
+        ]
+        reached = self._tree(self._homes[1], without=home) if len(self._homes) > 1 else {}
+        lost = [name for name in self.neighbours if name != home and name not in reached]
+        lost += [each.name for each in self.leaves if each.name != MAIN_SERVER and not reached.keys() & each.routers]
+        return sorted([WeakPoint(home, len(lost), lost[:_NAMED])] * bool(lost) + points, key=lambda each: -each.count)
+
+    def _tree(self, start: str, without: str | None = None) -> dict[str, str]:
+        """For each router reached, nearest first, the one before it."""
+        before, queue = {start: start}, deque([start])
+        while queue:
+            for other in self.neighbours[name := queue.popleft()]:
+                if other not in before and other != without:
+                    before[other] = name
+                    queue.append(other)
+        return before
+
+    def _guards(self) -> dict[str, str]:
+        """Each entity's immediate dominator: the last router that every way from the main server's must cross."""
+        guards = self._tree(self._homes[0])
+        order = {name: index for index, name in enumerate(guards)}
+
+        def meet(first: str, second: str) -> str:
+            while first != second:
+                first, second = (guards[first], second) if order[first] > order[second] else (first, guards[second])
+            return first
+
+        is_changing = True
+        while is_changing:
+            is_changing = False
+            for name in list(order)[1:]:
+                guard = functools.reduce(meet, self.neighbours[name], guards[name])
+                is_changing |= guard != guards[name]
+                guards[name] = guard
+        return guards | {each.name: functools.reduce(meet, each.routers) for each in self.leaves}
+
+
+def _descendants(below: dict[str, list[str]], top: str) -> Iterator[str]:
+    queue = deque(below[top])
+    while queue:
+        yield (name := queue.popleft())
+        queue += below[name]

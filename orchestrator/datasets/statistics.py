@@ -1,0 +1,82 @@
+"""Measure the training rows, for the layers and losses that depend on them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.formats import codes
+from orchestrator.formats.flow import Data
+from orchestrator.formats.model import Model
+
+Vector = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of each column."""
+
+    mean: Vector
+    variance: Vector
+    low: Vector
+    high: Vector
+
+    def columns(self, chosen: slice) -> "Moments":
+        return Moments(self.mean[chosen], self.variance[chosen], self.low[chosen], self.high[chosen])
+
+    def by_channel(self, channels: int) -> "Moments":
+        mean, variance, low, high = (each.reshape(-1, channels) for each in vars(self).values())
+        return Moments(mean.mean(axis=0), variance.mean(axis=0) + mean.var(axis=0), low.min(axis=0), high.max(axis=0))
+
+    def scaler(self, function: str) -> tuple[Vector, Vector]:
+        """The offset and spread. A constant is only moved."""
+        spread = self.high - self.low if function == "min_max" else np.sqrt(self.variance)
+        offset = {"min_max": self.low, "mean_std": self.mean}.get(function, np.zeros_like(spread))
+        return offset, np.where(self.high > self.low, spread, 1)
+
+
+class Statistics:
+    def __init__(self, blocks: Iterable[NDArray[np.float32]], data: Data) -> None:
+        """There must be at least one row."""
+        rows, origin, counts = 0, np.zeros(data.width), np.zeros(len(data.classes))
+        total, squares = np.zeros((2, data.width))
+        low, high = np.full(data.width, np.inf), np.full(data.width, -np.inf)
+        for block in blocks:
+            origin = block[0].astype(np.float64) if not rows else origin  # keeps the sums small
+            shifted = block - origin
+            rows += len(block)
+            total += shifted.sum(axis=0)
+            squares += np.einsum("ij,ij->j", shifted, shifted)
+            low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
+            if data.classes:
+                counts += np.bincount(block[:, -1].astype(np.int64), minlength=len(counts))
+        mean = total / rows
+        whole = Moments(origin + mean, np.maximum(squares / rows - mean**2, 0), low, high)
+        self._features, self._targets = whole.columns(slice(data.features)), whole.columns(slice(data.features, None))
+        self._shares = shares = counts / rows
+        if data.classes:  # as one-hot columns
+            self._targets = Moments(shares, shares * (1 - shares), np.zeros_like(shares), np.ones_like(shares))
+
+    def fit(self, model: Model) -> dict[str, Any]:
+        """The values of the module's buffers, by name, and what its loss needs to know."""
+        targets = self._features if model.predicts == codes.INPUTS else self._targets
+        targets = targets.columns(slice(-(model.outputs or 0), None))  # one output stands for the second of two classes
+        buffers, variance = {}, targets.variance
+        if (layer := model.layer("scaling")) and layer.function != "log":
+            scaler = self._features.by_channel(layer.input[-1]).scaler(layer.function)
+            buffers["body.scale.offset"], buffers["body.scale.spread"] = scaler
+        if (layer := model.layer("unscaling")) and layer.function != "log":
+            buffers["head.unscale.offset"], buffers["head.unscale.spread"] = targets.scaler(layer.function)
+            variance = variance / buffers["head.unscale.spread"] ** 2
+        elif layer:
+            variance = np.log1p(variance / targets.mean**2)  # of the logarithms, if those are normal
+        if (layer := model.layer("bounding")) and not layer.bounds:
+            buffers["head.bound.low"], buffers["head.bound.high"] = targets.low, targets.high
+        present = self._shares > 0
+        return {
+            "buffers": {name: values.tolist() for name, values in buffers.items()},
+            "variance": float(variance.mean()) if len(variance) and variance.any() else 1.0,
+            "class_weights": (present / np.where(present, self._shares * present.sum(), 1)).tolist(),
+        }

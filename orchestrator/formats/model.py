@@ -1,0 +1,108 @@
+"""A model with nothing left unsaid: every layer, shape and argument."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.formats import codes
+from orchestrator.formats.layers import Layer, Shape
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """An argument that its type does not take is None."""
+
+    type: str
+    lr: float
+    weight_decay: float | None = None
+    momentum: float | None = None
+    nesterov: bool | None = None
+    beta1: float | None = None
+    beta2: float | None = None
+    eps: float | None = None
+    iterations: int | None = None
+    history: int | None = None
+    method: str | None = None
+    damping_factor: float | None = None
+
+    @classmethod
+    def of(cls, type: str, **arguments: Any) -> "Optimizer":
+        return cls(type, **{**codes.OPTIMIZERS[type].defaults, **arguments})
+
+
+@dataclass(frozen=True)
+class Loss:
+    type: str
+    p: float | None = None  # Minkowski's exponent
+
+
+@dataclass(frozen=True)
+class Detector:
+    """How the autoencoder anomaly classifier sets its threshold."""
+
+    k: float
+    alpha: float
+    use_ema_only: bool
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """The user's own module: a TorchScript file, or what a factory returns."""
+
+    torchscript: str | None = None  # the path as the spec gives it
+    checksum: str | None = None
+    factory: str | None = None
+    arguments: str = "{}"  # the factory's, as JSON
+    input: Shape | None = None  # what a row is reshaped to
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    type: str
+    layers: tuple[Layer, ...]  # none if it is foreign
+    loss: Loss
+    optimizer: Optimizer
+    l1: float = 0.0
+    l2: float = 0.0
+    epochs_per_batch: int = 1
+    init: str | None = None
+    vocabulary: int | None = None
+    detector: Detector | None = None
+    foreign: Foreign | None = None
+
+    @property
+    def predicts(self) -> str | None:
+        return codes.MODEL_TYPES[self.type].predicts
+
+    @property
+    def inputs(self) -> int | None:
+        shape = self.foreign.input if self.foreign else self.layers[0].input
+        return math.prod(shape) if shape else None
+
+    @property
+    def outputs(self) -> int | None:
+        return self.layers[-1].output[0] if self.layers else None
+
+    @property
+    def parameters(self) -> int:
+        return sum(layer.parameters for layer in self.layers)
+
+    @property
+    def head(self) -> str:
+        """What turns the last weighted layer's result into the output. Losses look at what goes into it."""
+        last = next((layer for layer in reversed(self.layers) if layer.type != "bounding"), None)
+        if last and (last.type == "probabilistic" or (last.type, last.function) == ("dense", "logistic")):
+            return "softmax" if last.function in ("softmax", "competitive") else "logistic"
+        return "unscaling" if last and last.type == "unscaling" and last.function != "none" else "none"
+
+    @property
+    def gives_logits(self) -> bool:
+        """Whether its outputs, if they stand for classes, are scores around 0 and not probabilities."""
+        if self.foreign:
+            return self.loss.type == "cross_entropy"
+        last = next(layer for layer in reversed(self.layers) if layer.parameters)
+        return self.head == "none" and last.function == "linear" and self.loss.type == "cross_entropy"
+
+    def layer(self, kind: str) -> Layer | None:
+        return next((layer for layer in self.layers if layer.type == kind and layer.function != "none"), None)

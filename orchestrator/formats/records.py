@@ -1,0 +1,33 @@
+"""Frozen dataclasses to JSON and back. Devices have only the standard library, so pydantic cannot do it."""
+
+import dataclasses
+import functools
+import types
+import typing
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def to_json(value: Any) -> Any:
+    """A field that holds its default is left out."""
+    if dataclasses.is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {field.name: to_json(item) for field, item in pairs if item != field.default}
+    return [to_json(item) for item in value] if isinstance(value, tuple) else value
+
+
+def from_json(kind: type[T], value: Any) -> T:
+    return typing.cast(T, _build(kind, value))
+
+
+def _build(kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.UnionType):
+        kind = typing.get_args(kind)[0]  # the other is None
+    if isinstance(value, dict):
+        hints = _hints(kind)
+        return kind(**{name: _build(hints[name], item) for name, item in value.items()})
+    return tuple(_build(typing.get_args(kind)[0], item) for item in value) if isinstance(value, list) else value
+
+
+_hints = functools.cache(typing.get_type_hints)

@@ -1,0 +1,1 @@
+"""Nerlnet's three files to a spec. Mistakes are reported at their place in those files."""

@@ -1,0 +1,1 @@
+"""The topology and models as text, Mermaid and SVG."""

@@ -1,0 +1,58 @@
+"""An ensemble's vote. Each member sends its answers to the first, which counts them."""
+
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.training.tally import Answers, Tally
+
+
+class Ballot:
+    def __init__(self, phase: Membership, name: str, order: dict[str, Any]) -> None:
+        """`order` has the `voters`, and for each source the number of its first sample, in `starts`."""
+        self._phase, self._name, self._voters, self._starts = phase, name, order["voters"], order["starts"]
+        self._parts: list[dict[str, Tensor]] = []
+
+    def add(self, source: str, offset: int, answers: Answers) -> None:
+        samples = torch.arange(len(answers.given)) + self._starts[source] + offset
+        self._parts.append({"samples": samples} | {key: value.cpu() for key, value in answers._asdict().items()})
+
+    def cast(self, tally: Tally) -> dict[str, Any] | None:
+        """The outcome, if this member is the one that counts."""
+        if self._name != self._voters[0]:
+            self._phase.send(self._voters[0], "ballot", safetensors.torch.save(_joined(self._parts)))
+            return None
+        others = [safetensors.torch.load(bytes(self._phase.take("ballot", each).payload)) for each in self._voters[1:]]
+        if not (cast := _joined([*self._parts, *filter(None, others)])):
+            return None
+        samples, answers = cast.pop("samples"), Answers(**cast)
+        outcome, disputed = vote(samples, answers)
+        tally.add(outcome)
+        return {"tally": tally.to_json(), "samples": len(outcome.given), "votes": len(samples), "disputed": disputed}
+
+
+def vote(samples: Tensor, answers: Answers) -> tuple[Answers, int]:
+    """The majority, with ties going to the surer members; for values, the mean. Also how many labels disagree."""
+    _, place, counts = samples.unique(return_inverse=True, return_counts=True)
+    first = torch.full_like(counts, len(place)).scatter_reduce(0, place, torch.arange(len(place)), "amin")
+    right = answers.right[first]
+    disputed = len(place[(right[place] != answers.right).reshape(len(place), -1).any(dim=1)].unique())
+    if answers.given.is_floating_point():
+        return Answers(
+            torch.zeros_like(right).index_add(0, place, answers.given) / counts[:, None], counts, right
+        ), disputed
+    classes = int(answers.given.max()) + 1
+    pairs, pair_of = (place * classes + answers.given).unique(return_inverse=True)
+    weights = 1 + answers.confidence.double().clamp(0, 1) / (int(counts.max()) + 1)
+    ranked = torch.bincount(pair_of, weights).argsort(descending=True, stable=True)
+    best = torch.full_like(counts, len(ranked)).scatter_reduce(
+        0, pairs[ranked] // classes, torch.arange(len(ranked)), "amin"
+    )
+    return Answers(pairs[ranked][best] % classes, counts, right), disputed
+
+
+def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]} if parts else {}

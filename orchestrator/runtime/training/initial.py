@@ -1,0 +1,35 @@
+"""A model's first weights."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from orchestrator.formats.model import Model
+
+
+def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit: dict[str, Any]) -> torch.nn.Module:
+    reseed(seed)
+    module = make()
+    if model.init and (model.init != "default" or (model.foreign and model.foreign.torchscript)):
+        _draw(module, model.init)
+    buffers = dict(module.named_buffers())
+    for name, values in fit.get("buffers", {}).items():
+        buffers[name].copy_(torch.tensor(values))
+    return module
+
+
+def reseed(seed: str) -> None:
+    torch.manual_seed(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4], "big"))
+
+
+def _draw(module: torch.nn.Module, initializer: str) -> None:
+    """Biases become 0. Other vectors, such as a norm's gains, stay as they are."""
+    for name, parameter in module.named_parameters():
+        if parameter.dim() > 1 and initializer == "default":
+            torch.nn.init.kaiming_uniform_(parameter, a=5**0.5)  # as PyTorch's own layers do
+        elif parameter.dim() > 1:
+            getattr(torch.nn.init, f"{initializer}_")(parameter)
+        elif "bias" in name:
+            torch.nn.init.zeros_(parameter)

@@ -1,0 +1,69 @@
+"""Sums from which scores are made. Those of several workers add up."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from orchestrator.formats import codes
+from orchestrator.formats.model import Model
+from orchestrator.runtime.training.learner import Learner
+
+
+class Answers(NamedTuple):
+    """For each row: a class index or values; how sure the model is of that class; and what would be right."""
+
+    given: Tensor
+    confidence: Tensor
+    right: Tensor
+
+
+class Tally:
+    def __init__(self, learner: Learner, model: Model, has_labels: bool) -> None:
+        self._learner, self._model, self._has_labels = learner, model, has_labels
+        self._sums: dict[str, Any] = {}
+
+    def add_batch(self, rows: Tensor, raw: Tensor, loss: float) -> Answers:
+        module, objective = self._learner.module, self._learner.objective
+        with torch.no_grad():
+            outputs, right = module.head(raw), objective.targets(rows)
+            if self._model.detector:
+                errors = objective.errors(raw, rows).square().sum(dim=1)
+                answers = Answers(module.detector(errors), torch.zeros_like(errors), rows[:, -1].long())
+            elif objective.has_classes:
+                chances = outputs.softmax(dim=1) if self._model.gives_logits and raw.shape[1] > 1 else outputs
+                sureness = chances.amax(dim=1) if raw.shape[1] > 1 else (chances[:, 0] - 0.5).abs()
+                answers = Answers(module.classify(outputs), sureness, right)
+            else:
+                answers = Answers(outputs, outputs[:, 0], right)
+            if objective.has_classes and raw.shape[1] > 5:
+                self._add(ranked=len(rows), in_top5=(raw.topk(5).indices == right[:, None]).sum())
+            if self._model.predicts == codes.TOKENS and self._model.loss.type == "cross_entropy":
+                self._add(tokens=len(rows), surprise=loss * len(rows))
+            self.add(answers)
+        return answers
+
+    def add(self, answers: Answers) -> None:
+        given, right = answers.given, answers.right
+        if self._model.detector:
+            self._add(screened=len(given), flagged=given.sum())
+            if not self._has_labels:
+                return
+            self._add(anomalies=right.sum(), detected=(given * right).sum(), alarms=(given > right).sum())
+            self._add(normals=(right == 0).sum())
+        if not given.is_floating_point():
+            self._add(classified=len(given), correct=(given == right).sum())
+            return
+        right = right.double()
+        errors = given - right
+        self._add(values=errors.numel(), absolute=errors.abs().sum(), squared=errors.square().sum())
+        if self._model.predicts != codes.INPUTS:
+            self._add(estimated=len(right), missed=errors.square().sum())
+            self._add(target_sums=right.sum(dim=0), target_squares=right.square().sum())
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value.tolist() if isinstance(value, Tensor) else value for key, value in self._sums.items()}
+
+    def _add(self, **amounts: Any) -> None:
+        for key, amount in amounts.items():
+            self._sums[key] = self._sums.get(key, 0) + amount

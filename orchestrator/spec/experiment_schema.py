@@ -1,0 +1,80 @@
+"""The keys of an experiment. The docstrings are what an editor shows."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from orchestrator.formats.dc import DEFAULT_BATCH_SIZE
+from orchestrator.spec.fields import Name, Rows, Section, SomeNames, Text, listed, mistake, one_of
+
+MAX_CLASSES = 100_000
+Epochs = Annotated[int, Field(ge=1, le=100_000)]
+_COLUMNS = WithJsonSchema({"type": ["string", "integer", "array"]})
+
+
+def _count_or_names(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]+", value):
+        if len(value) > 9 or not 0 <= int(value) <= MAX_CLASSES:
+            raise mistake(f"'{value[:20]}' is out of range", f"use 0 to {MAX_CLASSES:,}")
+        return int(value)
+    if not isinstance(names := listed(value), list) or not all(isinstance(name, str) for name in names):
+        raise mistake("expected a number or a list of names", "write one such as 3, or [cat, dog, bird]")
+    return names
+
+
+class DataSpec(Section):
+    path: Text
+    """A delimited text file with one sample on each row."""
+    label: Annotated[list[str] | None, BeforeValidator(lambda v: [v] if isinstance(v, str) else v), _COLUMNS] = None
+    """The label column, or a list of them: by name in the header, or by index from 0. Defaults to the last."""
+    label_columns: Annotated[list[str] | int | None, BeforeValidator(_count_or_names), _COLUMNS] = None
+    """How many columns at the end are labels, such as one-hot ones; or a list of names for them."""
+    holdout: float | None = Field(None, gt=0, lt=1)
+    """The share of rows kept for prediction, chosen by `seed`."""
+    shuffle: bool = True
+    """Whether a stream's rows are shuffled once, and its batches in every epoch."""
+    rows: int | None = Field(None, ge=1)
+    """With `features`, and `classes` or `label_columns`, lets the spec compile without the file."""
+    features: int | None = Field(None, ge=1)
+    classes: int | None = Field(None, ge=2, le=MAX_CLASSES)
+
+    def label_names(self) -> tuple[str, ...] | None:
+        """A name, or a blank, for each of `label_columns`."""
+        if isinstance(self.label_columns, int):
+            return ("",) * self.label_columns
+        return None if self.label_columns is None else tuple(self.label_columns)
+
+
+class StreamSpec(Section):
+    source: str
+    workers: SomeNames
+    """Workers or groups."""
+    rows: Rows | None = None
+    """[start, stop], from 0 and without `stop`. Streams without it split the phase's rows evenly."""
+
+
+class PhaseSpec(Section):
+    name: Name
+    type: Annotated[str, *one_of(["training", "prediction"])]
+    epochs: Epochs | None = None
+    """Passes over the rows, in training. Defaults to each source's own, or 1."""
+    streams: list[StreamSpec] = Field(min_length=1)
+
+
+class ExperimentSpec(Section):
+    name: Text | None = None
+    """A label for it. Defaults to the cluster's name."""
+    type: Annotated[str, *one_of(["classification", "regression"])] | None = None
+    """What the labels are to a model of type nn. Left out, the data decides."""
+    data: DataSpec
+    batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1)
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Fixes the holdout, the order of batches and the initial weights."""
+    patience: float = Field(30, ge=1, le=86_400)
+    """Seconds to wait for an entity that has gone silent."""
+    retries: int = Field(3, ge=0)
+    """How often a phase is repeated after a source or client has restarted."""
+    stall_timeout: float = Field(600, ge=1)
+    """Seconds without any progress after which a run fails."""
+    phases: list[PhaseSpec] = Field(min_length=1)

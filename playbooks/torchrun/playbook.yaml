@@ -1,0 +1,21 @@
+# Your own script, under torchrun on every device. `deploy up` installs it, and `deploy run` launches it.
+unencrypted: true
+needs: {python: "3.10", bits: 64, glibc: "2.28"}
+files: [launch.py]
+requirements: [-r ../pytorch.txt]
+indexes:
+  torch: https://download.pytorch.org/whl/cpu
+
+job:
+  command:
+    - "{{ python }}"
+    - "{{ release }}/launch.py"
+    - "{{ device.bind }}"
+    - "--nnodes={{ devices }}"
+    - "--node-rank={{ device.rank }}"
+    - "--nproc-per-node={{ device.processes }}"
+    - "--master-addr={{ main_server.ipv4 }}"
+    - "--master-port={{ main_server.port }}"
+    - "--local-addr={{ device.ipv4 }}"
+    - "--rdzv-conf=timeout=120"
+    - "{{ script }}"
