@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from orchestrator.chaos import stage_fault
 from orchestrator.compiler.build import Checked, check
+from orchestrator.compiler.files import File
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer
@@ -18,11 +20,12 @@ from orchestrator.fleet.obstacles import Consent
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.planner import make_plan
-from orchestrator.fleet.runner import start_run
+from orchestrator.fleet.runner import prepare_run, start_run
 from orchestrator.fleet.status import Status, read_status
 from orchestrator.fleet.teardown import Teardown, tear_down
 from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.results.record import RunFolder, RunResult, new_run_name
+from orchestrator.results.resume import Start, find_run, resumed
 from orchestrator.rollout import Rollout
 from orchestrator.selection import Selection, select
 from orchestrator.spec.document import suggest
@@ -83,9 +86,14 @@ class Project:
         with chosen.memory.lock():
             return rollout.perform(timeout)
 
-    def run(self, *, attach: bool = False) -> RunResult:
-        """Run the experiment and save its results. A run that starts and then fails is returned, with `ok` false."""
+    def run(self, *, attach: bool = False, resume: bool | str | os.PathLike[str] = False) -> RunResult:
+        """Run the experiment and save its results. A run that starts and then fails is returned, with `ok` false.
+
+        `resume` goes on from the checkpoints of the latest run, or of the one that it names.
+        """
         chosen = self._select()
+        if resume and (attach or (chosen.cluster.playbook and chosen.cluster.playbook.spec.job)):
+            raise UsageError(f"{'--attach' if attach else 'a script'} does not go with --resume. Drop one of the two.")
         checked = None if attach else self._check(chosen, to_run=True)
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
@@ -93,7 +101,7 @@ class Project:
                 return self._run_job(chosen, checked, fleet)
             api = ApiServer(fleet)
             if checked:
-                name = self._start(chosen, checked, fleet, api)
+                name = self._start(chosen, checked, fleet, api, resume if isinstance(resume, bool) else Path(resume))
             elif not (name := (api.call("latest") or {}).get("run", "")):
                 raise DeployError("there is no run to attach to. Start one with `deploy run`.")
             folder = RunFolder(self.spec.parent / RUNS_FOLDER / Path(name).name)
@@ -167,12 +175,21 @@ class Project:
             self._warn(text)
         return checked
 
-    def _start(self, chosen: Selection, checked: Checked, fleet: Fleet, api: ApiServer) -> str:
-        assert checked.experiment
+    def _start(self, chosen: Selection, checked: Checked, fleet: Fleet, api: ApiServer, resume: bool | Path) -> str:
+        experiment, runs, name = checked.experiment, self.spec.parent / RUNS_FOLDER, new_run_name()
+        assert experiment
+        about = _about(chosen, name) | {"seed": experiment.seed, "classes": experiment.data.classes}
+        about["recipe"] = recipe = checked.recipe()
+        start = Start(dict(checked.initial_weights))
+        if resume:
+            earlier = find_run(runs, chosen.cluster.name, None if resume is True else resume)
+            start, about["resumes"] = resumed(earlier, experiment, recipe, start), earlier.folder.name
+            self._events.step(f"Resuming {earlier.folder.name} {start.describe(experiment)}")
         plan = make_plan(checked, chosen.place(fleet, self._events), fleet, chosen.keys())
-        name = new_run_name()
-        facts = {"seed": checked.experiment.seed, "classes": checked.experiment.data.classes}
-        start_run(name, checked, plan, fleet, api, _about(chosen, name) | facts, self._events)
+        request, folder = prepare_run(checked, plan, start, fleet, self._events), RunFolder(runs / name)
+        for file, path in start.inherited.items():  # so that this run can be resumed in its turn
+            folder.store(file, File.of(path).chunks())
+        start_run(checked, plan, api, request, about)
         return name
 
     def _run_job(self, chosen: Selection, checked: Checked | None, fleet: Fleet) -> RunResult:
@@ -183,6 +200,6 @@ class Project:
         return JobFollower(fleet, folder, self._events).follow(_about(chosen, name), is_new=checked is not None)
 
 
-def _about(chosen: Selection, run: str) -> dict[str, str]:
+def _about(chosen: Selection, run: str) -> dict[str, Any]:
     version = metadata.version("deploy-orchestrator")
     return {"run": run, "cluster": chosen.cluster.name, "target": chosen.target.name, "deploy": version}

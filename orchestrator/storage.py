@@ -30,13 +30,16 @@ def write_private(path: Path, content: bytes) -> None:
     Path(draft.name).replace(path)
 
 
-def write_whole(path: Path, content: Iterable[bytes]) -> None:
-    """Replace `path` only once all of `content` has come."""
+def write_whole(path: Path, content: Iterable[bytes], is_durable: bool = False) -> None:
+    """Replace `path` only once all of `content` has come. If it `is_durable`, that holds across a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with draft.open("wb") as file:
             file.writelines(content)
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

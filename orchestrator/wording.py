@@ -8,6 +8,8 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 
 def figure(number: float) -> str:
+    if isinstance(number, int):
+        return f"{number:,}"
     return f"{number:.4f}" if not number or 1e-3 <= abs(number) < 1e6 else f"{number:.2e}"
 
 

@@ -66,7 +66,7 @@ def test_a_worker_file_is_read_or_refused(workspace, name):
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("name", ACCEPTED if os.environ.get("DEPLOY_CORPUS") else ["AEC_baseline", "debug_synt"])
 def test_a_triple_runs_on_this_machine(workspace, torch, name):
-    """At the files' own frequencies all of them take half an hour, so that is done only when DEPLOY_CORPUS is set."""
+    """At the files' own frequencies all of them take twenty minutes, so that is done only when DEPLOY_CORPUS is set."""
     dc, _, exp = contents(TRIPLES[name])
     import_spec(TRIPLES[name], workspace.path, data=workspace.write("rows.csv", generated_rows(exp)))
     for path in filter(None, (model.get("pt_path") for model in dc["model_sha"].values())):

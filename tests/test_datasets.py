@@ -134,7 +134,9 @@ def test_the_holdout_is_disjoint_seeded_and_unseen_by_the_scaling(workspace, tmp
     checked = check(load_cluster(workspace.with_digits().path))
 
     def piece(start, stop, seed=0):
-        PreparedData(checked.dataset, checked.experiment.data, seed).write_piece(start, stop, True, tmp_path / "piece")
+        PreparedData(checked.datasets["train"], checked.experiment.data, seed).write_piece(
+            start, stop, True, tmp_path / "piece"
+        )
         return np.fromfile(tmp_path / "piece", "<f4").reshape(-1, 65)
 
     trained, held = piece(0, 1438), piece(1438, 1797)
@@ -142,7 +144,7 @@ def test_the_holdout_is_disjoint_seeded_and_unseen_by_the_scaling(workspace, tmp
     assert sorted([*trained.tolist(), *held.tolist()]) == sorted(whole.tolist())
     assert held.tolist() == piece(1438, 1797).tolist() != piece(1438, 1797, seed=1).tolist()
     data, features = checked.experiment.data, trained[:, :-1].astype(float)
-    statistics = Statistics(PreparedData(checked.dataset, data, 0).union([(0, 1000), (500, 1438)]), data)
+    statistics = Statistics(PreparedData(checked.datasets["train"], data, 0).union([(0, 1000), (500, 1438)]), data)
     scaling = statistics.fit(checked.cluster.models["mlp"])["buffers"]
     assert scaling["body.scale.offset"] == pytest.approx(features.mean(axis=0))
     assert scaling["body.scale.spread"] == pytest.approx(np.where(features.std(axis=0) > 0, features.std(axis=0), 1))

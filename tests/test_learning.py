@@ -23,6 +23,7 @@ VALUES = table(X, 50 + 10 * X[:, 0] * X[:, 1])
 
 @pytest.fixture
 def learn(workspace, torch):
+    from orchestrator.runtime.training.batch import from_rows
     from orchestrator.runtime.training.initial import new_module
     from orchestrator.runtime.training.learner import Learner
 
@@ -33,10 +34,10 @@ def learn(workspace, torch):
         workspace.project().compile(workspace.folder)
         checked = check(load_cluster(workspace.path))
         model, data = checked.cluster.models["m"], checked.experiment.data
-        [rows] = PreparedData(checked.dataset, data, 0).union([(0, checked.dataset.rows)])
+        [rows] = PreparedData(checked.datasets["p0"], data, 0).union([(0, len(X))])
         fit = Statistics([rows], data).fit(model)
         module = new_module(reference.model_class(workspace.folder, "m"), model, "0", fit)
-        return Learner(module, model, data, fit, "cpu"), torch.from_numpy(np.array(rows))
+        return Learner(module, model, data, fit, "cpu"), from_rows(bytearray(rows), data)
 
     return make
 
@@ -100,7 +101,7 @@ def test_a_scaler_scales_and_its_unscaler_undoes_it(learn, torch, scaler):
         "std": X / X.std(0),
         "log": np.log(X),
     }[scaler]
-    scaled = learner.module.body[:-1](rows)
+    scaled = learner.module.body[:-1](rows.features)
     assert scaled.numpy() == pytest.approx(expected, abs=1e-4)
     assert learner.module.head(scaled).numpy() == pytest.approx(X, abs=1e-4)
 
@@ -116,8 +117,8 @@ def test_a_probabilistic_layer_learns_and_gives_its_kind_of_output(learn, functi
     layers = [{"size": 4, "function": "mean_std"}, 12, {"type": "probabilistic", "size": 3, "function": function}]
     learner, rows = learn({"type": "nn", "layers": layers, "optimizer": {"lr": 0.05}}, CLASSES)
     improvement(learner, rows, 100)
-    outputs = learner.module(rows[:, :4]).detach().numpy()
-    assert reference.accuracy(learner.module, rows) > 0.9 and 0 <= outputs.min() <= outputs.max() <= 1
+    outputs = learner.module(rows.features).detach().numpy()
+    assert (outputs.argmax(axis=1) == rows.labels.numpy()).mean() > 0.9 and 0 <= outputs.min() <= outputs.max() <= 1
     assert (set(outputs.flat) == {0, 1}) == (function in ("binary", "competitive"))
     assert function in ("binary", "logistic") or outputs.sum(axis=1) == pytest.approx(1)
 
@@ -127,8 +128,8 @@ def test_bounding_keeps_outputs_in_range(learn, torch, bounds, expected):
     learner, rows = learn(
         {"type": "approximation", "layers": [4, 1, "unscaling", {"type": "bounding", **bounds}]}, VALUES
     )
-    outputs = learner.module(torch.cat([rows[:, :4] * 1e4, rows[:, :4] * -1e4]))
-    assert [outputs.min().item(), outputs.max().item()] == (expected or [rows[:, 4].min(), rows[:, 4].max()])
+    outputs = learner.module(torch.cat([rows.features * 1e4, rows.features * -1e4]))
+    assert [outputs.min().item(), outputs.max().item()] == (expected or [rows.labels.min(), rows.labels.max()])
 
 
 @pytest.mark.parametrize("kinds", [["lstm"], ["recurrent"], ["lstm", "recurrent"]])
@@ -143,8 +144,8 @@ def test_a_loss_is_what_it_is_named_and_falls(learn, loss):
     learner, rows = learn(
         {"type": "classification", "layers": "4,8,3", "loss": loss, "optimizer": {"lr": 0.05}}, CLASSES
     )
-    labels = rows[:, -1].long().numpy()
-    chances, right = learner.module(rows[:, :4]).detach().numpy(), np.eye(3)[labels]
+    labels = rows.labels.numpy()
+    chances, right = learner.module(rows.features).detach().numpy(), np.eye(3)[labels]
     squares = (chances - right) ** 2
     expected = {
         "sse": squares.sum(),
@@ -176,10 +177,10 @@ def test_an_optimizer_matches_pytorchs_with_penalties_and_epochs_per_batch(learn
     def penalised(module, batch):
         return reference.loss(module, batch) + sum((0.01 * w.abs() + 0.02 * w**2).sum() for w in module.parameters())
 
-    batches = [batch for batch in rows.split(60) for _ in range(3)]
+    batches = [batch for batch in torch.column_stack(rows).split(60) for _ in range(3)]
     reference.train(twin, batches, getattr(torch.optim, name)(twin.parameters(), **theirs), penalised)
-    for batch in rows.split(60):
-        learner.train(batch)
+    for start in range(0, len(X), 60):
+        learner.train(rows.rows(slice(start, start + 60)))
     assert reference.distance(twin, learner.module) < 1e-5
 
 
@@ -207,4 +208,4 @@ def test_every_optimizer_trains_a_network(learn, optimizer, kind, layers):
     is_first_order = "iterations" not in codes.OPTIMIZERS[optimizer].defaults
     settings = {"type": optimizer} | ({"lr": 0.02 if "adam" in optimizer else 0.2} if is_first_order else {})
     learner, rows = learn({"type": kind, "layers": layers, "optimizer": settings}, VALUES)
-    assert improvement(learner, rows[:100], 150 if is_first_order else 10) < 0.3
+    assert improvement(learner, rows.rows(slice(100)), 150 if is_first_order else 10) < 0.3

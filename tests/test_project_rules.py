@@ -6,7 +6,15 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from orchestrator.spec import experiment_schema, layer_fields, model_schema, playbook, schema
+from orchestrator.spec import (
+    experiment_schema,
+    group_schema,
+    layer_fields,
+    model_schema,
+    playbook,
+    schema,
+    trigger_schema,
+)
 from tests.support.workspace import ROOT
 
 
@@ -32,15 +40,18 @@ def test_the_documented_playbook_plans(workspace):
     [
         (schema, "spec"),
         (experiment_schema, "spec"),
-        (model_schema, "models"),
+        (model_schema, "models controls tasks"),
         (layer_fields, "models"),
         (playbook, "playbooks"),
+        (group_schema, "strategies"),
+        (trigger_schema, "controls"),
     ],
 )
 def test_every_key_is_documented(module, page):
     models = [each for each in vars(module).values() if isinstance(each, type) and issubclass(each, BaseModel)]
     models = [model for model in models if model.__module__ == module.__name__]
-    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / f"docs/{page}.md").read_text()))))
+    text = "".join((ROOT / f"docs/{each}.md").read_text() for each in page.split())
+    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
     assert models and {key for model in models for key in model.model_fields} - quoted == set()
 
 

@@ -34,7 +34,7 @@ def test_digits_unchanged_trains_reproducibly_within_its_memory(workspace, torch
     assert record["ok"] and test["accuracy"] >= 0.95
     assert (counts(train), train["samples"], counts(test), test["samples"]) == (45 * 30, 1438 * 30, 12, 359)
     assert train["loss"] == train["epoch_losses"][-1] < train["epoch_losses"][0] / 10
-    assert record["groups"] == {"fed": {"rounds": 68}}
+    assert record["groups"] == {"fed": {"rounds": 68, "dropped": 0}}
     for router in record["routers"].values():
         assert router["messages"] > router["batches"] == 1362 and router["bytes"] > 1438 * 30 * 65 * 4
 

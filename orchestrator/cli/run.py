@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,12 +18,14 @@ def run(
     on: On = None,
     devices: Devices = None,
     attach: Annotated[bool, typer.Option("--attach", help="Follow the latest run instead of starting one.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the latest run's last checkpoints.")] = False,
+    earlier: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Resume this run instead.")] = None,
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
     """Run the experiment with live progress, and save the results."""
     with reporting(as_json, BLANK_RESULT), opened(spec, on, devices, accept_keys) as project:
-        result = project.run(attach=attach)
+        result = project.run(attach=attach, resume=earlier or resume)
     report_run(result, as_json)
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrator.events import Events
-from orchestrator.wording import size
+from orchestrator.wording import figure, size
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -30,6 +30,15 @@ def printable(text: str) -> str:
 
 def show_error(text: str) -> None:
     stderr.print(Text.assemble(("error: ", "bold red"), printable(text)))
+
+
+def live_figures(phase: dict[str, Any]) -> list[str]:
+    notes = [] if phase["loss"] is None else [f"loss {figure(phase['loss'])}"]
+    for latest in [curve[-1] for curve in phase["validation"].values()][:1]:
+        key = next(key for key in ("accuracy", "mae", "loss", "iteration") if latest.get(key) is not None)
+        notes.append(f"validation {key} {figure(latest[key])}")
+    notes += [f"{phase['dropped']:,} dropped"] if phase["dropped"] else []
+    return notes + [f"{name} {figure(value)}" for name, value in list(phase["counters"].items())[:4]]
 
 
 class Terminal(Events):
@@ -72,10 +81,9 @@ class Terminal(Events):
 
     def phases(self, phases: list[dict[str, Any]]) -> None:
         for phase in (each for each in phases if each["planned"]):
-            done, loss = phase["batches"]["done"], "" if phase["loss"] is None else f", loss {phase['loss']:.4f}"
-            self._advance(
-                phase["name"], done, phase["planned"], f"{done:,} of {phase['planned']:,} batches{loss}", keep=True
-            )
+            done, planned = phase["batches"]["done"], phase["planned"] - phase.get("skipped", 0)
+            notes = [f"{done:,} of {planned:,} batches", *live_figures(phase)]
+            self._advance(phase["name"], done, planned, printable(", ".join(notes)), keep=True)
 
     def _advance(self, label: str, done: int, total: int, note: str, keep: bool) -> None:
         with self._lock:
@@ -95,7 +103,7 @@ class Terminal(Events):
             columns = (
                 TextColumn("{task.description}"),
                 BarColumn(),
-                TextColumn("{task.fields[note]}"),
+                TextColumn("{task.fields[note]}", markup=False),
                 TimeRemainingColumn(),
             )
             self._bars = Progress(*columns, console=stderr, transient=True, redirect_stdout=False)

@@ -117,8 +117,16 @@ def show_result(console: Console, result: RunResult) -> None:
     shown = [key for key in _SCORES if key == "loss" or any(each.get(key) is not None for each in record["phases"])]
     for phase in record["phases"]:
         repeated = f"attempt {phase['attempts']}" if phase.get("attempts", 1) > 1 else ""
+        repeated = repeated or (f"ended early, {phase['skipped']:,} skipped" if phase.get("skipped") else "")
         state = repeated if phase["complete"] else "incomplete"
-        rows.append([(phase["name"], "bold"), *_scores(phase, shown), f"{phase['seconds']:.2f}", (state, "red")])
+        rows.append(
+            [
+                (phase["name"], "bold"),
+                *_scores(phase, shown),
+                f"{phase['seconds']:.2f}",
+                (state, "yellow" if phase["complete"] else "red"),
+            ]
+        )
         if 1 < len(phase["workers"]) <= _WORKERS_SHOWN:
             rows += [[f"  {name}", *_scores(each, shown), "", ""] for name, each in phase["workers"].items()]
         rows += [[f"  {name} (vote)", *_scores(vote, shown), "", ""] for name, vote in phase.get("votes", {}).items()]
@@ -126,6 +134,7 @@ def show_result(console: Console, result: RunResult) -> None:
         console.print()
         header = ["Phase", "Sent", "Done", "Lost", *(_SCORES[key] for key in shown), "Seconds", ""]
         _table(console, rows, header, right=range(1, len(header) - 1))
+    _show_training(console, record["phases"])
     routers = [
         [name, f"{each['messages']:,}", f"{each['batches']:,}", size(each["bytes"])]
         for name, each in record["routers"].items()
@@ -135,8 +144,31 @@ def show_result(console: Console, result: RunResult) -> None:
         _table(console, routers, ["Router", "Messages", "Batches", "Bytes"], right=(1, 2, 3))
     console.print()
     for name, group in (each for each in record["groups"].items() if each[1]["rounds"]):
-        console.print(f"Group {name}: {count(group['rounds'], 'round')}")
+        dropped = f", {count(group['dropped'], 'update')} dropped" if group["dropped"] else ""
+        console.print(f"Group {name}: {count(group['rounds'], 'round')}{dropped}")
     console.print(f"{'Results' if result.ok else 'Partial results'} are in {result.folder}")
+
+
+def _show_training(console: Console, phases: list[dict[str, Any]]) -> None:
+    latest = [(f"{each['name']}: {team}", curve[-1]) for each in phases for team, curve in each["validation"].items()]
+    if latest:
+        titles = {
+            "iteration": "Iteration",
+            "loss": "Loss",
+            "accuracy": "Top-1",
+            "top5": "Top-5",
+            "mae": "MAE",
+            "r2": "R2",
+        }
+        shown = [key for key in titles if any(figures.get(key) is not None for _, figures in latest)]
+        rows = [[name, *_scores(figures, shown)[3:]] for name, figures in latest[:_WORKERS_SHOWN]]
+        console.print()
+        _table(console, rows, ["Last validation", *(titles[key] for key in shown)], right=range(1, len(shown) + 1))
+    if counters := [
+        [each["name"], printable(key), figure(x)] for each in phases for key, x in each["counters"].items()
+    ]:
+        console.print()
+        _table(console, counters, ["Phase", "Counter", "Value"], right=(2,))
 
 
 def _scores(part: dict[str, Any], shown: list[str]) -> list[Cell]:

@@ -2,18 +2,22 @@
 
 import functools
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.compiler.documents import compile_files, worker_files
 from orchestrator.compiler.experiment import compile_experiment
 from orchestrator.compiler.files import File
+from orchestrator.compiler.initial_weights import find_initial_weights
 from orchestrator.compiler.own_files import find_code_files, find_torchscripts
 from orchestrator.compiler.stock import check_stock_limits
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.formats.filenames import document_file
 from orchestrator.formats.flow import Experiment
+from orchestrator.formats.records import to_json
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.playbook import Playbook
+from orchestrator.storage import short_hash
 from orchestrator.wording import some
 
 
@@ -24,12 +28,15 @@ class Checked:
     cluster: Cluster
     playbook: Playbook
     experiment: Experiment | None
-    dataset: Dataset | None
+    datasets: dict[str, Dataset]  # by phase, for the files that are here
     torchscripts: dict[str, File]  # those that are here, by their names in a release
+    initial_weights: dict[str, Path]
 
     def warnings(self) -> list[str]:
         workers, found = self.cluster.workers(), list(self.cluster.document.notes)
-        trained = {worker.weights_name for worker in workers.values() if worker.model.foreign and not worker.model.init}
+        written = self.cluster.written_models
+        ready = {name for name, model in written.items() if model.weights or (model.layers is None and not model.init)}
+        trained = {worker.weights_name for worker in workers.values() if worker.model.name in ready}
         for phase in self.experiment.phases if self.experiment else ():
             streamed = dict.fromkeys(worker for stream in phase.streams for worker in stream.workers)
             if phase.trains:
@@ -46,12 +53,12 @@ class Checked:
 
     @functools.cached_property
     def stock_csv(self) -> dict[str, File]:
-        if not (self.playbook.spec.stock and self.dataset and self.experiment):
+        if not (self.playbook.spec.stock and self.datasets and self.experiment):
             return {}
         from orchestrator.datasets.stock_csv import write_stock_csv  # NumPy is slow to import
 
         name = document_file("data", self.cluster.name, ".csv")
-        return {name: File.of(write_stock_csv(self.dataset, self.experiment))}
+        return {name: File.of(write_stock_csv(self.datasets[self.experiment.phases[0].name], self.experiment))}
 
     def files(self, topology: Topology) -> dict[str, bytes]:
         return compile_files(topology, self.experiment, next(iter(self.stock_csv), None))
@@ -59,6 +66,16 @@ class Checked:
     def files_for_devices(self, topology: Topology) -> dict[str, bytes]:
         # Our runtime gets the experiment from `run`, so changing it leaves every release as it is.
         return compile_files(topology, None) if self.playbook.spec.runtime else self.files(topology)
+
+    def recipe(self) -> str:
+        """A hash of all that a run and its resumption must have in common."""
+        assert self.experiment
+        phases = [to_json(phase) for phase in self.experiment.phases]
+        for phase in phases:  # the data counts by its content, wherever it lies
+            phase["data"]["path"] = self.datasets[phase["name"]].name
+        policies = {name: entity.policy for name, entity in self.cluster.entities.items() if entity.policy}
+        workers = {name: to_json(worker) for name, worker in self.cluster.workers().items()}
+        return short_hash([self.experiment.seed, self.experiment.batch_size, phases, policies, workers])
 
     def companions(self) -> dict[str, File]:
         """What the generated modules load."""
@@ -70,10 +87,11 @@ class Checked:
 
 
 def check(cluster: Cluster, needs_data: bool = False, needs_models: bool = False) -> Checked:
-    experiment, dataset = compile_experiment(cluster, needs_data)
+    experiment, datasets = compile_experiment(cluster, needs_data)
     torchscripts = find_torchscripts(cluster, needs_models or needs_data)
+    weights = find_initial_weights(cluster) if needs_data else {}
     if cluster.playbook and cluster.playbook.spec.stock and not cluster.problems:
         check_stock_limits(cluster, experiment)
     cluster.raise_problems()
     assert cluster.playbook
-    return Checked(cluster, cluster.playbook, experiment, dataset, torchscripts)
+    return Checked(cluster, cluster.playbook, experiment, datasets, torchscripts, weights)

@@ -1,13 +1,13 @@
 """Open an experiment's data as its models need it, or take the spec's word for a file that is not here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.datasets.dataset import Dataset, open_dataset
-from orchestrator.datasets.labels import CLASSES, EITHER, IGNORED, VALUES, Labels
+from orchestrator.datasets.labels import CLASSES, EITHER, IGNORED, RAW, VALUES, Labels
 from orchestrator.datasets.layout import DataError
 from orchestrator.errors import Problem
 from orchestrator.formats import codes
-from orchestrator.formats.flow import Data
+from orchestrator.formats.flow import Data, Padding
 from orchestrator.formats.model import Model
 from orchestrator.spec.document import Document, KeyPath, nearest
 from orchestrator.spec.experiment_schema import DataSpec
@@ -23,13 +23,26 @@ class Table:
 
 
 def open_table(
-    document: Document, path: KeyPath, spec: DataSpec, models: list[Model], kind: str | None, may_be_absent: bool
+    document: Document,
+    path: KeyPath,
+    spec: DataSpec,
+    models: list[Model],
+    kind: str | None,
+    known: tuple[str, ...],
+    may_be_absent: bool,
 ) -> Table | None:
     """Mistakes are added to the document's."""
     names = spec.label_names()
     if spec.label and names is not None:
         document.report((*path, "label_columns"), "`label` already says which columns they are", "keep one of the two")
-    labels = _labels(document, spec, models, kind)
+    labels = Labels(RAW) if spec.raw else replace(_labels(document, spec, models, kind), known=known)
+    if spec.raw and (plain := next((model for model in models if not model.task), None)):
+        document.report((*path, "raw"), f"{plain.name} has no task to parse the lines", "give it one, or remove this")
+    if spec.pad and not spec.raw:
+        labels = replace(labels, pad=_padding(spec, models))
+        if not (labels.pad and labels.pad.length):
+            document.report((*path, "pad"), "no model says how long a row is", "add `length`")
+            return None
     is_absent = may_be_absent and spec.features and not document.resolve(spec.path).exists()
     if is_absent and (table := _stated(spec, labels, models)):
         return table
@@ -90,7 +103,14 @@ def _data(
     elif classes:
         names = classes[1:] if any(model.outputs == 1 for model in models) else classes
     names = tuple(name or f"label{index + 1}" for index, name in enumerate(names))
-    return Data(spec.path, features, targets, classes, names, spec.holdout, spec.shuffle)
+    return Data(
+        spec.path, features, targets, classes, names, spec.holdout, spec.shuffle, spec.raw, _padding(spec, models)
+    )
+
+
+def _padding(spec: DataSpec, models: list[Model]) -> Padding | None:
+    length = next((model.inputs for model in models if model.inputs), None)
+    return Padding(spec.pad.value, spec.pad.side, spec.pad.length or length) if spec.pad else None
 
 
 def _open(document: Document, place: KeyPath, spec: DataSpec, labels: Labels) -> Dataset | None:

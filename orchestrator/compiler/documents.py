@@ -17,7 +17,8 @@ def compile_files(topology: Topology, experiment: Experiment | None, csv_file: s
         documents["exp"] = write_exp(experiment, csv_file)
     files = {document_file(prefix, topology.name): json_bytes(document) for prefix, document in documents.items()}
     for model in {worker.model.name: worker.model for worker in topology.workers().values()}.values():
-        files[model_file(model.name)] = generate_module(model)
+        if model.has_module:
+            files[model_file(model.name)] = generate_module(model)
     return files
 
 
@@ -27,4 +28,5 @@ def worker_files(cluster: Cluster, experiment: Experiment | None) -> dict[str, b
             write_model(model, experiment) | {"x_deploy": cluster.written_models[name].model_dump(exclude_none=True)}
         )
         for name, model in cluster.models.items()
+        if model.has_module
     }

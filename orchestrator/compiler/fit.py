@@ -13,6 +13,8 @@ Misfit = tuple[str, str, str]  # the model's key, the cause and the fix
 
 
 def misfits(model: Model, table: Table, batch_size: int) -> Iterator[Misfit]:
+    if model.task:  # it may reshape the rows, so only a run can tell
+        return
     yield from _widths(model, table)
     if table.dataset:
         yield from _values(model, table.data.path, table.dataset.feature_span, table.dataset.target_span)

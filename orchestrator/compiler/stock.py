@@ -42,6 +42,8 @@ def _entities(cluster: Cluster) -> Iterator[Limit]:
     for group in dict.fromkeys(worker.group for worker in cluster.workers().values() if worker.group):
         if group.strategy not in ("fedavg", "ensemble"):
             yield ("groups", group.name, "strategy"), f"do {group.strategy}"
+        elif group.fraction < 1 or group.proximal or group.server_optimizer or group.stragglers:
+            yield ("groups", group.name), "do more than plain averaging over all members"
         elif group.votes and not group.tiles:
             yield ("groups", group.name, "strategy"), "put predictions to a vote, except those of `tiles`"
 
@@ -49,6 +51,8 @@ def _entities(cluster: Cluster) -> Iterator[Limit]:
 def _model(cluster: Cluster, model: Model) -> Iterator[Limit]:
     path, optimizer = ("models", model.name), model.optimizer
     usual = Optimizer.of(optimizer.type, lr=optimizer.lr)
+    if model.task or cluster.written_models[model.name].weights:
+        yield (*path, "task" if model.task else "weights"), "run a Python task" if model.task else "start from weights"
     if model.foreign:
         if model.foreign.factory:
             yield (*path, "factory"), "call a Python factory"
@@ -95,8 +99,11 @@ def _layer(layer: Layer) -> str | None:
 def _experiment(cluster: Cluster, experiment: Experiment) -> Iterator[Limit]:
     workers, epochs = cluster.workers(), dict[str, int]()
     for index, (draft, phase) in enumerate(zip(cluster.phases, experiment.phases, strict=True)):
+        for key in ("data", "loss", "optimizer", "end", "validation", "validation_rows", "checkpoint"):
+            if getattr(draft.spec, key):
+                yield (*draft.path, key), f"give a phase its own `{key}`"
         streamed = {name for stream in phase.streams for name in stream.workers}
-        served = streamed | {group.server for name in streamed if (group := workers[name].group)}
+        served = streamed | {server for name in streamed if (group := workers[name].group) for server in group.servers}
         for client in (each for each in cluster.entities.values() if each.kind == "client"):
             if (phase.trains or not index) and not any(worker.name in served for worker in client.workers):
                 yield draft.path, f"end this phase, in which the client {client.name} gets no stream"

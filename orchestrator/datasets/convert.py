@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.datasets.dataset import Dataset, Span, matrix_path
-from orchestrator.datasets.labels import CLASSES, EITHER, IGNORED, Labels
+from orchestrator.datasets.labels import CLASSES, EITHER, IGNORED, RAW, Labels
 from orchestrator.datasets.layout import DataError, is_number
+from orchestrator.datasets.records import convert_records
 from orchestrator.datasets.text import BLOCK_CELLS, TextReader
 
 Matrix = NDArray[np.float32]
 
 
 def convert(path: Path, labels: Labels, name: str) -> Dataset:
+    if labels.meaning == RAW:
+        return convert_records(path, name)
     reader, matrix = TextReader(path, labels), matrix_path(name)
     features, targets = reader.features, 0 if labels.meaning == IGNORED else len(reader.label_names)
     matrix.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -28,7 +31,9 @@ def convert(path: Path, labels: Labels, name: str) -> Dataset:
         classes: tuple[str, ...] = ()
         if reader.classes and targets:
             classes = tuple(sorted(reader.classes, key=lambda name: int(name) if is_number(name) else name))
-            ranks = np.argsort([reader.classes[name] for name in classes])
+            classes = labels.known if {*classes} <= {*labels.known} else classes
+            places = {name: index for index, name in enumerate(classes)}
+            ranks = np.array([places[name] for name in reader.classes])
             draft = _relabelled(draft, features, 1, lambda found: ranks[found[:, 0].astype(np.int64)])
         elif targets > 1 and (labels.meaning == CLASSES or (labels.meaning == EITHER and survey.is_mostly_one_hot)):
             survey.require_one_hot(targets)

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.datasets.layout import DataError, Layout
+from orchestrator.formats.flow import Padding
 
-CLASSES, VALUES, EITHER, IGNORED = "classes", "values", "either", "ignored"
+CLASSES, VALUES, EITHER, IGNORED, RAW = "classes", "values", "either", "ignored", "raw"
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class Labels:
     named: tuple[str, ...] = ()  # by header name or index
     trailing: int | None = None  # or so many at the end
     features: int | None = None  # if neither is said, a table this wide has no labels; any other has one, last
+    known: tuple[str, ...] = ()  # classes from an earlier file, which keep their numbers if there are no others
+    pad: Padding | None = None
 
     def columns(self, layout: Layout) -> list[int]:
         if not self.named:

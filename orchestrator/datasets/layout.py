@@ -3,10 +3,11 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-SAMPLE_LINES = 200
+SAMPLE_LINES, MAX_LINE = 200, 16 << 20
 _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of spaces
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _MISSING = {"", "nan", "na", "n/a", "null", "none", "inf", "-inf", "?", "-"}
@@ -47,18 +48,35 @@ def is_missing(cell: str) -> bool:
     return cell.casefold() in _MISSING
 
 
-def filled_lines(file: Iterable[str]) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+                if len(line) == MAX_LINE:
+                    raise DataError(number, f"the line is over {MAX_LINE >> 20} MiB", "put one sample on each row")
+                yield number, line
+    except UnicodeDecodeError:
+        raise DataError(1, "the file is not UTF-8 text", "save it as CSV in UTF-8") from None
+
+
+def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Numbered lines, without empty rows. A # starts no comment, or a row that opens with #N/A would vanish."""
-    for number, line in enumerate(file, 1):
+    for number, line in numbered_lines(path):
         if line.lstrip(' \t\n,;|"'):
             yield number, line
 
 
-def detect(lines: list[tuple[int, str]]) -> Layout:
+def detect(lines: list[tuple[int, str]], is_ragged: bool = False) -> Layout:
     if not lines:
         raise DataError(1, "the file has no rows", "put one sample on each row")
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
     rows = [(number, split(line, separator)) for number, line in lines]
+    if is_ragged:  # then a sample is any row with a number for its first or second cell
+        first = next(
+            (number for number, cells in rows if any(map(is_number, cells[:2])) and len(cells) > 1), rows[0][0]
+        )
+        commas = any("," in cell and is_number(cell) for number, cells in rows for cell in cells if number >= first)
+        return Layout(separator, 0, (), first, commas, False)
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
     start = _first_sample([cells for _, cells in rows], width)
     if start is None or width < 2:

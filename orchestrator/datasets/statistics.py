@@ -64,15 +64,18 @@ class Statistics:
         targets = self._features if model.predicts == codes.INPUTS else self._targets
         targets = targets.columns(slice(-(model.outputs or 0), None))  # one output stands for the second of two classes
         buffers, variance = {}, targets.variance
-        if (layer := model.layer("scaling")) and layer.function != "log":
+        fits = model.inputs == len(self._features.mean)  # a task may reshape the rows
+        if (layer := model.layer("scaling")) and layer.function != "log" and fits:
             scaler = self._features.by_channel(layer.input[-1]).scaler(layer.function)
             buffers["body.scale.offset"], buffers["body.scale.spread"] = scaler
-        if (layer := model.layer("unscaling")) and layer.function != "log":
+        if model.outputs != len(variance):
+            pass
+        elif (layer := model.layer("unscaling")) and layer.function != "log":
             buffers["head.unscale.offset"], buffers["head.unscale.spread"] = targets.scaler(layer.function)
             variance = variance / buffers["head.unscale.spread"] ** 2
         elif layer:
             variance = np.log1p(variance / targets.mean**2)  # of the logarithms, if those are normal
-        if (layer := model.layer("bounding")) and not layer.bounds:
+        if (layer := model.layer("bounding")) and not layer.bounds and model.outputs == len(variance):
             buffers["head.bound.low"], buffers["head.bound.high"] = targets.low, targets.high
         present = self._shares > 0
         return {

@@ -5,6 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +13,19 @@ from numpy.typing import NDArray
 
 from orchestrator.datasets.labels import CLASSES, EITHER, IGNORED, Labels
 from orchestrator.datasets.layout import SAMPLE_LINES, DataError, detect, filled_lines, is_missing, is_number
+from orchestrator.datasets.padding import padded
 
 BLOCK_CELLS = 1 << 20
 MAX_CLASSES = 100_000
-MAX_LINE = 16 << 20
 
 
 class TextReader:
     def __init__(self, path: Path, labels: Labels) -> None:
-        self._path = path
-        sample = list(itertools.islice(self._lines(), SAMPLE_LINES))
-        self.layout = layout = detect(sample)
+        self._path, self._labels = path, labels
+        self.layout = layout = detect(list(itertools.islice(filled_lines(path), SAMPLE_LINES)), bool(labels.pad))
+        if labels.pad:
+            self.layout = layout = replace(layout, columns=len(layout.cells(next(self._lines())[1])))
+            labels = Labels(labels.meaning, trailing=layout.columns - (labels.pad.length or 0))
         columns = labels.columns(layout)
         self.features = layout.columns - len(columns)
         self.label_names = tuple(layout.header[column] if layout.header else "" for column in columns)
@@ -33,13 +36,13 @@ class TextReader:
         if labels.meaning == IGNORED:
             self._converters = dict.fromkeys(columns, lambda cell: 0)
         elif len(columns) == 1:
-            first = layout.cells(dict(sample)[layout.first_line])[columns[0] : columns[0] + 1]
+            first = layout.cells(next(self._lines())[1])[columns[0] : columns[0] + 1]
             if labels.meaning == CLASSES or (labels.meaning == EITHER and not all(map(is_number, first))):
                 self._converters = {columns[0]: self._class_index}
 
     def blocks(self) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
         """Rows with their labels last, and the line of each."""
-        lines = itertools.dropwhile(lambda item: item[0] < self.layout.first_line, self._lines())
+        lines = self._lines()
         while block := list(itertools.islice(lines, max(1, BLOCK_CELLS // self.layout.columns))):
             matrix = self._read_plain(block)
             if matrix is None:
@@ -47,14 +50,11 @@ class TextReader:
             yield [number for number, _ in block], np.ascontiguousarray(matrix[:, self._order])
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        try:
-            with self._path.open(encoding="utf-8-sig") as file:
-                for number, line in filled_lines(iter(lambda: file.readline(MAX_LINE), "")):
-                    if len(line) == MAX_LINE:
-                        raise DataError(number, f"the line is over {MAX_LINE >> 20} MiB", "put one sample on each row")
-                    yield number, line
-        except UnicodeDecodeError:
-            raise DataError(1, "the file is not UTF-8 text", "save it as CSV in UTF-8") from None
+        lines = itertools.dropwhile(lambda item: item[0] < self.layout.first_line, filled_lines(self._path))
+        if not self._labels.pad:
+            return lines
+        rows = padded(lines, self.layout, self._labels, self._labels.pad)
+        return ((number, (self.layout.separator or " ").join(map(_quoted, cells))) for number, cells in rows)
 
     def _read_plain(self, block: list[tuple[int, str]]) -> NDArray[np.float32] | None:
         """NumPy reads well-formed rows quickly. Anything else is left to `_read_row`, which can say what is wrong."""
@@ -77,7 +77,7 @@ class TextReader:
         cells = self.layout.cells(line)
         if len(cells) != self.layout.columns:
             cause = f"this row has {len(cells)} columns, and the others have {self.layout.columns}"
-            raise DataError(number, cause, "complete or delete the row")
+            raise DataError(number, cause, "complete or delete the row; for rows of any length, set `pad: true`")
         row = []
         for column, cell in enumerate(cells):
             try:
@@ -125,3 +125,7 @@ class TextReader:
             raise ValueError(f"the label '{name[:40]}' and the label '{first[:40]}' are not both numbers or both names")
         if len(self.classes) >= MAX_CLASSES:
             raise ValueError(f"there are over {MAX_CLASSES:,} different labels, so this is not a column of classes")
+
+
+def _quoted(cell: str) -> str:
+    return cell if is_number(cell) and "," not in cell else '"{}"'.format(cell.replace('"', '""'))

@@ -18,7 +18,7 @@ class Follower:
         self._report: dict[str, Any] = {"version": 0, "phase": None, "notices": []}
         self._record: dict[str, Any] = {"run": name, "phases": [], "routers": {}, "groups": {}}
         self._interrupted = False
-        self._fetched: dict[str, int] = {}
+        self._fetched = 0
 
     def follow(self) -> RunResult:
         """Ctrl-C stops the run. However it ends, what is known of it is saved."""
@@ -39,12 +39,22 @@ class Follower:
         outcome = {"ok": error is None, "error": error, "interrupted": self._interrupted and error is not None}
         return self._folder.finish(outcome | self._record | {"phases": phases, "notices": self._report["notices"]})
 
+    def _collect(self, files: list[tuple[str, str | None]]) -> None:
+        replaced = {old for _, old in files if old}
+        for name, _ in files:
+            if name not in replaced:
+                self._folder.store(name, self._api.read(self._name, name))
+        for name in replaced:
+            self._folder.remove(name)
+        self._fetched += len(files)
+
     def _until_over(self) -> str | None:
         silent = f"no answer from {self._api.device}, where the API server is; waiting"
         self._api.connection.on_silence = lambda: self._events.warning(silent)
         while True:
             known = {
                 "version": self._report["version"],
+                "files": self._fetched,
                 "phases": len(self._record["phases"]) if self._report["version"] else -1,
             }
             report = self._api.call("follow", run=self._name, seconds=0.5, **known)
@@ -52,11 +62,11 @@ class Follower:
                 raise DeployError(f"{API_SERVER} died and was restarted. See `deploy logs -e {API_SERVER}`.")
             for notice in report["notices"][len(self._report["notices"]) :]:
                 self._events.warning(notice)
+            self._collect(report["files"])
+            # A phase counts as complete only once its weights are here.
             self._report, self._record = report, report["record"] or self._record
+            if report["record"]:
+                self._folder.note(self._record)
             self._events.phases([*self._record["phases"], *filter(None, [report["phase"]])])
-            for name, revision in report["files"].items():
-                if self._fetched.get(name) != revision:
-                    self._folder.store(name, self._api.read(self._name, name))
-                    self._fetched[name] = revision
             if report["over"]:
                 return str(report["error"]) if report["error"] else None

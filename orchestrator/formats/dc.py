@@ -10,7 +10,7 @@ from orchestrator.formats import codes
 from orchestrator.formats.comm_map import read_dials
 from orchestrator.formats.flow import Experiment
 from orchestrator.formats.topology import API_SERVER, MAIN_SERVER, Address, Entity, Topology, Worker
-from orchestrator.formats.worker_model import read_worker, write_worker
+from orchestrator.formats.worker_model import read_worker, stock_role, write_worker
 
 UNTHROTTLED_FREQUENCY = 1000
 DEFAULT_BATCH_SIZE = 32
@@ -76,18 +76,21 @@ def _write_source(source: Entity, epochs: int | None) -> dict[str, Any]:
     }
 
 
-def _write_workers(topology: Topology, experiment: Experiment | None) -> tuple[list[dict[str, str]], dict[str, Any]]:
+def _write_workers(topology: Topology, experiment: Experiment | None) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     hosted = topology.workers().values()
     tokens = _tokens(list(dict.fromkeys(worker.group.name for worker in hosted if worker.group)))
-    keys: dict[tuple[str, str | None, bool], str] = {}
+    keys: dict[tuple[str, str | None, str], str] = {}
     workers, models = [], {}
     for worker in hosted:
         group = worker.group.name if worker.group else None
-        if (kind := (worker.model.name, group, worker.is_server)) not in keys:
+        if (kind := (worker.model.name, group, stock_role(worker))) not in keys:
             model = write_worker(worker, tokens.get(group or "", ""), experiment)
             keys[kind] = hashlib.sha256(json.dumps(model).encode()).hexdigest()
             models[keys[kind]] = model
-        workers.append({"name": worker.name, "model_sha": keys[kind]})
+        workers.append(
+            {"name": worker.name, "model_sha": keys[kind]}
+            | ({"x_deploy": {"rank": worker.rank}} if worker.rank else {})
+        )
     return workers, models
 
 
@@ -103,7 +106,10 @@ def read_topology(dc: dict[str, Any], conn: dict[str, Any]) -> Topology:
     dials = read_dials(conn)
     hosts = {name: device["name"] for device in dc["devices"] for name in device["entities"].split(",")}
     models = {key: read_worker(model) for key, model in dc["model_sha"].items()}
-    workers = {item["name"]: Worker(item["name"], *models[item["model_sha"]]) for item in dc["workers"]}
+    workers = {
+        item["name"]: Worker(item["name"], *models[item["model_sha"]], **item.get("x_deploy", {}))
+        for item in dc["workers"]
+    }
     items = [("main_server", dc[MAIN_SERVER] | {"name": MAIN_SERVER})]
     items += [("api_server", dc[API_SERVER] | {"name": API_SERVER})]
     items += [(kind, item) for kind in ("router", "source", "client") for item in dc[f"{kind}s"]]

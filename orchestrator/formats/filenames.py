@@ -14,6 +14,11 @@ def weights_file(owner: str) -> str:
     return f"weights/{owner}.safetensors"
 
 
+def checkpoint_file(phase: str, owner: str, iteration: int | None = None) -> str:
+    """Without an `iteration`, the weights at the end of the phase."""
+    return f"checkpoints/{phase}/{owner}/{'final' if iteration is None else f'{iteration:08d}'}.safetensors"
+
+
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"
 AUTHORITY_FILE = "tls/ca.pem"

@@ -4,7 +4,18 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from orchestrator.formats.model import Loss, Model, Optimizer
 from orchestrator.formats.records import from_json, to_json
+from orchestrator.formats.triggers import Controls
+
+_NO_CONTROLS = Controls()
+
+
+@dataclass(frozen=True)
+class Padding:
+    value: float
+    side: str
+    length: int | None
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,8 @@ class Data:
     label_names: tuple[str, ...]  # the label columns as stock has them, one-hot
     holdout: float | None
     shuffle: bool
+    is_raw: bool = False  # then a row is a line of text, for a task to parse
+    pad: Padding | None = None
 
     @property
     def width(self) -> int:
@@ -37,28 +50,37 @@ class Stream:
 class Phase:
     name: str
     type: str
+    data: Data
     streams: tuple[Stream, ...]
+    held: tuple[int, int] | None = None  # the rows to validate on
+    controls: Controls = _NO_CONTROLS
+    overwrites_checkpoints: bool = False
+    loss: Loss | None = None
+    optimizer: Optimizer | None = None
 
     @property
     def trains(self) -> bool:
         return self.type == "training"
 
-    @property
-    def epochs(self) -> int:
-        return max(stream.epochs for stream in self.streams)
+    def adapt(self, model: Model) -> Model:
+        return model.adapted(self.loss, self.optimizer)
 
 
 @dataclass(frozen=True)
 class Experiment:
     name: str
     type: str
-    data: Data
     batch_size: int
     seed: int
     patience: float
     retries: int
     stall_timeout: float
     phases: tuple[Phase, ...]
+
+    @property
+    def data(self) -> Data:
+        """The first phase's, which is all that the standard keys can describe."""
+        return self.phases[0].data
 
 
 _UNSAFE_IN_LISTS = str.maketrans(dict.fromkeys(",#|&^;", "_"))

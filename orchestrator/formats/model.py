@@ -1,11 +1,20 @@
 """A model with nothing left unsaid: every layer, shape and argument."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.formats import codes
 from orchestrator.formats.layers import Layer, Shape
+
+
+@dataclass(frozen=True)
+class Schedule:
+    type: str
+    every: float  # epochs
+    factor: float
+    final: float
+    warmup: int  # iterations
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,14 @@ class Optimizer:
     history: int | None = None
     method: str | None = None
     damping_factor: float | None = None
+    schedule: Schedule | None = None
+    clip_range: tuple[float, float] | None = None
+    clip_norm: float | None = None
+
+    @property
+    def searches(self) -> bool:
+        """Whether it looks at a batch more than once to find its step."""
+        return self.iterations is not None
 
     @classmethod
     def of(cls, type: str, **arguments: Any) -> "Optimizer":
@@ -57,10 +74,16 @@ class Foreign:
 
 
 @dataclass(frozen=True)
+class OwnTask:
+    reference: str  # module:Class
+    config: str  # as JSON
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     type: str
-    layers: tuple[Layer, ...]  # none if it is foreign
+    layers: tuple[Layer, ...]  # none if it is foreign, or only a task
     loss: Loss
     optimizer: Optimizer
     l1: float = 0.0
@@ -70,6 +93,14 @@ class Model:
     vocabulary: int | None = None
     detector: Detector | None = None
     foreign: Foreign | None = None
+    task: OwnTask | None = None
+
+    @property
+    def has_module(self) -> bool:
+        return bool(self.layers or self.foreign)
+
+    def adapted(self, loss: Loss | None, optimizer: Optimizer | None) -> "Model":
+        return replace(self, loss=loss or self.loss, optimizer=optimizer or self.optimizer)
 
     @property
     def predicts(self) -> str | None:
@@ -77,7 +108,7 @@ class Model:
 
     @property
     def inputs(self) -> int | None:
-        shape = self.foreign.input if self.foreign else self.layers[0].input
+        shape = self.foreign.input if self.foreign else self.layers and self.layers[0].input
         return math.prod(shape) if shape else None
 
     @property
@@ -99,7 +130,7 @@ class Model:
     @property
     def gives_logits(self) -> bool:
         """Whether its outputs, if they stand for classes, are scores around 0 and not probabilities."""
-        if self.foreign:
+        if not self.layers:
             return self.loss.type == "cross_entropy"
         last = next(layer for layer in reversed(self.layers) if layer.parameters)
         return self.head == "none" and last.function == "linear" and self.loss.type == "cross_entropy"

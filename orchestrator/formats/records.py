@@ -21,13 +21,18 @@ def from_json(kind: type[T], value: Any) -> T:
     return typing.cast(T, _build(kind, value))
 
 
-def _build(kind: Any, value: Any) -> Any:
-    if isinstance(kind, types.UnionType):
+def _build(kind: Any, value: Any, holder: Any = None) -> Any:
+    if typing.get_origin(kind) in (types.UnionType, typing.Union):
         kind = typing.get_args(kind)[0]  # the other is None
     if isinstance(value, dict):
         hints = _hints(kind)
-        return kind(**{name: _build(hints[name], item) for name, item in value.items()})
-    return tuple(_build(typing.get_args(kind)[0], item) for item in value) if isinstance(value, list) else value
+        return kind(**{name: _build(hints[name], item, kind) for name, item in value.items()})
+    if not isinstance(value, list):
+        return value
+    inner = typing.get_args(kind)[0]
+    return tuple(
+        _build(holder if isinstance(inner, str) else inner, item) for item in value
+    )  # 3.10 leaves a quoted name
 
 
 _hints = functools.cache(typing.get_type_hints)

@@ -1,9 +1,9 @@
 """What the DC and comm-map documents mean: who runs where, and who dials whom."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from orchestrator.formats.model import Model
+from orchestrator.formats.model import Model, Optimizer
 from orchestrator.formats.records import to_json
 
 MAIN_SERVER = "mainServer"
@@ -18,12 +18,31 @@ class Address:
 
 
 @dataclass(frozen=True)
+class Stragglers:
+    drop: float
+    max_missing: float
+    warmup: int
+    window: int
+
+
+@dataclass(frozen=True)
 class Group:
     name: str
     strategy: str
     every: int
-    server: str | None = None  # the worker that averages
+    servers: tuple[str, ...] = ()  # workers, each with a shard; the first coordinates
+    sync: str = "bsp"
+    staleness: int = 0
+    fraction: float = 1.0
+    proximal: float = 0.0
+    server_optimizer: Optimizer | None = None
+    stragglers: Stragglers | None = None
+    microbatches: int | None = None
     tiles: bool = False  # whether members vote on rows at the same place in different streams
+
+    @property
+    def is_direct(self) -> bool:
+        return self.strategy in ("allreduce", "pipeline")
 
     @property
     def votes(self) -> bool:
@@ -35,10 +54,11 @@ class Worker:
     name: str
     model: Model
     group: Group | None = None
+    rank: int = field(default=0, repr=False)  # in its group; only the main server looks at it
 
     @property
     def is_server(self) -> bool:
-        return self.group is not None and self.group.server == self.name
+        return self.group is not None and self.name in self.group.servers
 
     @property
     def weights_name(self) -> str:

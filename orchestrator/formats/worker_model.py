@@ -6,7 +6,7 @@ from typing import Any
 from orchestrator.formats import codes
 from orchestrator.formats.flow import Experiment
 from orchestrator.formats.layers import write_sizes
-from orchestrator.formats.model import Model
+from orchestrator.formats.model import Foreign, Model
 from orchestrator.formats.records import from_json, to_json
 from orchestrator.formats.topology import Group, Worker
 
@@ -20,7 +20,7 @@ def plain_number(value: float) -> str:
 
 def write_model(model: Model, experiment: Experiment | None = None) -> dict[str, Any]:
     """The standard keys, for a worker in no group."""
-    if model.foreign:
+    if not model.layers:
         return _write_foreign(model, experiment) | ALONE
     layers, detector = model.layers, model.detector
     return {
@@ -44,7 +44,7 @@ def write_model(model: Model, experiment: Experiment | None = None) -> dict[str,
 
 
 def _write_foreign(model: Model, experiment: Experiment | None) -> dict[str, Any]:
-    assert model.foreign
+    foreign = model.foreign or Foreign()
     parameters = {
         "lr": plain_number(model.optimizer.lr),
         "epochs": str(model.epochs_per_batch),
@@ -53,24 +53,31 @@ def _write_foreign(model: Model, experiment: Experiment | None) -> dict[str, Any
         "w_init_rand": str(model.init is not None),
     }
     if experiment:
-        rows, shape = experiment.batch_size, model.foreign.input or (experiment.data.features,)
+        rows, shape = experiment.batch_size, foreign.input or (experiment.data.features,)
         # As text, since stock takes an array of small numbers for characters.
         parameters["batch_size"] = str(rows)
         parameters["input_tensor_shape"] = f"[{','.join(map(str, (rows, *shape)))}]"
         parameters["labels_shape"] = f"[{rows},{len(experiment.data.label_names)}]"
     return {
         "infraType": "torch",
-        "pt_path": model.foreign.torchscript or "",
+        "pt_path": foreign.torchscript or "",
         "pt_format": "torchscript",
-        "pt_checksum": model.foreign.checksum or "none",
+        "pt_checksum": foreign.checksum or "none",
         "train_params": parameters,
     }
 
 
+def stock_role(worker: Worker) -> str:
+    """Stock has one server for a group, and no group without one but tiles."""
+    group = worker.group
+    if not group or group.is_direct or worker.name in group.servers[1:]:
+        return "none"
+    return "tiles" if group.votes else "server" if worker.is_server else "member"
+
+
 def write_worker(worker: Worker, token: str, experiment: Experiment | None) -> dict[str, Any]:
     document, group = write_model(worker.model, experiment), worker.group
-    if group:
-        role = "tiles" if group.votes else "server" if worker.is_server else "member"
+    if group and (role := stock_role(worker)) != "none":
         document["distributedSystemType"] = str(codes.SYSTEMS[role])
         document["distributedSystemArgs"] = "none" if group.votes else f"SyncMaxCount={group.every}"
         document["distributedSystemToken"] = token

@@ -16,6 +16,8 @@ class Row:
 
 
 def model_rows(model: Model) -> list[Row]:
+    if model.task and not model.has_module:
+        return [Row("input", "", "a row", 0), Row("module", model.task.reference, "known when it runs", 0)]
     if model.foreign:
         made_by = model.foreign.factory or str(model.foreign.torchscript)
         given = Row("input", "", shape_text(model.foreign.input or ()) or "a row", 0)
@@ -26,7 +28,7 @@ def model_rows(model: Model) -> list[Row]:
 
 
 def model_summary(model: Model) -> str:
-    size = [] if model.foreign else [count(model.parameters, "parameter")]
+    size = [count(model.parameters, "parameter")] if model.layers else []
     return ", ".join([model.type, *size, model.loss.type, f"{model.optimizer.type} at {model.optimizer.lr:g}"])
 
 

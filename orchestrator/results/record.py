@@ -1,7 +1,10 @@
 """A run's folder: its record, the files it was made from, and the weights."""
 
+import contextlib
 import json
+import os
 import secrets
+import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import DeployError
+from orchestrator.formats.filenames import checkpoint_file, weights_file
 from orchestrator.storage import json_bytes, write_whole
 
 FORMAT = 1
@@ -33,7 +37,10 @@ class RunResult:
 
     @classmethod
     def load(cls, folder: Path) -> "RunResult":
-        record = json.loads((folder / RECORD_FILE).read_bytes())
+        try:
+            record = json.loads((folder / RECORD_FILE).read_bytes())
+        except ValueError:
+            raise DeployError(f"{folder / RECORD_FILE} is damaged. Restore it, or move the folder away.") from None
         if record["format"] > FORMAT:
             raise DeployError(f"{folder} was written by a newer deploy. Upgrade deploy.")
         return cls(folder, record)
@@ -44,15 +51,17 @@ class RunFolder:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._weights: set[str] = set()
 
     def store(self, name: str, content: Iterable[bytes]) -> None:
-        path = self._folder / name
-        if not path.resolve().is_relative_to(self._folder.resolve()):
-            raise DeployError(f"the API server offered '{name}', which is outside the run's folder. Check its device.")
-        write_whole(path, content)
-        if path.suffix == ".safetensors":
-            self._weights.add(name)
+        write_whole(self._inside(name), content, is_durable=name.endswith(".safetensors"))
+
+    def remove(self, name: str) -> None:
+        self._inside(name).unlink(missing_ok=True)
+
+    def note(self, record: dict[str, Any]) -> None:
+        """The record so far, so that the run can be resumed even if this process is killed."""
+        outcome = {"ok": False, "error": "it was not followed to its end.", "interrupted": False, "notices": []}
+        self._write(outcome | record | {"weights": []})
 
     def append(self, name: str, lines: list[str]) -> None:
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -60,6 +69,25 @@ class RunFolder:
             file.writelines(f"{line}\n" for line in lines)
 
     def finish(self, record: dict[str, Any]) -> RunResult:
-        record = {"format": FORMAT, **record, "weights": sorted(self._weights)}
+        latest: dict[str, Path] = {}
+        for phase in (each for each in record["phases"] if each["complete"]):
+            latest |= {path.parent.name: path for path in self._folder.glob(checkpoint_file(phase["name"], "*"))}
+        for owner, path in latest.items():
+            (self._folder / weights_file(owner)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, self._folder / weights_file(owner))
+        result = RunResult(self._folder, self._write(record | {"weights": sorted(map(weights_file, latest))}))
+        for path in latest.values() if result.ok else ():  # nothing is left to resume
+            path.unlink()
+            with contextlib.suppress(OSError):
+                os.removedirs(path.parent)
+        return result
+
+    def _write(self, record: dict[str, Any]) -> dict[str, Any]:
+        record = {"format": FORMAT, **record}
         write_whole(self._folder / RECORD_FILE, [json_bytes(record)])
-        return RunResult(self._folder, record)
+        return record
+
+    def _inside(self, name: str) -> Path:
+        if not (self._folder / name).resolve().is_relative_to(self._folder.resolve()):
+            raise DeployError(f"the API server offered '{name}', which is outside the run's folder. Check its device.")
+        return self._folder / name

@@ -24,6 +24,7 @@ class Host:
     release: Path
     entity: Entity
     bind: str
+    address: str  # where peers reach it without a router
     links: dict[str, tuple[str, int]]
 
     @classmethod
@@ -31,7 +32,8 @@ class Host:
         dc, conn = (json.loads((release / document_file(prefix, cluster)).read_bytes()) for prefix in ("dc", "conn"))
         topology = read_topology(dc, conn)
         entity = topology.entities[name]
-        return cls(release, entity, topology.devices[entity.device].bind, topology.links(entity))
+        device = topology.devices[entity.device]
+        return cls(release, entity, device.bind, device.ipv4, topology.links(entity))
 
     def piece(self, name: str) -> Path:
         return Path(os.environ["DEPLOY_DATA"], name)

@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import itertools
 import random
 from array import array
 from collections.abc import Iterator
@@ -22,6 +23,12 @@ class Schedule:
         for epoch in range(self.epochs):
             for index in self._deal(epoch)[target]:
                 yield epoch, index
+
+    def pool(self, targets: list[int]) -> Iterator[tuple[int, int]]:
+        """The batches of several lanes, in the order in which they were dealt."""
+        for epoch in range(self.epochs):
+            turns = itertools.zip_longest(*(self._deal(epoch)[target] for target in targets))
+            yield from ((epoch, index) for turn in turns for index in turn if index is not None)
 
     def counts(self) -> list[int]:
         total = self.batches * self.epochs

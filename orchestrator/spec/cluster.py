@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.errors import Problem, SpecError
-from orchestrator.formats.model import Model
+from orchestrator.formats.model import Loss, Model, Optimizer
 from orchestrator.formats.topology import Entity, Worker
+from orchestrator.formats.triggers import Controls
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.experiment_schema import ExperimentSpec
+from orchestrator.spec.experiment_schema import ExperimentSpec, PhaseSpec
 from orchestrator.spec.model_schema import ModelSpec
 from orchestrator.spec.playbook import Playbook
 
@@ -53,7 +54,7 @@ class StreamDraft:
     source: str
     workers: tuple[str, ...]
     rows: tuple[int, int] | None
-    epochs: int
+    epochs: int | None
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,11 @@ class PhaseDraft:
     """A phase whose rows are settled once the data is known."""
 
     path: KeyPath
-    name: str
-    type: str
+    spec: PhaseSpec
     streams: tuple[StreamDraft, ...]
+    controls: Controls
+    loss: Loss | None
+    optimizer: Optimizer | None
 
 
 @dataclass(frozen=True)

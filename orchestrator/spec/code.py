@@ -21,6 +21,8 @@ def find_code(document: Document, spec: Spec, models: dict[str, Model], playbook
     for model in models.values():
         if model.foreign and model.foreign.factory:
             finder.add_reference(("models", model.name, "factory"), model.foreign.factory)
+        if model.task:
+            finder.add_reference(("models", model.name, "task"), model.task.reference)
     launches = playbook is not None and SCRIPT in (playbook.recipe("device").command or ())
     if playbook and launches != bool(spec.script) and not document.damaged("script"):
         cause = "the playbook launches a script, and none is named" if launches else "the playbook launches no script"

@@ -7,7 +7,7 @@ from orchestrator.formats.model import Model
 from orchestrator.formats.topology import API_SERVER, MAIN_SERVER, Entity, Worker
 from orchestrator.spec.devices import Devices
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.groups import form_group
+from orchestrator.spec.groups import Groups
 from orchestrator.spec.model_schema import ModelSpec
 from orchestrator.spec.models import resolve_model
 from orchestrator.spec.names import Names
@@ -37,8 +37,9 @@ class Entities:
             self._update(name, **spec.sources[key].model_dump(include={"policy", "frequency", "epochs"}))
         self._resolve_models()
         self._place_clients()
+        groups = Groups(document, self.names, self.workers, self._hosts, spec.network == "trusted")
         for name, group in spec.groups.items():
-            self.members[name] = form_group(document, self.names, name, group, self.workers, self._hosts)
+            self.members[name] = groups.form(name, group)
         self._link()
         hosted: dict[str, list[Worker]] = {}
         for worker in self.workers.values():

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from orchestrator.formats.dc import DEFAULT_BATCH_SIZE
-from orchestrator.spec.fields import Name, Rows, Section, SomeNames, Text, listed, mistake, one_of
+from orchestrator.spec.fields import Name, Rows, Section, SomeNames, Text, listed, mistake, one_of, short_for, switch
+from orchestrator.spec.model_schema import LossField, OptimizerField
+from orchestrator.spec.trigger_schema import TriggerField
 
 MAX_CLASSES = 100_000
 Epochs = Annotated[int, Field(ge=1, le=100_000)]
@@ -23,6 +25,14 @@ def _count_or_names(value: Any) -> Any:
     return names
 
 
+class PaddingSpec(Section):
+    value: float = 0
+    side: Annotated[str, *one_of(["left", "right"])] = "left"
+    """Where the padding goes. On the left, a recurrent layer reads the real values last."""
+    length: int | None = Field(None, ge=1, le=1 << 22)
+    """Defaults to what the model takes."""
+
+
 class DataSpec(Section):
     path: Text
     """A delimited text file with one sample on each row."""
@@ -34,6 +44,10 @@ class DataSpec(Section):
     """The share of rows kept for prediction, chosen by `seed`."""
     shuffle: bool = True
     """Whether a stream's rows are shuffled once, and its batches in every epoch."""
+    pad: Annotated[PaddingSpec | None, switch(PaddingSpec)] = None
+    """Fills rows of unequal length up to one length."""
+    raw: bool = False
+    """Leaves each line as it is, for a task's `parse`."""
     rows: int | None = Field(None, ge=1)
     """With `features`, and `classes` or `label_columns`, lets the spec compile without the file."""
     features: int | None = Field(None, ge=1)
@@ -60,6 +74,22 @@ class PhaseSpec(Section):
     epochs: Epochs | None = None
     """Passes over the rows, in training. Defaults to each source's own, or 1."""
     streams: list[StreamSpec] = Field(min_length=1)
+    data: Annotated[DataSpec, short_for("path", DataSpec)] | None = None
+    """In place of the experiment's."""
+    loss: LossField | None = None
+    """In place of the models' own."""
+    optimizer: OptimizerField | None = None
+    """In place of the models' own."""
+    end: TriggerField | None = None
+    """When to stop before the epochs are used up."""
+    validation: TriggerField | None = None
+    """When to score the held-out rows."""
+    validation_rows: Rows | None = None
+    """[start, stop], in place of the holdout."""
+    checkpoint: TriggerField | None = None
+    """When to save all that `run --resume` needs."""
+    overwrite_checkpoints: bool = False
+    """Keep only the latest checkpoint."""
 
 
 class ExperimentSpec(Section):
@@ -67,7 +97,7 @@ class ExperimentSpec(Section):
     """A label for it. Defaults to the cluster's name."""
     type: Annotated[str, *one_of(["classification", "regression"])] | None = None
     """What the labels are to a model of type nn. Left out, the data decides."""
-    data: DataSpec
+    data: Annotated[DataSpec, short_for("path", DataSpec)]
     batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1)
     seed: int = Field(0, ge=0, lt=2**63)
     """Fixes the holdout, the order of batches and the initial weights."""

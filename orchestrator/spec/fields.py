@@ -52,6 +52,11 @@ def short_for(key: str, section: type[Section]) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, section | str)
 
 
+def switch(section: type[Section]) -> BeforeValidator:
+    """Lets true stand for a mapping with all its defaults, and false for none."""
+    return BeforeValidator(lambda value: {"true": {}, "false": None}.get(str(value).casefold(), value), section | bool)
+
+
 def _name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
         raise mistake(

@@ -28,6 +28,17 @@ def _checksum(text: str) -> str:
 Reference = Annotated[str, AfterValidator(_reference)]
 
 
+class ScheduleSpec(Section):
+    type: Annotated[str, *one_of(["constant", "step", "exponential", "linear", "cosine"])] = "constant"
+    every: float | None = Field(None, gt=0)
+    """For step and exponential: the epochs in which the rate falls by `factor`."""
+    factor: float | None = Field(None, gt=0, le=1)
+    final: float | None = Field(None, ge=0)
+    """For linear and cosine: the rate at the end of the phase."""
+    warmup: int = Field(0, ge=0)
+    """Iterations over which the rate first rises to `lr`."""
+
+
 class OptimizerSpec(Section):
     type: Annotated[str, *one_of(codes.OPTIMIZERS, coded=True)] = "adam"
     lr: float | None = Field(None, gt=0)
@@ -43,6 +54,12 @@ class OptimizerSpec(Section):
     history: int | None = Field(None, ge=1, le=1000)
     method: Annotated[str, *one_of(codes.CONJUGATE_METHODS)] | None = None
     damping_factor: float | None = Field(None, gt=1)
+    schedule: Annotated[ScheduleSpec, short_for("type", ScheduleSpec)] | None = None
+    """How the learning rate changes over a phase."""
+    clip_range: list[float] | None = Field(None, min_length=2, max_length=2)
+    """[low, high] for each number of the gradient."""
+    clip_norm: float | None = Field(None, gt=0)
+    """The most that the gradient's L2 norm may be."""
 
 
 class LossSpec(Section):
@@ -97,5 +114,11 @@ class ModelSpec(Section):
     """Passes over each batch before the next."""
     init: Annotated[str, *one_of(codes.INITIALIZERS)] | None = None
     """How the first weights are drawn."""
+    weights: Text | None = None
+    """A safetensors file, a checkpoint or an earlier run's folder to start from."""
+    task: Reference | None = None
+    """module:Class that overrides any of parse, preprocess, train and predict."""
+    config: Arguments | None = None
+    """The task's configuration."""
     detector: DetectorSpec | None = None
     """The threshold of an ae_classifier."""

@@ -7,17 +7,18 @@ from typing import Any
 from orchestrator.errors import SpecError
 from orchestrator.formats import codes
 from orchestrator.formats.layers import Layer
-from orchestrator.formats.model import Detector, Foreign, Loss, Model, Optimizer
+from orchestrator.formats.model import Detector, Foreign, Loss, Model, Optimizer, OwnTask, Schedule
 from orchestrator.formats.worker_model import write_model
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.layer_plan import LayerMistake, plan_layers
 from orchestrator.spec.layer_shapes import shape_layers
-from orchestrator.spec.model_schema import DetectorSpec, LossSpec, ModelSpec, OptimizerSpec
+from orchestrator.spec.model_schema import DetectorSpec, LossSpec, ModelSpec, OptimizerSpec, ScheduleSpec
 from orchestrator.spec.validation import validate
 from orchestrator.spec.worker_file import StockModel, read_stock_model
 
 DEFAULT_VOCABULARY = 10_000
 _BODIES = ("layers", "torchscript", "factory")
+_CONTROLS = ("schedule", "clip_range", "clip_norm")
 _BELONG_TO = {
     "layer_types": ("layers",),
     "functions": ("layers",),
@@ -32,7 +33,8 @@ def resolve_model(document: Document, name: str, spec: ModelSpec) -> tuple[Model
     """The model, and its spec with any worker file read into it. None if a mistake leaves its shape unknown."""
     path = ("models", name)
     if any(
-        document.damaged(*path, key) for key in ("type", "file", "layer_types", "functions", "vocabulary", *_BODIES)
+        document.damaged(*path, key)
+        for key in ("type", "file", "layer_types", "functions", "vocabulary", "task", *_BODIES)
     ):
         return None
     if spec.file:
@@ -47,14 +49,15 @@ def resolve_model(document: Document, name: str, spec: ModelSpec) -> tuple[Model
 
 
 def build_model(document: Document, path: KeyPath, name: str, spec: ModelSpec) -> Model | None:
+    spec = spec.model_copy(update={"type": "nn"}) if _is_only_task(spec) and not spec.type else spec
     if not _is_complete(document, path, spec):
         return None
     assert spec.type
     kind, foreign, vocabulary = codes.MODEL_TYPES[spec.type], None, None
     layers: tuple[Layer, ...] = ()
-    if spec.layers is None:
+    if spec.torchscript or spec.factory:
         foreign = Foreign(spec.torchscript, spec.checksum, spec.factory, json.dumps(spec.args or {}), spec.input)
-    else:
+    elif spec.layers is not None:
         outputs = spec.layers[-1].size if kind.predicts == codes.TOKENS and spec.layers else None
         vocabulary = spec.vocabulary or outputs or DEFAULT_VOCABULARY
         if not (layers := _layers(document, path, spec, vocabulary)):
@@ -62,10 +65,11 @@ def build_model(document: Document, path: KeyPath, name: str, spec: ModelSpec) -
         if not any(layer.type == "embedding" for layer in layers):
             vocabulary = None
     detector = Detector(**(spec.detector or DetectorSpec()).model_dump()) if spec.type == "ae_classifier" else None
+    task = OwnTask(spec.task, json.dumps(spec.config or {})) if spec.task else None
     optimizer = resolve_optimizer(document, (*path, "optimizer"), spec.optimizer or OptimizerSpec())
     model = Model(name, spec.type, layers, Loss("mse"), optimizer, spec.l1 or 0.0, spec.l2 or 0.0)
     model = replace(model, epochs_per_batch=spec.epochs_per_batch or 1, init=spec.init, vocabulary=vocabulary)
-    model = replace(model, detector=detector, foreign=foreign)
+    model = replace(model, detector=detector, foreign=foreign, task=task)
     model = replace(model, loss=resolve_loss(document, (*path, "loss"), spec.loss) if spec.loss else _own_loss(model))
     check_training(document, path, model)
     if model.predicts == codes.INPUTS and layers and model.inputs != model.outputs:
@@ -76,12 +80,32 @@ def build_model(document: Document, path: KeyPath, name: str, spec: ModelSpec) -
 
 
 def resolve_optimizer(document: Document, path: KeyPath, spec: OptimizerSpec) -> Optimizer:
-    given, takes = spec.model_dump(exclude_none=True, exclude={"type"}), codes.OPTIMIZERS[spec.type].defaults
+    given, takes = (
+        spec.model_dump(exclude_none=True, exclude={"type", *_CONTROLS}),
+        codes.OPTIMIZERS[spec.type].defaults,
+    )
     for key in given.keys() - takes.keys() if not document.damaged(*path, "type") else ():
         document.report((*path, key), f"{spec.type} takes no {key}", f"remove it; its arguments are {', '.join(takes)}")
     if spec.nesterov and not spec.momentum:
         document.report((*path, "nesterov"), "nesterov needs momentum", "add `momentum: 0.9`")
-    return Optimizer.of(spec.type, **{key: value for key, value in given.items() if key in takes})
+    for key in (key for key in _CONTROLS if getattr(spec, key) and "iterations" in takes):
+        document.report((*path, key), f"{spec.type} finds its own step", "remove it, or use sgd or adam")
+    if spec.clip_range and not spec.clip_range[0] < 0 < spec.clip_range[1]:
+        document.report((*path, "clip_range"), "the range must reach to both sides of 0", "write one such as [-1, 1]")
+    controls = {"clip_range": spec.clip_range and tuple(spec.clip_range), "clip_norm": spec.clip_norm}
+    schedule = spec.schedule and _schedule(document, (*path, "schedule"), spec.schedule)
+    return Optimizer.of(
+        spec.type, schedule=schedule, **controls, **{key: x for key, x in given.items() if key in takes}
+    )
+
+
+def _schedule(document: Document, path: KeyPath, spec: ScheduleSpec) -> Schedule:
+    is_periodic = spec.type in ("step", "exponential")
+    for key, applies in (("every", is_periodic), ("factor", is_periodic), ("final", spec.type in ("linear", "cosine"))):
+        if getattr(spec, key) is not None and not applies and not document.damaged(*path, "type"):
+            document.report((*path, key), f"a {spec.type} schedule takes no {key}", "remove it, or change `type`")
+    every, factor = (10, 0.1) if spec.type == "step" else (1, 0.9)
+    return Schedule(spec.type, spec.every or every, spec.factor or factor, spec.final or 0.0, spec.warmup)
 
 
 def resolve_loss(document: Document, path: KeyPath, spec: LossSpec) -> Loss:
@@ -106,13 +130,19 @@ def _own_loss(model: Model) -> Loss:
     return Loss("cross_entropy" if gives_classes and model.optimizer.type != "levenberg_marquardt" else "mse")
 
 
+def _is_only_task(spec: ModelSpec) -> bool:
+    return bool(spec.task) and all(getattr(spec, key) is None for key in _BODIES)
+
+
 def _is_complete(document: Document, path: KeyPath, spec: ModelSpec) -> bool:
-    bodies = [key for key in _BODIES if getattr(spec, key) is not None]
+    bodies = ["task"] if _is_only_task(spec) else [key for key in _BODIES if getattr(spec, key) is not None]
+    if spec.config is not None and not spec.task:
+        document.report((*path, "config"), "this goes with `task`", "name one, or remove it")
     if not spec.type:
         document.report((*path, "type"), "this required key is missing", "add `type`, such as classification or nn")
     if len(bodies) != 1:
         cause = f"it has both {' and '.join(bodies[:2])}" if bodies else "it has no layers"
-        document.report(path, cause, "give one of `layers`, `file`, `torchscript` and `factory`")
+        document.report(path, cause, "give one of `layers`, `file`, `torchscript` and `factory`, or a `task` alone")
         return False
     for key, owners in _BELONG_TO.items():
         if getattr(spec, key) is not None and bodies[0] not in owners:
@@ -177,8 +207,8 @@ def _exact(file: Document) -> ModelSpec | None:
     spec = validate(trial, ModelSpec)
     model = build_model(trial, (), "", spec)
     standard = {key: value for key, value in file.root.items() if key != "x_deploy"}
-    if model and not model.foreign and not trial.problems and write_model(model) == standard:
+    if model and model.layers and not trial.problems and write_model(model) == standard:
         return spec
-    if not (model and model.foreign):
+    if not model or model.layers:
         file.note(("x_deploy",), "this no longer matches the other keys, so only those are read")
     return None

@@ -1,23 +1,52 @@
-"""Resolve the names in an experiment's phases."""
+"""Resolve the names, triggers and overrides in an experiment's phases."""
 
+from dataclasses import replace
+
+from orchestrator.formats.triggers import Controls, Trigger
 from orchestrator.spec.cluster import PhaseDraft, StreamDraft
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.entities import Entities
 from orchestrator.spec.experiment_schema import ExperimentSpec, PhaseSpec
+from orchestrator.spec.groups import check_optimizer
+from orchestrator.spec.models import check_training, resolve_loss, resolve_optimizer
+
+_TRAINING_KEYS = ("optimizer", "end", "validation", "validation_rows", "checkpoint", "overwrite_checkpoints")
 
 
 def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Entities) -> tuple[PhaseDraft, ...]:
     phases: list[PhaseDraft] = []
     lines: dict[str, int] = {}
     for path, phase in document.items(("experiment", "phases"), experiment.phases):
-        if phase.name in lines:
-            cause = f"the phase on line {lines[phase.name]} is also named '{phase.name}'"
+        if phase.name.casefold() in lines:
+            cause = f"the phase on line {lines[phase.name.casefold()]} is also named '{phase.name}'"
             document.report((*path, "name"), cause, "give each phase a name of its own")
-        lines.setdefault(phase.name, document.line(path))
-        if phase.type == "prediction" and phase.epochs not in (None, 1):
-            document.report((*path, "epochs"), "a prediction phase reads its rows once", "remove `epochs`")
-        phases.append(PhaseDraft(path, phase.name, phase.type, _streams(document, path, phase, entities)))
+        lines.setdefault(phase.name.casefold(), document.line(path))
+        if phase.type == "prediction":
+            if phase.epochs not in (None, 1):
+                document.report((*path, "epochs"), "a prediction phase reads its rows once", "remove `epochs`")
+            for key in (key for key in _TRAINING_KEYS if getattr(phase, key)):
+                document.report((*path, key), "this is for training phases", "remove it")
+        draft = PhaseDraft(
+            path=path,
+            spec=phase,
+            streams=_streams(document, path, phase, entities),
+            controls=_controls(phase),
+            loss=resolve_loss(document, (*path, "loss"), phase.loss) if phase.loss else None,
+            optimizer=resolve_optimizer(document, (*path, "optimizer"), phase.optimizer) if phase.optimizer else None,
+        )
+        _check_workers(document, draft, entities)
+        phases.append(draft)
     return tuple(phases)
+
+
+def _controls(phase: PhaseSpec) -> Controls:
+    controls = Controls(
+        *(each.resolved() if each else None for each in (phase.end, phase.validation, phase.checkpoint))
+    )
+    parts = [part for each in (controls.end, controls.checkpoint) if each for part in each.parts()]
+    if not controls.validate and (phase.validation_rows or any(part.score_above is not None for part in parts)):
+        return replace(controls, validate=Trigger(every_epochs=1))
+    return controls
 
 
 def _streams(document: Document, path: KeyPath, phase: PhaseSpec, entities: Entities) -> tuple[StreamDraft, ...]:
@@ -31,6 +60,25 @@ def _streams(document: Document, path: KeyPath, phase: PhaseSpec, entities: Enti
             if source in streams:
                 cause = f"{source} already has a stream in this phase, on line {document.line(streams[source].path)}"
                 document.report((*place, "source"), cause, "list all its workers in one stream, or add a source")
-            epochs = (phase.epochs or entities.entities[source].epochs or 1) if trains else 1
+            epochs = (phase.epochs or entities.entities[source].epochs) if trains else 1
             streams.setdefault(source, StreamDraft(place, source, workers, stream.rows, epochs))
     return tuple(streams.values())
+
+
+def _check_workers(document: Document, phase: PhaseDraft, entities: Entities) -> None:
+    for stream in phase.streams:
+        workers = [entities.workers[name] for name in stream.workers if name in entities.workers]
+        for model in (
+            {worker.model.name: worker.model for worker in workers}.values() if phase.loss or phase.optimizer else ()
+        ):
+            check_training(document, phase.path, model.adapted(phase.loss, phase.optimizer))
+        for group in {worker.group.name: worker.group for worker in workers if worker.group}.values():
+            if phase.optimizer:
+                check_optimizer(document, (*phase.path, "optimizer"), phase.optimizer, group)
+            if (
+                group.stragglers
+                and phase.spec.type == "training"
+                and entities.entities[stream.source].policy == "casting"
+            ):
+                cause = f"{stream.source} casts every batch to every member, so a straggler's cannot go to the others"
+                document.report(stream.path, cause, f"use round_robin, or remove `stragglers` from {group.name}")

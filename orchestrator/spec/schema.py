@@ -23,6 +23,7 @@ from orchestrator.spec.fields import (
     one_of,
     short_for,
 )
+from orchestrator.spec.group_schema import GroupSpec
 from orchestrator.spec.model_schema import ModelSpec
 from orchestrator.spec.quantities import Delay, Loss, Memory, Rate
 
@@ -106,20 +107,6 @@ class ClientSpec(AttachedSpec):
     """PyTorch threads for each worker."""
     cuda: bool = False
     """Train on the device's NVIDIA GPUs, if it has any, with the PyTorch that is installed there."""
-
-
-class GroupSpec(Section):
-    strategy: Annotated[str, *one_of(["fedavg", "ensemble"])]
-    members: SomeNames
-    """Workers. Unless they vote, their models must have the same layers."""
-    every: int = Field(10, ge=1)
-    """The batches that a member trains between two averages."""
-    server: str | None = None
-    """The client that hosts the group's server. Defaults to the first member's."""
-    server_name: Name | None = None
-    """The name of the server's worker. Defaults to <group>_server."""
-    tiles: bool = False
-    """In an ensemble, rows at the same place in the members' streams are parts of one sample."""
 
 
 class DevicesFile(Section):

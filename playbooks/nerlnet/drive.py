@@ -45,6 +45,7 @@ def serve(address: str) -> None:
             time.sleep(1)
         sys.exit(f"Nerlnet does not answer on {address}:{PORT}. See its own logs in {home}.")
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the stop script inherits this, and so gets its few seconds
         # What this leaves is ended by deploy, which knows every process that descends from this one.
         subprocess.run([*command, "stop"], cwd=home, timeout=STOP_SECONDS)
 

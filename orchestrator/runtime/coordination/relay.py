@@ -4,11 +4,10 @@ import base64
 import logging
 import threading
 import traceback
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from orchestrator.formats.filenames import RUNS_FOLDER, weights_file
+from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.formats.flow import read_exp
 from orchestrator.formats.topology import MAIN_SERVER
 from orchestrator.runtime.coordination.watch import Restarted, Watch
@@ -23,26 +22,31 @@ class Relay:
         self.name, self._about = name, about
         self.is_over = False
         self._error: str | None = None
-        self._record: dict[str, Any] = {"phases": [], "routers": {}, "groups": {}}
+        self._record: dict[str, Any] = {"phases": [], "routers": {}, "groups": {}} | (request["record"] or {})
         self._phase: dict[str, Any] | None = None  # the one in progress
         self._notices: list[str] = []
-        self._revisions: Counter[str] = Counter()  # of each stored file
+        self._files: list[tuple[str, str | None]] = []  # in order, each with the one that it replaces
+        self._tidied = 0
         self._version, self._changed = 1, threading.Condition()
         patience = read_exp(request["exp"]).patience
         self._talk = endpoint.lead([MAIN_SERVER], patience)
         self._talk.watch = Watch(self._talk, {MAIN_SERVER: "the main server"}, patience, self._notice).check
         threading.Thread(target=self._relay, args=(request, inputs), daemon=True).start()
 
-    def follow(self, version: int, phases: int, seconds: float) -> dict[str, Any]:
+    def follow(self, version: int, phases: int, files: int, seconds: float) -> dict[str, Any]:
         """Waits for news since `version`. The record comes only if it has other than `phases` phases."""
         with self._changed:
+            # Only now is the operator sure not to be reading one of them.
+            for replaced in filter(None, (replaced for _, replaced in self._files[self._tidied : files])):
+                Path(RUNS_FOLDER, self.name, replaced).unlink(missing_ok=True)
+            self._tidied = max(self._tidied, files)
             self._changed.wait_for(lambda: self._version != version, seconds)
             return {
                 "version": self._version,
                 "record": self._about | self._record if phases != len(self._record["phases"]) else None,
                 "phase": self._phase,
                 "notices": list(self._notices),
-                "files": dict(self._revisions),
+                "files": self._files[files:],
                 "over": self.is_over,
                 "error": self._error,
             }
@@ -81,14 +85,15 @@ class Relay:
             self.is_over, self._error = True, error
             self._announce()
 
-    def _store(self, name: str, content: bytes | bytearray) -> None:
+    def _store(self, name: str, content: bytes | bytearray, replaces: str | None = None) -> None:
         path = Path(RUNS_FOLDER, self.name, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(".draft")
         draft.write_bytes(content)
-        draft.replace(path)  # a full disk must not spoil the weights of an earlier phase
+        draft.replace(path)
         with self._changed:
-            self._revisions[name] += 1
+            self._files.append((name, replaces))
+            self._announce()
 
     def _gather(self) -> str | None:
         while True:
@@ -96,8 +101,8 @@ class Relay:
             self._talk.check()
             if fields["event"] == "end":
                 return str(fields["error"]) if fields["error"] else None
-            if fields["event"] == "weights":
-                self._store(weights_file(fields["name"]), payload)
+            if fields["event"] == "file":
+                self._store(fields["name"], payload, fields["replaces"])
             elif fields["event"] == "notice":
                 self._notice(fields["text"])
             else:

@@ -5,23 +5,28 @@ import logging
 from typing import Any
 
 from orchestrator.formats.dc import read_topology
-from orchestrator.formats.flow import read_exp
-from orchestrator.runtime.host import RuntimeFault
+from orchestrator.formats.flow import Phase, read_exp
+from orchestrator.formats.tensors import pack, under, unpack
+from orchestrator.runtime.coordination.checkpoint import Checkpoint
+from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.links.network import zenoh_id
 from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.links.window import CHUNK
 
 TRAFFIC = ("messages", "batches", "bytes")
 
 
 class Run:
-    def __init__(self, api: Membership, request: dict[str, Any]) -> None:
+    def __init__(self, host: Host, api: Membership, request: dict[str, Any]) -> None:
         self._api = api
         self.topology = read_topology(request["dc"], request["conn"])
         self.experiment = read_exp(request["exp"])
-        self.pieces: dict[str, str] = request["pieces"]  # the name of the data for each `phase/source`
+        self.pieces: dict[str, str] = request["pieces"]  # by `phase/source`, and by `phase` for its held-out rows
         self._fits: dict[str, dict[str, Any]] = request["fits"]  # what each model needs to know of the training rows
         self.workers = self.topology.workers()
-        self.weights: dict[str, tuple[str, bytes]] = {}  # hash and content, for each lone worker or group
+        self.weights = {team: _weights_in(host.piece(name).read_bytes()) for team, name in request["weights"].items()}
+        # The latest of each team, in the phase in progress.
+        self.checkpoints = {team: Checkpoint(host.piece(x).read_bytes()) for team, x in request["checkpoints"].items()}
         self.labels = {}
         for entity in self.topology.entities.values():
             self.labels[entity.name] = f"{entity.kind} {entity.name} on {entity.device}"
@@ -32,15 +37,32 @@ class Run:
         self.record: dict[str, Any] = {
             "phases": [],
             "routers": {name: dict.fromkeys(TRAFFIC, 0) for name in self._routers.values()},
-            "groups": {name: {"rounds": 0} for name in groups},
+            "groups": {name: {"rounds": 0, "dropped": 0} for name in groups},
         }
+        if earlier := request["record"]:
+            self.record["routers"] |= earlier["routers"]
+            for phase in earlier["phases"]:
+                self.add_phase(phase)
 
-    def fit(self, name: str) -> dict[str, Any]:
+    def add_phase(self, figures: dict[str, Any]) -> None:
+        self.record["phases"].append(figures)
+        for name, group in figures["groups"].items():
+            for key in ("rounds", "dropped"):
+                self.record["groups"][name][key] += group[key]
+
+    def store(self, name: str, content: bytes, replaces: str | None = None) -> None:
+        """A slow link holds up the training, so that large files do not pile up in memory."""
+        self.tell("file", content, name=name, replaces=replaces)
+        if len(content) > CHUNK:
+            self._api.await_delivery(self._api.leader)
+
+    def fit(self, phase: Phase, name: str) -> dict[str, Any]:
         """A member without a stream goes by its group's."""
         worker = self.workers[name]
         sharers = (each for each in self.workers.values() if each.weights_name == worker.weights_name)
         models = (each.model.name for each in itertools.chain([worker], sharers))
-        return next((self._fits[model] for model in models if model in self._fits), {})
+        fits = self._fits[phase.name]
+        return next((fits[model] for model in models if model in fits), {})
 
     def tell(self, event: str, payload: bytes = b"", **fields: Any) -> None:
         self._api.send(self._api.leader, "event", payload, event=event, **fields)
@@ -58,3 +80,9 @@ class Run:
             if hop in self._routers:  # the two ends of a route stamp it too
                 for key, count in zip(TRAFFIC, counts, strict=True):
                     self.record["routers"][self._routers[hop]][key] += count
+
+
+def _weights_in(file: bytes) -> bytes:
+    """A checkpoint will do as a weights file."""
+    tensors, notes = unpack(file)
+    return pack(under("weights/", tensors)) if "parts" in notes else file

@@ -1,5 +1,6 @@
 """Scores from the sums that workers report. Means are weighted by samples."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -16,8 +17,10 @@ _RATIOS = {
 
 
 def losses(results: list[dict[str, Any]]) -> dict[str, Any]:
-    sums = [sum(epoch) for epoch in zip(*(result["losses"] for result in results), strict=True)]
-    samples = [sum(epoch) for epoch in zip(*(result["samples"] for result in results), strict=True)]
+    sums, samples = (
+        [sum(epoch) for epoch in itertools.zip_longest(*(result[key] for result in results), fillvalue=0)]
+        for key in ("losses", "samples")
+    )
     curve = [loss / count for loss, count in zip(sums, samples, strict=True) if count]
     return {"loss": curve[-1] if curve else None, "samples": sum(samples), "epoch_losses": curve}
 

@@ -42,8 +42,8 @@ class Desk:
             self._run = Relay(self._endpoint, run, request, inputs, about)
             return True
 
-    def follow(self, run: str, version: int, phases: int, seconds: float) -> dict[str, Any] | None:
-        return self._run.follow(version, phases, seconds) if self._run and self._run.name == run else None
+    def follow(self, run: str, **known: Any) -> dict[str, Any] | None:
+        return self._run.follow(**known) if self._run and self._run.name == run else None
 
     def cancel(self, run: str) -> None:
         if self._run and self._run.name == run:

@@ -16,12 +16,13 @@ from orchestrator.runtime.links.roles import Membership
 def main(host: Host) -> None:
     endpoint = Endpoint(host, host.entity.name)
     bring_up(host, endpoint)
-    endpoint.serve(lambda api: _serve_run(endpoint, api))
+    endpoint.serve(lambda api: _serve_run(host, endpoint, api))
 
 
-def _serve_run(endpoint: Endpoint, api: Membership) -> None:
-    run, error = Run(api, api.take("run").fields), None
-    for phase in run.experiment.phases:
+def _serve_run(host: Host, endpoint: Endpoint, api: Membership) -> None:
+    run, error = Run(host, api, api.take("run").fields), None
+    run.tell("record", record=run.record)
+    for phase in run.experiment.phases[len(run.record["phases"]) :]:
         error = _drive(endpoint, run, phase)
         run.tell("record", record=run.record)
         if error:
@@ -31,7 +32,7 @@ def _serve_run(endpoint: Endpoint, api: Membership) -> None:
 
 
 def _drive(endpoint: Endpoint, run: Run, phase: Phase) -> str | None:
-    """Returns why the phase failed, if it did. Every attempt starts from the same weights and gives the same result."""
+    """Returns why the phase failed, if it did. Every attempt gives the same result."""
     for attempt in itertools.count(1):
         logging.info("phase %s starts", phase.name)
         driver, error = PhaseDriver(endpoint, run, phase), None
@@ -39,7 +40,9 @@ def _drive(endpoint: Endpoint, run: Run, phase: Phase) -> str | None:
             driver.drive()
         except Restarted as death:
             if attempt <= run.experiment.retries:
-                run.notice(f"{death}; repeating phase {phase.name} from its start")
+                saved = [f"{name} at iteration {each.notes['iteration']}" for name, each in run.checkpoints.items()]
+                place = f"its last checkpoint ({', '.join(saved[:5])})" if saved else "its start"
+                run.notice(f"{death}; repeating phase {phase.name} from {place}")
                 continue
             error = f"{death}, and experiment.retries ({run.experiment.retries}) is used up. See `deploy logs` for why."
         except RuntimeFault as fault:

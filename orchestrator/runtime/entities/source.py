@@ -1,13 +1,14 @@
 """A source streams its piece of the data, no faster than its frequency and no faster than each worker takes it."""
 
+import contextlib
 import heapq
-import logging
+import itertools
 import math
 import mmap
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
@@ -18,6 +19,7 @@ from orchestrator.runtime.schedule import Schedule
 
 # A worker holds at most this much from one source, though always room for two batches.
 BACKLOG_BATCHES, BACKLOG_BYTES = 64, 2 << 20
+POOL_BACKLOG = 2  # what a straggler holds cannot go to the others
 CATCH_UP_SECONDS = 0.05  # makes up for sleeps that run long, without a burst after a stall
 
 
@@ -31,83 +33,125 @@ def _serve_phase(host: Host, endpoint: Endpoint, phase: Membership) -> None:
     order = phase.take("prepare").fields
     if order["policy"] != host.entity.policy:
         raise RuntimeFault(RECONFIGURED)
+    with contextlib.ExitStack() as opened:
+        rows, held = (opened.enter_context(_map(host, *order[key])) if order[key] else b"" for key in ("piece", "held"))
+        Streamer(host, endpoint, phase, order, rows, held).run()
+
+
+def _map(host: Host, piece: str, size: int) -> mmap.mmap:
     try:
-        with host.piece(order["piece"]).open("rb") as file:
+        with host.piece(piece).open("rb") as file:
             rows = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise RuntimeFault(f"cannot read its data: {error}. Run again to send it afresh.") from None
-    with rows:
-        if len(rows) != order["bytes"]:
-            host.piece(order["piece"]).unlink()
-            raise RuntimeFault("its data was cut short on the device. Run again to send it afresh.")
-        Streamer(host, endpoint, phase, order, rows).run()
+    if len(rows) != size:
+        host.piece(piece).unlink()
+        raise RuntimeFault("its data was cut short on the device. Run again to send it afresh.")
+    return rows
 
 
 @dataclass
 class Lane:
     worker: str
-    batches: Iterator[tuple[int, int]]
+    batches: Iterator[tuple[int, tuple[int, int]]]  # number, epoch and index; the lanes of a pool share one
     count: int
-    sent: int = 0
-    taken: int = 0
+    backlog: int
+    is_pooled: bool
+    sent: int
+    taken: int
+    is_spent: bool = False
 
 
 class Streamer:
-    def __init__(self, host: Host, endpoint: Endpoint, phase: Membership, order: dict[str, Any], rows: mmap.mmap):
-        self._endpoint, self._phase, self._rows, self._name = endpoint, phase, rows, order["phase"]
+    def __init__(
+        self,
+        host: Host,
+        endpoint: Endpoint,
+        phase: Membership,
+        order: dict[str, Any],
+        rows: mmap.mmap | bytes,
+        held: mmap.mmap | bytes,
+    ) -> None:
+        self._endpoint, self._phase, self._rows, self._held = endpoint, phase, rows, held
         self._batch_bytes, self._last_epoch = order["batch_bytes"], order["epochs"] - 1
         self._backlog = max(2, min(BACKLOG_BATCHES, BACKLOG_BYTES // self._batch_bytes))
         self._interval = 1 / host.entity.frequency if host.entity.frequency else 0
         schedule = Schedule(
             policy=str(host.entity.policy),
-            targets=len(order["shares"]),
+            targets=sum(len(share["targets"]) for share in order["shares"]),
             batches=math.ceil(len(rows) / self._batch_bytes),
             epochs=order["epochs"],
             shuffle=order["shuffle"],
             seed=order["seed"],
         )
+        counts = schedule.counts()
         self._lanes = {
-            worker: Lane(worker, schedule.lane(target), count)
-            for target, (share, count) in enumerate(zip(order["shares"], schedule.counts(), strict=True))
-            for worker in share
+            lane.worker: lane for share in order["shares"] for lane in self._lay(share, schedule, counts, order)
         }
-        # The lanes that may send now, the one furthest behind first.
-        self._open = [(0.0, worker) for worker, lane in self._lanes.items() if lane.count]
-        heapq.heapify(self._open)
+        self._open: list[tuple[float, str]] = []  # the lanes that may send now, the one furthest behind first
+        for lane in self._lanes.values():
+            self._reopen(lane)
 
-    def run(self) -> None:
-        phase, counts = self._phase, {worker: lane.count for worker, lane in self._lanes.items()}
-        sent = phase.progress["sent"] = dict.fromkeys(counts, 0)
-        phase.send(phase.leader, "ready", counts=counts, backlog=self._backlog)
+    def _lay(
+        self, share: dict[str, Any], schedule: Schedule, counts: list[int], order: dict[str, Any]
+    ) -> Iterator[Lane]:
+        count, is_pooled = sum(counts[target] for target in share["targets"]), share["is_pooled"]
+        first, later = order["pools"][share["workers"][0]] or (0, ())
+        pool = (
+            each for each in enumerate(schedule.pool(share["targets"])) if each[0] >= first and each[0] not in later
+        )
+        for worker in share["workers"]:
+            done = order["positions"][worker]
+            batches = pool if is_pooled else itertools.islice(enumerate(schedule.lane(share["targets"][0])), done, None)
+            yield Lane(worker, batches, count, POOL_BACKLOG if is_pooled else self._backlog, is_pooled, done, done)
+
+    def run(self) -> NoReturn:
+        """Until the phase ends, since a validation may come after the last batch."""
+        phase, lanes = self._phase, self._lanes
+        sent = phase.progress["sent"] = {worker: lane.sent for worker, lane in lanes.items()}
+        phase.send(
+            phase.leader, "ready", counts={name: lane.count for name, lane in lanes.items()}, backlog=self._backlog
+        )
         phase.take("go")
         due = time.monotonic()
-        for _ in range(sum(counts.values())):
+        while True:
             while (early := due - time.monotonic()) > 0 or not self._open:
-                self._on_credit(phase.poll("taken", seconds=early if early > 0 else 1))
-            due = max(due, time.monotonic() - CATCH_UP_SECONDS) + self._interval
-            self._on_credit(phase.poll("taken"))
-            lane = self._lanes[heapq.heappop(self._open)[1]]
-            self._send(lane)
-            sent[lane.worker] = lane.sent
-        logging.info("phase %s: sent %d batches", self._name, sum(counts.values()))
+                self._on_request(phase.poll("request", seconds=early if early > 0 else 1))
+            self._on_request(phase.poll("request"))
+            lane = lanes[heapq.heappop(self._open)[1]]
+            if self._send(lane):
+                due = max(due, time.monotonic() - CATCH_UP_SECONDS) + self._interval
+                sent[lane.worker] = lane.sent
 
-    def _send(self, lane: Lane) -> None:
-        epoch, index = next(lane.batches)
-        start = index * self._batch_bytes
-        rows = self._rows[start : start + self._batch_bytes]
-        self._phase.send(lane.worker, "batch", rows, epoch=epoch, index=index, is_last=epoch == self._last_epoch)
+    def _send(self, lane: Lane) -> bool:
+        if not (batch := next(lane.batches, None)):
+            lane.is_spent = True
+            self._phase.send(lane.worker, "batch")  # an empty one ends a pool
+            return False
+        number, (epoch, index) = batch
+        place = {"epoch": epoch, "index": index, "is_last": epoch == self._last_epoch, "number": number}
+        self._phase.send(lane.worker, "batch", self._cut(self._rows, index), **place)
         self._endpoint.counters["batches_sent"] += 1
         lane.sent += 1
         self._reopen(lane)
+        return True
 
-    def _on_credit(self, message: Message | None) -> None:
-        if message:
+    def _cut(self, rows: mmap.mmap | bytes, index: int) -> bytes:
+        return rows[index * self._batch_bytes : (index + 1) * self._batch_bytes]
+
+    def _on_request(self, message: Message | None) -> None:
+        if not message:
+            return
+        for index in message.fields.get("held", ()):
+            self._phase.send(message.sender, "held", self._cut(self._held, index))
+        if "taken" in message.fields:
             lane = self._lanes[message.sender]
-            was_full = lane.sent - lane.taken >= self._backlog
-            lane.taken = message.fields["count"]
+            was_full = lane.sent - lane.taken >= lane.backlog
+            lane.taken = message.fields["taken"]
             if was_full:
                 self._reopen(lane)
 
     def _reopen(self, lane: Lane) -> None:
-        if lane.sent < lane.count and lane.sent - lane.taken < self._backlog:
-            heapq.heappush(self._open, (lane.sent / lane.count, lane.worker))
+        has_more = not lane.is_spent if lane.is_pooled else lane.sent < lane.count
+        if has_more and lane.sent - lane.taken < lane.backlog:
+            heapq.heappush(self._open, (lane.sent / max(1, lane.count), lane.worker))

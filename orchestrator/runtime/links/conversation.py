@@ -45,7 +45,9 @@ class Conversation:
         header += b" " * (-(len(header) + 1) % 16) + b"\n"  # keeps the payload's floats aligned
         with self._changed:
             sender = self._senders.get(peer) or self._senders.setdefault(peer, Sender())
-            self._emit(peer, sender.push(header, payload, BATCH if topic == "batch" else 0, time.monotonic()))
+            self._emit(
+                peer, sender.push(header, payload, BATCH if topic == "batch" and payload else 0, time.monotonic())
+            )
 
     def take(self, topic: str, sender: str | None = None) -> Message:
         """The next message on `topic`. The wait ends with an exception once `check` finds it hopeless."""
@@ -67,6 +69,16 @@ class Conversation:
             if not boxes[sender]:
                 del boxes[sender]
             return message
+
+    @property
+    def peers(self) -> int:
+        return len(self._receivers)
+
+    def await_delivery(self, peer: str) -> None:
+        """Until `peer` has all that was sent to it."""
+        with self._changed:
+            while self.is_open and peer in self._senders and not self._senders[peer].is_idle:
+                self._changed.wait(0.1)
 
     def check(self) -> None:
         """A member has nothing to check: its leader holds the deadlines, and a silent leader ends the conversation."""
@@ -110,6 +122,8 @@ class Conversation:
         elif sender := self._senders.get(peer):
             react = sender.on_ack if frame.kind == Kind.ACK else sender.on_gap
             self._emit(peer, react(frame.number, frame.value, time.monotonic()))
+            if sender.is_idle:
+                self._changed.notify_all()
         return False
 
     def _receive(self, peer: str, frame: Frame) -> bool:

@@ -1,6 +1,7 @@
 """A named party on the network. It carries its conversations' frames over Zenoh, and notes the routers they crossed."""
 
 import logging
+import os
 import queue
 import struct
 import threading
@@ -32,6 +33,7 @@ class Endpoint:
         self._conversations: dict[int, Conversation] = {}
         self._past: deque[int] = deque(maxlen=1000)
         self._membership: Membership | None = None
+        self._working: Membership | None = None
         self._invitations: queue.SimpleQueue[Membership] = queue.SimpleQueue()
         self._busy = threading.Event()
         self._stamps = zenoh.TimestampInstrumentationBuilder().set_route(True).build()
@@ -55,7 +57,8 @@ class Endpoint:
     def serve(self, work: Callable[[Membership], None]) -> NoReturn:
         """Do `work` in each conversation that this endpoint is invited to. The leader hears of any failure."""
         while True:
-            membership = self._invitations.get()
+            self._working = None
+            membership = self._working = self._invitations.get()
             try:
                 work(membership)
             except Ended:
@@ -122,6 +125,14 @@ class Endpoint:
                 conversation.on_tick(time.monotonic())
                 if not conversation.is_open:
                     del self._conversations[conversation.number]
+                    if conversation is self._working:
+                        threading.Timer(self._working.grace, self._give_up, [conversation]).start()
+
+    def _give_up(self, membership: Membership) -> None:
+        """Nothing can interrupt a task's endless loop or a collective, and the supervisor starts a new process."""
+        if membership is self._working:
+            logging.error("%s is still busy %g s after its phase ended", self.name, membership.grace)
+            os._exit(1)
 
 
 def _route(sample: zenoh.Sample) -> tuple[bytes, ...]:

@@ -58,7 +58,7 @@ class Sender:
             views = memoryview(header), memoryview(payload)
             pieces = [view[start : start + CHUNK] for view in views for start in range(0, len(view), CHUNK)]
         self._queued.extend((0, piece) for piece in pieces[:-1])
-        self._queued.append((LAST | flags, pieces[-1]))
+        self._queued.append((LAST | flags | WANTS_ACK * (len(pieces) > 1), pieces[-1]))  # which frees a large message
         return self._fill(now)
 
     def on_ack(self, expected: int, granted: int, now: float) -> list[Frame]:

@@ -1,1 +1,1 @@
-"""What workers do. Only this package imports PyTorch."""
+"""What one worker does. Only this package and `strategies` import PyTorch."""

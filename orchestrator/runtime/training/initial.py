@@ -1,9 +1,11 @@
 """A model's first weights."""
 
 import hashlib
+import random
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 
 from orchestrator.formats.model import Model
@@ -13,7 +15,7 @@ def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit
     reseed(seed)
     module = make()
     if model.init and (model.init != "default" or (model.foreign and model.foreign.torchscript)):
-        _draw(module, model.init)
+        draw(module, model.init)
     buffers = dict(module.named_buffers())
     for name, values in fit.get("buffers", {}).items():
         buffers[name].copy_(torch.tensor(values))
@@ -21,10 +23,12 @@ def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit
 
 
 def reseed(seed: str) -> None:
-    torch.manual_seed(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4], "big"))
+    number = int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4], "big")
+    for generator in (torch.manual_seed, numpy.random.seed, random.seed):
+        generator(number)
 
 
-def _draw(module: torch.nn.Module, initializer: str) -> None:
+def draw(module: torch.nn.Module, initializer: str) -> None:
     """Biases become 0. Other vectors, such as a norm's gains, stay as they are."""
     for name, parameter in module.named_parameters():
         if parameter.dim() > 1 and initializer == "default":

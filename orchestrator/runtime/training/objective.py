@@ -10,6 +10,7 @@ from orchestrator.formats import codes
 from orchestrator.formats.flow import Data
 from orchestrator.formats.model import Model
 from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.training.batch import Batch
 
 _LEAST_PROBABILITY = 1e-7
 
@@ -22,33 +23,39 @@ class Objective:
         self._head, self._gives_logits = model.head, model.gives_logits
         self._variance, self._class_weights = fit.get("variance", 1.0), torch.tensor(fit.get("class_weights", []))
         self._reconstructs = model.predicts == codes.INPUTS
-        self.has_classes = not self._reconstructs and bool(data.classes or model.predicts == codes.TOKENS)
+        is_classifier = model.predicts in (codes.CLASSES, codes.TOKENS) or (
+            data.is_raw and self._loss == "cross_entropy"
+        )
+        self.has_classes = not self._reconstructs and bool(data.classes or is_classifier)
         self._is_checked = False
 
-    def raw(self, rows: Tensor) -> Tensor:
-        raw = self._module.body(rows[:, : self._data.features])
-        if not self._is_checked:
-            self._check(raw, len(rows))
-        return raw if raw.dim() == 2 else raw.reshape(len(rows), -1)
+    def raw(self, batch: Batch) -> Tensor:
+        return self.shaped(self._module.body(batch.features), batch)
 
-    def targets(self, rows: Tensor) -> Tensor:
+    def shaped(self, raw: Tensor, batch: Batch) -> Tensor:
+        if not self._is_checked:
+            self._check(raw, batch)
+        return raw if raw.dim() == 2 else raw.reshape(len(raw), -1)
+
+    def targets(self, batch: Batch) -> Tensor:
         """Class indexes, or values as the data has them."""
         if self.has_classes:
-            return rows[:, -1].long()
-        return rows[:, : self._data.features] if self._reconstructs else rows[:, self._data.features :]
+            return batch.labels.flatten().long()
+        values = batch.features if self._reconstructs else batch.labels
+        return values.reshape(len(values), -1).float()
 
-    def loss(self, raw: Tensor, rows: Tensor) -> Tensor:
-        targets = self.targets(rows)
+    def loss(self, raw: Tensor, batch: Batch) -> Tensor:
+        targets = self.targets(batch)
         if self._loss == "cross_entropy":
             return self._cross_entropy(raw, targets)
         if self._loss == "mse":
             return functional.mse_loss(self._estimate(raw), self._columns(targets, raw))
         if self._loss == "minkowski":
-            return self.errors(raw, rows).abs().pow(self._model.loss.p).mean()
-        return self.errors(raw, rows).square().sum() * self.error_weight(raw.numel())
+            return self.errors(raw, batch).abs().pow(self._model.loss.p).mean()
+        return self.errors(raw, batch).square().sum() * self.error_weight(raw.numel())
 
-    def errors(self, raw: Tensor, rows: Tensor) -> Tensor:
-        targets = self.targets(rows)
+    def errors(self, raw: Tensor, batch: Batch) -> Tensor:
+        targets = self.targets(batch)
         errors = self._estimate(raw) - self._columns(targets, raw)
         if self._loss == "weighted_se" and len(self._class_weights):
             return errors * self._class_weights.to(raw.device)[targets, None].sqrt()
@@ -76,15 +83,16 @@ class Objective:
         bounded = raw + (raw.clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY) - raw).detach()
         return functional.binary_cross_entropy(bounded.clamp(0, 1), self._columns(targets, raw))
 
-    def _check(self, raw: object, rows: int) -> None:
+    def _check(self, raw: object, batch: Batch) -> None:
         """The user's own module has been seen by no compiler, and PyTorch would broadcast a wrong shape."""
-        data, name = self._data, self._model.name
+        data, name, rows = self._data, self._model.name, len(batch.features)
         if not isinstance(raw, Tensor) or not raw.dim() or len(raw) != rows:
             found = f"the shape {tuple(raw.shape)}" if isinstance(raw, Tensor) else f"a {type(raw).__name__}"
             raise RuntimeFault(f"the model {name} gives {found} for {rows} rows. Return one tensor, a row for each.")
         width = raw.numel() // rows
-        needed = data.features if self._reconstructs else len(data.classes) or data.targets
-        if width != needed and (width, len(data.classes)) != (1, 2) and self._model.predicts != codes.TOKENS:
+        needed = len(data.classes) if self.has_classes else self.targets(batch).shape[1]
+        is_open = self.has_classes and (not needed or self._model.task or (width, needed) == (1, 2))
+        if width != needed and not is_open:
             cause = f"the model {name} gives {width} outputs for a row, and the data needs {needed}"
             raise RuntimeFault(f"{cause}. Change the model, or check its `type` and the data's labels.")
         self._is_checked = True

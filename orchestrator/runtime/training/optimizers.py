@@ -10,7 +10,7 @@ from torch.optim.sgd import sgd
 from orchestrator.formats import model
 
 if TYPE_CHECKING:
-    from orchestrator.runtime.training.learner import Batch
+    from orchestrator.runtime.training.learner import Problem
 
 _TRIALS = 25  # of one step, before it is given up
 _SUFFICIENT_DECREASE = 1e-4
@@ -24,8 +24,8 @@ class Optimizer:
     def _first_state(self) -> dict[str, Tensor]:
         return {}
 
-    def step(self, batch: "Batch") -> None:
-        """The gradient is that of `batch` at the current weights."""
+    def step(self, problem: "Problem") -> None:
+        """The gradient is that of `problem` at the current weights."""
         raise NotImplementedError
 
 
@@ -34,7 +34,7 @@ class Adam(Optimizer):
         moments = {name: torch.zeros_like(self.weights) for name in ("mean", "square")}
         return moments | {"steps": self.weights.new_zeros(())}
 
-    def step(self, batch: "Batch") -> None:
+    def step(self, problem: "Problem") -> None:
         settings, state, decay = self.settings, self.state, self.settings.weight_decay or 0.0
         if settings.type == "adamw":
             self.weights.mul_(1 - self.lr * decay)
@@ -51,7 +51,7 @@ class Descent(Optimizer):
     def _first_state(self) -> dict[str, Tensor]:
         return {"velocity": torch.zeros_like(self.weights)} if self.settings.momentum else {}
 
-    def step(self, batch: "Batch") -> None:
+    def step(self, problem: "Problem") -> None:
         settings, tensors = self.settings, ([self.weights], [self.gradient], [self.state.get("velocity")])
         options = {"momentum": settings.momentum or 0.0, "nesterov": bool(settings.nesterov), "dampening": 0}
         sgd(*tensors, lr=self.lr, weight_decay=settings.weight_decay, maximize=False, foreach=False, **options)
@@ -60,34 +60,34 @@ class Descent(Optimizer):
 class QuasiNewton(Optimizer):
     """L-BFGS, afresh on each batch: curvature measured across two batches is noise."""
 
-    def step(self, batch: "Batch") -> None:
+    def step(self, problem: "Problem") -> None:
         self.weights.grad, iterations = self.gradient, self.settings.iterations or 1
         options = {"max_iter": iterations, "max_eval": iterations * _TRIALS, "history_size": self.settings.history}
         solver = torch.optim.LBFGS([self.weights], lr=self.lr, line_search_fn="strong_wolfe", **options)
-        solver.step(batch.value_and_gradient)
+        solver.step(problem.value_and_gradient)
 
 
 class ConjugateGradient(Optimizer):
-    def step(self, batch: "Batch") -> None:
-        value, direction, length = batch.first_value(), -self.gradient, self.lr
+    def step(self, problem: "Problem") -> None:
+        value, direction, length = problem.first_value(), -self.gradient, self.lr
         for left in reversed(range(self.settings.iterations or 1)):
             before = self.gradient.clone()
             if direction.dot(before) >= 0:
                 direction = -before
-            length = self._search(batch, direction, value, length)
+            length = self._search(problem, direction, value, length)
             if not length or not left:
                 return
-            value = batch.value_and_gradient()
+            value = problem.value_and_gradient()
             change = self.gradient - before if self.settings.method == "polak_ribiere" else self.gradient
             direction = (self.gradient.dot(change) / before.dot(before)).clamp(min=0) * direction - self.gradient
 
-    def _search(self, batch: "Batch", direction: Tensor, value: float, length: float) -> float:
+    def _search(self, problem: "Problem", direction: Tensor, value: float, length: float) -> float:
         """Moves to the lowest point of a parabola through a trial step. Returns how far, or 0 if nothing is lower."""
         start, slope = self.weights.clone(), float(direction.dot(self.gradient))
 
         def value_at(distance: float) -> float:
             torch.add(start, direction, alpha=distance, out=self.weights)
-            return batch.value()
+            return problem.value()
 
         for _ in range(_TRIALS if slope < 0 else 0):
             tried = value_at(length)
@@ -110,15 +110,15 @@ class LevenbergMarquardt(Optimizer):
     def _first_state(self) -> dict[str, Tensor]:
         return {"damping": torch.tensor(1 / self.lr, dtype=torch.float64)}
 
-    def step(self, batch: "Batch") -> None:
-        value = batch.first_value()
+    def step(self, problem: "Problem") -> None:
+        value = problem.first_value()
         for left in reversed(range(self.settings.iterations or 1)):
-            if not self._descend(batch, value) or not left:
+            if not self._descend(problem, value) or not left:
                 return
-            value = batch.value_and_gradient()
+            value = problem.value_and_gradient()
 
-    def _descend(self, batch: "Batch", value: float) -> bool:
-        start, gradient, jacobian = self.weights.clone(), self.gradient.double(), batch.jacobian().double() * 2**0.5
+    def _descend(self, problem: "Problem", value: float) -> bool:
+        start, gradient, jacobian = self.weights.clone(), self.gradient.double(), problem.jacobian().double() * 2**0.5
         is_wide = len(jacobian) < len(start)  # then Woodbury's identity gives the smaller system
         curvature = jacobian @ jacobian.T if is_wide else jacobian.T @ jacobian
         identity = torch.eye(len(curvature), dtype=torch.float64, device=start.device)
@@ -126,7 +126,7 @@ class LevenbergMarquardt(Optimizer):
         for _ in range(_TRIALS):
             solved = torch.linalg.solve_ex(curvature + damping * identity, jacobian @ gradient if is_wide else gradient)
             self.weights.copy_(start - ((gradient - jacobian.T @ solved[0]) / damping if is_wide else solved[0]))
-            if batch.value() < value:
+            if problem.value() < value:
                 self.state["damping"].fill_(max(damping / factor, 1e-9))
                 return True
             damping *= factor

@@ -7,7 +7,10 @@ from torch import Tensor
 
 from orchestrator.formats import codes
 from orchestrator.formats.model import Model
+from orchestrator.runtime.training.batch import Batch
 from orchestrator.runtime.training.learner import Learner
+
+_UNLABELLED = -1
 
 
 class Answers(NamedTuple):
@@ -19,25 +22,37 @@ class Answers(NamedTuple):
 
 
 class Tally:
-    def __init__(self, learner: Learner, model: Model, has_labels: bool) -> None:
-        self._learner, self._model, self._has_labels = learner, model, has_labels
+    def __init__(self, learner: Learner | None, model: Model) -> None:
+        self._learner, self._model = learner, model
         self._sums: dict[str, Any] = {}
 
-    def add_batch(self, rows: Tensor, raw: Tensor, loss: float) -> Answers:
-        module, objective = self._learner.module, self._learner.objective
+    def blank(self) -> "Tally":
+        return Tally(self._learner, self._model)
+
+    def restore(self, sums: dict[str, Any]) -> None:
+        device = self._learner.device if self._learner else "cpu"
+        self._sums = {
+            key: torch.tensor(x, dtype=torch.float64, device=device) if type(x) is list else x
+            for key, x in sums.items()
+        }
+
+    def add_batch(self, batch: Batch, raw: Tensor, loss: float) -> Answers:
+        assert self._learner
+        module, objective, rows = self._learner.module, self._learner.objective, batch.features
         with torch.no_grad():
-            outputs, right = module.head(raw), objective.targets(rows)
+            outputs, right = module.head(raw), objective.targets(batch)
             if self._model.detector:
-                errors = objective.errors(raw, rows).square().sum(dim=1)
-                answers = Answers(module.detector(errors), torch.zeros_like(errors), rows[:, -1].long())
+                errors = objective.errors(raw, batch).square().sum(dim=1)
+                marks = batch.labels.flatten() if batch.labels.numel() else torch.full_like(errors, _UNLABELLED)
+                answers = Answers(module.detector(errors), torch.zeros_like(errors), marks.long())
             elif objective.has_classes:
                 chances = outputs.softmax(dim=1) if self._model.gives_logits and raw.shape[1] > 1 else outputs
                 sureness = chances.amax(dim=1) if raw.shape[1] > 1 else (chances[:, 0] - 0.5).abs()
                 answers = Answers(module.classify(outputs), sureness, right)
             else:
                 answers = Answers(outputs, outputs[:, 0], right)
-            if objective.has_classes and raw.shape[1] > 5:
-                self._add(ranked=len(rows), in_top5=(raw.topk(5).indices == right[:, None]).sum())
+            if objective.has_classes and raw.shape[1] > 1:
+                self._add(ranked=len(rows), in_top5=(raw.topk(min(5, raw.shape[1])).indices == right[:, None]).sum())
             if self._model.predicts == codes.TOKENS and self._model.loss.type == "cross_entropy":
                 self._add(tokens=len(rows), surprise=loss * len(rows))
             self.add(answers)
@@ -47,7 +62,7 @@ class Tally:
         given, right = answers.given, answers.right
         if self._model.detector:
             self._add(screened=len(given), flagged=given.sum())
-            if not self._has_labels:
+            if right[0] == _UNLABELLED:
                 return
             self._add(anomalies=right.sum(), detected=(given * right).sum(), alarms=(given > right).sum())
             self._add(normals=(right == 0).sum())

@@ -1,100 +1,145 @@
 """A worker's part in a phase. It starts each from weights that the main server names, and holds no other state."""
 
+import contextlib
 import hashlib
 import logging
-import math
+import pkgutil
 import runpy
-from collections import Counter
+import sys
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-import torch
-
-from orchestrator.formats.filenames import model_file
-from orchestrator.formats.flow import Data
+from orchestrator.formats.filenames import CODE_FOLDER, model_file
+from orchestrator.formats.flow import Data, Phase
 from orchestrator.formats.records import from_json
+from orchestrator.formats.tensors import under
 from orchestrator.formats.topology import Worker
 from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
 from orchestrator.runtime.links.roles import Membership
-from orchestrator.runtime.schedule import interleave
-from orchestrator.runtime.training.ensemble import Ballot
-from orchestrator.runtime.training.fedavg import GroupMember, serve_rounds
-from orchestrator.runtime.training.initial import new_module
-from orchestrator.runtime.training.learner import Learner
+from orchestrator.runtime.strategies.alone import Alone
+from orchestrator.runtime.strategies.choice import choose_strategy
+from orchestrator.runtime.strategies.ensemble import Ballot
+from orchestrator.runtime.strategies.server import serve_group
+from orchestrator.runtime.task import Task
+from orchestrator.runtime.training.batch import Batch, from_records, from_rows
+from orchestrator.runtime.training.blame import users_traceback
+from orchestrator.runtime.training.context import Context
+from orchestrator.runtime.training.initial import reseed
+from orchestrator.runtime.training.ledger import Ledger
+from orchestrator.runtime.training.meetings import Meetings, Stop
+from orchestrator.runtime.training.reader import Reader
+from orchestrator.runtime.training.scoring import overrides, score
+from orchestrator.runtime.training.seat import Seat
+from orchestrator.runtime.training.stored import MATRICES, from_file, load_weights, to_file
 from orchestrator.runtime.training.tally import Tally
 
 
 class PhaseWorker:
     def __init__(self, host: Host, worker: Worker, device: str) -> None:
-        self._worker, self._device = worker, device
-        self._model_class = runpy.run_path(str(host.release / model_file(worker.model.name)))["Model"]
+        self._host, self._worker, self._device = host, worker, device
+        self._make_module: Callable[[], Any] | None = None
+        sys.path.insert(0, str(host.release / CODE_FOLDER))
         self._saved, self._digest = b"", ""  # the last weights seen, which the next phase usually starts from
 
     def serve(self, phase: Membership) -> None:
-        order = phase.take("prepare").fields
-        if self._worker.is_server and order["trains"]:
-            return serve_rounds(phase, order)
+        _, order, checkpoint = phase.take("prepare")
         if order["worker"] != repr(self._worker):
             raise RuntimeFault(RECONFIGURED)
-        data = from_json(Data, order["data"])
-        learner = self._learner(phase, order, data)
-        phase.send(phase.leader, "ready")
-        result = self._process(phase, order, data, learner)
-        if order["trains"]:
-            self._remember(learner.save())
-        phase.send(phase.leader, "result", weights=self._digest, processor=self._device, **result)
-        logging.info("phase %s: %s processed %d batches", order["phase"], self._worker.name, phase.progress["done"])
+        settings = from_json(Phase, order["settings"])
+        worker = replace(self._worker, model=settings.adapt(self._worker.model))
+        if worker.is_server and settings.trains:
+            serve_group(phase, worker, settings.controls, order, from_file(checkpoint))
+        with users_traceback(self._host.release), choose_strategy(self._host, worker, phase, order) as strategy:
+            task = self._new_task(settings.data)
+            seat = self._take_seat(phase, worker, settings, order, strategy, task)
+            meetings = Meetings(seat, strategy, task)
+            seat.meet = meetings.attend
+            reseed(f"{order['seed']}/{settings.name}/{worker.name}")
+            if order["resumes"]:
+                meetings.restore(from_file(checkpoint), order["resumes"])
+            phase.progress["done"] = seat.reader.taken.total()
+            phase.send(phase.leader, "ready")
+            vote = None if settings.trains else self._predict(seat, strategy, task)
+            if settings.trains:
+                self._train(seat, strategy, task, meetings)
+                self._remember(to_file(meetings.weights()))
+        done = phase.progress["done"] = seat.reader.taken.total()
+        result = {"tally": seat.tally.to_json(), "vote": vote, "processor": task.context.device, **seat.ledger.entries}
+        phase.send(phase.leader, "note", result=result | {"iterations": seat.moment.iteration})
+        logging.info("phase %s: %s processed %d batches", settings.name, worker.name, done)
         phase.take("fetch")
         phase.send(phase.leader, "weights", self._saved)
 
     def _remember(self, weights: bytes) -> None:
         self._saved, self._digest = weights, hashlib.sha256(weights).hexdigest()
 
-    def _learner(self, phase: Membership, order: dict[str, Any], data: Data) -> Learner:
+    def _new_task(self, data: Data) -> Task:
+        model = self._worker.model
+        if model.has_module and not self._make_module:
+            self._make_module = runpy.run_path(str(self._host.release / model_file(model.name)))["Model"]
+        own = pkgutil.resolve_name(model.task.reference) if model.task else Task
+        if not isinstance(own, type):
+            raise RuntimeFault(f"models.{model.name}.task is not a class. Name one.")
+        task: Task = own() if issubclass(own, Task) else type(own.__name__, (own, Task), {})()
+        if overrides(task, "parse") != data.is_raw:
+            cause = "the data is raw, and the task has no parse" if data.is_raw else "the task's parse gets no lines"
+            raise RuntimeFault(f"{cause}. Use parse and `raw: true` under experiment.data together.")
+        return task
+
+    def _take_seat(
+        self, phase: Membership, worker: Worker, settings: Phase, order: dict[str, Any], strategy: Alone, task: Task
+    ) -> Seat:
+        model, data, fit = worker.model, settings.data, order["fit"]
+        device = strategy.processor(self._device)
+        if overrides(task, "preprocess"):  # the statistics are of other rows than those that the model will see
+            fit = fit | {"buffers": {name: x for name, x in fit.get("buffers", {}).items() if "body." not in name}}
         # Members that share weights share this seed, and so start alike.
-        model, seed = self._worker.model, f"{order['seed']}/{self._worker.weights_name}"
-        module = new_module(self._model_class, model, seed, order["fit"]).train(order["trains"])
-        learner = Learner(module, model, data, order["fit"], self._device)
+        seed = f"{order['seed']}/{worker.weights_name}"
+        learner = strategy.new_learner(self._make_module, model, data, fit, seed) if self._make_module else None
+        weights = from_file(self._first_weights(phase, order, strategy))
+        if learner:
+            learner.module.train(settings.trains)
+            if weights:
+                load_weights(learner.module, weights)
+        shapes = task.preprocess if overrides(task, "preprocess") else None
+
+        def decode(payload: bytearray) -> Batch:
+            batch = from_records(payload, data, task.parse, model.inputs) if data.is_raw else from_rows(payload, data)
+            batch = batch if device == "cpu" else batch.to(device)
+            return strategy.preprocess(shapes, batch) if shapes else batch
+
+        ledger = Ledger(phase, model.name, order["epochs"], (order["resumes"] or {}).get("ledger"))
+        parts = Reader(phase, order, decode), ledger, Tally(learner, model), learner, under(MATRICES, weights)
+        seat = strategy.seat = Seat(phase, worker, order, settings.controls, *parts)
+        seat.is_restartable = not overrides(task, "train")
+        task.context = Context(seat, strategy, device)
+        return seat
+
+    def _first_weights(self, phase: Membership, order: dict[str, Any], strategy: Alone) -> bytes:
         lacks_weights = order["weights"] not in (None, self._digest)
-        phase.send(phase.leader, "inventory", lacks_weights=lacks_weights)
+        phase.send(phase.leader, "inventory", lacks_weights=lacks_weights, names=strategy.held_names)
         if lacks_weights:
             self._remember(bytes(phase.take("weights").payload))
-        if order["weights"]:
-            learner.load(self._saved)
-        return learner
+        return self._saved if order["weights"] else b""
 
-    def _process(self, phase: Membership, order: dict[str, Any], data: Data, learner: Learner) -> dict[str, Any]:
-        trains, counts, worker = order["trains"], order["counts"], self._worker
-        averages = trains and worker.group and worker.group.server
-        member = GroupMember(phase, worker.group, learner, sum(counts.values())) if averages and worker.group else None
-        ballot = Ballot(phase, worker.name, order["vote"]) if order["vote"] else None
-        losses, samples = [0.0] * order["epochs"], [0] * order["epochs"]
-        tally, vote = (Tally(learner, worker.model, bool(data.targets)) for _ in range(2))
-        taken: Counter[str] = Counter()
-        phase.progress["done"] = 0
-        for source in interleave(counts):
-            batch = phase.take("batch", source)
-            taken[source] += 1
-            if taken[source] % (order["backlogs"][source] // 2) == 0:
-                phase.send(source, "taken", count=taken[source])
-            epoch = batch.fields["epoch"]
-            rows = torch.frombuffer(batch.payload, dtype=torch.float32).view(-1, data.width).to(self._device)
-            loss, raw = learner.train(rows) if trains else learner.evaluate(rows)
-            if not math.isfinite(loss):
-                raise self._divergence(f"its loss became {loss} in epoch {epoch + 1}")
-            losses[epoch] += loss * len(rows)
-            samples[epoch] += len(rows)
-            if batch.fields["is_last"]:
-                answers = tally.add_batch(rows, raw, loss)
-                if ballot:
-                    ballot.add(source, batch.fields["index"] * order["batch_size"], answers)
-            phase.progress.update(done=phase.progress["done"] + 1, loss=losses[epoch] / samples[epoch])
-            if member:
-                member.after_batch(len(rows))
-        if member:
-            member.finish()
-        if not learner.is_finite():
-            raise self._divergence("its weights are no longer finite")
-        return {"losses": losses, "samples": samples, "tally": tally.to_json(), "vote": ballot and ballot.cast(vote)}
+    def _train(self, seat: Seat, strategy: Alone, task: Task, meetings: Meetings) -> None:
+        with contextlib.suppress(Stop):
+            strategy.begin()
+            if not seat.order["has_ended"]:
+                task.train(task.context)
+                strategy.finish()
+                if seat.controls.validate:
+                    meetings.attend(seat.moment, is_automatic=False, is_final=True)
 
-    def _divergence(self, symptom: str) -> RuntimeFault:
-        return RuntimeFault(f"{symptom}. Lower models.{self._worker.model.name}.optimizer.lr.")
+    def _predict(self, seat: Seat, strategy: Alone, task: Task) -> dict[str, Any] | None:
+        order, reader = seat.order, seat.reader
+        ballot = Ballot(seat.phase, seat.worker.name, order["vote"]) if order["vote"] else None
+        for batch in reader:
+            loss, answers = score(task, strategy, batch, seat.tally)
+            if loss is not None:
+                seat.ledger.add_loss(0, loss, len(batch.features))
+            if ballot and answers:
+                ballot.add(reader.latest.sender, reader.latest.fields["index"] * order["batch_size"], answers)
+            seat.count_step()
+        return ballot.cast(seat.tally.blank()) if ballot else None

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.training.stored import from_file, to_file
 from orchestrator.runtime.training.tally import Answers, Tally
 
 
@@ -23,9 +23,9 @@ class Ballot:
     def cast(self, tally: Tally) -> dict[str, Any] | None:
         """The outcome, if this member is the one that counts."""
         if self._name != self._voters[0]:
-            self._phase.send(self._voters[0], "ballot", safetensors.torch.save(_joined(self._parts)))
+            self._phase.send(self._voters[0], "ballot", to_file(_joined(self._parts)))
             return None
-        others = [safetensors.torch.load(bytes(self._phase.take("ballot", each).payload)) for each in self._voters[1:]]
+        others = [from_file(self._phase.take("ballot", each).payload) for each in self._voters[1:]]
         if not (cast := _joined([*self._parts, *filter(None, others)])):
             return None
         samples, answers = cast.pop("samples"), Answers(**cast)

@@ -1,0 +1,38 @@
+"""Find the weights files that models start from."""
+
+from pathlib import Path
+
+from orchestrator.formats.filenames import weights_file
+from orchestrator.formats.tensors import unpack
+from orchestrator.spec.cluster import Cluster
+
+
+def find_initial_weights(cluster: Cluster) -> dict[str, Path]:
+    """By the name of a lone worker or a group. Mistakes are added to the cluster's."""
+    document, found, checked = cluster.document, dict[str, Path](), set[Path]()
+    for worker in cluster.workers().values():
+        written, place = cluster.written_models[worker.model.name].weights, ("models", worker.model.name, "weights")
+        if not written or worker.weights_name in found:
+            continue
+        path = document.resolve(written)
+        if path.is_dir():
+            files = sorted(path.glob(weights_file("*")))
+            if (own := path / weights_file(worker.weights_name)) not in files and len(files) != 1:
+                cause = f"the run has no weights of {worker.weights_name}"
+                document.report(place, cause, f"name one of the files in {own.parent}" if files else "name another run")
+                continue
+            path = own if own in files else files[0]
+        found[worker.weights_name] = path
+        try:
+            if path not in checked:
+                checked.add(path)
+                unpack(path.read_bytes())
+        except OSError as error:
+            document.report(
+                place, f"cannot read {path}: {error.strerror}", "name a .safetensors file, or a run's folder"
+            )
+        except ValueError:
+            document.report(
+                place, f"{path} is not a whole safetensors file", "save it with safetensors.torch.save_file"
+            )
+    return found

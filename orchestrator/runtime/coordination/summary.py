@@ -1,0 +1,107 @@
+"""A phase's figures, from what its sources and workers have reported so far."""
+
+from collections import Counter
+from typing import Any
+
+from orchestrator.formats.flow import Phase
+from orchestrator.runtime.coordination.referee import Referee
+from orchestrator.runtime.coordination.scores import batch_counts, losses, scores
+from orchestrator.runtime.coordination.teams import Team
+from orchestrator.runtime.links.roles import Member
+
+
+class Summary:
+    def __init__(self, phase: Phase, teams: list[Team], referees: dict[str, Referee], heard: dict[str, Member]) -> None:
+        self._phase, self._teams, self._referees, self._heard = phase, teams, referees, heard
+        self.members = [member for team in teams for member in team.members]
+        self.results: dict[str, dict[str, Any]] = {}
+
+    def done(self, member: str) -> int:
+        return int(self._heard[member].progress.get("done", 0))
+
+    def unread(self, team: Team) -> int:
+        return team.planned - sum(map(self.done, team.members))
+
+    def heading(self, seconds: float) -> dict[str, Any]:
+        """What is shown live."""
+        sent, progress = self._sent(), [self._heard[name].progress for name in self.members]
+        latest = [each["loss"] for each in progress if "loss" in each]
+        return {
+            "name": self._phase.name,
+            "type": self._phase.type,
+            "seconds": seconds,
+            "planned": sum(team.planned for team in self._teams),
+            "batches": batch_counts(sum(sent.values()), sum(map(self.done, self.members))),
+            "dropped": self._dropped().total(),
+            "loss": sum(latest) / len(latest) if latest else None,
+            "counters": _counters([each["counters"] for each in progress if "counters" in each]),
+            "validation": {name: curve[-1:] for name, curve in self._validations().items()},
+        }
+
+    def whole(self, seconds: float, voters: dict[str, list[str]]) -> dict[str, Any]:
+        results = self.results if len(self.results) == len(self.members) else {}
+        votes = self.votes(voters) if results else {}
+        voting = {name for names in voters.values() for name in names}
+        tallies = [each["tally"] for name, each in results.items() if name not in voting]
+        sent, dropped = self._sent(), self._dropped()
+        return (
+            self.heading(seconds)
+            | losses(list(results.values()))
+            | scores([*tallies, *(vote["tally"] for vote in votes.values())])
+            | {
+                "skipped": sum(map(self.unread, self._teams)) if results else 0,
+                "validation": self._validations(),
+                "votes": {
+                    name: scores([vote["tally"]]) | {"samples": vote["samples"], "votes": vote["votes"]}
+                    for name, vote in votes.items()
+                },
+                "groups": {team.name: self._group(team, dropped) for team in self._teams if team.group},
+                "workers": {name: self._worker(name, sent[name], dropped[name]) for name in self.members},
+            }
+        )
+
+    def votes(self, voters: dict[str, list[str]]) -> dict[str, dict[str, Any]]:
+        counted = ((group, self.results[names[0]]["vote"]) for group, names in voters.items())
+        return {group: vote for group, vote in counted if vote}
+
+    def _worker(self, name: str, sent: int, dropped: int) -> dict[str, Any]:
+        result = self.results.get(name)
+        figures = losses([result] if result else []) | scores([result["tally"]] if result else [])
+        if result:
+            figures |= {key: result[key] for key in ("processor", "iterations")} | {"counters": _counters([result])}
+        return {"batches": batch_counts(sent, self.done(name)), "dropped": dropped} | figures
+
+    def _group(self, team: Team, dropped: Counter[str]) -> dict[str, Any]:
+        progress = self._heard[(team.servers or team.members)[0]].progress
+        figures = {"rounds": progress.get("rounds", 0), "dropped": sum(dropped[name] for name in team.members)}
+        return figures | ({"backend": progress["backend"]} if "backend" in progress else {})
+
+    def _validations(self) -> dict[str, list[dict[str, Any]]]:
+        curves = ((team.name, self._referees[team.members[0]].state["validations"]) for team in self._teams)
+        return {name: curve for name, curve in curves if curve}
+
+    def _dropped(self) -> Counter[str]:
+        return sum(
+            (Counter(self._heard[name].progress.get("dropped")) for team in self._teams for name in team.servers[:1]),
+            Counter(),
+        )
+
+    def _sent(self) -> Counter[str]:
+        """What was sent ahead to a worker that then ended early is skipped, not lost."""
+        sent: Counter[str] = Counter()
+        for stream in self._phase.streams:
+            sent.update(self._heard[stream.source].progress.get("sent", {}))
+        return Counter(
+            {name: min(count, self.done(name)) if name in self.results else count for name, count in sent.items()}
+        )
+
+
+def _counters(reports: list[dict[str, Any]]) -> dict[str, float]:
+    """What tasks add to is summed. What they set is the first task's."""
+    totals: dict[str, float] = {}
+    for report in reports:
+        for name, amount in report["added"].items():
+            totals[name] = totals.get(name, 0) + amount
+    for report in reversed(reports):
+        totals |= report["set"]
+    return dict(sorted(totals.items()))

@@ -1,0 +1,118 @@
+"""Each member holds a stage of the model. One micro-batch goes forward while an earlier one goes backward."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+from orchestrator.formats.flow import Data
+from orchestrator.formats.model import Model
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.strategies.direct import Direct, DirectLinks
+from orchestrator.runtime.strategies.stages import own_stage
+from orchestrator.runtime.training.batch import Batch
+from orchestrator.runtime.training.learner import Learner
+
+
+class _Sendable(nn.Module):  # type: ignore[misc]
+    def __init__(self, body: nn.Module) -> None:
+        super().__init__()
+        self.body = body
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(x).contiguous()
+
+
+class Pipeline(Direct):
+    """Every stage gets every batch: the first needs its features, the last its labels, and all its length."""
+
+    def __init__(self, links: DirectLinks, microbatches: int | None, batch_size: int) -> None:
+        super().__init__(links)
+        self._count = max(microbatches or 0, links.size)
+        self._rows = math.ceil(batch_size / self._count)  # in a micro-batch
+        self._is_last = links.rank == links.size - 1
+        self._schedules: dict[bool, Any] = {}
+
+    def processor(self, offered: str) -> str:
+        super().processor(offered)
+        self.device = offered if self.links.uses_nccl else "cpu"  # Gloo sends only from the CPU's memory
+        return self.device
+
+    def new_learner(
+        self, make: Callable[[], nn.Module], model: Model, data: Data, fit: dict[str, Any], seed: str
+    ) -> Learner:
+        sample, place = torch.zeros(self._rows, model.inputs or data.features), (self.links.rank, self.links.size)
+        module, takes, gives = own_stage(make, model, seed, fit, sample, place)
+        self._takes, self._gives = takes.requires_grad_(self.links.rank > 0), gives.requires_grad_()
+        self.held_names = list(module.state_dict())
+        learner = Learner(module, model, data, fit, self.device)
+        learner.updater.whole = self._sum_over_stages
+        return learner
+
+    def preprocess(self, shape: Callable[[Batch], Any], batch: Batch) -> Batch:
+        with torch.random.fork_rng([]):  # all stages must make the same of a batch
+            torch.manual_seed(self.seat.reader.taken.total() + self.seat.order["seed"] % 2**32)
+            return super().preprocess(shape, batch)
+
+    def step(self, batch: Batch) -> None:
+        seat = self.seat
+        for number in range(seat.learner.model.epochs_per_batch):
+            seat.learner.clear_gradient()
+            outcome = self._pass(batch, trains=True)
+            seat.learner.updater.step(seat.rate())
+            if outcome and not number:
+                seat.record(batch, *outcome)
+        seat.count_step()
+        seat.phase.progress["rounds"] = seat.iteration
+        seat.reach(self.own_moment())
+
+    def evaluate(self, batch: Batch) -> tuple[float, Tensor] | None:
+        with torch.no_grad():
+            return self._pass(batch, trains=False)
+
+    def barrier(self) -> None:
+        self._sum_over_stages(0)
+
+    def _pass(self, batch: Batch, trains: bool) -> tuple[float, Tensor] | None:
+        rows, room = len(batch.features), self._rows * self._count
+        if rows > room:
+            raise RuntimeFault(f"a pipeline's batches have at most {room} rows, and the task made one of {rows}.")
+        # The stages' shapes are fixed, so a short batch is filled with repeats, which the loss leaves out.
+        places, self._batch = torch.arange(room, device=self.device), batch
+        inputs = [batch.features[places % rows]] if self.links.rank == 0 else []
+        raw = self._schedule(trains).step(*inputs, target=places if self._is_last and trains else None)
+        if not self._is_last:
+            return None
+        objective = self.seat.learner.objective
+        raw = objective.shaped(raw.detach()[:rows], batch)
+        return objective.loss(raw, batch).item(), raw
+
+    def _schedule(self, trains: bool) -> Any:
+        if trains not in self._schedules:
+            # With the shapes given, the stages exchange no pickled description of them.
+            shapes = {"input_args": self._takes.to(self.device), "output_args": self._gives.to(self.device)}
+            body, links = _Sendable(self.seat.learner.module.body), self.links
+            stage = PipelineStage(body, links.rank, links.size, torch.device(self.device), **shapes)
+            self._schedules[trains] = Schedule1F1B(
+                stage, self._count, self._loss if trains else None, scale_grads=False
+            )
+        return self._schedules[trains]
+
+    def _loss(self, raw: Tensor, places: Tensor) -> Tensor:
+        """The micro-batch's share of the whole batch's loss."""
+        learner, rows = self.seat.learner, len(self._batch.features)
+        places = places[places < rows]
+        if not len(places):
+            return raw.sum() * 0
+        part = self._batch.rows(places)
+        loss = learner.objective.loss(learner.objective.shaped(raw[: len(places)], part), part)
+        return loss if learner.model.loss.type == "sse" else loss * len(places) / rows
+
+    def _sum_over_stages(self, own: float) -> float:
+        total = torch.tensor([own], dtype=torch.float64, device=self.device)
+        dist.all_reduce(total)
+        return float(total)

@@ -1,0 +1,84 @@
+"""Cut a model into the stages of a pipeline, and keep one."""
+
+import bisect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from orchestrator.formats.model import Model
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.training.initial import draw, new_module, reseed
+
+
+class _WithoutWeights(TorchFunctionMode):  # type: ignore[misc]
+    """PyTorch's layers make their weights with `empty`, and generated modules make nothing else with it."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*args, **(kwargs or {}) | ({"device": "meta"} if function is torch.empty else {}))
+
+
+def cut_points(sizes: list[int], stages: int) -> list[int]:
+    """Where each stage starts, and the last ends. Each has some weights, and the largest has as few as can be."""
+    weighted = [index for index, size in enumerate(sizes) if size]
+
+    def starts(limit: int) -> list[int]:
+        found, load = [0], 0
+        for place, index in enumerate(weighted):
+            if place and (load + sizes[index] > limit or len(weighted) - place <= stages - len(found)):
+                found, load = [*found, index], 0
+            load += sizes[index]
+        return found
+
+    limits = range(max(sizes), sum(sizes) + 1)
+    return [*starts(limits[bisect.bisect_left(limits, True, key=lambda x: len(starts(x)) <= stages)]), len(sizes)]
+
+
+def own_stage(
+    make: Callable[[], nn.Module], model: Model, seed: str, fit: dict[str, Any], sample: Tensor, place: tuple[int, int]
+) -> tuple[nn.Module, Tensor, Tensor]:
+    """The module with the other stages' layers blanked, and what the stage takes and gives for `sample`.
+
+    A generated model is made a layer at a time, with the weights that it would have if it were made whole.
+    """
+    rank, stages = place
+    if model.foreign:
+        module = new_module(make, model, seed, fit)
+    else:
+        with _WithoutWeights():
+            module = new_module(make, model, seed, fit)
+        reseed(seed)
+    holders = [
+        module.body,
+        *([module.body.net] if isinstance(getattr(module.body, "net", None), nn.Sequential) else []),
+    ]
+    layers = [(holder, name) for holder in holders for name, x in holder._modules.items() if x not in holders]
+    sizes = [sum(each.numel() for each in holder._modules[name].parameters()) for holder, name in layers]
+    if sum(map(bool, sizes)) < stages:
+        cause = f"the model {model.name} has {sum(map(bool, sizes))} parts with weights, too few for {stages} stages"
+        raise RuntimeFault(f"{cause}. Use fewer members, or return an nn.Sequential with more layers.")
+    start, stop = cut_points(sizes, stages)[rank : rank + 2]
+    values = [sample]
+    for index, (holder, name) in enumerate(layers):
+        layer = holder._modules[name]
+        if index < stop:
+            if sizes[index] and not model.foreign:
+                _materialise(layer, model)
+            with torch.no_grad():
+                values.append(torch.zeros(layer.eval()(values[-1]).shape))
+        if not start <= index < stop:
+            setattr(holder, name, nn.Identity())
+    if rank < stages - 1:
+        module.head = nn.Identity()
+        module._modules.pop("detector", None)
+    return module, values[start], values[stop]
+
+
+def _materialise(layer: nn.Module, model: Model) -> None:
+    for part in layer.to_empty(device="cpu").modules():
+        if hasattr(part, "reset_parameters"):
+            part.reset_parameters()
+    if model.init not in (None, "default"):
+        draw(layer, str(model.init))

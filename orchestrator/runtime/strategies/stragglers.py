@@ -1,0 +1,27 @@
+"""How long a round waits for its slowest members."""
+
+import math
+
+from orchestrator.formats.topology import Stragglers
+
+SLACK = 1.5  # or members of one speed would be dropped for the slightest jitter
+
+
+class Deadline:
+    def __init__(self, settings: Stragglers) -> None:
+        self._settings = settings
+        self.seconds: float | None = None  # none during the warm-up
+        self._times: list[float] = []
+        self._rounds_left = settings.warmup
+
+    def has_quorum(self, present: int, missing: int) -> bool:
+        return missing <= self._settings.max_missing * (present + missing)
+
+    def note_round(self, times: list[float]) -> None:
+        """There is a time for every member, the missing too: without theirs the threshold would creep down."""
+        self._times += times
+        self._rounds_left -= 1
+        if not self._rounds_left:
+            kept = math.ceil(round((1 - self._settings.drop) * len(self._times), 6))
+            self.seconds = SLACK * sorted(self._times)[kept - 1]
+            self._times, self._rounds_left = [], self._settings.window

@@ -1,0 +1,32 @@
+"""The base of users' own tasks. As it stands, it is the built-in training loop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from orchestrator.runtime.training.batch import Batch
+from orchestrator.runtime.training.context import Context
+
+__all__ = ["Batch", "Context", "Task"]
+
+
+class Task:
+    """One is made on each worker for each phase. Override any of its methods."""
+
+    context: Context
+
+    def parse(self, record: str) -> tuple[Sequence[float], Any]:
+        """The features and the label (a class index, values or None) of one line of raw data."""
+        raise NotImplementedError("the data is raw, so the task needs a parse method")
+
+    def preprocess(self, batch: Batch) -> Batch:
+        return batch
+
+    def train(self, context: Context) -> None:
+        for batch in context.reader:
+            context.step(batch)
+
+    def predict(self, batch: Batch) -> Tensor | None:
+        """Class indexes or values to score, a row for each of the batch's; or None to score nothing."""
+        return self.context.predict(batch)

@@ -1,0 +1,99 @@
+"""What a task can see and do."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.strategies.alone import Alone
+from orchestrator.runtime.training.batch import Batch
+from orchestrator.runtime.training.seat import Seat
+
+
+class Context:
+    def __init__(self, seat: Seat, strategy: Alone, device: str) -> None:
+        self._seat, self._strategy, task = seat, strategy, seat.worker.model.task
+        self.name, self.device, self.reader, self.state = seat.worker.name, device, seat.reader, seat.state
+        self.config: dict[str, Any] = json.loads(task.config) if task else {}
+        self.index, self.count = seat.members.index(self.name), len(seat.members)
+        self.phase: str = seat.order["phase"]
+        self.is_training: bool = seat.order["trains"]  # false during validation too
+
+    @property
+    def model(self) -> torch.nn.Module:
+        return self._seat.learner.module
+
+    @property
+    def iteration(self) -> int:
+        return self._seat.iteration
+
+    def epochs(self) -> Iterator[Iterator[Batch]]:
+        """The batches of each epoch that is left."""
+
+        def batches(epoch: int) -> Iterator[Batch]:
+            yield from self.reader.through(epoch)
+            self._seat.epoch = epoch + 1
+
+        self._seat.epoch = self._seat.epoch or 0
+        return map(batches, range(self._seat.epoch, self._seat.order["epochs"]))
+
+    def step(self, batch: Batch) -> None:
+        """Train the model on a batch as the group's strategy does. This advances the iteration."""
+        self._strategy.step(batch)
+
+    def advance(self) -> None:
+        """End an iteration of the task's own. Triggers are looked at here, so training may end or be saved."""
+        self._seat.count_step()
+        self._strategy.advance()
+
+    def predict(self, batch: Batch) -> Tensor:
+        """The model's class indexes, or its values."""
+        learner = self._seat.learner
+        outputs = learner.module(batch.features)
+        return learner.module.classify(outputs) if learner.objective.has_classes else outputs
+
+    def create(self, name: str, initial: Any) -> None:
+        """All tasks call this. The matrix starts as task 0's `initial`, unless it has a value from earlier."""
+        if not isinstance(name, str) or not name:
+            raise RuntimeFault("a matrix needs a name.")
+        self._strategy.create(name, torch.as_tensor(initial, dtype=torch.float32).detach().cpu().clone())
+
+    def pull(self, name: str) -> Tensor:
+        return self._strategy.pull(self._known(name)).to(self.device, copy=True)
+
+    def push(self, name: str, change: Any) -> None:
+        """Add to a matrix, and advance this task's clock on it. It returns when the group's `sync` lets it go on."""
+        change, shape = (
+            torch.as_tensor(change, dtype=torch.float32).detach(),
+            self._seat.matrices[self._known(name)].shape,
+        )
+        if change.shape != shape or not change.isfinite().all():
+            found = f"the shape {list(change.shape)}" if change.shape != shape else "numbers that are not finite"
+            raise RuntimeFault(f"the matrix {name} is {list(shape)}, and was pushed {found}.")
+        self._strategy.push(name, change.cpu())
+
+    def clock(self, name: str) -> int:
+        """How many pushes of every task the matrix held when it was last pulled or pushed."""
+        return self._strategy.clocks.get(self._known(name), 0)
+
+    def barrier(self) -> None:
+        """Wait until every task of the group has come here, or has finished."""
+        self._strategy.barrier()
+
+    def report_loss(self, loss: float, rows: int = 1) -> None:
+        """A mean over that many rows, for the results and for triggers."""
+        self._seat.ledger.add_loss(self.reader.latest.fields["epoch"], float(torch.as_tensor(loss).detach()), rows)
+
+    def add_counter(self, name: str, amount: float = 1) -> None:
+        self._seat.ledger.count(name, amount, adds=True)
+
+    def set_counter(self, name: str, value: float) -> None:
+        self._seat.ledger.count(name, value, adds=False)
+
+    def _known(self, name: str) -> str:
+        if name not in self._seat.matrices:
+            raise RuntimeFault(f"there is no matrix '{name}'. Make it with context.create first.")
+        return name

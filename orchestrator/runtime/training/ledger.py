@@ -1,0 +1,46 @@
+"""What a worker has to report of a phase: losses, scores and the task's counters."""
+
+import math
+from typing import Any
+
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.links.roles import Membership
+
+MAX_COUNTERS, MAX_NAME = 100, 100
+
+
+class Ledger:
+    def __init__(self, phase: Membership, model: str, epochs: int, saved: dict[str, Any] | None) -> None:
+        self._progress, self._model = phase.progress, model
+        self.entries = saved or {"losses": [0.0] * epochs, "samples": [0] * epochs, "added": {}, "set": {}}
+        self._publish()
+
+    def add_loss(self, epoch: int, loss: float, rows: int) -> None:
+        if not math.isfinite(loss):
+            raise self.divergence(f"its loss became {loss} in epoch {epoch + 1}")
+        losses, samples = self.entries["losses"], self.entries["samples"]
+        losses[epoch] += loss * rows
+        samples[epoch] += rows
+        self._progress["loss"] = losses[epoch] / samples[epoch] if rows else loss
+
+    def count(self, name: str, value: float, adds: bool) -> None:
+        added, fixed = self.entries["added"], self.entries["set"]
+        value = value.item() if hasattr(value, "item") else value
+        if not isinstance(name, str) or len(name) > MAX_NAME or len({name, *added, *fixed}) > MAX_COUNTERS:
+            raise RuntimeFault(f"a task has at most {MAX_COUNTERS} counters, named in up to {MAX_NAME} characters.")
+        if not math.isfinite(value):
+            raise RuntimeFault(f"the counter {name} was given {value}. Give it a finite number.")
+        if adds:
+            holder = fixed if name in fixed else added
+            holder[name] = holder.get(name, 0) + value
+        else:
+            added.pop(name, None)
+            fixed[name] = value
+        self._publish()
+
+    def divergence(self, symptom: str) -> RuntimeFault:
+        return RuntimeFault(f"{symptom}. Lower models.{self._model}.optimizer.lr.")
+
+    def _publish(self) -> None:
+        # Copies, since another thread reads them.
+        self._progress["counters"] = {kind: dict(self.entries[kind]) for kind in ("added", "set")}
