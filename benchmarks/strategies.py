@@ -1,4 +1,4 @@
-"""Each strategy on real MNIST rows, stragglers, and a server's memory: `python -m benchmarks.strategies`. Needs Linux."""
+"""Each strategy on real MNIST rows, stragglers, and a server's memory on Linux: `python -m benchmarks.strategies`."""
 
 import contextlib
 import secrets
