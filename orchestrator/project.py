@@ -1,38 +1,34 @@
 """The Python API. Each method is one verb of the command line."""
 
+import json
 import os
-from collections.abc import Iterator, Sequence
-from importlib import metadata
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import yaml
 
 from orchestrator.chaos import stage_fault
 from orchestrator.compiler.build import Checked, check
-from orchestrator.compiler.files import File
-from orchestrator.errors import DeployError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.api_server import ApiServer
-from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.follower import Follower
-from orchestrator.fleet.jobs import JobFollower, start_job
 from orchestrator.fleet.logs import LogLine, read_logs
 from orchestrator.fleet.obstacles import Consent
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
-from orchestrator.fleet.planner import make_plan
-from orchestrator.fleet.runner import prepare_run, start_run
 from orchestrator.fleet.status import Status, read_status
 from orchestrator.fleet.teardown import Teardown, tear_down
 from orchestrator.formats.filenames import RUNS_FOLDER
-from orchestrator.results.record import RunFolder, RunResult, new_run_name
-from orchestrator.results.resume import Start, find_run, resumed
+from orchestrator.results.record import RunResult, runs_in
 from orchestrator.rollout import Rollout
+from orchestrator.running import Running
 from orchestrator.selection import Selection, select
 from orchestrator.spec.document import suggest
 from orchestrator.storage import write_whole
 from orchestrator.wording import some
 
 READY_SECONDS = 60
+_BUILT = b"# Written by Project.build, which replaces it.\n"
 
 
 class Project:
@@ -52,6 +48,34 @@ class Project:
         self._accept_new_host_keys = accept_new_host_keys
         self._events = events or Events()
         self._warned: set[str] = set()
+
+    @classmethod
+    def build(cls, spec: Mapping[str, Any], path: str | os.PathLike[str] = "deploy.yaml", **options: Any) -> Self:
+        """A project from a spec in Python. It is saved, so that `deploy down` works even if this process is lost."""
+        file = Path(path) / "deploy.yaml" if Path(path).suffix not in (".yaml", ".yml") else Path(path)
+        if file.exists() and not file.read_bytes().startswith(_BUILT):
+            raise UsageError(f"{file} was not written by Project.build, so it is kept. Pass another path.")
+        plain = json.loads(
+            json.dumps(spec, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+        )
+        write_whole(
+            file, [_BUILT, yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True).encode()]
+        )
+        return cls(file, **options)
+
+    def __enter__(self) -> Self:
+        """Brings the cluster up. It is taken down again however the block ends, and if `up` itself fails."""
+        self._on = self._select().target.name
+        try:
+            self.up()
+        except BaseException:
+            if self._on in self._select().memory.targets():  # or nothing was changed, and what runs is someone else's
+                self.down()
+            raise
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.down()
 
     def compile(self, out: str | os.PathLike[str]) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
@@ -97,24 +121,21 @@ class Project:
         checked = None if attach else self._check(chosen, to_run=True)
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
+            running = Running(chosen, fleet, self.spec.parent / RUNS_FOLDER, self._events)
             if chosen.cluster.playbook and chosen.cluster.playbook.spec.job:
-                return self._run_job(chosen, checked, fleet)
-            api = ApiServer(fleet)
-            if checked:
-                name = self._start(chosen, checked, fleet, api, resume if isinstance(resume, bool) else Path(resume))
-            elif not (name := (api.call("latest") or {}).get("run", "")):
-                raise DeployError("there is no run to attach to. Start one with `deploy run`.")
-            folder = RunFolder(self.spec.parent / RUNS_FOLDER / Path(name).name)
-            return Follower(name, api, folder, self._events).follow()
+                return running.job(checked)
+            return running.experiment(checked, resume if isinstance(resume, bool) else Path(resume))
+
+    def runs(self) -> list[RunResult]:
+        """Those saved beside the spec, oldest first."""
+        return [RunResult.load(folder) for folder in runs_in(self.spec.parent / RUNS_FOLDER)]
 
     def status(self) -> Status:
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         with chosen.fleet() as fleet:
-            declared, playbook = (
-                None if chosen.cluster.problems else chosen.place(fleet, self._events),
-                chosen.cluster.playbook,
-            )
+            playbook = chosen.cluster.playbook
+            declared = None if chosen.cluster.problems else chosen.place(fleet, self._events)
             return read_status(fleet, declared, playbook is not None and playbook.is_per_device)
 
     def logs(self, entities: Sequence[str] = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
@@ -174,32 +195,3 @@ class Project:
         for text in checked.warnings():
             self._warn(text)
         return checked
-
-    def _start(self, chosen: Selection, checked: Checked, fleet: Fleet, api: ApiServer, resume: bool | Path) -> str:
-        experiment, runs, name = checked.experiment, self.spec.parent / RUNS_FOLDER, new_run_name()
-        assert experiment
-        about = _about(chosen, name) | {"seed": experiment.seed, "classes": experiment.data.classes}
-        about["recipe"] = recipe = checked.recipe()
-        start = Start(dict(checked.initial_weights))
-        if resume:
-            earlier = find_run(runs, chosen.cluster.name, None if resume is True else resume)
-            start, about["resumes"] = resumed(earlier, experiment, recipe, start), earlier.folder.name
-            self._events.step(f"Resuming {earlier.folder.name} {start.describe(experiment)}")
-        plan = make_plan(checked, chosen.place(fleet, self._events), fleet, chosen.keys())
-        request, folder = prepare_run(checked, plan, start, fleet, self._events), RunFolder(runs / name)
-        for file, path in start.inherited.items():  # so that this run can be resumed in its turn
-            folder.store(file, File.of(path).chunks())
-        start_run(checked, plan, api, request, about)
-        return name
-
-    def _run_job(self, chosen: Selection, checked: Checked | None, fleet: Fleet) -> RunResult:
-        if checked:
-            start_job(make_plan(checked, chosen.place(fleet, self._events), fleet, chosen.keys()), fleet)
-        name = new_run_name()
-        folder = RunFolder(self.spec.parent / RUNS_FOLDER / name)
-        return JobFollower(fleet, folder, self._events).follow(_about(chosen, name), is_new=checked is not None)
-
-
-def _about(chosen: Selection, run: str) -> dict[str, Any]:
-    version = metadata.version("deploy-orchestrator")
-    return {"run": run, "cluster": chosen.cluster.name, "target": chosen.target.name, "deploy": version}

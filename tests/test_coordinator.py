@@ -34,7 +34,15 @@ def simulate(group, speeds, batches, meets=None):
                 open_calls[name] = "finish"
             heapq.heappush(agenda, (now + speeds[names.index(name)] * (open_calls[name] == "push"), name))
 
-    order = {"members": names, "resumes": {}, "seed": 0, "epochs": 1, "planned": pool, "save_seconds": 1e9}
+    order = {
+        "members": names,
+        "resumes": {},
+        "seed": 0,
+        "epochs": 1,
+        "planned": pool,
+        "longest": max(batches),
+        "save_seconds": 1e9,
+    }
     coordinator = Coordinator(group, Controls(validate=meets and Trigger(every_iterations=meets)), order, emit)
     waiting, open_calls = open_calls, {}
     coordinator.on_call(Call(names[0], "create", WEIGHTS, True, True), now)

@@ -42,7 +42,9 @@ def shared(tmp_path_factory):
 def test_it_trains_on_the_gpu(shared, name):
     streams = [stream("s1", name)]
     training = {"epochs": 6, "streams": streams, "validation": "every_epoch", "checkpoint": {"every_epochs": 3}}
-    result = experiment(shared, training, {"type": "prediction", "streams": streams}, data={"holdout": 0.2})
+    # Levenberg-Marquardt fits each batch outright, so its batches must be large.
+    settings = {"data": {"holdout": 0.2}, "batch_size": 720 if name == "lm" else 32}
+    result = experiment(shared, training, {"type": "prediction", "streams": streams}, **settings)
     assert result.ok, result.record["error"]
     trained, scored = result.record["phases"]
     backend = trained["groups"].get(name, {}).get("backend")

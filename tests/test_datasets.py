@@ -4,12 +4,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.compiler.build import check
+from orchestrator.datasets.cutting import Cut, Cutter
 from orchestrator.datasets.dataset import open_dataset
-from orchestrator.datasets.labels import Labels
-from orchestrator.datasets.layout import DataError
-from orchestrator.datasets.pieces import PreparedData
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.reading import Reading
 from orchestrator.datasets.statistics import Statistics
 from orchestrator.spec.load import load_cluster
+from tests.support.tables import matrix_of
 
 CLEAN = "1.5,-2,10\n3,4e-1,2\n5,6,10\n"
 MATRIX = [[1.5, -2, 1], [3, np.float32(0.4), 0], [5, 6, 1]]
@@ -18,8 +19,8 @@ reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 
 def read(tmp_path, text, label=None, **labels):
     (tmp_path / "data.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    dataset = open_dataset(tmp_path / "data.csv", Labels(named=(label,) if label else (), **labels))
-    return np.fromfile(dataset.matrix, "<f4").reshape(dataset.rows, -1).tolist(), dataset.classes
+    dataset = open_dataset(tmp_path / "data.csv", Reading(named=(label,) if label else (), **labels))
+    return matrix_of(dataset).tolist(), dataset.classes
 
 
 @pytest.mark.parametrize(
@@ -133,18 +134,18 @@ def test_labels_are_read_as_the_model_needs_them(tmp_path, text, labels, matrix,
 def test_the_holdout_is_disjoint_seeded_and_unseen_by_the_scaling(workspace, tmp_path):
     checked = check(load_cluster(workspace.with_digits().path))
 
+    dataset, data = checked.feeds["train", "s1"], checked.experiment.data
+
     def piece(start, stop, seed=0):
-        PreparedData(checked.datasets["train"], checked.experiment.data, seed).write_piece(
-            start, stop, True, tmp_path / "piece"
-        )
-        return np.fromfile(tmp_path / "piece", "<f4").reshape(-1, 65)
+        content = b"".join(Cutter(dataset, seed).content(Cut(data, start, stop, True)))
+        return np.frombuffer(content, "<f4").reshape(-1, 65)
 
     trained, held = piece(0, 1438), piece(1438, 1797)
     whole = np.loadtxt(workspace.folder / "digits.csv", delimiter=",")
     assert sorted([*trained.tolist(), *held.tolist()]) == sorted(whole.tolist())
     assert held.tolist() == piece(1438, 1797).tolist() != piece(1438, 1797, seed=1).tolist()
-    data, features = checked.experiment.data, trained[:, :-1].astype(float)
-    statistics = Statistics(PreparedData(checked.datasets["train"], data, 0).union([(0, 1000), (500, 1438)]), data)
+    features = trained[:, :-1].astype(float)
+    statistics = Statistics([Cutter(dataset, 0).measure([Cut(data, 0, 1000, True), Cut(data, 500, 1438, True)])], data)
     scaling = statistics.fit(checked.cluster.models["mlp"])["buffers"]
     assert scaling["body.scale.offset"] == pytest.approx(features.mean(axis=0))
     assert scaling["body.scale.spread"] == pytest.approx(np.where(features.std(axis=0) > 0, features.std(axis=0), 1))

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 from orchestrator.compiler.build import check
 from orchestrator.datasets.pieces import PreparedData
-from orchestrator.datasets.statistics import Statistics
+from orchestrator.datasets.statistics import Statistics, measure
 from orchestrator.errors import SpecError
 from orchestrator.formats import codes
 from orchestrator.spec.load import load_cluster
@@ -34,8 +34,8 @@ def learn(workspace, torch):
         workspace.project().compile(workspace.folder)
         checked = check(load_cluster(workspace.path))
         model, data = checked.cluster.models["m"], checked.experiment.data
-        [rows] = PreparedData(checked.datasets["p0"], data, 0).union([(0, len(X))])
-        fit = Statistics([rows], data).fit(model)
+        [rows] = PreparedData(next(iter(checked.feeds.values())), data, 0).piece(0, len(X), False)
+        fit = Statistics([measure([rows], data)], data).fit(model)
         module = new_module(reference.model_class(workspace.folder, "m"), model, "0", fit)
         return Learner(module, model, data, fit, "cpu"), from_rows(bytearray(rows), data)
 

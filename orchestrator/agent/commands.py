@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import time
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 # No spec or playbook can hold a NUL, so these cannot be mistaken for a user's text.
 RELEASE = "\0release\0"
 PYTHON = "\0python\0"
+READING_SECONDS = 6 * 3600
 
 
 def prepare(slot: Slot, release: str, job: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
@@ -44,18 +46,20 @@ def describe_exit(code: int) -> str:
     return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
 
 
-def run(request: Request, job: dict[str, Any], release: str, purpose: str, seconds: float) -> None:
-    """Run a command to its end, and leave none of its children behind."""
+def run(request: Request, job: dict[str, Any], release: str, purpose: str, seconds: float, given: bytes = b"") -> bytes:
+    """Run a command to its end, and leave none of its children behind. Returns the last line that it printed."""
     import subprocess
     import tempfile
 
     arguments, environment = prepare(request.slot, release, job)
     token = environment[processes.TOKEN] = os.urandom(16).hex()
     deadline = time.monotonic() + seconds
-    with tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as stdin:
+        stdin.write(given)
+        stdin.seek(0)
         try:
             process = subprocess.Popen(
-                arguments, env=environment, cwd=release, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                arguments, env=environment, cwd=release, stdin=stdin, stdout=output, stderr=output
             )
         except OSError as error:
             raise Refusal(f"{purpose} cannot run {arguments[0]}: {error.strerror}. Check the playbook.") from None
@@ -70,6 +74,15 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
             outcome = f"did not finish in {seconds:.0f} s" if code is None else describe_exit(code)
             last = "".join(f"\n    {line}" for line in output.read().decode(errors="replace").splitlines()[-20:])
             raise Refusal(f"{purpose} {outcome}. Its last output:{last or ' none'}")
+        output.seek(0)
+        return output.read().rstrip().rpartition(b"\n")[2]
+
+
+def ask(request: Request, job: dict[str, Any], question: dict[str, Any]) -> Any:
+    """Put a question in JSON to a program of the current release. What it caches goes with the cluster's files."""
+    job = {**job, "env": {**job["env"], "DEPLOY_CACHE": request.slot.path("cache")}}
+    release = os.path.realpath(request.slot.path("current"))
+    return json.loads(run(request, job, release, "reading the data", READING_SECONDS, json.dumps(question).encode()))
 
 
 def run_step(request: Request, job: dict[str, Any], seconds: float, again: bool) -> None:

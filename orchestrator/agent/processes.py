@@ -23,7 +23,7 @@ GRACE_SECONDS = 5
 HAS_PROC = os.path.exists("/proc/self/stat")
 
 
-def _read(path: str) -> bytes:
+def read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read()
@@ -31,16 +31,16 @@ def _read(path: str) -> bytes:
         return b""
 
 
-_BOOT = _read("/proc/sys/kernel/random/boot_id").decode().strip()
+_BOOT = read("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
 def _from_proc(only: int | None) -> dict[int, Row]:
     rows = {}
     for name in [str(only)] if only else filter(str.isdigit, os.listdir("/proc")):
-        fields = _read(f"/proc/{name}/stat").rpartition(b")")[2].split()
+        fields = read(f"/proc/{name}/stat").rpartition(b")")[2].split()
         # A process whose first thread has ended shows as a zombie, yet its other threads still hold its ports.
         if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
-            environment = b"" if only else _read(f"/proc/{name}/environ")
+            environment = b"" if only else read(f"/proc/{name}/environ")
             rows[int(name)] = int(fields[1]), f"{_BOOT}/{int(fields[19])}", environment
     return rows
 

@@ -2,7 +2,22 @@
 
 import typer
 
-from orchestrator.cli import chaos, compile, down, graph, import_, init, logs, plan, run, schema, status, up
+from orchestrator.cli import (
+    chaos,
+    compile,
+    data,
+    down,
+    graph,
+    import_,
+    init,
+    logs,
+    plan,
+    report,
+    run,
+    schema,
+    status,
+    up,
+)
 
 app = typer.Typer(
     help="Turn one YAML file into a running distributed-ML cluster, run experiments on it, and take it away again.",
@@ -21,6 +36,8 @@ for verb in (
     status.status,
     logs.logs,
     down.down,
+    report.report,
+    data.data,
     import_.import_,
     graph.graph,
     chaos.chaos,

@@ -10,24 +10,14 @@ from rich.text import Text
 from orchestrator.cli.terminal import printable
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.status import Status
+from orchestrator.results.figures import SCORES, scores_in
 from orchestrator.results.record import RunResult
 from orchestrator.wording import count, figure, size, some
 
 _ACTIONS = {"push": "cyan", "start": "green", "restart": "yellow", "stop": "red"}
 _STATES = {"ready": "green", "starting": "yellow", "waiting": "yellow", "stopped": "dim"}
 _STATES |= {"running": "green", "finished": "green"}
-_SCORES = {
-    "loss": "Loss",
-    "accuracy": "Accuracy",
-    "mae": "MAE",
-    "rmse": "RMSE",
-    "r2": "R2",
-    "perplexity": "Perplexity",
-    "flagged": "Flagged",
-    "detection_rate": "Detected",
-    "false_alarm_rate": "False alarms",
-}
-_WORKERS_SHOWN, _WEAK_POINTS_SHOWN = 12, 3
+_WORKERS_SHOWN, _WEAK_POINTS_SHOWN, _CLASSES_SHOWN = 12, 3, 40
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
@@ -111,10 +101,28 @@ def show_status(console: Console, status: Status) -> None:
         console.print("Nothing is running.")
 
 
+def show_data(console: Console, found: dict[str, Any]) -> None:
+    shape = f" ({'x'.join(map(str, found['shape']))})" if found["shape"] else ""
+    rows = [["Kind", found["kind"]], ["Rows", f"{found['rows']:,}"]]
+    rows.append(["Features", "{:,}{}, from {:g} to {:g}".format(found["features"], shape, *found["feature_range"])])
+    if found["target_range"]:
+        rows.append(["Targets", "{:,}, from {:g} to {:g}".format(found["targets"], *found["target_range"])])
+    _table(console, [*rows, *(["Note", printable(note)] for note in found["notes"]), ["Converted", found["converted"]]])
+    if classes := found["classes"]:
+        most, shown = max(classes.values()), list(classes.items())[:_CLASSES_SHOWN]
+        bars = [
+            [printable(name), f"{n:,}", f"{n / found['rows']:.1%}", "█" * round(30 * n / most)] for name, n in shown
+        ]
+        console.print()
+        _table(console, bars, ["Class", "Rows", "Share", ""], right=(1, 2))
+        if len(classes) > len(shown):
+            console.print(f"and {len(classes) - len(shown):,} more, which --json lists")
+
+
 def show_result(console: Console, result: RunResult) -> None:
     record = result.record
     rows: list[list[Cell]] = []
-    shown = [key for key in _SCORES if key == "loss" or any(each.get(key) is not None for each in record["phases"])]
+    shown = [key for key in scores_in(record["phases"]) if key != "top5"]
     for phase in record["phases"]:
         repeated = f"attempt {phase['attempts']}" if phase.get("attempts", 1) > 1 else ""
         repeated = repeated or (f"ended early, {phase['skipped']:,} skipped" if phase.get("skipped") else "")
@@ -132,7 +140,7 @@ def show_result(console: Console, result: RunResult) -> None:
         rows += [[f"  {name} (vote)", *_scores(vote, shown), "", ""] for name, vote in phase.get("votes", {}).items()]
     if rows:
         console.print()
-        header = ["Phase", "Sent", "Done", "Lost", *(_SCORES[key] for key in shown), "Seconds", ""]
+        header = ["Phase", "Sent", "Done", "Lost", *(SCORES[key] for key in shown), "Seconds", ""]
         _table(console, rows, header, right=range(1, len(header) - 1))
     _show_training(console, record["phases"])
     routers = [
@@ -146,21 +154,15 @@ def show_result(console: Console, result: RunResult) -> None:
     for name, group in (each for each in record["groups"].items() if each[1]["rounds"]):
         dropped = f", {count(group['dropped'], 'update')} dropped" if group["dropped"] else ""
         console.print(f"Group {name}: {count(group['rounds'], 'round')}{dropped}")
-    console.print(f"{'Results' if result.ok else 'Partial results'} are in {result.folder}")
+    kept = "Results" if result.ok else "Partial results"
+    console.print(f"{kept} are in {result.folder}, and `deploy report` makes a page of them.")
 
 
 def _show_training(console: Console, phases: list[dict[str, Any]]) -> None:
     latest = [(f"{each['name']}: {team}", curve[-1]) for each in phases for team, curve in each["validation"].items()]
     if latest:
-        titles = {
-            "iteration": "Iteration",
-            "loss": "Loss",
-            "accuracy": "Top-1",
-            "top5": "Top-5",
-            "mae": "MAE",
-            "r2": "R2",
-        }
-        shown = [key for key in titles if any(figures.get(key) is not None for _, figures in latest)]
+        titles = SCORES | {"iteration": "Iteration", "accuracy": "Top-1"}
+        shown = ["iteration", *scores_in([figures for _, figures in latest])]
         rows = [[name, *_scores(figures, shown)[3:]] for name, figures in latest[:_WORKERS_SHOWN]]
         console.print()
         _table(console, rows, ["Last validation", *(titles[key] for key in shown)], right=range(1, len(shown) + 1))

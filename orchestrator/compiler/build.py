@@ -4,13 +4,13 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.compiler.data import Remote
 from orchestrator.compiler.documents import compile_files, worker_files
-from orchestrator.compiler.experiment import compile_experiment
+from orchestrator.compiler.experiment import Feeds, compile_experiment
 from orchestrator.compiler.files import File
 from orchestrator.compiler.initial_weights import find_initial_weights
 from orchestrator.compiler.own_files import find_code_files, find_torchscripts
 from orchestrator.compiler.stock import check_stock_limits
-from orchestrator.datasets.dataset import Dataset
 from orchestrator.formats.filenames import document_file
 from orchestrator.formats.flow import Experiment
 from orchestrator.formats.records import to_json
@@ -28,7 +28,7 @@ class Checked:
     cluster: Cluster
     playbook: Playbook
     experiment: Experiment | None
-    datasets: dict[str, Dataset]  # by phase, for the files that are here
+    feeds: Feeds
     torchscripts: dict[str, File]  # those that are here, by their names in a release
     initial_weights: dict[str, Path]
 
@@ -53,12 +53,12 @@ class Checked:
 
     @functools.cached_property
     def stock_csv(self) -> dict[str, File]:
-        if not (self.playbook.spec.stock and self.datasets and self.experiment):
+        if not (self.playbook.spec.stock and self.feeds and self.experiment):
             return {}
         from orchestrator.datasets.stock_csv import write_stock_csv  # NumPy is slow to import
 
         name = document_file("data", self.cluster.name, ".csv")
-        return {name: File.of(write_stock_csv(self.datasets[self.experiment.phases[0].name], self.experiment))}
+        return {name: File.of(write_stock_csv(next(iter(self.feeds.values())), self.experiment))}
 
     def files(self, topology: Topology) -> dict[str, bytes]:
         return compile_files(topology, self.experiment, next(iter(self.stock_csv), None))
@@ -72,7 +72,7 @@ class Checked:
         assert self.experiment
         phases = [to_json(phase) for phase in self.experiment.phases]
         for phase in phases:  # the data counts by its content, wherever it lies
-            phase["data"]["path"] = self.datasets[phase["name"]].name
+            phase["data"]["path"] = [self.feeds[phase["name"], each["source"]].name for each in phase["streams"]]
         policies = {name: entity.policy for name, entity in self.cluster.entities.items() if entity.policy}
         workers = {name: to_json(worker) for name, worker in self.cluster.workers().items()}
         return short_hash([self.experiment.seed, self.experiment.batch_size, phases, policies, workers])
@@ -86,12 +86,14 @@ class Checked:
         return {name: File.of(content) for name, content in made.items()} | self.companions() | self.stock_csv
 
 
-def check(cluster: Cluster, needs_data: bool = False, needs_models: bool = False) -> Checked:
-    experiment, datasets = compile_experiment(cluster, needs_data)
+def check(
+    cluster: Cluster, needs_data: bool = False, needs_models: bool = False, remote: Remote | None = None
+) -> Checked:
+    weights, classes = find_initial_weights(cluster, needs_data)
+    experiment, feeds = compile_experiment(cluster, needs_data, remote, classes)
     torchscripts = find_torchscripts(cluster, needs_models or needs_data)
-    weights = find_initial_weights(cluster) if needs_data else {}
     if cluster.playbook and cluster.playbook.spec.stock and not cluster.problems:
         check_stock_limits(cluster, experiment)
     cluster.raise_problems()
     assert cluster.playbook
-    return Checked(cluster, cluster.playbook, experiment, datasets, torchscripts, weights)
+    return Checked(cluster, cluster.playbook, experiment, feeds, torchscripts, weights)

@@ -1,135 +1,162 @@
-"""Open an experiment's data as its models need it, or take the spec's word for a file that is not here."""
+"""Open an experiment's data as its models need it, or take the spec's word for files that are not here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from orchestrator.compiler.reading import padding, plan_reading
+from orchestrator.datasets.cells import in_class_order
 from orchestrator.datasets.dataset import Dataset, open_dataset
-from orchestrator.datasets.labels import CLASSES, EITHER, IGNORED, RAW, VALUES, Labels
-from orchestrator.datasets.layout import DataError
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, Reading
 from orchestrator.errors import Problem
-from orchestrator.formats import codes
-from orchestrator.formats.flow import Data, Padding
+from orchestrator.formats.flow import Data
 from orchestrator.formats.model import Model
+from orchestrator.formats.topology import Entity
 from orchestrator.spec.document import Document, KeyPath, nearest
 from orchestrator.spec.experiment_schema import DataSpec
+from orchestrator.wording import some
 
-_BY_TYPE = {"classification": CLASSES, "regression": VALUES}
+Remote = Callable[[list[Entity], Reading], dict[str, Dataset | DataError]]  # opens sources' own files on their devices
 
 
 @dataclass(frozen=True)
-class Table:
+class Opened:
     data: Data
-    rows: int | None
-    dataset: Dataset | None  # None if the file is not here
+    datasets: dict[str | None, Dataset]  # by the source whose own file it is; None for the experiment's, if it is here
 
 
-def open_table(
-    document: Document,
-    path: KeyPath,
-    spec: DataSpec,
-    models: list[Model],
-    kind: str | None,
-    known: tuple[str, ...],
-    may_be_absent: bool,
-) -> Table | None:
+@dataclass(frozen=True)
+class Opener:
     """Mistakes are added to the document's."""
-    names = spec.label_names()
-    if spec.label and names is not None:
-        document.report((*path, "label_columns"), "`label` already says which columns they are", "keep one of the two")
-    labels = Labels(RAW) if spec.raw else replace(_labels(document, spec, models, kind), known=known)
-    if spec.raw and (plain := next((model for model in models if not model.task), None)):
-        document.report((*path, "raw"), f"{plain.name} has no task to parse the lines", "give it one, or remove this")
-    if spec.pad and not spec.raw:
-        labels = replace(labels, pad=_padding(spec, models))
-        if not (labels.pad and labels.pad.length):
-            document.report((*path, "pad"), "no model says how long a row is", "add `length`")
+
+    document: Document
+    path: KeyPath
+    spec: DataSpec
+    models: list[Model]
+
+    def open(
+        self,
+        kind: str | None,
+        sources: list[Entity],
+        remote: Remote | None,
+        known: tuple[str, ...],
+        may_be_absent: bool,
+    ) -> Opened | None:
+        """`known` are the classes of an earlier file, which keep their numbers if there are no others."""
+        spec, reading = self.spec, plan_reading(self.document, self.path, self.spec, self.models, kind)
+        readers, datasets = [source for source in sources if source.file], dict[str | None, Dataset | None]()
+        if not reading:
             return None
-    is_absent = may_be_absent and spec.features and not document.resolve(spec.path).exists()
-    if is_absent and (table := _stated(spec, labels, models)):
-        return table
-    dataset = _open(document, path, spec, labels)
-    if not dataset:
-        return None
-    classes = dataset.classes
-    if names and all(names) and len(names) == len(classes):
-        classes = names
-    names = names if names and all(names) else dataset.label_names
-    return Table(_data(spec, dataset.features, dataset.targets, classes, names, models), dataset.rows, dataset)
+        if len(readers) < len(sources):
+            is_absent = may_be_absent and spec.path and spec.features and not self.document.resolve(spec.path).exists()
+            if is_absent and (data := self._stated(reading, spec.features or 0, spec.classes)):
+                return Opened(data, {})
+            datasets[None] = self._open_here(reading)
+        if remote and readers:
+            found = remote(readers, replace(reading, labels_file=spec.labels))
+            datasets |= {each.name: self._accept(f"{each.device}:{each.file}", found[each.name]) for each in readers}
+        if not datasets:  # until a run asks the devices, the models say what their data must be like
+            first = self.models[0]
+            data = self._stated(reading, spec.features or first.inputs or 0, spec.classes or max(2, first.outputs or 0))
+            return Opened(data, {}) if data else None
+        whole = {key: dataset for key, dataset in datasets.items() if dataset}
+        return self._unite(whole, known) if len(whole) == len(datasets) else None
+
+    def _open_here(self, reading: Reading) -> Dataset | None:
+        document, spec = self.document, self.spec
+        if not spec.path:
+            document.report((*self.path, "path"), "this required key is missing", "add `path`")
+            return None
+        for key, path in (("path", document.resolve(spec.path)), ("labels", document.resolve(spec.labels or "."))):
+            if not path.exists():
+                near = nearest(path.name, (each.name for each in path.parent.glob("*") if each.suffix == path.suffix))
+                fix = f"did you mean '{near}'?" if near else "correct the path, which is relative to the spec"
+                document.report((*self.path, key), f"there is no data file {path}", fix)
+                return None
+        path = document.resolve(spec.path)
+        dataset = self._accept(str(path), try_open(path, reading))
+        for key, found in (("rows", dataset.rows), ("features", dataset.features)) if dataset else ():
+            if getattr(spec, key) not in (None, found):
+                document.report((*self.path, key), f"{spec.path} has {found} {key}", f"write {found}, or leave it out")
+        return dataset
+
+    def _accept(self, label: str, found: Dataset | DataError) -> Dataset | None:
+        if isinstance(found, DataError):
+            device = label.partition(":")[0] + ":" if ":" in label else ""
+            file = f"{device}{found.file}" if found.file else label
+            self.document.problems.append(Problem(file, int(found.line), "", found.cause, found.fix))
+            return None
+        self.document.notes += [f"{label}: {note}" for note in found.notes]
+        names = self.spec.label_names()
+        if not names or not all(names):
+            return found
+        return replace(found, label_names=names, classes=names if len(names) == len(found.classes) else found.classes)
+
+    def _unite(self, datasets: dict[str | None, Dataset], known: tuple[str, ...]) -> Opened | None:
+        spec, report, first = self.spec, self.document.report, next(iter(datasets.values()))
+        shapes = {(each.features, each.targets, bool(each.classes)): key or spec.path for key, each in datasets.items()}
+        if len(shapes) > 1 and not spec.raw:
+            listed = (
+                f"{name} has {x} features and {'classes' if has else f'{y} values'}"
+                for (x, y, has), name in shapes.items()
+            )
+            report(
+                self.path, f"the sources' files differ: {some(listed, 3)}", "make them alike, or set experiment.type"
+            )
+            return None
+        if spec.raw and len(datasets) > 1:
+            report(
+                (*self.path, "raw"), "raw lines can come from only one file", "read the experiment's file everywhere"
+            )
+        found, is_one_order = (
+            {name for each in datasets.values() for name in each.classes},
+            len({each.classes for each in datasets.values()}) == 1,
+        )
+        classes = known if found and found <= {*known} else first.classes if is_one_order else in_class_order(found)
+        if len(classes) == 1:
+            report(
+                (*self.path, "path"), f"every row has the label {classes[0]}", "set `label` to the column of classes"
+            )
+            return None
+        if spec.classes not in (None, len(classes)):
+            report(
+                (*self.path, "classes"),
+                f"the data has {len(classes)} classes",
+                f"write {len(classes)}, or leave it out",
+            )
+        rows = datasets[None].rows if None in datasets else None
+        return Opened(self._data(rows, first.features, first.targets, classes, first.label_names), datasets)
+
+    def _stated(self, reading: Reading, features: int, count: int | None) -> Data | None:
+        spec, models, names = self.spec, self.models, self.spec.label_names()
+        if names is None:
+            names = ("",) * (len(reading.named) or reading.features is None or any(model.detector for model in models))
+        classes: tuple[str, ...] = ()
+        if reading.meaning in (CLASSES, EITHER) and len(names) > 1:
+            classes = tuple(name or str(index) for index, name in enumerate(names))
+        elif reading.meaning in (CLASSES, EITHER) and (count or spec.label_columns):
+            classes = tuple(map(str, range(count or max(2, *(model.outputs or 0 for model in models), 0))))
+        elif reading.meaning == CLASSES:
+            return None
+        targets = 0 if reading.meaning == IGNORED else 1 if classes else len(names)
+        return self._data(spec.rows, features, targets, classes, names)
+
+    def _data(
+        self, rows: int | None, features: int, targets: int, classes: tuple[str, ...], names: tuple[str, ...]
+    ) -> Data:
+        spec, widths = self.spec, [model.outputs for model in self.models]
+        if len(names) == 1 and len(classes) == 2 and set(widths) <= {None, 1}:
+            names = (names[0] or classes[1],)  # stock's single 0/1 column
+        elif classes:
+            names = classes[1:] if 1 in widths else classes
+        names = tuple(name or f"label{index + 1}" for index, name in enumerate(names))
+        data = Data(spec.path or "data.csv", features, targets, classes, names, spec.holdout, spec.shuffle, rows)
+        return replace(data, is_mixed=bool(spec.holdout), is_raw=spec.raw, pad=padding(spec, self.models))
 
 
-def _labels(document: Document, spec: DataSpec, models: list[Model], kind: str | None) -> Labels:
-    names = spec.label_names()
-    count = len(spec.label) if spec.label else None if names is None else len(names)
-    said = _BY_TYPE.get(kind or "") or (CLASSES if spec.classes else None)
-    wants = {_wants(model, count, said): model for model in models}
-    if CLASSES in wants and VALUES in wants:
-        cause = f"{wants[CLASSES].name} takes the labels for classes, and {wants[VALUES].name} for numbers"
-        document.report(("experiment", "phases"), cause, "run them in separate experiments")
-    meaning = next((each for each in (CLASSES, VALUES, EITHER, IGNORED) if each in wants), CLASSES)
-    needs_none = bool(models) and all(model.predicts == codes.INPUTS for model in models)
-    features = (spec.features or models[0].inputs) if needs_none else None
-    return Labels(meaning, tuple(spec.label or ()), None if spec.label else count, features)
-
-
-def _wants(model: Model, columns: int | None, said: str | None) -> str:
-    if model.predicts == codes.INPUTS:
-        return VALUES if model.detector else IGNORED
-    if model.predicts:
-        return CLASSES if model.predicts == codes.CLASSES else VALUES
-    # Several outputs for one column can only be classes.
-    return said or (CLASSES if (columns or 1) == 1 and (model.outputs or 1) > 1 else EITHER)
-
-
-def _stated(spec: DataSpec, labels: Labels, models: list[Model]) -> Table | None:
-    assert spec.features
-    names = spec.label_names()
-    if names is None:
-        names = ("",) * (len(labels.named) or labels.features is None or any(model.detector for model in models))
-    classes: tuple[str, ...] = ()
-    if labels.meaning in (CLASSES, EITHER) and len(names) > 1:
-        classes = tuple(name or str(index) for index, name in enumerate(names))
-    elif labels.meaning in (CLASSES, EITHER) and (spec.classes or spec.label_columns):
-        classes = tuple(map(str, range(spec.classes or max(2, *(model.outputs or 0 for model in models), 0))))
-    elif labels.meaning == CLASSES:
-        return None
-    targets = 0 if labels.meaning == IGNORED else 1 if classes else len(names)
-    return Table(_data(spec, spec.features, targets, classes, names, models), spec.rows, None)
-
-
-def _data(
-    spec: DataSpec, features: int, targets: int, classes: tuple[str, ...], names: tuple[str, ...], models: list[Model]
-) -> Data:
-    if len(names) == 1 and len(classes) == 2 and all((model.outputs or 1) == 1 for model in models):
-        names = (names[0] or classes[1],)  # stock's single 0/1 column
-    elif classes:
-        names = classes[1:] if any(model.outputs == 1 for model in models) else classes
-    names = tuple(name or f"label{index + 1}" for index, name in enumerate(names))
-    return Data(
-        spec.path, features, targets, classes, names, spec.holdout, spec.shuffle, spec.raw, _padding(spec, models)
-    )
-
-
-def _padding(spec: DataSpec, models: list[Model]) -> Padding | None:
-    length = next((model.inputs for model in models if model.inputs), None)
-    return Padding(spec.pad.value, spec.pad.side, spec.pad.length or length) if spec.pad else None
-
-
-def _open(document: Document, place: KeyPath, spec: DataSpec, labels: Labels) -> Dataset | None:
-    path = document.resolve(spec.path)
-    if not path.is_file():
-        near = nearest(path.name, (each.name for each in path.parent.glob("*") if each.suffix == path.suffix))
-        fix = f"did you mean '{near}'?" if near else "correct the path, which is relative to the spec"
-        document.report((*place, "path"), f"there is no data file {path}", fix)
-        return None
+def try_open(path: Path, reading: Reading) -> Dataset | DataError:
     try:
-        dataset = open_dataset(path, labels)
+        return open_dataset(path, reading)
     except DataError as error:
-        document.problems.append(Problem(str(path), error.line, "", error.cause, error.fix))
-        return None
-    for key, found in (("rows", dataset.rows), ("features", dataset.features), ("classes", len(dataset.classes))):
-        if getattr(spec, key) not in (None, found):
-            document.report((*place, key), f"{spec.path} has {found} {key}", f"write {found}, or leave it out")
-    if len(dataset.classes) == 1:
-        cause = f"every row of {spec.path} has the label {dataset.classes[0]}"
-        document.report((*place, "path"), cause, "set `label` to the column that holds the classes")
-        return None
-    return dataset
+        return error

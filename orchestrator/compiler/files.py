@@ -45,9 +45,9 @@ def gather(root: Path, name: str) -> dict[str, File]:
     return {path.relative_to(root).as_posix(): File.of(path) for path in sorted(paths) if path.is_file()}
 
 
-def runtime_files() -> dict[str, File]:
+def runtime_files(*parts: str) -> dict[str, File]:
     root, package = locations.PACKAGE.parent, locations.PACKAGE.name
-    found = gather(root, f"{package}/formats") | gather(root, f"{package}/runtime")
+    found = {name: file for part in parts for name, file in gather(root, f"{package}/{part}").items()}
     return {name: file for name, file in found.items() if name.endswith(".py")} | {
         f"{package}/__init__.py": File.of(b"")
     }

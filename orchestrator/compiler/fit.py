@@ -1,10 +1,12 @@
 """Check that a model fits the data that is streamed to it."""
 
+import math
 from collections.abc import Iterator
 
-from orchestrator.compiler.data import Table
+from orchestrator.compiler.data import Opened
 from orchestrator.datasets.dataset import Span
 from orchestrator.formats import codes
+from orchestrator.formats.layers import shape_text
 from orchestrator.formats.model import Model
 
 MAX_JACOBIAN = 1 << 26
@@ -12,12 +14,14 @@ MAX_JACOBIAN = 1 << 26
 Misfit = tuple[str, str, str]  # the model's key, the cause and the fix
 
 
-def misfits(model: Model, table: Table, batch_size: int) -> Iterator[Misfit]:
+def misfits(model: Model, table: Opened, batch_size: int) -> Iterator[Misfit]:
     if model.task:  # it may reshape the rows, so only a run can tell
         return
     yield from _widths(model, table)
-    if table.dataset:
-        yield from _values(model, table.data.path, table.dataset.feature_span, table.dataset.target_span)
+    for source, dataset in table.datasets.items():
+        label = f"the file of {source}" if source else table.data.path
+        yield from _values(model, label, dataset.feature_span, dataset.target_span)
+        yield from _layout(model, label, dataset.shape or ())
     has_classes = model.predicts == codes.CLASSES or (model.predicts is None and table.data.classes)
     if model.loss.type == "weighted_se" and not has_classes:
         yield "loss", "weighted_se weighs classes by how rare they are, and this model has none", "use mse"
@@ -27,7 +31,7 @@ def misfits(model: Model, table: Table, batch_size: int) -> Iterator[Misfit]:
         yield "optimizer", cause, "use a smaller batch or model, or quasi_newton"
 
 
-def _widths(model: Model, table: Table) -> Iterator[Misfit]:
+def _widths(model: Model, table: Opened) -> Iterator[Misfit]:
     data, inputs, outputs = table.data, model.inputs, model.outputs
     if inputs not in (None, data.features):
         cause = f"the model takes {inputs} inputs, but {data.path} has {data.features} features"
@@ -48,6 +52,16 @@ def _widths(model: Model, table: Table) -> Iterator[Misfit]:
     elif outputs and not data.classes and outputs != data.targets:
         cause = f"the model's output width is {outputs}, but {data.path} has {data.targets} label columns"
         yield "layers", cause, f"make the last width {data.targets}, or set `label_columns`"
+
+
+def _layout(model: Model, path: str, shape: tuple[int, ...]) -> Iterator[Misfit]:
+    """The same count of numbers in another shape would scramble every picture without an error."""
+    takes = (model.foreign.input if model.foreign else model.layers[0].input) or ()
+    sides = [[side for side in each if side > 1] for each in (takes, shape)]
+    if min(map(len, sides)) > 1 and sides[0] != sides[1] and math.prod(takes) == math.prod(shape):
+        cause = f"the model takes {shape_text(takes)}, but the samples of {path} are {shape_text(shape)}"
+        fix = "set experiment.data.channels_first" if model.foreign else f"make its input {shape_text(shape)}"
+        yield "input" if model.foreign else "layers", cause, fix
 
 
 def _values(model: Model, path: str, features: Span, targets: Span | None) -> Iterator[Misfit]:

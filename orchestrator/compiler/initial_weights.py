@@ -7,14 +7,20 @@ from orchestrator.formats.tensors import unpack
 from orchestrator.spec.cluster import Cluster
 
 
-def find_initial_weights(cluster: Cluster) -> dict[str, Path]:
-    """By the name of a lone worker or a group. Mistakes are added to the cluster's."""
+def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, Path], tuple[str, ...]]:
+    """By the name of a lone worker or a group; and the classes that they were trained on, if they say.
+
+    Mistakes are added to the cluster's.
+    """
+    classes: tuple[str, ...] = ()
     document, found, checked = cluster.document, dict[str, Path](), set[Path]()
     for worker in cluster.workers().values():
         written, place = cluster.written_models[worker.model.name].weights, ("models", worker.model.name, "weights")
         if not written or worker.weights_name in found:
             continue
         path = document.resolve(written)
+        if not are_needed and not path.exists():
+            continue
         if path.is_dir():
             files = sorted(path.glob(weights_file("*")))
             if (own := path / weights_file(worker.weights_name)) not in files and len(files) != 1:
@@ -26,7 +32,7 @@ def find_initial_weights(cluster: Cluster) -> dict[str, Path]:
         try:
             if path not in checked:
                 checked.add(path)
-                unpack(path.read_bytes())
+                classes = classes or tuple(unpack(path.read_bytes())[1].get("classes", ()))
         except OSError as error:
             document.report(
                 place, f"cannot read {path}: {error.strerror}", "name a .safetensors file, or a run's folder"
@@ -35,4 +41,4 @@ def find_initial_weights(cluster: Cluster) -> dict[str, Path]:
             document.report(
                 place, f"{path} is not a whole safetensors file", "save it with safetensors.torch.save_file"
             )
-    return found
+    return found, classes

@@ -16,7 +16,7 @@ from orchestrator.errors import SpecError
 from orchestrator.formats.filenames import CERTIFICATE_FILE, model_file
 from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.spec.document import KeyPath
-from orchestrator.spec.playbook import CUDA_CLIENT, DeviceRecipe, Payload
+from orchestrator.spec.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
 from orchestrator.storage import short_hash
 
 CERTIFICATE = "certificate"
@@ -80,7 +80,7 @@ class ReleaseBuilder:
         self._compiled = {name: File.of(content) for name, content in checked.files_for_devices(topology).items()}
         self._documents = {name: file for name, file in self._compiled.items() if name.endswith(".json")}
         self._compiled |= checked.torchscripts
-        self._runtime = runtime_files() if self._playbook.spec.runtime else {}
+        self._runtime = runtime_files("formats", "runtime") if self._playbook.spec.runtime else {}
         self._gathered: dict[str, dict[str, File]] = {}
         self._digests = {"runtime": _digest(self._runtime), "code": _digest(checked.code)}
         self._own = Payload(requirements=list(checked.cluster.code.requirements))
@@ -94,20 +94,27 @@ class ReleaseBuilder:
         for entity in hosted:
             release.files.update(self._checked.stock_csv if entity.kind == "api_server" else {})
             release.files.update(self._checked.torchscripts if spec.stock and entity.kind == "main_server" else {})
+            release.files.update(self._reader if entity.file and spec.runtime else {})
             for worker in entity.workers:
                 release.files.update(self._model_files(worker.model.name))
         if spec.job:
             release = replace(release, job=self._unit(release, device, platform, None, "device"))
         for each in [] if spec.job else [None] if spec.per_device else hosted:
-            uses_cuda = each is not None and each.cuda and has_gpu and CUDA_CLIENT in spec.entities
-            unit = self._unit(
-                release, device, platform, each, CUDA_CLIENT if uses_cuda else each.kind if each else "device"
-            )
+            unit = self._unit(release, device, platform, each, self._recipe_name(each, has_gpu))
             release.units[unit.name] = unit
         if not spec.when_ready or self._topology.entities[MAIN_SERVER].device != device:
             return release
         command = self._commands.command(spec.when_ready.command, ("when_ready", "command"), device, None)
         return replace(release, when_ready=Job(command, self._checked.cluster.code.env, list(release.environments)))
+
+    @functools.cached_property
+    def _reader(self) -> dict[str, File]:
+        """What converts a source's own data file on its device."""
+        return runtime_files("datasets", "locations.py", "storage.py")
+
+    def _recipe_name(self, entity: Entity | None, has_gpu: bool) -> str:
+        special = entity and (CUDA_CLIENT if entity.cuda and has_gpu else READING_SOURCE if entity.file else None)
+        return special if special and special in self._playbook.spec.entities else entity.kind if entity else "device"
 
     def _model_files(self, model: str) -> dict[str, File]:
         names = model_file(model), model_file(model, ".pt")

@@ -1,69 +1,119 @@
 """Settle which rows each stream has, how often, and which are kept for validation."""
 
-from orchestrator.compiler.data import Table
-from orchestrator.formats.flow import Stream
-from orchestrator.spec.cluster import Cluster, PhaseDraft
-from orchestrator.spec.document import Document, KeyPath
+from dataclasses import replace
+
+from orchestrator.compiler.data import Opened
+from orchestrator.formats.flow import Skew, Stream
+from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft
+from orchestrator.spec.experiment_schema import ExperimentSpec
 
 MAX_EPOCHS = 100_000
 Range = tuple[int, int]
 
 
-def settle_rows(
-    cluster: Cluster, phase: PhaseDraft, table: Table, batch_size: int
-) -> tuple[tuple[Stream, ...], Range | None]:
-    document, data, total = cluster.document, table.data, table.rows or 0
-    trains, held_from = phase.spec.type == "training", total - round(total * (data.holdout or 0))
-    low, high = (0, held_from) if trains or not data.holdout else (held_from, total)
-    sharers = sum(stream.rows is None for stream in phase.streams)
-    shares = ((low + (high - low) * n // sharers, low + (high - low) * (n + 1) // sharers) for n in range(sharers))
-    held = _held(document, phase, table, held_from) if phase.controls.validate else None
-    streams = []
-    for stream in phase.streams:
-        start, stop = stream.rows or next(shares)
-        if not _is_within(document, (*stream.path, "rows"), table, stop, held_from if trains else total):
-            pass
-        elif trains and data.holdout and stop > held_from:
+class Rows:
+    """Mistakes are added to the cluster's."""
+
+    def __init__(
+        self, cluster: Cluster, spec: ExperimentSpec, phase: PhaseDraft, opened: Opened, may_mix: bool
+    ) -> None:
+        """`may_mix` if no phase counts rows of this data in the file's order."""
+        self._cluster, self._spec, self._phase, self._opened = cluster, spec, phase, opened
+        self._document, self._trains, self.data = cluster.document, phase.spec.type == "training", opened.data
+        self._workers = cluster.workers()
+        self._sharers = [
+            each.source for each in phase.streams if not each.rows and not cluster.entities[each.source].file
+        ]
+        if self._trains and len(self._sharers) > 1 and may_mix and self.data.shuffle:
+            self.data = replace(self.data, is_mixed=True)  # or rows sorted by class would give each stream its own
+        low, high = self._own_part(self.data.rows or 0)
+        count = len(self._sharers)
+        self._shares = [(low + (high - low) * n // count, low + (high - low) * (n + 1) // count) for n in range(count)]
+        if phase.spec.split.dirichlet:
+            self._skew(phase.spec.split.dirichlet, high, may_mix)
+
+    def streams(self) -> tuple[Stream, ...]:
+        shares = dict(zip(self._sharers, self._shares, strict=True))
+        return tuple(self._stream(stream, shares.get(stream.source)) for stream in self._phase.streams)
+
+    def _held_from(self, total: int) -> int:
+        return total - round(total * (self.data.holdout or 0))
+
+    def _own_part(self, total: int) -> Range:
+        return (0, self._held_from(total)) if self._trains or not self.data.holdout else (self._held_from(total), total)
+
+    def _skew(self, alpha: float, rows: int, may_mix: bool) -> None:
+        place, dataset = (*self._phase.path, "split"), self._opened.datasets.get(None)
+        if (
+            len(self._sharers) < 2
+            or len(self._sharers) < len(self._phase.streams)
+            or not (may_mix or self.data.holdout)
+        ):
+            cause = "this splits the experiment's rows among several streams that name no rows of their own"
+            self._document.report(place, cause, "give each worker a source, as with `paired: true`, and remove `rows`")
+        elif not self.data.classes:
+            self._document.report(place, "the data has no classes to skew", "use `split: even`")
+        elif dataset:
+            from orchestrator.datasets.pieces import PreparedData  # NumPy is slow to import
+
+            self.data = replace(self.data, is_mixed=True, skew=Skew(alpha, len(self._sharers), rows))
+            if not (shares := PreparedData(dataset, self.data, self._spec.seed).order.shares):
+                self._document.report(place, "some stream would get no row", "raise `dirichlet`, or use fewer streams")
+            self._shares = shares or self._shares
+
+    def _stream(self, stream: StreamDraft, share: Range | None) -> Stream:
+        report, source, place = self._document.report, self._cluster.entities[stream.source], (*stream.path, "rows")
+        own = self._opened.datasets.get(source.name) if source.file else None
+        total, label = (own.rows if own else None, source.file) if source.file else (self.data.rows, self.data.path)
+        start, stop = stream.rows or share or self._own_part(total or 0)
+        held_from, held = (
+            self._held_from(total or 0),
+            self._held(total, label) if self._phase.controls.validate else None,
+        )
+        if total and stop > total:
+            report(place, _past_end(stop, label, total), f"stop at {held_from if self._trains else total} or sooner")
+        elif total and self._trains and self.data.holdout and stop > held_from:
             cause = f"rows from {held_from} on are held out, and this would train on them"
-            document.report((*stream.path, "rows"), cause, f"stop at {held_from} or sooner, or remove `holdout`")
+            report(place, cause, f"stop at {held_from} or sooner, or remove `holdout`")
         elif held and start < held[1] and held[0] < stop:
             cause = f"this trains on rows {start} to {stop}, and those from {held[0]} to {held[1]} are for validation"
-            document.report((*stream.path, "rows"), cause, "give the stream `rows` that leave them out")
-        elif start == stop:
-            cause = f"no row is left for {stream.source}: the phase has {high - low}"
-            document.report(stream.path, cause, "change `holdout`, or use more data or fewer streams")
-        batches, takers = max(1, -(-(stop - start) // batch_size)), len(stream.workers)
-        takers = 1 if cluster.entities[stream.source].policy == "casting" else takers
-        epochs = stream.epochs or _epochs_to_end(document, phase, batches, takers)
-        streams.append(Stream(stream.source, stream.workers, start, stop, epochs))
-    return tuple(streams), held
+            report(place, cause, "give the stream `rows` that leave them out")
+        elif total and start == stop:
+            report(
+                stream.path,
+                f"no row is left for {stream.source}",
+                "change `holdout`, or use more data or fewer streams",
+            )
+        batches = -(-(stop - start) // self._spec.batch_size) or MAX_EPOCHS  # a device's file may not be counted yet
+        groups = {name: self._workers[name].group for name in stream.workers}
+        takers = {group.name if group and group.strategy == "pipeline" else name for name, group in groups.items()}
+        epochs = stream.epochs or self._epochs_to_end(batches, 1 if source.policy == "casting" else len(takers))
+        is_shuffled = self._trains and self.data.shuffle
+        return Stream(stream.source, stream.workers, start, stop, epochs, is_shuffled, held, own.rows if own else None)
+
+    def _held(self, total: int | None, label: str | None) -> Range | None:
+        phase = self._phase
+        if (rows := phase.spec.validation_rows) and total and rows[1] > total:
+            self._document.report(
+                (*phase.path, "validation_rows"), _past_end(rows[1], label, total), f"stop at {total}"
+            )
+            return None
+        if not rows and (not self.data.holdout or (total and self._held_from(total) == total)):
+            fix = "set experiment.data.holdout, or this phase's `validation_rows`"
+            self._document.report((*phase.path, "validation"), "no rows are held out to validate on", fix)
+        return rows or ((self._held_from(total), total) if total and self.data.holdout else None)
+
+    def _epochs_to_end(self, batches: int, takers: int) -> int:
+        """For a phase that does not say: enough for its end trigger to fire."""
+        if not (end := self._phase.controls.end):
+            return 1
+        limits = [each.max_epochs for each in (end, *end.any) if each.max_epochs]
+        limits += [-(-each.max_iterations * takers // batches) for each in (end, *end.any) if each.max_iterations]
+        if not limits or min(limits) > MAX_EPOCHS:
+            cause = f"this might not fire in {MAX_EPOCHS:,} epochs" if limits else "this might never fire"
+            self._document.report((*self._phase.path, "end"), cause, "give the phase `epochs`, as the most it may take")
+        return min(limits, default=1)
 
 
-def _is_within(document: Document, path: KeyPath, table: Table, stop: int, most: int) -> bool:
-    if table.rows and stop > table.rows:
-        cause = f"the rows end at {stop}, past the end of {table.data.path}, which has {table.rows}"
-        document.report(path, cause, f"stop at {most} or sooner")
-    return not table.rows or stop <= table.rows
-
-
-def _held(document: Document, phase: PhaseDraft, table: Table, held_from: int) -> Range | None:
-    total = table.rows or 0
-    if rows := phase.spec.validation_rows:
-        return rows if _is_within(document, (*phase.path, "validation_rows"), table, rows[1], total) else None
-    if held_from == total:
-        fix = "set experiment.data.holdout, or this phase's `validation_rows`"
-        document.report((*phase.path, "validation"), "no rows are held out to validate on", fix)
-        return None
-    return held_from, total
-
-
-def _epochs_to_end(document: Document, phase: PhaseDraft, batches: int, takers: int) -> int:
-    """For a phase that does not say: enough for its end trigger to fire."""
-    if not (end := phase.controls.end):
-        return 1
-    limits = [each.max_epochs for each in (end, *end.any) if each.max_epochs]
-    limits += [-(-each.max_iterations * takers // batches) for each in (end, *end.any) if each.max_iterations]
-    if not limits or min(limits) > MAX_EPOCHS:
-        cause = f"this might not fire in {MAX_EPOCHS:,} epochs" if limits else "this might never fire"
-        document.report((*phase.path, "end"), cause, "give the phase `epochs`, as the most that it may take")
-    return min(limits, default=1)
+def _past_end(stop: int, label: str | None, total: int) -> str:
+    return f"the rows end at {stop}, past the end of {label}, which has {total}"

@@ -37,6 +37,8 @@ def _entities(cluster: Cluster) -> Iterator[Limit]:
             yield (*origin, "router"), "fail over between routers"
         if entity.frequency and not entity.frequency.is_integer():
             yield (*origin, "frequency"), "send at a frequency that is not a whole number"
+        if entity.file:
+            yield (*origin, "file"), "read a file on a source's own device"
         if entity.cuda:
             yield (*origin, "cuda"), "train on a GPU"
     for group in dict.fromkeys(worker.group for worker in cluster.workers().values() if worker.group):
@@ -102,6 +104,8 @@ def _experiment(cluster: Cluster, experiment: Experiment) -> Iterator[Limit]:
         for key in ("data", "loss", "optimizer", "end", "validation", "validation_rows", "checkpoint"):
             if getattr(draft.spec, key):
                 yield (*draft.path, key), f"give a phase its own `{key}`"
+        if phase.data.skew and experiment.data.skew != phase.data.skew:
+            yield (*draft.path, "split"), "split the rows in another way than the first phase does"
         streamed = {name for stream in phase.streams for name in stream.workers}
         served = streamed | {server for name in streamed if (group := workers[name].group) for server in group.servers}
         for client in (each for each in cluster.entities.values() if each.kind == "client"):

@@ -1,1 +1,1 @@
-"""Users' data files to one binary matrix: float32 rows of features, with the class index last."""
+"""Users' data files to one binary file of float32 rows. Sources that read their own data run this too."""

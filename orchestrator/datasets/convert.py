@@ -1,90 +1,104 @@
-"""Write a table's matrix, with its labels as one class index or as values."""
+"""Write a table's features, and then its labels as one class index or as values."""
 
+import contextlib
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
 
-from orchestrator.datasets.dataset import Dataset, Span, matrix_path
-from orchestrator.datasets.labels import CLASSES, EITHER, IGNORED, RAW, Labels
-from orchestrator.datasets.layout import DataError, is_number
+from orchestrator.datasets.cells import skip
+from orchestrator.datasets.dataset import Dataset, matrix_path
+from orchestrator.datasets.labels import LabelColumns, widened
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.reading import RAW, Reading, find_columns
 from orchestrator.datasets.records import convert_records
-from orchestrator.datasets.text import BLOCK_CELLS, TextReader
+from orchestrator.datasets.tables.kinds import open_table
+from orchestrator.datasets.tables.table import Matrix, Table
 
-Matrix = NDArray[np.float32]
 
-
-def convert(path: Path, labels: Labels, name: str) -> Dataset:
-    if labels.meaning == RAW:
-        return convert_records(path, name)
-    reader, matrix = TextReader(path, labels), matrix_path(name)
-    features, targets = reader.features, 0 if labels.meaning == IGNORED else len(reader.label_names)
+def convert(path: Path, reading: Reading, name: str) -> Dataset:
+    matrix = matrix_path(name)
     matrix.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with tempfile.TemporaryDirectory(dir=matrix.parent) as scratch:
-        draft, survey = Path(scratch, "matrix"), Survey(features)
-        with draft.open("wb") as file:
-            for lines, block in reader.blocks():
-                survey.add(lines, block[:, : features + targets])
-                block[:, : features + targets].tofile(file)
-        classes: tuple[str, ...] = ()
-        if reader.classes and targets:
-            classes = tuple(sorted(reader.classes, key=lambda name: int(name) if is_number(name) else name))
-            classes = labels.known if {*classes} <= {*labels.known} else classes
-            places = {name: index for index, name in enumerate(classes)}
-            ranks = np.array([places[name] for name in reader.classes])
-            draft = _relabelled(draft, features, 1, lambda found: ranks[found[:, 0].astype(np.int64)])
-        elif targets > 1 and (labels.meaning == CLASSES or (labels.meaning == EITHER and survey.is_mostly_one_hot)):
-            survey.require_one_hot(targets)
-            classes = tuple(name or str(index) for index, name in enumerate(reader.label_names))
-            draft, targets = _relabelled(draft, features, targets, lambda found: found.argmax(axis=1)), 1
-        elif labels.meaning == EITHER and targets == 1 and survey.targets == Span(0, 1, is_whole=True):
-            classes = "0", "1"
-        draft.replace(matrix)
-    assert survey.features
-    return Dataset(name, survey.rows, features, targets, classes, reader.label_names, survey.features, survey.targets)
+    if reading.meaning == RAW:
+        return convert_records(path, name)
+    table = open_table(path, reading)
+    features, marks = _choose_columns(table, reading)
+    shape = table.shape if table.shape and len(features) == np.prod(table.shape) else None
+    if reading.channels_first and shape and len(shape) == 3:
+        features, shape = np.reshape(features, shape).transpose(2, 0, 1).ravel().tolist(), (shape[2], *shape[:2])
+    with tempfile.TemporaryDirectory(dir=matrix.parent) as scratch, Path(scratch, "matrix").open("wb") as file:
+        labels, rows, span = LabelColumns(table, marks, reading.meaning, Path(scratch, "labels")), 0, None
+        for block in table.blocks(_skipping(table, [*features, *marks]) | labels.converters):
+            rows, span = rows + len(block), widened(span, _write(block, features, file))
+            labels.add(block)
+        if reading.labels_file:
+            with _blaming(reading.labels_file):
+                labels = _read_labels(Path(reading.labels_file), reading, rows, Path(scratch, "labels"))
+                described = labels.append_to(file)
+        else:
+            described = labels.append_to(file)
+        file.flush()
+        Path(file.name).replace(matrix)
+    assert span
+    return Dataset(
+        name, table.kind, rows, len(features), feature_span=span, shape=shape, notes=table.notes, **described
+    )
 
 
-class Survey:
-    def __init__(self, features: int) -> None:
-        self.rows = 0
-        self.features: Span | None = None
-        self.targets: Span | None = None
-        self._split, self._one_hot, self._first_other = features, 0, 0
+def _choose_columns(table: Table, reading: Reading) -> tuple[list[int], list[int]]:
+    def find(names: tuple[str, ...]) -> list[int]:
+        return find_columns(names, table.header, table.columns, table.first_line)
 
-    @property
-    def is_mostly_one_hot(self) -> bool:
-        return 2 * self._one_hot > self.rows
-
-    def add(self, lines: list[int], block: Matrix) -> None:
-        features, targets = block[:, : self._split], block[:, self._split :]
-        self.rows += len(block)
-        self.features = _widened(self.features, features)
-        if targets.size:
-            self.targets = _widened(self.targets, targets)
-            is_one_hot = ((targets == 1).sum(axis=1) == 1) & (np.count_nonzero(targets, axis=1) == 1)
-            self._one_hot += int(is_one_hot.sum())
-            if not self._first_other and not is_one_hot.all():
-                self._first_other = lines[int(is_one_hot.argmin())]
-
-    def require_one_hot(self, columns: int) -> None:
-        if self._first_other:
-            cause = f"the {columns} label columns are not one-hot here: one must be 1, and the others 0"
-            raise DataError(
-                self._first_other, cause, "correct the row; for real values, set experiment.type: regression"
-            )
+    ignored = set(find(reading.ignore))
+    kept = [column for column in range(table.columns) if column not in ignored]
+    count = table.labels if table.labels is not None else reading.trailing
+    if reading.labels_file and table.labels:
+        raise DataError(1, "it has labels of its own", "remove `labels`")
+    if reading.labels_file:
+        marks = []
+    elif reading.named and table.labels is None:
+        marks = find(reading.named)
+    elif count == 0 and reading.trailing != 0 and reading.features is None:
+        raise DataError(1, f"its samples have the shape {table.shape}, and no labels", "name their file in `labels`")
+    else:
+        count = int(len(kept) != reading.features) if count is None else count
+        marks = kept[max(0, len(kept) - count) :]
+    features = find(reading.columns) or [column for column in kept if column not in {*marks}]
+    if not features or len({*features, *marks}) < len(features) + len(marks):
+        cause = "no column is left for the features" if not features else "a column is chosen twice"
+        raise DataError(table.first_line, cause, "check the data's `label`, `label_columns`, `columns` and `ignore`")
+    return features, marks
 
 
-def _widened(span: Span | None, values: Matrix) -> Span:
-    new = Span(float(values.min()), float(values.max()), (span is None or span.is_whole) and not (values % 1).any())
-    return Span(min(span.low, new.low), max(span.high, new.high), new.is_whole) if span else new
+def _skipping(table: Table, used: list[int]) -> dict[int, Callable[[str], float]]:
+    """Columns that nobody asked for may hold anything."""
+    return dict.fromkeys(set(range(table.columns)) - set(used), skip)
 
 
-def _relabelled(source: Path, features: int, targets: int, index_of: Callable[[Matrix], NDArray[np.int64]]) -> Path:
-    width, result = features + targets, source.with_suffix(".indexed")
-    with source.open("rb") as old, result.open("wb") as new:
-        while len(block := np.fromfile(old, "<f4", max(1, BLOCK_CELLS // width) * width).reshape(-1, width)):
-            block[:, features] = index_of(block[:, features:])
-            block[:, : features + 1].tofile(new)
-    return result
+def _write(block: Matrix, columns: list[int], file: IO[bytes]) -> Matrix:
+    is_prefix = columns == list(range(len(columns)))
+    chosen = np.ascontiguousarray(block[:, : len(columns)] if is_prefix else block[:, columns])
+    file.write(chosen.data)
+    return chosen
+
+
+def _read_labels(path: Path, reading: Reading, rows: int, scratch: Path) -> LabelColumns:
+    table = open_table(path, Reading(), labels_for=rows)
+    marks = find_columns(reading.named, table.header, table.columns, table.first_line) or list(range(table.columns))
+    labels = LabelColumns(table, marks, reading.meaning, scratch)
+    for block in table.blocks(_skipping(table, marks) | labels.converters):
+        labels.add(block)
+    if labels.rows != rows:
+        raise DataError(1, f"it has {labels.rows} labels for {rows} rows of features", "give one for each, in order")
+    return labels
+
+
+@contextlib.contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        error.file = error.file or file
+        raise

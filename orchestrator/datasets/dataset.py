@@ -1,15 +1,20 @@
 """A data file, converted once and cached by its content."""
 
 import json
-from dataclasses import astuple, dataclass
+import zipfile
+import zlib
+from dataclasses import dataclass, replace
+from gzip import BadGzipFile
 from pathlib import Path
 
 from orchestrator import locations
-from orchestrator.datasets.labels import Labels
+from orchestrator.datasets.fingerprint import fingerprint
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.reading import Reading
 from orchestrator.formats.records import from_json, to_json
-from orchestrator.storage import file_hash, json_bytes, short_hash, write_private
+from orchestrator.storage import json_bytes, short_hash, write_private
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -22,17 +27,21 @@ class Span:
 @dataclass(frozen=True)
 class Dataset:
     name: str
+    kind: str
     rows: int
     features: int
     targets: int
-    classes: tuple[str, ...]
-    label_names: tuple[str, ...]  # one for each label column of the file; blank without a header
     feature_span: Span
-    target_span: Span | None
+    target_span: Span | None = None
+    classes: tuple[str, ...] = ()
+    counts: tuple[int, ...] = ()  # of each class's rows
+    label_names: tuple[str, ...] = ()  # one for each label column of the file; blank without a header
+    shape: tuple[int, ...] | None = None  # of a sample, where the file says so
+    notes: tuple[str, ...] = ()
 
     @property
     def matrix(self) -> Path:
-        """Little-endian float32, `rows` by `features` + `targets`."""
+        """Little-endian float32: all the rows' features, then all their targets."""
         return matrix_path(self.name)
 
 
@@ -40,12 +49,19 @@ def matrix_path(name: str) -> Path:
     return locations.cache("data", f"{name}.f32")
 
 
-def open_dataset(path: Path, labels: Labels) -> Dataset:
-    """Raises DataError for what is wrong in the file, and OSError if it cannot be read."""
-    name = short_hash([FORMAT, file_hash(path), astuple(labels)])
+def open_dataset(path: Path, reading: Reading) -> Dataset:
+    """Raises DataError for what is wrong in the files, and OSError if they cannot be read."""
+    beside = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))  # as MNIST names them
+    if not reading.labels_file and reading.trailing != 0 and "idx3" in path.name and beside.is_file():
+        reading = replace(reading, labels_file=str(beside))
+    labels = reading.labels_file and fingerprint(Path(reading.labels_file))
+    name = short_hash([FORMAT, fingerprint(path), to_json(replace(reading, labels_file=labels))])
     summary = matrix_path(name).with_suffix(".json")
     if not (summary.exists() and matrix_path(name).exists()):
         from orchestrator.datasets.convert import convert  # NumPy is slow to import, and a cached file needs none
 
-        write_private(summary, json_bytes(to_json(convert(path, labels, name))))
+        try:
+            write_private(summary, json_bytes(to_json(convert(path, reading, name))))
+        except (EOFError, BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+            raise DataError(1, f"the packed file is damaged: {error}", "copy it again") from None
     return from_json(Dataset, json.loads(summary.read_bytes()))

@@ -1,46 +1,47 @@
 """A dataset in the order that row ranges count, and the pieces of it that sources stream."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.datasets.dataset import Dataset
+from orchestrator.datasets.order import Order, Rows
 from orchestrator.formats.flow import Data
 
 _BLOCK_BYTES = 16 << 20
 
 
 class PreparedData:
-    """With a holdout, the rows are shuffled by the seed."""
+    """Its rows are features and then targets, with classes numbered as `data` has them."""
 
     def __init__(self, dataset: Dataset, data: Data, seed: int) -> None:
-        self._seed = seed
-        self._matrix = np.memmap(dataset.matrix, dtype="<f4", mode="r").reshape(dataset.rows, -1)
-        self._order = self._shuffled(dataset.rows) if data.holdout else np.arange(dataset.rows)
+        self._dataset = dataset
+        places = {name: index for index, name in enumerate(data.classes)}
+        self._numbers = np.array([places[name] for name in dataset.classes], "<f4")
+        self.order = Order(dataset.rows, data, seed, lambda: self._mapped()[1][:, 0])
 
-    def write_piece(self, start: int, stop: int, shuffle: bool, path: Path) -> None:
-        with path.open("wb") as file:
-            for block in self.piece(start, stop, shuffle):
-                block.tofile(file)
+    def piece(self, start: int, stop: int, shuffled: bool) -> Iterator[NDArray[np.float32]]:
+        return self._blocks(self.order.rows(start, stop, shuffled))
 
-    def piece(self, start: int, stop: int, shuffle: bool) -> Iterator[NDArray[np.float32]]:
-        rows = self._order[start:stop]
-        return self._blocks(rows[self._shuffled(len(rows), start + 1)] if shuffle else rows)
-
-    def union(self, ranges: Iterable[tuple[int, int]]) -> Iterator[NDArray[np.float32]]:
-        """Each row that any of the ranges holds, once."""
-        chosen = np.zeros(len(self._order), dtype=bool)
+    def mark(self, ranges: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
+        """For each row of the file, whether any of the ranges holds it."""
+        chosen = np.zeros(self._dataset.rows, dtype=bool)
         for start, stop in ranges:
-            chosen[self._order[start:stop]] = True
+            chosen[self.order.rows(start, stop)] = True
+        return chosen
+
+    def marked(self, chosen: NDArray[np.bool_]) -> Iterator[NDArray[np.float32]]:
         return self._blocks(np.flatnonzero(chosen))
 
-    def _shuffled(self, count: int, salt: int = 0) -> NDArray[np.int64]:
-        # NumPy promises that RandomState, unlike Generator, gives the same order in every release.
-        return np.random.RandomState([*divmod(self._seed, 2**32), salt % 2**32]).permutation(count)
+    def _mapped(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        dataset = self._dataset
+        whole, split = np.memmap(dataset.matrix, dtype="<f4", mode="r"), dataset.rows * dataset.features
+        return whole[:split].reshape(dataset.rows, -1), whole[split:].reshape(dataset.rows, dataset.targets)
 
-    def _blocks(self, rows: NDArray[np.int64]) -> Iterator[NDArray[np.float32]]:
-        step = max(1, _BLOCK_BYTES // self._matrix[0].nbytes)
+    def _blocks(self, rows: Rows) -> Iterator[NDArray[np.float32]]:
+        step = max(1, _BLOCK_BYTES // (4 * (self._dataset.features + self._dataset.targets)))
         for start in range(0, len(rows), step):
-            yield self._matrix[rows[start : start + step]]
+            # Mapped afresh for each block, or every page that was touched would count as this process's memory.
+            features, targets = (part[rows[start : start + step]] for part in self._mapped())
+            yield np.hstack([features, self._numbers[targets.astype(np.int64)] if len(self._numbers) else targets])

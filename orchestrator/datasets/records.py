@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.datasets.dataset import Dataset, Span, matrix_path
-from orchestrator.datasets.layout import DataError, numbered_lines
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.tables.lines import all_lines
 from orchestrator.storage import write_whole
 
 MAX_GROWTH, SPARE_BYTES = 20, 256 << 20
@@ -19,10 +20,9 @@ def convert_records(path: Path, name: str) -> Dataset:
     if rows * longest > MAX_GROWTH * path.stat().st_size + SPARE_BYTES:
         raise DataError(line, f"this line is over {MAX_GROWTH} times as long as most", "shorten it, or split it")
     width = -(-longest // 4)
-    matrix_path(name).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     write_whole(matrix_path(name), (record.ljust(4 * width, b"\0") for _, record in _records(path)))
-    return Dataset(name, rows, width, 0, (), (), Span(0, 0, is_whole=False), None)
+    return Dataset(name, "lines", rows, width, 0, Span(0, 0, is_whole=False))
 
 
 def _records(path: Path) -> Iterator[tuple[int, bytes]]:
-    return ((number, line.rstrip("\n").encode()) for number, line in numbered_lines(path) if line.strip())
+    return ((number, line.encode()) for number, line in all_lines(path) if line.strip())

@@ -37,23 +37,32 @@ class Moments:
         return offset, np.where(self.high > self.low, spread, 1)
 
 
+def measure(blocks: Iterable[NDArray[np.float32]], data: Data) -> dict[str, Any]:
+    """Figures that can be sent as JSON, and combined with those of other files. There must be at least one row."""
+    rows, origin, counts = 0, np.zeros(data.width), np.zeros(len(data.classes))
+    total, squares = np.zeros((2, data.width))
+    low, high = np.full(data.width, np.inf), np.full(data.width, -np.inf)
+    for block in blocks:
+        origin = block[0].astype(np.float64) if not rows else origin  # keeps the sums small
+        shifted = block - origin
+        rows += len(block)
+        total += shifted.sum(axis=0)
+        squares += np.einsum("ij,ij->j", shifted, shifted)
+        low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
+        if data.classes:
+            counts += np.bincount(block[:, -1].astype(np.int64), minlength=len(counts))
+    moments = Moments(origin + total / rows, np.maximum(squares / rows - (total / rows) ** 2, 0), low, high)
+    return {"rows": rows, "counts": counts.tolist(), **{key: each.tolist() for key, each in vars(moments).items()}}
+
+
 class Statistics:
-    def __init__(self, blocks: Iterable[NDArray[np.float32]], data: Data) -> None:
-        """There must be at least one row."""
-        rows, origin, counts = 0, np.zeros(data.width), np.zeros(len(data.classes))
-        total, squares = np.zeros((2, data.width))
-        low, high = np.full(data.width, np.inf), np.full(data.width, -np.inf)
-        for block in blocks:
-            origin = block[0].astype(np.float64) if not rows else origin  # keeps the sums small
-            shifted = block - origin
-            rows += len(block)
-            total += shifted.sum(axis=0)
-            squares += np.einsum("ij,ij->j", shifted, shifted)
-            low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
-            if data.classes:
-                counts += np.bincount(block[:, -1].astype(np.int64), minlength=len(counts))
-        mean = total / rows
-        whole = Moments(origin + mean, np.maximum(squares / rows - mean**2, 0), low, high)
+    def __init__(self, measured: list[dict[str, Any]], data: Data) -> None:
+        means, variances, lows, highs, sizes, classes = (
+            np.array([part[key] for part in measured]) for key in ("mean", "variance", "low", "high", "rows", "counts")
+        )
+        rows, counts, mean = sizes.sum(), classes.sum(axis=0), np.average(means, axis=0, weights=sizes)
+        variance = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)
+        whole = Moments(mean, variance, lows.min(axis=0), highs.max(axis=0))
         self._features, self._targets = whole.columns(slice(data.features)), whole.columns(slice(data.features, None))
         self._shares = shares = counts / rows
         if data.classes:  # as one-hot columns

@@ -20,7 +20,7 @@ class ApiServer:
         self.connection = fleet.connections[self.device]
 
     def reconnect(self) -> None:
-        self.connection = self._fleet.connect(self._fleet.hosts[self.device])
+        self.connection = self._fleet.connections[self.device] = self._fleet.connect(self._fleet.hosts[self.device])
 
     def call(self, operation: str, **arguments: Any) -> Any:
         return self.connection.request("runs.call", entity=API_SERVER, question={"operation": operation, **arguments})

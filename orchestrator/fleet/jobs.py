@@ -9,7 +9,8 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.logs import POLL_SECONDS
 from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
 from orchestrator.fleet.plan import Plan
-from orchestrator.results.record import RunFolder, RunResult
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.record import RunResult
 
 _ACTIVE = ("starting", "running")
 _BUSY = "the job is still running. Follow it with `deploy run --attach`, where Ctrl-C stops it."

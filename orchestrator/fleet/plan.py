@@ -9,6 +9,7 @@ from orchestrator.compiler.routes import Network, WeakPoint
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Observation
 from orchestrator.formats.topology import Topology
+from orchestrator.tabular import Tabular
 from orchestrator.wording import count, size, some
 
 # Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
@@ -28,11 +29,11 @@ class DevicePlan:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Tabular):
     topology: Topology
-    files: dict[str, bytes]  # the compiled result
+    files: dict[str, bytes] = field(repr=False)  # the compiled result
     authority: str
-    devices: dict[str, DevicePlan]
+    devices: dict[str, DevicePlan] = field(repr=False)
     groundwork: list[Change]  # containers, and entities on devices that left the spec
     unreachable: dict[str, str]
     obstacles: list[tuple[str, str]] = field(default_factory=list)  # a device, and why `up` would be refused there
@@ -40,6 +41,12 @@ class Plan:
     @property
     def changes(self) -> list[Change]:
         return [*self.groundwork, *(change for device in self.devices.values() for change in device.changes)]
+
+    def rows(self) -> tuple[str, list[dict[str, Any]]]:
+        refusals = [
+            Change(device, None, "refuse", cause) for device, cause in (*self.unreachable.items(), *self.obstacles)
+        ]
+        return f"{self.topology.name}: {count(len(self.changes), 'change')}", [*map(asdict, refusals + self.changes)]
 
     def weak_points(self) -> list[WeakPoint]:
         is_routed = not any(device.release.job for device in self.devices.values())

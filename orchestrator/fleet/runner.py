@@ -21,23 +21,27 @@ READY_SECONDS = 20
 _BUSY = "a run is in progress on this cluster. Follow it with `deploy run --attach`, where Ctrl-C stops it."
 
 
-def prepare_run(checked: Checked, plan: Plan, start: Start, fleet: Fleet, events: Events) -> dict[str, Any]:
-    """Returns the request for the main server."""
-    from orchestrator.fleet.shipping import ship  # NumPy is slow to import
-
+def require_ready(plan: Plan, fleet: Fleet) -> None:
     if device_with_run(fleet):
         raise DeployError(_BUSY)
     fleet.require_all("nothing was run")
     _require_current(plan, fleet)
     await_ready(plan, fleet, READY_SECONDS, fresh=[])
-    documents = {
-        each: json.loads(plan.files[document_file(each, plan.topology.name)]) for each in ("dc", "conn", "exp")
+
+
+def prepare_run(checked: Checked, plan: Plan, start: Start, fleet: Fleet, events: Events) -> dict[str, Any]:
+    """Returns the request for the main server."""
+    from orchestrator.fleet.shipping import Shipment  # NumPy is slow to import
+
+    names = {each: document_file(each, plan.topology.name) for each in ("dc", "conn", "exp")}
+    return Shipment(checked, plan, fleet, events).ship(start) | {
+        key: json.loads(plan.files[x]) for key, x in names.items()
     }
-    return ship(checked, plan.topology, start, fleet, events) | documents
 
 
 def start_run(checked: Checked, plan: Plan, api: ApiServer, request: dict[str, Any], about: dict[str, Any]) -> None:
     files = plan.files | {"spec.yaml": checked.cluster.document.text}
+    files |= {"devices.yaml": checked.cluster.overlay.text} if checked.cluster.overlay else {}
     files |= {name: b"".join(file.chunks()) for name, file in checked.companions().items()}
     inputs = {file: base64.b64encode(content).decode() for file, content in files.items()}
     if not api.call("start", run=about["run"], request=request, inputs=inputs, about=about):

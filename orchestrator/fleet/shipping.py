@@ -3,79 +3,128 @@
 import functools
 import tempfile
 import threading
-from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator import locations
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.files import File
-from orchestrator.datasets.pieces import PreparedData
+from orchestrator.datasets.cutting import Cut, Cutter
+from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.statistics import Statistics
 from orchestrator.events import Events
+from orchestrator.fleet.device_data import DeviceData
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import on_each
+from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.transfer import send
-from orchestrator.formats.flow import Experiment
-from orchestrator.formats.topology import MAIN_SERVER, Topology
+from orchestrator.formats.flow import Phase, Stream
+from orchestrator.formats.topology import MAIN_SERVER
 from orchestrator.results.resume import Start
 from orchestrator.storage import file_hash, short_hash
 
-
-def ship(checked: Checked, topology: Topology, start: Start, fleet: Fleet, events: Events) -> dict[str, Any]:
-    """Returns what the main server needs to know of it all."""
-    experiment = checked.experiment
-    assert experiment
-    shared = functools.cache(PreparedData)
-    prepared = {
-        each.name: shared(checked.datasets[each.name], each.data, experiment.seed) for each in experiment.phases
-    }
-    pieces: dict[str, str] = {}
-    wanted: dict[str, dict[str, Path | Callable[[Path], None]]] = {}
-    for phase in experiment.phases:
-        for stream in phase.streams:
-            parts = {f"{phase.name}/{stream.source}": (stream.start, stream.stop, phase.data.shuffle and phase.trains)}
-            for key, rows in (parts | ({phase.name: (*phase.held, False)} if phase.held else {})).items():
-                name = pieces[key] = short_hash(
-                    [checked.datasets[phase.name].name, experiment.seed, bool(phase.data.holdout), rows]
-                )
-                device = topology.entities[stream.source].device
-                wanted.setdefault(device, {})[name] = functools.partial(prepared[phase.name].write_piece, *rows)
-    files: dict[str, dict[str, str]] = {"weights": {}, "checkpoints": {}}
-    for kind, names in files.items():
-        for team, path in getattr(start, kind).items():
-            names[team] = file_hash(path)
-            wanted.setdefault(topology.entities[MAIN_SERVER].device, {})[names[team]] = path
-    cutting = threading.Lock()
-
-    def ship_to(device: str) -> None:
-        connection = fleet.connections[device]
-        for name in connection.request("runs.keep_data", names=list(wanted[device])):
-            # Beside the cache, since the system's temporary folder may be in memory.
-            with tempfile.NamedTemporaryFile(dir=locations.cache("data")) as scratch:
-                if not isinstance(source := wanted[device][name], Path):
-                    with cutting:
-                        source(Path(scratch.name))
-                piece = File.of(source if isinstance(source, Path) else Path(scratch.name))
-                send(connection, events, "data", "runs.put_data", [piece], name=name, digest=piece.sha256)
-
-    on_each(wanted, ship_to, "the data did not reach every source, so nothing was run")
-    return {"pieces": pieces, "fits": _fits(experiment, topology, prepared), "record": start.record, **files}
+Feed = tuple[Dataset, str | None]  # with the source whose own file it is
 
 
-def _fits(experiment: Experiment, topology: Topology, prepared: dict[str, PreparedData]) -> dict[str, dict[str, Any]]:
-    """For each phase and model, the statistics of the rows that training streams from the phase's data."""
-    workers, fits = topology.workers(), dict[str, dict[str, Any]]()
-    statistics: dict[PreparedData, Statistics | None] = {}
-    for phase in experiment.phases:
-        data = prepared[phase.name]
-        if data not in statistics:
-            alike = (each for each in experiment.phases if each.trains and prepared[each.name] is data)
-            trained = [(stream.start, stream.stop) for each in alike for stream in each.streams]
-            statistics[data] = (
-                Statistics(data.union(trained), phase.data) if trained and not phase.data.is_raw else None
-            )
-        models = {workers[name].model.name: workers[name].model for each in phase.streams for name in each.workers}
-        measured = statistics[data]
-        fits[phase.name] = {name: measured.fit(model) for name, model in models.items()} if measured else {}
-    return fits
+@dataclass
+class Load:
+    """What one device is to hold, by the name that it has there."""
+
+    pieces: dict[str, tuple[Feed, Cut]] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
+
+
+class Shipment:
+    def __init__(self, checked: Checked, plan: Plan, fleet: Fleet, events: Events) -> None:
+        assert checked.experiment
+        self._checked, self._experiment, self._fleet, self._events = checked, checked.experiment, fleet, events
+        self._entities, self._workers, self._own = (
+            plan.topology.entities,
+            plan.topology.workers(),
+            DeviceData(plan, fleet),
+        )
+        self._cutter = functools.cache(lambda dataset: Cutter(dataset, self._experiment.seed))
+        self._cutting = threading.Lock()
+        self._loads: dict[str, Load] = {}
+        self._trained: dict[Feed, list[Cut]] = {}
+        self._sums: dict[Feed, dict[str, Any]] = {}
+
+    def ship(self, start: Start) -> dict[str, Any]:
+        """Returns what the main server needs to know of it all."""
+        pieces = {}
+        for phase in self._experiment.phases:
+            for stream in phase.streams:
+                key, feed = f"{phase.name}/{stream.source}", self._feed(phase, stream)
+                data = replace(phase.data, is_mixed=bool(phase.data.holdout), skew=None) if feed[1] else phase.data
+                cut = Cut(data, stream.start, stream.stop, stream.is_shuffled)
+                pieces[key] = self._add_piece(stream.source, feed, cut)
+                if stream.held:
+                    pieces[f"{key}/held"] = self._add_piece(stream.source, feed, Cut(data, *stream.held, False))
+                if phase.trains and not data.is_raw:
+                    self._trained.setdefault(feed, []).append(cut)
+        files = {
+            kind: {team: self._add_file(path) for team, path in getattr(start, kind).items()}
+            for kind in ("weights", "checkpoints")
+        }
+        on_each(self._loads, self._ship_to, "the data did not reach every source, so nothing was run")
+        fits, latest = {}, dict[str, Any]()
+        for phase in self._experiment.phases:  # data that is only scored goes by what was trained on before
+            latest = fits[phase.name] = latest | self._fits(phase)
+        return {"pieces": pieces, "fits": fits, "record": start.record, **files}
+
+    def _feed(self, phase: Phase, stream: Stream) -> Feed:
+        return self._checked.feeds[phase.name, stream.source], stream.source if self._entities[
+            stream.source
+        ].file else None
+
+    def _add_piece(self, source: str, feed: Feed, cut: Cut) -> str:
+        data = cut.data
+        is_skewed = data.skew and cut.start < data.skew.rows
+        order = [data.is_mixed, vars(data.skew) if data.skew and is_skewed else None, cut.is_shuffled]
+        seed = self._experiment.seed if any(order) else None
+        name = short_hash([feed[0].name, feed[0].classes, data.classes, cut.start, cut.stop, order, seed])
+        self._loads.setdefault(self._entities[source].device, Load()).pieces[name] = feed, cut
+        return name
+
+    def _add_file(self, path: Path) -> str:
+        self._loads.setdefault(self._entities[MAIN_SERVER].device, Load()).files[name := file_hash(path)] = path
+        return name
+
+    def _ship_to(self, device: str) -> None:
+        load, connection = self._loads[device], self._fleet.connections[device]
+        missing = connection.request("runs.keep_data", names=[*load.pieces, *load.files])
+        for feed in dict.fromkeys(feed for feed, _ in load.pieces.values() if feed[1]):
+            cuts = {name: cut for name, (each, cut) in load.pieces.items() if each == feed and name in missing}
+            sums = self._own.cut(str(feed[1]), feed[0], self._experiment.seed, cuts, self._trained.get(feed))
+            self._sums |= {feed: sums} if sums else {}
+        for name in missing:
+            if name in load.files:
+                self._send(device, name, load.files[name])
+            elif not load.pieces[name][0][1]:
+                (dataset, _), cut = load.pieces[name]
+                # Beside the cache, since the system's temporary folder may be in memory.
+                with tempfile.NamedTemporaryFile(dir=locations.cache("data")) as scratch:
+                    with self._cutting:
+                        scratch.writelines(self._cutter(dataset).content(cut))
+                    scratch.flush()
+                    self._send(device, name, Path(scratch.name))
+
+    def _send(self, device: str, name: str, path: Path) -> None:
+        file, connection = File.of(path), self._fleet.connections[device]
+        send(connection, self._events, "data", "runs.put_data", [file], name=name, digest=file.sha256)
+
+    def _fits(self, phase: Phase) -> dict[str, Any]:
+        """For each model, the statistics of the rows that training streams from the phase's files."""
+        feeds = [
+            feed for feed in dict.fromkeys(self._feed(phase, each) for each in phase.streams) if feed in self._trained
+        ]
+        for feed in (feed for feed in feeds if feed not in self._sums):
+            self._sums[feed] = self._cutter(feed[0]).measure(self._trained[feed])
+        if not feeds:
+            return {}
+        statistics = Statistics([self._sums[feed] for feed in feeds], phase.data)
+        models = {
+            self._workers[name].model.name: self._workers[name].model for each in phase.streams for name in each.workers
+        }
+        return {name: statistics.fit(model) for name, model in models.items()}

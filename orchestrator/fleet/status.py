@@ -5,6 +5,7 @@ from typing import Any
 
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.formats.topology import KINDS, Topology
+from orchestrator.tabular import Tabular
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,13 @@ class EntityStatus:
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(Tabular):
     entities: list[EntityStatus]
     unreachable: dict[str, str]
+
+    def rows(self) -> tuple[str, list[dict[str, Any]]]:
+        ready = sum(entity.state == "ready" for entity in self.entities)
+        return f"{ready} of {len(self.entities)} ready", [asdict(entity) for entity in self.entities]
 
     def to_json(self) -> dict[str, Any]:
         return {

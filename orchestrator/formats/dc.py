@@ -72,7 +72,12 @@ def _write_source(source: Entity, epochs: int | None) -> dict[str, Any]:
         "policy": str(codes.POLICIES[str(source.policy)]),
         "epochs": str(epochs or source.epochs or 1),
         "type": "0",
-        "x_deploy": {"policy": source.policy, "frequency": source.frequency, "epochs": source.epochs},
+        "x_deploy": {
+            "policy": source.policy,
+            "frequency": source.frequency,
+            "epochs": source.epochs,
+            "file": source.file,
+        },
     }
 
 

@@ -19,6 +19,7 @@ def checkpoint_file(phase: str, owner: str, iteration: int | None = None) -> str
     return f"checkpoints/{phase}/{owner}/{'final' if iteration is None else f'{iteration:08d}'}.safetensors"
 
 
+PREDICTIONS_FOLDER = "predictions"
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"
 AUTHORITY_FILE = "tls/ca.pem"

@@ -19,6 +19,15 @@ class Padding:
 
 
 @dataclass(frozen=True)
+class Skew:
+    """The first `rows` are put in the order of a Dirichlet split into `parts`."""
+
+    alpha: float
+    parts: int
+    rows: int
+
+
+@dataclass(frozen=True)
 class Data:
     """A matrix whose rows are `features` numbers, then `targets` more: one class index, some values, or none."""
 
@@ -29,6 +38,9 @@ class Data:
     label_names: tuple[str, ...]  # the label columns as stock has them, one-hot
     holdout: float | None
     shuffle: bool
+    rows: int | None = None
+    is_mixed: bool = False  # whether row ranges count in an order shuffled by the seed
+    skew: Skew | None = None
     is_raw: bool = False  # then a row is a line of text, for a task to parse
     pad: Padding | None = None
 
@@ -44,6 +56,9 @@ class Stream:
     start: int  # rows of the prepared data, from `start` up to but not including `stop`
     stop: int
     epochs: int
+    is_shuffled: bool = False
+    held: tuple[int, int] | None = None  # the rows to validate on
+    own_rows: int | None = None  # how many the source's own file has, if it reads one
 
 
 @dataclass(frozen=True)
@@ -52,7 +67,6 @@ class Phase:
     type: str
     data: Data
     streams: tuple[Stream, ...]
-    held: tuple[int, int] | None = None  # the rows to validate on
     controls: Controls = _NO_CONTROLS
     overwrites_checkpoints: bool = False
     loss: Loss | None = None

@@ -76,6 +76,7 @@ class Entity:
     policy: str | None = None
     frequency: float | None = None
     epochs: int | None = None  # of a source, in phases that do not say
+    file: str | None = None  # a source's own data, on its device
     workers: tuple[Worker, ...] = ()
     threads: int | None = None
     cuda: bool = False

@@ -14,7 +14,7 @@ def import_experiment(draft: Draft, exp: Read[Exp], dc: Read[Dc]) -> None:
     names = [name for name in content.headersNames if name]
     if len(names) != content.numOfLabels:
         file.note(("headersNames",), f"{len(names)} names do not suit {content.numOfLabels} labels, and are left out")
-    labels = names if names and len(names) == content.numOfLabels else content.numOfLabels
+    labels = names if names and len(names) == content.numOfLabels else str(content.numOfLabels)
     # Stock sends the rows in the file's order.
     data = {"path": content.csvFilePath, "features": content.numOfFeatures, "label_columns": labels, "shuffle": False}
     experiment: dict[str, Any] = {"name": content.experimentName} if content.experimentName else {}

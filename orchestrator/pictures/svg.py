@@ -2,6 +2,7 @@
 
 import textwrap
 
+from orchestrator import wording
 from orchestrator.formats.model import Model
 from orchestrator.formats.topology import Entity
 from orchestrator.pictures.canvas import FAINT, RULE, Canvas, width_of
@@ -16,16 +17,18 @@ _DETAIL_CHARACTERS = 28
 _DEVICE = ("#f8fafc", "#cbd5e1")
 
 
-def topology_svg(scene: Scene, notes: dict[str, str] | None = None) -> str:
-    """`notes` adds a line to some entities' boxes."""
+def topology_svg(
+    scene: Scene, notes: dict[str, str] | None = None, loads: dict[frozenset[str], int] | None = None
+) -> str:
+    """`notes` adds a line to some entities' boxes, and `loads` has the bytes that crossed each link."""
     canvas = Canvas(scene.topology.name, scene.summary)
-    y = _draw_network(canvas, scene, notes or {})
+    y = _draw_network(canvas, scene, notes or {}, loads or {})
     y = _draw_routes(canvas, scene, y + 20) if scene.routes else y
     _draw_devices(canvas, scene, y + 20)
     return canvas.render()
 
 
-def _draw_network(canvas: Canvas, scene: Scene, notes: dict[str, str]) -> float:
+def _draw_network(canvas: Canvas, scene: Scene, notes: dict[str, str], loads: dict[frozenset[str], int]) -> float:
     def lines(entity: Entity) -> list[str]:
         more = [
             line
@@ -45,7 +48,7 @@ def _draw_network(canvas: Canvas, scene: Scene, notes: dict[str, str]) -> float:
         for number, line in enumerate(rest, 1):
             canvas.text(x + 10, y + 18 + number * LINE, line, colour=FAINT)
 
-    left = max((link.lane for link in scene.links), default=0) * LANE
+    left = max((link.lane for link in scene.links), default=0) * LANE + 4
     router_width, router_height = size(scene.routers)
     leaf_width = size([leaf for leaves in scene.attached.values() for leaf in leaves])[0]
     first_x = left + router_width + 2 * GAP
@@ -69,7 +72,10 @@ def _draw_network(canvas: Canvas, scene: Scene, notes: dict[str, str]) -> float:
         if link.last - link.first > 1:
             out, leaves_at, meets_at = link.lane * LANE, first + router_height - 16, last + 16
             steps = f"M{left} {leaves_at:.0f}h{8 - out}q-8 0 -8 8V{meets_at - 8:.0f}q0 8 8 8H{left}"
-        canvas.path(steps, COLOURS["router"][1], width=2.5)
+        load = loads.get(frozenset((scene.routers[link.first].name, scene.routers[link.last].name)), 0)
+        canvas.path(steps, COLOURS["router"][1], width=1 + 6 * load / max(1, *loads.values()) if loads else 2.5)
+        if loads and link.last - link.first == 1:
+            canvas.text(left + router_width / 2 + 8, last - 9, wording.size(load), colour=FAINT)
     return y
 
 

@@ -1,19 +1,18 @@
-"""A run's folder: its record, the files it was made from, and the weights."""
+"""A run as its folder on the operator's machine has it."""
 
-import contextlib
+import functools
 import json
 import os
 import secrets
-import shutil
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import DeployError
-from orchestrator.formats.filenames import checkpoint_file, weights_file
-from orchestrator.storage import json_bytes, write_whole
+from orchestrator.errors import DeployError, UsageError
+from orchestrator.formats.filenames import PREDICTIONS_FOLDER
+from orchestrator.results import frames
+from orchestrator.results.typed import PhaseResult, Traffic, Usage
 
 FORMAT = 1
 RECORD_FILE = "record.json"
@@ -26,68 +25,74 @@ def new_run_name() -> str:
 @dataclass(frozen=True)
 class RunResult:
     folder: Path
-    record: dict[str, Any]
+    record: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "RunResult":
+        path = Path(folder, RECORD_FILE)
+        if not path.is_file():
+            raise UsageError(f"{folder} is not a run: it has no {RECORD_FILE}. Name one of the folders in runs/.")
+        try:
+            record = json.loads(path.read_bytes())
+            is_newer, _ = record["format"] > FORMAT, record["phases"]
+        except (ValueError, KeyError, TypeError):
+            raise DeployError(f"{path} is damaged. Restore it, or move the folder away.") from None
+        if is_newer:
+            raise DeployError(f"{folder} was written by a newer deploy. Upgrade deploy.")
+        return cls(Path(folder), record)
 
     @property
     def ok(self) -> bool:
         return bool(self.record["ok"])
 
+    @property
+    def error(self) -> str | None:
+        return None if self.ok else str(self.record["error"])
+
+    @functools.cached_property
+    def phases(self) -> list[PhaseResult]:
+        return [PhaseResult.model_validate(phase) for phase in self.record["phases"]]
+
+    @functools.cached_property
+    def routers(self) -> dict[str, Traffic]:
+        return {name: Traffic(**each) for name, each in self.record["routers"].items()}
+
+    @functools.cached_property
+    def entities(self) -> dict[str, Usage]:
+        return {name: Usage(**each) for name, each in self.record.get("entities", {}).items()}
+
+    def phase(self, name: str) -> PhaseResult:
+        if found := next((phase for phase in self.phases if phase.name == name), None):
+            return found
+        raise UsageError(f"the run has no phase '{name}'. It has: {', '.join(each.name for each in self.phases)}.")
+
+    def to_frame(self, table: str = "phases") -> Any:
+        """A pandas data frame of phases, workers, sources, classes, curves, counters, routers, links, entities or the
+        timeline."""
+        if table not in frames.TABLES:
+            raise UsageError(f"there is no table '{table}'. Use one of {', '.join(frames.TABLES)}.")
+        return frames.pandas().DataFrame(list(frames.TABLES[table](self.record)))
+
+    def predictions(self, phase: str | None = None) -> Any:
+        """A pandas data frame, by input row. The default is the last phase that has any."""
+        paths = [
+            self.folder / PREDICTIONS_FOLDER / f"{each.name}.csv"
+            for each in ([self.phase(phase)] if phase else self.phases)
+        ]
+        if not (found := [path for path in paths if path.is_file()]):
+            raise UsageError(f"{self.folder} has no predictions of {phase or 'any phase'}. Add a prediction phase.")
+        return frames.pandas().read_csv(found[-1], keep_default_na=False, na_values=[""])
+
     def to_json(self) -> dict[str, Any]:
         return self.record | {"folder": str(self.folder)}
 
-    @classmethod
-    def load(cls, folder: Path) -> "RunResult":
-        try:
-            record = json.loads((folder / RECORD_FILE).read_bytes())
-        except ValueError:
-            raise DeployError(f"{folder / RECORD_FILE} is damaged. Restore it, or move the folder away.") from None
-        if record["format"] > FORMAT:
-            raise DeployError(f"{folder} was written by a newer deploy. Upgrade deploy.")
-        return cls(folder, record)
+    def _repr_html_(self) -> str:
+        from orchestrator.report.page import notebook_view
+
+        return notebook_view(self)
 
 
-class RunFolder:
-    """Filled in as a run goes on, so that finished phases survive the loss of any device."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def store(self, name: str, content: Iterable[bytes]) -> None:
-        write_whole(self._inside(name), content, is_durable=name.endswith(".safetensors"))
-
-    def remove(self, name: str) -> None:
-        self._inside(name).unlink(missing_ok=True)
-
-    def note(self, record: dict[str, Any]) -> None:
-        """The record so far, so that the run can be resumed even if this process is killed."""
-        outcome = {"ok": False, "error": "it was not followed to its end.", "interrupted": False, "notices": []}
-        self._write(outcome | record | {"weights": []})
-
-    def append(self, name: str, lines: list[str]) -> None:
-        (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (self._folder / name).open("a", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in lines)
-
-    def finish(self, record: dict[str, Any]) -> RunResult:
-        latest: dict[str, Path] = {}
-        for phase in (each for each in record["phases"] if each["complete"]):
-            latest |= {path.parent.name: path for path in self._folder.glob(checkpoint_file(phase["name"], "*"))}
-        for owner, path in latest.items():
-            (self._folder / weights_file(owner)).parent.mkdir(exist_ok=True)
-            shutil.copyfile(path, self._folder / weights_file(owner))
-        result = RunResult(self._folder, self._write(record | {"weights": sorted(map(weights_file, latest))}))
-        for path in latest.values() if result.ok else ():  # nothing is left to resume
-            path.unlink()
-            with contextlib.suppress(OSError):
-                os.removedirs(path.parent)
-        return result
-
-    def _write(self, record: dict[str, Any]) -> dict[str, Any]:
-        record = {"format": FORMAT, **record}
-        write_whole(self._folder / RECORD_FILE, [json_bytes(record)])
-        return record
-
-    def _inside(self, name: str) -> Path:
-        if not (self._folder / name).resolve().is_relative_to(self._folder.resolve()):
-            raise DeployError(f"the API server offered '{name}', which is outside the run's folder. Check its device.")
-        return self._folder / name
+def runs_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    records = sorted(folder.glob(f"*/{RECORD_FILE}"), key=lambda path: (path.parent.name[:15], path.stat().st_mtime_ns))
+    return [path.parent for path in records]

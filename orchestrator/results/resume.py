@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UsageError
-from orchestrator.formats.filenames import checkpoint_file
+from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file
 from orchestrator.formats.flow import Experiment
 from orchestrator.formats.tensors import unpack
-from orchestrator.results.record import RECORD_FILE, RunResult
+from orchestrator.results.record import RunResult, runs_in
 from orchestrator.wording import some
 
 CHECKPOINT_FORMAT = 1
@@ -29,12 +29,8 @@ class Start:
 
 def find_run(runs: Path, cluster: str, chosen: Path | None) -> RunResult:
     if chosen:
-        folder = chosen if chosen.is_dir() else runs / chosen
-        if not (folder / RECORD_FILE).is_file():
-            raise UsageError(f"{chosen} is not a run. Name one of the folders in {runs}.")
-        return RunResult.load(folder)
-    records = sorted(runs.glob(f"*/{RECORD_FILE}"), key=lambda path: (path.parent.name[:15], path.stat().st_mtime_ns))
-    for result in (RunResult.load(path.parent) for path in reversed(records)):
+        return RunResult.load(chosen if chosen.is_dir() else runs / chosen)
+    for result in map(RunResult.load, reversed(runs_in(runs))):
         if result.record.get("cluster") == cluster:
             return result
     raise UsageError(f"there is no run of {cluster} in {runs} to resume. Start one with `deploy run`.")
@@ -50,7 +46,9 @@ def resumed(earlier: RunResult, experiment: Experiment, recipe: str, start: Star
             "of the spec), or start afresh from its weights by naming it in a model's `weights`."
         )
     done = [phase for phase in record["phases"] if phase["complete"]]
-    start.record = {"phases": done, "routers": record["routers"]}
+    start.record = {"phases": done, "routers": record["routers"], "links": record.get("links", [])}
+    for name in (f"{PREDICTIONS_FOLDER}/{phase['name']}.csv" for phase in done):
+        start.inherited |= {name: folder / name} if (folder / name).is_file() else {}
     for index, phase in enumerate(experiment.phases[: len(done) + 1]):
         for team in sorted((folder / checkpoint_file(phase.name, "*")).parents[1].glob("*/")):
             if index < len(done):

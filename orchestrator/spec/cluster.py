@@ -68,6 +68,10 @@ class PhaseDraft:
     loss: Loss | None
     optimizer: Optimizer | None
 
+    @property
+    def names_rows(self) -> bool:
+        return bool(self.spec.validation_rows) or any(stream.rows for stream in self.streams)
+
 
 @dataclass(frozen=True)
 class Cluster:

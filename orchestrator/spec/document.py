@@ -6,7 +6,9 @@ Scalars stay text and the schema converts them, so `no`, `010`, `3.10` and `1e-3
 import copy
 import difflib
 import itertools
+import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +23,7 @@ KeyPath = tuple[str | int, ...]
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
+_JSON_PAIR = rb"(?i)(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}"
 _NULLS = {"", "~", "null", "Null", "NULL"}
 
 
@@ -124,7 +127,9 @@ class Document:
 
     def _parse(self) -> dict[str, Any]:
         roots = []
-        events = yaml.parse(self.text, Loader=yaml.CSafeLoader)
+        # JSON writes a rare character as two escapes, which YAML has no reading for.
+        text = re.sub(_JSON_PAIR, _joined, self.text) if self.path.suffix.lower() == ".json" else self.text
+        events = yaml.parse(text, Loader=yaml.CSafeLoader)
         try:
             for event in events:
                 if isinstance(event, yaml.NodeEvent):
@@ -203,6 +208,10 @@ class Document:
         if isinstance(value, list):
             return [self._copy(item, line, (*path, index)) for index, item in enumerate(value)]
         return value
+
+
+def _joined(pair: re.Match[bytes]) -> bytes:
+    return str(json.loads(b'"' + pair[0] + b'"')).encode()
 
 
 def _line(event: Any) -> int:

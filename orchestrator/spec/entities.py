@@ -34,7 +34,7 @@ class Entities:
         self._place_servers()
         self._place("router", spec.routers)
         for key, name, _ in self._place("source", spec.sources):
-            self._update(name, **spec.sources[key].model_dump(include={"policy", "frequency", "epochs"}))
+            self._update(name, **spec.sources[key].model_dump(include={"policy", "frequency", "epochs", "file"}))
         self._resolve_models()
         self._place_clients()
         groups = Groups(document, self.names, self.workers, self._hosts, spec.network == "trusted")

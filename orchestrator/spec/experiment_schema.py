@@ -6,7 +6,20 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from orchestrator.formats.dc import DEFAULT_BATCH_SIZE
-from orchestrator.spec.fields import Name, Rows, Section, SomeNames, Text, listed, mistake, one_of, short_for, switch
+from orchestrator.spec.fields import (
+    Name,
+    Rows,
+    Section,
+    SomeNames,
+    Text,
+    choose,
+    listed,
+    mistake,
+    one_of,
+    short_for,
+    switch,
+)
+from orchestrator.spec.layer_fields import ImageShape
 from orchestrator.spec.model_schema import LossField, OptimizerField
 from orchestrator.spec.trigger_schema import TriggerField
 
@@ -34,8 +47,20 @@ class PaddingSpec(Section):
 
 
 class DataSpec(Section):
-    path: Text
-    """A delimited text file with one sample on each row."""
+    path: Text | None = None
+    """A file with one sample on each row, or a folder of pictures. Not needed if every source has its own `file`."""
+    labels: Text | None = None
+    """A second file, with the labels of those rows."""
+    columns: SomeNames | None = None
+    """The features, by name or index. Defaults to all but the labels."""
+    ignore: SomeNames | None = None
+    """Columns to leave out, by name or index."""
+    arrays: Annotated[SomeNames, Field(max_length=2)] | None = None
+    """In an .npz file: the array of features, and perhaps that of labels."""
+    image: ImageShape | None = None
+    """What pictures are resized to, as in 32x32 or 28x28x1."""
+    channels_first: bool = False
+    """Lays pictures out as your own PyTorch module wants them."""
     label: Annotated[list[str] | None, BeforeValidator(lambda v: [v] if isinstance(v, str) else v), _COLUMNS] = None
     """The label column, or a list of them: by name in the header, or by index from 0. Defaults to the last."""
     label_columns: Annotated[list[str] | int | None, BeforeValidator(_count_or_names), _COLUMNS] = None
@@ -65,7 +90,22 @@ class StreamSpec(Section):
     workers: SomeNames
     """Workers or groups."""
     rows: Rows | None = None
-    """[start, stop], from 0 and without `stop`. Streams without it split the phase's rows evenly."""
+    """[start, stop], from 0 and without `stop`. Streams without it split the phase's rows."""
+    paired: bool = False
+    """The first of a counted source feeds the first worker alone, the second the second, and so on."""
+
+
+class SplitSpec(Section):
+    dirichlet: float | None = Field(None, ge=0.001, le=1e6)
+    """The concentration: 0.1 gives each stream few classes, and 100 nearly the same mix."""
+
+
+def _split(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (word := choose(value, ["even", "dirichlet"])):
+        raise mistake(f"'{value[:40]}' is no way to split", "write even, or {dirichlet: 0.5}")
+    return {"dirichlet": 0.5} if word == "dirichlet" else {}
 
 
 class PhaseSpec(Section):
@@ -76,6 +116,8 @@ class PhaseSpec(Section):
     streams: list[StreamSpec] = Field(min_length=1)
     data: Annotated[DataSpec, short_for("path", DataSpec)] | None = None
     """In place of the experiment's."""
+    split: Annotated[SplitSpec, BeforeValidator(_split, SplitSpec | str)] = Field(default_factory=lambda: SplitSpec())
+    """How streams without `rows` share them: even, or with a Dirichlet label skew."""
     loss: LossField | None = None
     """In place of the models' own."""
     optimizer: OptimizerField | None = None
@@ -97,7 +139,7 @@ class ExperimentSpec(Section):
     """A label for it. Defaults to the cluster's name."""
     type: Annotated[str, *one_of(["classification", "regression"])] | None = None
     """What the labels are to a model of type nn. Left out, the data decides."""
-    data: Annotated[DataSpec, short_for("path", DataSpec)]
+    data: Annotated[DataSpec, short_for("path", DataSpec)] = Field(default_factory=lambda: DataSpec())
     batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1)
     seed: int = Field(0, ge=0, lt=2**63)
     """Fixes the holdout, the order of batches and the initial weights."""

@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
 
 from orchestrator.formats import codes
 from orchestrator.formats.layers import parse_size
@@ -26,6 +27,13 @@ def _pair(value: Any, least: int = 1) -> tuple[int, int]:
     return numbers[0], numbers[-1]
 
 
+def _image(value: Any) -> tuple[int, ...]:
+    shape = _dimensions(value)
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or max(shape) > 4096:
+        raise mistake("this is no size for a picture", "write rows x columns up to 4096, and perhaps 1 or 3 channels")
+    return shape
+
+
 def _padding(value: Any) -> Any:
     word = str(value).casefold()
     return word if word == "same" else _pair(0 if word == "valid" else value, least=0)
@@ -34,6 +42,7 @@ def _padding(value: Any) -> Any:
 _SIZE = WithJsonSchema({"type": ["string", "integer", "array"]})
 Pair = Annotated[tuple[int, int], BeforeValidator(_pair), _SIZE]
 TensorShape = Annotated[tuple[int, ...], BeforeValidator(lambda value: _dimensions(value, most=6)), _SIZE]
+ImageShape = Annotated[tuple[int, ...], BeforeValidator(_image), _SIZE]
 LayerType = Annotated[str, *one_of(codes.LAYERS, coded=True)]
 
 
@@ -53,6 +62,7 @@ class LayerSpec(Section):
     """For conv: valid, same, or the zeros on each side."""
     bounds: list[float] | None = Field(None, min_length=2, max_length=2)
     """For bounding: [low, high]. Defaults to the range of the training targets."""
+    is_bare: SkipJsonSchema[bool | None] = None  # a number alone, as in a size string
 
 
 def _layers(value: Any) -> Any:
@@ -68,7 +78,9 @@ def _layers(value: Any) -> Any:
 
 
 def _layer(text: str) -> dict[str, Any]:
-    return {"type": text} if text.casefold() in codes.LAYERS else parse_size(text)
+    return (
+        {"type": text} if text.casefold() in codes.LAYERS else parse_size(text) | {"is_bare": text.isdecimal() or None}
+    )
 
 
 Layers = Annotated[list[LayerSpec], BeforeValidator(_layers, json_schema_input_type=str | list[LayerSpec | str | int])]

@@ -22,7 +22,7 @@ def shape_layers(steps: list[Step], vocabulary: int) -> tuple[Layer, ...]:
         if len(shape) > 1 and step.type in ("dense", "probabilistic", "unscaling", "bounding"):
             shape = (math.prod(shape),)
             layers.append(Layer("flatten", "none", layers[-1].output, shape))
-            if _stands_for_flatten(step, shape[0], steps[place + 1 :]):
+            if layers[-2].kernel and _stands_for_flatten(step, shape[0], steps[place + 1 :]):
                 continue
         layers.append(_layer(step, _input(step, shape), layers, steps[place + 1 :], vocabulary))
         shape = layers[-1].output
@@ -37,8 +37,9 @@ def shape_layers(steps: list[Step], vocabulary: int) -> tuple[Layer, ...]:
 
 
 def _stands_for_flatten(step: Step, width: int, later: list[Step]) -> bool:
-    """In a size string without types, a flatten is written as 1 or as its width."""
-    return step.written.type is None and step.written.size in (1, width) and any(each.written.size for each in later)
+    """In a size string without types, the flatten after conv or pooling is written as 1 or as its width."""
+    is_plain = bool(step.written.is_bare and not step.written.type and not step.written.function)
+    return is_plain and step.written.size in (1, width) and any(each.written.size for each in later)
 
 
 def _input(step: Step, given: Shape) -> Shape:

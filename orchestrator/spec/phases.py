@@ -24,6 +24,8 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
         if phase.type == "prediction":
             if phase.epochs not in (None, 1):
                 document.report((*path, "epochs"), "a prediction phase reads its rows once", "remove `epochs`")
+            if phase.split.dirichlet:
+                document.report((*path, "split"), "this is for training phases", "remove it")
             for key in (key for key in _TRAINING_KEYS if getattr(phase, key)):
                 document.report((*path, key), "this is for training phases", "remove it")
         draft = PhaseDraft(
@@ -56,12 +58,17 @@ def _streams(document: Document, path: KeyPath, phase: PhaseSpec, entities: Enti
     for place, stream in document.items((*path, "streams"), phase.streams):
         named = entities.names.expand_all(stream.workers, (*place, "workers"), *kinds)
         workers = tuple(dict.fromkeys(worker for name in named for worker in entities.members.get(name, [name])))
-        for source in entities.names.expand(stream.source, (*place, "source"), "source"):
+        sources = entities.names.expand(stream.source, (*place, "source"), "source")
+        if stream.paired and sources and workers and len(sources) != len(workers):
+            cause = f"{len(sources)} sources cannot be paired with {len(workers)} workers"
+            document.report((*place, "paired"), cause, "put both on the same counted device")
+        for index, source in enumerate(sources):
             if source in streams:
                 cause = f"{source} already has a stream in this phase, on line {document.line(streams[source].path)}"
                 document.report((*place, "source"), cause, "list all its workers in one stream, or add a source")
+            fed = workers[index : index + 1] if stream.paired else workers
             epochs = (phase.epochs or entities.entities[source].epochs) if trains else 1
-            streams.setdefault(source, StreamDraft(place, source, workers, stream.rows, epochs))
+            streams.setdefault(source, StreamDraft(place, source, fed, stream.rows, epochs))
     return tuple(streams.values())
 
 

@@ -23,6 +23,7 @@ def _version(text: str) -> str:
 
 SCRIPT = "{{ script }}"  # an argument that stands for the spec's script and its arguments
 CUDA_CLIENT = "cuda_client"  # the recipe for a client that asks for CUDA on a device with a GPU
+READING_SOURCE = "reading_source"  # the one for a source with a `file` of its own
 
 Command = Annotated[list[Text], Field(min_length=1)]
 Version = Annotated[str, AfterValidator(_version)]
@@ -73,7 +74,9 @@ class PlaybookSpec(Payload):
     """Ship deploy's own runtime and its certificates, which `deploy run` needs."""
     indexes: dict[str, Text] = Field(default_factory=dict)
     """The package index for a requirement that the default index lacks."""
-    entities: dict[Annotated[str, *one_of(["default", *KINDS, CUDA_CLIENT])], Recipe] = Field(default_factory=dict)
+    entities: dict[Annotated[str, *one_of(["default", *KINDS, CUDA_CLIENT, READING_SOURCE])], Recipe] = Field(
+        default_factory=dict
+    )
     """A recipe for each kind of entity. Keys that a kind leaves out come from `default`."""
     per_device: DeviceRecipe | None = None
     """One process on each device, instead of one for each entity."""

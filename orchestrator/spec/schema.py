@@ -3,7 +3,7 @@
 import shlex
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from orchestrator.formats import codes
 from orchestrator.spec.experiment_schema import Epochs, ExperimentSpec
@@ -28,6 +28,12 @@ from orchestrator.spec.model_schema import ModelSpec
 from orchestrator.spec.quantities import Delay, Loss, Memory, Rate
 
 MAX_DEVICES = 10_000
+
+
+def _on_device(path: str) -> str:
+    if not path.startswith(("/", "~/")):
+        raise mistake(f"'{path}' could be anywhere on the device", "start it with / or ~/")
+    return path
 
 
 def _command(value: Any) -> Any:
@@ -98,6 +104,8 @@ class SourceSpec(AttachedSpec):
     """Batches sent per second. Left out, as fast as the workers take them."""
     epochs: Epochs | None = None
     """Passes over its rows, in training phases that do not say."""
+    file: Annotated[Text, AfterValidator(_on_device)] | None = None
+    """A data file on its own device, which it reads in place of the experiment's."""
 
 
 class ClientSpec(AttachedSpec):

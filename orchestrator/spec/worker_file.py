@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 from orchestrator.formats import codes
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.fields import Names, Section
+from orchestrator.spec.model_schema import DetectorSpec
 
 PENALTY = 0.001  # the files say which kind, but not how strong
 _BLANK = ("", "none")
@@ -119,7 +120,9 @@ def _read_extras(file: Document, path: KeyPath, stock: StockModel, kind: str) ->
     if stock.optimizerArgs.strip().casefold() not in _BLANK:
         file.note((*path, "optimizerArgs"), "stock ignores this, so it is left out; `optimizer` takes arguments")
     if kind == "ae_classifier" and (arguments := read_arguments(stock.modelArgs)):
-        extras["detector"] = arguments
+        extras["detector"] = {key: value for key, value in arguments.items() if key in DetectorSpec.model_fields}
+        for key in arguments.keys() - extras["detector"].keys():
+            file.note((*path, "modelArgs"), f"stock has no argument {key}, so it is left out")
     return extras
 
 

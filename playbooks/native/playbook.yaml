@@ -21,6 +21,9 @@ entities:
     requirements: [-r ../pytorch.txt]
     # Some PyTorch builds die of illegal instructions on a Raspberry Pi 4: find out now, not mid-run.
     check: ["{{ python }}", -S, -m, orchestrator.runtime.selftest, cpu]
+  reading_source:
+    needs: {python: "3.11", bits: 64, glibc: "2.28"}
+    requirements: [numpy==2.4.6, pillow==13.0.0, polars==2.2.0, polars-runtime-32==2.2.0, xxhash==4.1.0]
   # A CUDA build has to suit the device's driver, so the device's own is used.
   cuda_client:
     command: [python3, -m, orchestrator.runtime, "{{ cluster }}", "{{ entity.name }}"]

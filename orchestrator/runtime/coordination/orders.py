@@ -22,6 +22,10 @@ class Orders:
         self._settings = to_json(replace(phase, streams=()))
         self._weights: dict[str, tuple[str | None, bytes]] = {}
         self._streams = {stream.source: stream for stream in phase.streams}
+        shared = (stream.source for stream in phase.streams if not stream.own_rows)
+        self._numbers = {
+            source: number for number, source in enumerate(shared)
+        }  # of the streams that predictions trace
         self.backlogs: dict[str, int] = {}
         self.voters: dict[str, list[str]] = {}
         for name in teams if not phase.trains else ():
@@ -31,12 +35,13 @@ class Orders:
     def for_source(self, stream: Stream) -> dict[str, Any]:
         run, phase, row_bytes = self._run, self._phase, 4 * self._phase.data.width
         shares = deal(stream, self._teams, run.workers, phase.trains)
+        key, held = f"{phase.name}/{stream.source}", stream.held
         names = [name for share in shares for name in share["workers"]]
         return {
             "phase": phase.name,
             "policy": run.topology.entities[stream.source].policy,
-            "piece": [run.pieces[f"{phase.name}/{stream.source}"], (stream.stop - stream.start) * row_bytes],
-            "held": phase.held and [run.pieces[phase.name], (phase.held[1] - phase.held[0]) * row_bytes],
+            "piece": [run.pieces[key], (stream.stop - stream.start) * row_bytes],
+            "held": held and [run.pieces[f"{key}/held"], (held[1] - held[0]) * row_bytes],
             "batch_bytes": run.experiment.batch_size * row_bytes,
             "shares": shares,
             "positions": {name: self._resumes(name).get("position", {}).get(stream.source, 0) for name in names},
@@ -54,7 +59,6 @@ class Orders:
             "is_joint": team.group is not None,
             "is_pooled": team.is_pooled,
             "counts": team.counts[name],
-            "longest": team.longest,
             "backlogs": self.backlogs,
             "position": self._resumes(name).get("position", {}),
             "has_ended": self._referees[name].has_ended,
@@ -64,6 +68,8 @@ class Orders:
             "weights": self.weights(name)[0],
             "fit": self._run.fit(self._phase, name),
             "held": self._held(team, name),
+            "streams": {source: self._numbers[source] for source in team.counts[name] if source in self._numbers},
+            "row_bytes": 4 * self._phase.data.width,
             "vote": self._vote(name),
         }
 
@@ -77,6 +83,7 @@ class Orders:
             "seed": self._run.experiment.seed,
             "members": team.members,
             "planned": team.planned,
+            "longest": team.longest,
             "epochs": max(self._streams[source].epochs for source in sources),
             "save_seconds": max(1.0, state_bytes / SAVED_BYTES_PER_SECOND) if worker.model.layers else 30.0,
             "resumes": self._resumes(name),
@@ -98,19 +105,36 @@ class Orders:
         start = self._referees[name].start
         return dict(start.notes["parts"][name]) if start else {}
 
-    def _held(self, team: Team, name: str) -> dict[str, Any] | None:
-        """Members have the same weights at a meeting, so they split the held-out batches. Stages all need each."""
-        if not self._phase.held:
-            return None
-        batches = math.ceil((self._phase.held[1] - self._phase.held[0]) / self._run.experiment.batch_size)
-        source = next(iter(team.counts[name] or team.counts[team.holders[0]]))
-        share = (0, batches, 1) if team.is_pipeline else (team.members.index(name), batches, len(team.members))
-        return {"source": source, "batches": share}
+    def _held(self, team: Team, name: str) -> list[tuple[str, int, int, int]]:
+        """Sources, each with a range of its held-out batches. At a meeting all members have the same weights, so those
+        that one file feeds split its batches; a pipeline's stages all need each."""
+        # The user's own module may have running statistics, and only those of the holder are saved.
+        differ = self._run.workers[name].model.foreign and team.group and team.group.strategy != "fedavg"
+        able = team.holders if differ else team.members
+        shares: dict[str | None, tuple[str, int, int, int]] = {}
+        for source in team.counts[name]:
+            if held := (stream := self._streams[source]).held:
+                batches, file = math.ceil((held[1] - held[0]) / self._run.experiment.batch_size), self._file(source)
+                sharers = [each for each in able if file in map(self._file, team.counts[each])]
+                if name in sharers:
+                    first, step = (0, 1) if team.is_pipeline else (sharers.index(name), len(sharers))
+                    shares.setdefault(file, (stream.source, first, batches, step))
+        return list(shares.values())
+
+    def _first_sample(self, stream: Stream) -> int:
+        """Rows of different files are different samples."""
+        return (list(self._streams).index(stream.source) + 1) << 40 if stream.own_rows else 0
+
+    def _file(self, source: str) -> str | None:
+        return source if self._streams[source].own_rows else None
 
     def _vote(self, name: str) -> dict[str, Any] | None:
         group = self._run.workers[name].group
         if not group or group.name not in self.voters:
             return None
         own = [self._streams[source] for source in self._teams[name].counts[name]]
-        starts = {each.source: index << 40 if group.tiles else each.start for index, each in enumerate(own)}
+        starts = {
+            each.source: index << 40 if group.tiles else each.start + self._first_sample(each)
+            for index, each in enumerate(own)
+        }
         return {"voters": self.voters[group.name], "starts": starts}

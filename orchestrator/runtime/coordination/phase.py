@@ -2,9 +2,10 @@
 
 import time
 
-from orchestrator.formats.filenames import checkpoint_file
+from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file
 from orchestrator.formats.flow import Phase
 from orchestrator.formats.tensors import pack, unpack
+from orchestrator.formats.topology import MAIN_SERVER
 from orchestrator.runtime.coordination.orders import Orders
 from orchestrator.runtime.coordination.referee import Referee
 from orchestrator.runtime.coordination.run import Run
@@ -36,6 +37,7 @@ class PhaseDriver:
 
     def drive(self) -> None:
         talk, results = self._talk, self._summary.results
+        self._run.tell("phase", name=self._phase.name)
         talk.roll_call()
         self._prepare_sources()
         self._prepare_workers()
@@ -46,6 +48,11 @@ class PhaseDriver:
             note = talk.take("note")
             if "result" in note.fields:
                 results[note.sender] = note.fields["result"]
+            elif "predictions" in note.fields:
+                self._run.store(
+                    f"{PREDICTIONS_FOLDER}/{self._phase.name}/{note.fields['predictions']}.safetensors",
+                    bytes(note.payload),
+                )
             else:
                 self._referees[note.sender].on_note(note)
             self._check_now_and_then()
@@ -53,6 +60,7 @@ class PhaseDriver:
         weights = {team.name: self._fetch_weights(team) for team in self._teams if self._phase.trains}
         talk.roll_call()
         self._account()
+        self._run.tell("progress", phase=self._summary.heading(self._seconds()), dropped=self._summary.dropped())
         self._run.weights.update(weights)
         for name, content in weights.items():
             self._run.store(checkpoint_file(self._phase.name, name), content)
@@ -61,8 +69,9 @@ class PhaseDriver:
     def close(self) -> None:
         """End the conversation, and count what crossed the routers, whether or not the attempt succeeded."""
         self._talk.close()
-        for traffic in (self._talk.traffic(), *(member.traffic for member in self._talk.members.values())):
-            self._run.count_traffic(traffic)
+        self._run.count_traffic(MAIN_SERVER, self._talk.traffic())
+        for name, member in self._talk.members.items():
+            self._run.count_traffic(name, member.traffic)
 
     def record(self, attempts: int, is_complete: bool) -> None:
         figures = self._summary.whole(self._seconds(), self._orders.voters)
@@ -102,7 +111,9 @@ class PhaseDriver:
         for holder in team.holders:
             self._talk.send(holder, "fetch")
         files = [bytes(self._talk.take("weights", holder).payload) for holder in team.holders]
-        return pack({key: x for file in files for key, x in unpack(file)[0].items()}) if team.is_pipeline else files[0]
+        if not team.is_pipeline:
+            return files[0]
+        return pack({key: x for file in files for key, x in unpack(file)[0].items()}, unpack(files[0])[1])
 
     def _account(self) -> None:
         """A batch may go untrained only because a trigger or the user's own task ended the training."""
@@ -134,7 +145,7 @@ class PhaseDriver:
         self._check_motion()
         if time.monotonic() - self._reported >= PROGRESS_SECONDS:
             self._reported = time.monotonic()
-            self._run.tell("progress", phase=self._summary.heading(self._seconds()))
+            self._run.tell("progress", phase=self._summary.heading(self._seconds()), dropped=self._summary.dropped())
 
     def _check_motion(self) -> None:
         now, summary = time.monotonic(), self._summary

@@ -104,7 +104,13 @@ class Referee:
                 self._note_pool(source, numbers)
         name, replaced = checkpoint_file(self._phase.name, self._team.name, now.iteration), self.state.get("file")
         self.state["file"] = name if is_kept else replaced
-        notes = {"phase": self._phase.name, "iteration": now.iteration, "epoch": now.epoch, "referee": self.state}
+        notes: dict[str, Any] = {
+            "phase": self._phase.name,
+            "iteration": now.iteration,
+            "epoch": now.epoch,
+            "referee": self.state,
+        }
+        notes["classes"] = self._phase.data.classes
         checkpoint = self._run.checkpoints[self._team.name] = Checkpoint.of(states, notes)
         if is_kept and name != replaced:
             self._run.store(name, checkpoint.content, replaced if self._phase.overwrites_checkpoints else None)

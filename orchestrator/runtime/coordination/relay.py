@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.formats.flow import read_exp
 from orchestrator.formats.topology import MAIN_SERVER
+from orchestrator.runtime.coordination.timeline import Timeline
 from orchestrator.runtime.coordination.watch import Restarted, Watch
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.links.endpoint import Endpoint
@@ -20,11 +21,12 @@ class Relay:
         self, endpoint: Endpoint, name: str, request: dict[str, Any], inputs: dict[str, str], about: dict[str, Any]
     ) -> None:
         self.name, self._about = name, about
-        self.is_over = False
+        self.is_over, self._seconds = False, 0.0
         self._error: str | None = None
         self._record: dict[str, Any] = {"phases": [], "routers": {}, "groups": {}} | (request["record"] or {})
         self._phase: dict[str, Any] | None = None  # the one in progress
         self._notices: list[str] = []
+        self._timeline = Timeline()
         self._files: list[tuple[str, str | None]] = []  # in order, each with the one that it replaces
         self._tidied = 0
         self._version, self._changed = 1, threading.Condition()
@@ -33,7 +35,7 @@ class Relay:
         self._talk.watch = Watch(self._talk, {MAIN_SERVER: "the main server"}, patience, self._notice).check
         threading.Thread(target=self._relay, args=(request, inputs), daemon=True).start()
 
-    def follow(self, version: int, phases: int, files: int, seconds: float) -> dict[str, Any]:
+    def follow(self, version: int, phases: int, files: int, events: int, seconds: float) -> dict[str, Any]:
         """Waits for news since `version`. The record comes only if it has other than `phases` phases."""
         with self._changed:
             # Only now is the operator sure not to be reading one of them.
@@ -45,6 +47,9 @@ class Relay:
                 "version": self._version,
                 "record": self._about | self._record if phases != len(self._record["phases"]) else None,
                 "phase": self._phase,
+                "events": self._timeline.events[events:],
+                "seconds": self._seconds or self._timeline.seconds,
+                "age": self._timeline.seconds,
                 "notices": list(self._notices),
                 "files": self._files[files:],
                 "over": self.is_over,
@@ -57,6 +62,7 @@ class Relay:
     def _notice(self, text: str) -> None:
         with self._changed:
             self._notices.append(text)
+            self._timeline.add("fault", "", text)
             self._announce()
 
     def _announce(self) -> None:
@@ -82,7 +88,9 @@ class Relay:
         self._talk.close()
         logging.info("run %s %s", self.name, f"failed: {error}" if error else "is complete")
         with self._changed:
-            self.is_over, self._error = True, error
+            self.is_over, self._error, self._seconds = True, error, self._timeline.seconds
+            if error:
+                self._timeline.add("fault", "", error.splitlines()[0])
             self._announce()
 
     def _store(self, name: str, content: bytes | bytearray, replaces: str | None = None) -> None:
@@ -103,9 +111,14 @@ class Relay:
                 return str(fields["error"]) if fields["error"] else None
             if fields["event"] == "file":
                 self._store(fields["name"], payload, fields["replaces"])
+                if (path := Path(fields["name"])).parts[0] == "checkpoints" and path.stem.isdecimal():
+                    self._timeline.add("checkpoint", path.parent.name, f"at iteration {int(path.stem)}")
+            elif fields["event"] == "phase":
+                self._timeline.start_phase(fields["name"])
             elif fields["event"] == "notice":
                 self._notice(fields["text"])
             else:
                 with self._changed:
+                    self._timeline.note_dropped(fields.get("dropped", {}))
                     self._record, self._phase = fields.get("record", self._record), fields.get("phase")
                     self._announce()

@@ -9,6 +9,7 @@ from orchestrator.formats.flow import Phase, read_exp
 from orchestrator.formats.tensors import pack, under, unpack
 from orchestrator.runtime.coordination.checkpoint import Checkpoint
 from orchestrator.runtime.host import Host, RuntimeFault
+from orchestrator.runtime.links.conversation import Traffic
 from orchestrator.runtime.links.network import zenoh_id
 from orchestrator.runtime.links.roles import Membership
 from orchestrator.runtime.links.window import CHUNK
@@ -27,18 +28,21 @@ class Run:
         self.weights = {team: _weights_in(host.piece(name).read_bytes()) for team, name in request["weights"].items()}
         # The latest of each team, in the phase in progress.
         self.checkpoints = {team: Checkpoint(host.piece(x).read_bytes()) for team, x in request["checkpoints"].items()}
-        self.labels = {}
+        self.labels, self._hosts = {}, dict[str, str]()
         for entity in self.topology.entities.values():
             self.labels[entity.name] = f"{entity.kind} {entity.name} on {entity.device}"
             for worker in entity.workers:
                 self.labels[worker.name] = f"{worker.name} (client {entity.name} on {entity.device})"
+                self._hosts[worker.name] = entity.name
         self._routers = {zenoh_id(router.name): router.name for router in self.topology.of_kind("router")}
         groups = (worker.group.name for worker in self.workers.values() if worker.group)
         self.record: dict[str, Any] = {
             "phases": [],
             "routers": {name: dict.fromkeys(TRAFFIC, 0) for name in self._routers.values()},
+            "links": (request["record"] or {}).get("links", []),
             "groups": {name: {"rounds": 0, "dropped": 0} for name in groups},
         }
+        self._links: dict[frozenset[str], dict[str, Any]] = {frozenset(x["between"]): x for x in self.record["links"]}
         if earlier := request["record"]:
             self.record["routers"] |= earlier["routers"]
             for phase in earlier["phases"]:
@@ -75,11 +79,22 @@ class Run:
         if self._api.poll("cancel"):
             raise RuntimeFault("the run was stopped on request.")
 
-    def count_traffic(self, traffic: dict[str, list[int]]) -> None:
-        for hop, counts in traffic.items():
-            if hop in self._routers:  # the two ends of a route stamp it too
-                for key, count in zip(TRAFFIC, counts, strict=True):
-                    self.record["routers"][self._routers[hop]][key] += count
+    def count_traffic(self, receiver: str, traffic: Traffic) -> None:
+        for route, senders in traffic.items():
+            routers = [self._routers[hop] for hop in route.split() if hop in self._routers]  # its two ends stamp it too
+            for sender, counts in senders.items():
+                links = itertools.pairwise(
+                    [self._hosts.get(sender, sender), *routers, self._hosts.get(receiver, receiver)]
+                )
+                for totals in (*(self.record["routers"][name] for name in routers), *map(self._link, links)):
+                    for key, count in zip(TRAFFIC, counts, strict=True):
+                        totals[key] += count
+
+    def _link(self, ends: tuple[str, str]) -> dict[str, Any]:
+        if (key := frozenset(ends)) not in self._links:
+            self._links[key] = {"between": sorted(ends), **dict.fromkeys(TRAFFIC, 0)}
+            self.record["links"].append(self._links[key])
+        return self._links[key]
 
 
 def _weights_in(file: bytes) -> bytes:

@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+MAX_CLASSES, MAX_MATRIX = 10_000, 200
 # A score, and the two sums that it is the ratio of.
 _RATIOS = {
     "accuracy": ("correct", "classified"),
@@ -30,12 +32,10 @@ def scores(tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
     total: dict[str, Any] = {}
     for tally in tallies:
         for key, value in tally.items():
-            if key not in total:
-                total[key] = value
-            else:
-                total[key] = (
-                    list(map(sum, zip(total[key], value, strict=True))) if type(value) is list else total[key] + value
-                )
+            if isinstance(value, list) and key in total:
+                total[key] = list(map(sum, zip(total[key], value, strict=True)))
+            elif not isinstance(value, dict):
+                total[key] = total[key] + value if key in total else value
     found = {name: total[part] / total[whole] for name, (part, whole) in _RATIOS.items() if total.get(whole)}
     if total.get("values"):
         found["rmse"] = math.sqrt(total["squared"] / total["values"])
@@ -45,6 +45,30 @@ def scores(tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
     if total.get("tokens"):
         found["perplexity"] = math.exp(min(total["surprise"] / total["tokens"], 700))
     return {"accuracy": None} | found
+
+
+def by_class(tallies: list[dict[str, Any]], names: tuple[str, ...]) -> dict[str, Any]:
+    """Precision, recall and F1, and the confusion matrix with a row for each true class."""
+    pairs: Counter[str] = sum((Counter(tally.get("pairs")) for tally in tallies), Counter())
+    cells = {(int(right), int(given)): count for key, count in pairs.items() for right, given in [key.split()]}
+    is_right, is_given = Counter[int](), Counter[int]()
+    for (right, given), count in cells.items():
+        is_right[right] += count
+        is_given[given] += count
+    seen = sorted({*is_right, *is_given})
+    if not seen or len(seen) > MAX_CLASSES:
+        return {}
+    is_named = seen[0] >= 0 and seen[-1] < len(names) <= MAX_CLASSES  # a task may have classes of its own
+    labels = dict(enumerate(names)) if is_named else {index: str(index) for index in seen}
+    classes = {}
+    for index, name in labels.items():
+        hits, actual, called = cells.get((index, index), 0), is_right[index], is_given[index]
+        shares = {"precision": hits / called if called else None, "recall": hits / actual if actual else None}
+        classes[name] = shares | {"f1": 2 * hits / max(1, actual + called), "samples": actual}
+    matrix = (
+        [[cells.get((right, given), 0) for given in labels] for right in labels] if len(labels) <= MAX_MATRIX else None
+    )
+    return {"classes": classes, "confusion": matrix}
 
 
 def batch_counts(sent: int, done: int) -> dict[str, int]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.formats.flow import Phase
 from orchestrator.runtime.coordination.referee import Referee
-from orchestrator.runtime.coordination.scores import batch_counts, losses, scores
+from orchestrator.runtime.coordination.scores import batch_counts, by_class, losses, scores
 from orchestrator.runtime.coordination.teams import Team
 from orchestrator.runtime.links.roles import Member
 
@@ -17,7 +17,7 @@ class Summary:
         self.results: dict[str, dict[str, Any]] = {}
 
     def done(self, member: str) -> int:
-        return int(self._heard[member].progress.get("done", 0))
+        return int(sum(self._heard[member].progress.get("taken", {}).values()))
 
     def unread(self, team: Team) -> int:
         return team.planned - sum(map(self.done, team.members))
@@ -32,7 +32,7 @@ class Summary:
             "seconds": seconds,
             "planned": sum(team.planned for team in self._teams),
             "batches": batch_counts(sum(sent.values()), sum(map(self.done, self.members))),
-            "dropped": self._dropped().total(),
+            "dropped": self.dropped().total(),
             "loss": sum(latest) / len(latest) if latest else None,
             "counters": _counters([each["counters"] for each in progress if "counters" in each]),
             "validation": {name: curve[-1:] for name, curve in self._validations().items()},
@@ -43,11 +43,13 @@ class Summary:
         votes = self.votes(voters) if results else {}
         voting = {name for names in voters.values() for name in names}
         tallies = [each["tally"] for name, each in results.items() if name not in voting]
-        sent, dropped = self._sent(), self._dropped()
+        tallies += [vote["tally"] for vote in votes.values()]
+        sent, dropped = self._sent(), self.dropped()
         return (
             self.heading(seconds)
             | losses(list(results.values()))
-            | scores([*tallies, *(vote["tally"] for vote in votes.values())])
+            | scores(tallies)
+            | by_class(tallies, self._phase.data.classes)
             | {
                 "skipped": sum(map(self.unread, self._teams)) if results else 0,
                 "validation": self._validations(),
@@ -56,6 +58,7 @@ class Summary:
                     for name, vote in votes.items()
                 },
                 "groups": {team.name: self._group(team, dropped) for team in self._teams if team.group},
+                "sources": self._sources(),
                 "workers": {name: self._worker(name, sent[name], dropped[name]) for name in self.members},
             }
         )
@@ -68,7 +71,11 @@ class Summary:
         result = self.results.get(name)
         figures = losses([result] if result else []) | scores([result["tally"]] if result else [])
         if result:
-            figures |= {key: result[key] for key in ("processor", "iterations")} | {"counters": _counters([result])}
+            figures |= {key: result[key] for key in ("processor", "iterations", "torch")} | {
+                "counters": _counters([result])
+            }
+            if self._phase.trains:
+                figures["curve"] = [[iteration, loss / rows] for iteration, loss, rows, _ in result["curve"] if rows]
         return {"batches": batch_counts(sent, self.done(name)), "dropped": dropped} | figures
 
     def _group(self, team: Team, dropped: Counter[str]) -> dict[str, Any]:
@@ -80,20 +87,37 @@ class Summary:
         curves = ((team.name, self._referees[team.members[0]].state["validations"]) for team in self._teams)
         return {name: curve for name, curve in curves if curve}
 
-    def _dropped(self) -> Counter[str]:
+    def dropped(self) -> Counter[str]:
         return sum(
             (Counter(self._heard[name].progress.get("dropped")) for team in self._teams for name in team.servers[:1]),
             Counter(),
         )
 
+    def _lanes(self) -> dict[str, dict[str, dict[str, int]]]:
+        """The batches from each source to each worker. What was sent ahead to one that ended early is not lost."""
+        lanes: dict[str, dict[str, dict[str, int]]] = {}
+        for source in (stream.source for stream in self._phase.streams):
+            for name, sent in self._heard[source].progress.get("sent", {}).items():
+                done = self._heard[name].progress.get("taken", {}).get(source, 0)
+                lanes.setdefault(source, {})[name] = batch_counts(
+                    min(sent, done) if name in self.results else sent, done
+                )
+        return lanes
+
     def _sent(self) -> Counter[str]:
-        """What was sent ahead to a worker that then ended early is skipped, not lost."""
         sent: Counter[str] = Counter()
-        for stream in self._phase.streams:
-            sent.update(self._heard[stream.source].progress.get("sent", {}))
-        return Counter(
-            {name: min(count, self.done(name)) if name in self.results else count for name, count in sent.items()}
-        )
+        for lanes in self._lanes().values():
+            sent.update({name: counts["sent"] for name, counts in lanes.items()})
+        return sent
+
+    def _sources(self) -> dict[str, Any]:
+        return {
+            source: {
+                "batches": batch_counts(*(sum(x[key] for x in lanes.values()) for key in ("sent", "done"))),
+                "workers": lanes,
+            }
+            for source, lanes in self._lanes().items()
+        }
 
 
 def _counters(reports: list[dict[str, Any]]) -> dict[str, float]:

@@ -4,11 +4,11 @@ import contextlib
 import heapq
 import itertools
 import math
-import mmap
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
@@ -34,20 +34,22 @@ def _serve_phase(host: Host, endpoint: Endpoint, phase: Membership) -> None:
     if order["policy"] != host.entity.policy:
         raise RuntimeFault(RECONFIGURED)
     with contextlib.ExitStack() as opened:
-        rows, held = (opened.enter_context(_map(host, *order[key])) if order[key] else b"" for key in ("piece", "held"))
+        rows, held = (
+            opened.enter_context(_open(host, *order[key])) if order[key] else None for key in ("piece", "held")
+        )
+        assert rows
         Streamer(host, endpoint, phase, order, rows, held).run()
 
 
-def _map(host: Host, piece: str, size: int) -> mmap.mmap:
+def _open(host: Host, piece: str, size: int) -> BinaryIO:
+    """It is read a batch at a time and never mapped, so it may be larger than memory, or than 32 bits can address."""
     try:
-        with host.piece(piece).open("rb") as file:
-            rows = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except (OSError, ValueError) as error:
-        raise RuntimeFault(f"cannot read its data: {error}. Run again to send it afresh.") from None
-    if len(rows) != size:
+        if host.piece(piece).stat().st_size == size:
+            return host.piece(piece).open("rb", buffering=0)
         host.piece(piece).unlink()
-        raise RuntimeFault("its data was cut short on the device. Run again to send it afresh.")
-    return rows
+    except OSError as error:
+        raise RuntimeFault(f"cannot read its data: {error}. Run again to send it afresh.") from None
+    raise RuntimeFault("its data was cut short on the device. Run again to send it afresh.")
 
 
 @dataclass
@@ -69,8 +71,8 @@ class Streamer:
         endpoint: Endpoint,
         phase: Membership,
         order: dict[str, Any],
-        rows: mmap.mmap | bytes,
-        held: mmap.mmap | bytes,
+        rows: BinaryIO,
+        held: BinaryIO | None,
     ) -> None:
         self._endpoint, self._phase, self._rows, self._held = endpoint, phase, rows, held
         self._batch_bytes, self._last_epoch = order["batch_bytes"], order["epochs"] - 1
@@ -79,7 +81,7 @@ class Streamer:
         schedule = Schedule(
             policy=str(host.entity.policy),
             targets=sum(len(share["targets"]) for share in order["shares"]),
-            batches=math.ceil(len(rows) / self._batch_bytes),
+            batches=math.ceil(order["piece"][1] / self._batch_bytes),
             epochs=order["epochs"],
             shuffle=order["shuffle"],
             seed=order["seed"],
@@ -136,14 +138,14 @@ class Streamer:
         self._reopen(lane)
         return True
 
-    def _cut(self, rows: mmap.mmap | bytes, index: int) -> bytes:
-        return rows[index * self._batch_bytes : (index + 1) * self._batch_bytes]
+    def _cut(self, rows: BinaryIO, index: int) -> bytes:
+        return os.pread(rows.fileno(), self._batch_bytes, index * self._batch_bytes)
 
     def _on_request(self, message: Message | None) -> None:
         if not message:
             return
         for index in message.fields.get("held", ()):
-            self._phase.send(message.sender, "held", self._cut(self._held, index))
+            self._phase.send(message.sender, "held", self._cut(self._held or self._rows, index))
         if "taken" in message.fields:
             lane = self._lanes[message.sender]
             was_full = lane.sent - lane.taken >= lane.backlog

@@ -15,6 +15,7 @@ from orchestrator.runtime.links.window import BATCH, RECEIVE_BUDGET, Frame, Kind
 
 Transmit = Callable[[str, int, Frame], None]
 Route = tuple[bytes, ...]
+Traffic = dict[str, dict[str, list[int]]]
 
 
 class Ended(Exception):
@@ -37,7 +38,7 @@ class Conversation:
         self._senders: dict[str, Sender] = {}
         self._receivers: dict[str, Receiver] = {}
         self._mail: dict[str, dict[str, deque[Message]]] = {}
-        self._traffic: dict[Route, list[int]] = {}
+        self._traffic: dict[tuple[str, Route], list[int]] = {}
 
     def send(self, peer: str, topic: str, payload: bytes = b"", **fields: Any) -> None:
         """Never blocks: callers bound what they queue."""
@@ -90,19 +91,18 @@ class Conversation:
             self._senders.clear()
             self._changed.notify_all()
 
-    def traffic(self) -> dict[str, list[int]]:
-        """Messages, batches and bytes received here, for each router that they crossed, by its Zenoh id."""
-        totals: dict[str, list[int]] = {}
+    def traffic(self) -> Traffic:
+        """Messages, batches and bytes received here, by the Zenoh ids on their route and then by their sender."""
+        found: Traffic = {}
         with self._changed:
-            for route, counts in self._traffic.items():
-                for hop in (each[::-1].hex().lstrip("0") for each in route):
-                    totals[hop] = [a + b for a, b in zip(totals.get(hop, (0, 0, 0)), counts, strict=True)]
-        return totals
+            for (peer, route), counts in self._traffic.items():
+                found.setdefault(" ".join(hop[::-1].hex().lstrip("0") for hop in route), {})[peer] = list(counts)
+        return found
 
     def on_frame(self, peer: str, frame: Frame, route: Route, size: int) -> bool:
         """Returns whether the frame completed a batch."""
         with self._changed:
-            counts = self._traffic.get(route) or self._traffic.setdefault(route, [0, 0, 0])
+            counts = self._traffic.get((peer, route)) or self._traffic.setdefault((peer, route), [0, 0, 0])
             is_batch = self.is_open and self._handle(peer, frame)
             counts[0] += 1
             counts[1] += is_batch

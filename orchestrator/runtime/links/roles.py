@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.runtime.links.conversation import Conversation, Transmit
+from orchestrator.runtime.links.conversation import Conversation, Traffic, Transmit
 from orchestrator.runtime.links.window import Frame, Kind
 
 IN_USE_SECONDS = 10
@@ -38,7 +38,9 @@ class Membership(Conversation):
         elif frame.kind == Kind.PING:
             # Longer than the leader's own patience, so that the leader is the one to say what went wrong.
             self._pinged, self._lease = time.monotonic(), frame.value + 10
-            body = json.dumps([self._incarnation, {**self.progress, "moved": self.moved}, self.traffic()])
+            body = json.dumps(
+                [self._incarnation, {**self.progress, "moved": self.moved}, self.traffic() if frame.body else None]
+            )
             self._emit(peer, [Frame(Kind.PONG, frame.number, body=body.encode())])
 
 
@@ -49,7 +51,7 @@ class Member:
     restarted: bool = False
     answered: int = -1  # the latest ping that it answered
     progress: dict[str, Any] = field(default_factory=dict)
-    traffic: dict[str, list[int]] = field(default_factory=dict)
+    traffic: Traffic = field(default_factory=dict)
 
 
 class Leadership(Conversation):
@@ -58,7 +60,7 @@ class Leadership(Conversation):
         self.members = {name: Member(time.monotonic()) for name in members}
         self.watch: Callable[[], None] = lambda: None  # called while waiting; raises to give up
         self._patience = math.ceil(patience)
-        self._pings, self._next_ping = 0, 0.0
+        self._pings, self._next_ping, self._calls_roll = 0, 0.0, False
 
     def check(self) -> None:
         self.watch()
@@ -66,10 +68,12 @@ class Leadership(Conversation):
     def roll_call(self) -> None:
         """Wait until every member has answered a ping sent from now on."""
         with self._changed:
+            self._calls_roll = True
             number = self._ping(time.monotonic())
         while True:
             with self._changed:
                 if self._changed.wait_for(lambda: all(each.answered >= number for each in self.members.values()), 0.1):
+                    self._calls_roll = False
                     return
             self.check()
 
@@ -88,8 +92,10 @@ class Leadership(Conversation):
     def _ping(self, now: float) -> int:
         self._pings += 1
         self._next_ping = now + min(1.0, max(0.1, len(self.members) / 200))
+        # The traffic grows with a member's peers, so it is asked for only now and then.
+        body = b"traffic" if self._calls_roll or self._pings % 5 == 0 else b""
         for name in self.members:
-            self._emit(name, [Frame(Kind.PING, self._pings, self._patience)])
+            self._emit(name, [Frame(Kind.PING, self._pings, self._patience, body)])
         return self._pings
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:
@@ -99,5 +105,5 @@ class Leadership(Conversation):
         member.restarted |= member.incarnation != incarnation
         member.heard = time.monotonic()
         if not member.restarted and frame.number > member.answered:
-            member.answered, member.progress, member.traffic = frame.number, progress, traffic
+            member.answered, member.progress, member.traffic = frame.number, progress, traffic or member.traffic
             self._changed.notify_all()

@@ -20,6 +20,9 @@ class Alone:
     seat: Seat
     held_names: list[str] | None = None  # of the model's tensors, if it holds only some
 
+    scores = True  # whether its answers count
+    has_stepped = False
+
     def __init__(self) -> None:
         self.clocks: dict[str, int] = {}
         self.device = "cpu"
@@ -46,15 +49,25 @@ class Alone:
         seat = self.seat
         seat.record(batch, *seat.learner.train(batch, seat.rate()))
         seat.count_step()
-        self.advance()
+        seat.reach(self.moment_by_rows())
 
     def advance(self) -> None:
         self.seat.reach(self.own_moment())
 
-    def own_moment(self) -> Moment:
+    def moment_by_rows(self) -> Moment:
         seat = self.seat
-        by_rows = seat.reader.taken.total() * seat.order["epochs"] // max(1, seat.order["longest"])
-        return Moment(seat.iteration, by_rows if seat.epoch is None else seat.epoch)
+        return Moment(seat.iteration, seat.reader.taken.total() * seat.order["epochs"] // max(1, seat.order["longest"]))
+
+    def own_moment(self) -> Moment:
+        return self.moment_by_rows() if self.seat.epoch is None else Moment(self.seat.iteration, self.seat.epoch)
+
+    def predict(self, batch: Batch) -> Tensor:
+        return self.answer(self.seat.learner.objective.raw(batch))
+
+    def answer(self, raw: Tensor) -> Tensor:
+        learner = self.seat.learner
+        outputs = learner.module.head(raw)
+        return learner.module.classify(outputs) if learner.objective.has_classes else outputs
 
     def evaluate(self, batch: Batch) -> tuple[float, Tensor] | None:
         return self.seat.learner.evaluate(batch)

@@ -17,7 +17,7 @@ from orchestrator.runtime.strategies.stragglers import Deadline
 
 WEIGHTS = ""  # the model's own matrix
 SAVING_SHARE = 0.05  # of the time, for the checkpoints that nobody asked for
-_SAVED = ("rounds", "consumed", "moment", "clocks", "steps", "dropped")
+_SAVED = ("rounds", "consumed", "moment", "clocks", "dropped")
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Coordinator:
         self.rounds, self.consumed = saved.get("rounds", 0), saved.get("consumed", 0)
         self.moment = Moment(*saved.get("moment", ()))
         self.clocks = {matrix: Counter[str](counts) for matrix, counts in saved.get("clocks", {}).items()}
-        self.steps, self.dropped = Counter[str](saved.get("steps", {})), Counter[str](saved.get("dropped", {}))
+        self.dropped = Counter[str](saved.get("dropped", {}))
 
     def patience(self, now: float) -> float | None:
         """Seconds until `settle` has something to do though no call comes."""
@@ -116,7 +116,6 @@ class Coordinator:
     def _on_push(self, call: Call, was_late: bool) -> None:
         member = call.member
         self.consumed += call.batches
-        self.steps[member] += call.batches
         self._took[member] = self._now - self._released.get(member, self._now)
         self._holders(call.matrix).discard(member)
         if was_late:
@@ -161,7 +160,9 @@ class Coordinator:
         if batches := max(call.batches for call in calls):
             before = self.moment
             iteration = (
-                before.iteration + batches if self._in_rounds else max(before.iteration, self.steps[first.member])
+                before.iteration + batches
+                if self._in_rounds
+                else self.consumed * self._order["longest"] // self._order["planned"]
             )
             self.moment = Moment(iteration, self.consumed * self._order["epochs"] // max(1, self._order["planned"]))
             self._next_save = self._next_save or self._now + self._order["save_seconds"]
@@ -245,7 +246,13 @@ class Coordinator:
     def _reply(self, members: list[str], matrix: str | None, signal: str, **more: Any) -> None:
         """The matrix goes only to those who lack its latest value."""
         holders = set(members) if matrix is None else self._holders(matrix)
-        fields = {"signal": signal, "moment": self.moment, "clock": self._clock(matrix) if matrix else 0, **more}
+        fields = {
+            "signal": signal,
+            "moment": self.moment,
+            "consumed": self.consumed,
+            "clock": self._clock(matrix) if matrix else 0,
+            **more,
+        }
         for has_it in (True, False):
             if chosen := [name for name in members if (name in holders) == has_it]:
                 self._emit("reply", members=chosen, fields=fields | {"matrix": None if has_it else matrix})

@@ -14,6 +14,7 @@ from orchestrator.formats.model import Model
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.strategies.direct import Direct, DirectLinks
 from orchestrator.runtime.strategies.stages import own_stage
+from orchestrator.runtime.training import chance
 from orchestrator.runtime.training.batch import Batch
 from orchestrator.runtime.training.learner import Learner
 
@@ -34,7 +35,7 @@ class Pipeline(Direct):
         super().__init__(links)
         self._count = max(microbatches or 0, links.size)
         self._rows = math.ceil(batch_size / self._count)  # in a micro-batch
-        self._is_last = links.rank == links.size - 1
+        self._is_last = self.scores = links.rank == links.size - 1
         self._schedules: dict[bool, Any] = {}
 
     def processor(self, offered: str) -> str:
@@ -54,9 +55,11 @@ class Pipeline(Direct):
         return learner
 
     def preprocess(self, shape: Callable[[Batch], Any], batch: Batch) -> Batch:
-        with torch.random.fork_rng([]):  # all stages must make the same of a batch
-            torch.manual_seed(self.seat.reader.taken.total() + self.seat.order["seed"] % 2**32)
-            return super().preprocess(shape, batch)
+        generators = chance.capture(self.device, everything=True)
+        chance.reseed(f"{self.seat.order['seed']}/{self.seat.reader.taken.total()}")  # so that all stages see the same
+        shaped = super().preprocess(shape, batch)
+        chance.restore(*generators)
+        return shaped
 
     def step(self, batch: Batch) -> None:
         seat = self.seat
@@ -68,11 +71,22 @@ class Pipeline(Direct):
                 seat.record(batch, *outcome)
         seat.count_step()
         seat.phase.progress["rounds"] = seat.iteration
-        seat.reach(self.own_moment())
+        seat.reach(self.moment_by_rows())
 
     def evaluate(self, batch: Batch) -> tuple[float, Tensor] | None:
         with torch.no_grad():
             return self._pass(batch, trains=False)
+
+    def predict(self, batch: Batch) -> Tensor:
+        """Only the last stage has the answers, and the task runs on all."""
+        outcome = self.evaluate(batch)
+        answers = self.answer(outcome[1]).reshape(len(batch.features), -1).float() if outcome else None
+        width = int(self._sum_over_stages(0 if answers is None else answers.shape[1]))
+        answers = (
+            torch.empty(len(batch.features), width, device=self.device) if answers is None else answers.contiguous()
+        )
+        dist.broadcast(answers, src=self.links.size - 1)
+        return answers[:, 0].long() if self.seat.learner.objective.has_classes else answers
 
     def barrier(self) -> None:
         self._sum_over_stages(0)

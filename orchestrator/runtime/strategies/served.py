@@ -106,7 +106,7 @@ class Served(Alone):
             else:  # the server has room for this member's part now
                 seat.phase.send(answer.sender, "part", to_floats(parts[answer.sender]))
         reply = replies[servers[0]].fields
-        seat.moment = max(seat.moment, Moment(*reply["moment"]))
+        seat.moment, seat.consumed = max(seat.moment, Moment(*reply["moment"])), reply["consumed"]
         if (name := reply["matrix"]) is not None:
             target = self.vector() if name == WEIGHTS else seat.matrices[name].view(-1)
             for server, part in zip(servers, target.tensor_split(len(servers)), strict=True):
@@ -139,26 +139,42 @@ class FederatedAveraging(Served):
 
     def __init__(self, group: Group) -> None:
         super().__init__(group)
-        self._batches = self._samples = 0
+        self._steps = self._batches = self._rows = 0  # steps since the last upload; batches and rows read by then
 
     def vector(self) -> Tensor:
         return self.seat.learner.shared
 
+    def begin(self) -> None:
+        self._batches = self.seat.reader.taken.total()
+        super().begin()
+
     def step(self, batch: Batch) -> None:
         seat, learner = self.seat, self.seat.learner
-        if self.group.proximal and not self._batches:
+        if self.group.proximal and not self._steps:
             learner.anchor = self.group.proximal, learner.weights.clone()
         seat.record(batch, *learner.train(batch, seat.rate()))
         seat.count_step()
-        self._batches, self._samples = self._batches + 1, self._samples + len(batch.features)
-        if self._batches == self.group.every:
-            self._upload()
+        self._count()
+
+    def advance(self) -> None:
+        """A task may train the model in a way of its own, and each of its iterations then counts as a step."""
+        if not self.seat.own_learner:
+            super().advance()
+        elif not self.has_stepped:
+            self._count()
 
     def finish(self) -> None:
-        if self._batches:
+        if self.seat.own_learner and (self._steps or self.seat.reader.rows > self._rows):
             self._upload()
         super().finish()
 
+    def _count(self) -> None:
+        self._steps += 1
+        if self._steps == self.group.every:
+            self._upload()
+
     def _upload(self) -> None:
-        counts, self._batches, self._samples = {"weight": self._samples, "batches": self._batches}, 0, 0
+        reader = self.seat.reader
+        counts = {"weight": max(1, reader.rows - self._rows), "batches": reader.taken.total() - self._batches}
+        self._steps, self._batches, self._rows = 0, reader.taken.total(), reader.rows
         self._wait("push", WEIGHTS, self.vector(), is_restartable=self.seat.is_restartable, **counts)

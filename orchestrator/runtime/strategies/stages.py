@@ -10,7 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 from orchestrator.formats.model import Model
 from orchestrator.runtime.host import RuntimeFault
-from orchestrator.runtime.training.initial import draw, new_module, reseed
+from orchestrator.runtime.training.chance import reseed
+from orchestrator.runtime.training.initial import draw, new_module
 
 
 class _WithoutWeights(TorchFunctionMode):  # type: ignore[misc]
@@ -55,9 +56,12 @@ def own_stage(
         *([module.body.net] if isinstance(getattr(module.body, "net", None), nn.Sequential) else []),
     ]
     layers = [(holder, name) for holder in holders for name, x in holder._modules.items() if x not in holders]
-    sizes = [sum(each.numel() for each in holder._modules[name].parameters()) for holder, name in layers]
-    if sum(map(bool, sizes)) < stages:
-        cause = f"the model {model.name} has {sum(map(bool, sizes))} parts with weights, too few for {stages} stages"
+    sizes = [
+        sum(each.numel() for each in holder._modules[name].parameters() if each.requires_grad)
+        for holder, name in layers
+    ]
+    if (parts := sum(map(bool, sizes))) < stages:
+        cause = f"the model {model.name} has {parts} parts with weights to train, too few for {stages} stages"
         raise RuntimeFault(f"{cause}. Use fewer members, or return an nn.Sequential with more layers.")
     start, stop = cut_points(sizes, stages)[rank : rank + 2]
     values = [sample]
@@ -66,14 +70,22 @@ def own_stage(
         if index < stop:
             if sizes[index] and not model.foreign:
                 _materialise(layer, model)
-            with torch.no_grad():
-                values.append(torch.zeros(layer.eval()(values[-1]).shape))
+            values.append(_output_like(layer, values[-1], model))
         if not start <= index < stop:
             setattr(holder, name, nn.Identity())
     if rank < stages - 1:
         module.head = nn.Identity()
         module._modules.pop("detector", None)
     return module, values[start], values[stop]
+
+
+def _output_like(layer: nn.Module, sample: Tensor, model: Model) -> Tensor:
+    try:
+        with torch.no_grad():
+            return torch.zeros(layer.eval()(sample).shape)
+    except RuntimeError as error:
+        cause = f"a pipeline tries the model {model.name} on a blank row, and that failed: {error}"
+        raise RuntimeFault(f"{cause}. Say what it takes with the model's `input`.") from None
 
 
 def _materialise(layer: nn.Module, model: Model) -> None:

@@ -42,6 +42,7 @@ class Context:
 
     def step(self, batch: Batch) -> None:
         """Train the model on a batch as the group's strategy does. This advances the iteration."""
+        self._strategy.has_stepped = True
         self._strategy.step(batch)
 
     def advance(self) -> None:
@@ -51,15 +52,13 @@ class Context:
 
     def predict(self, batch: Batch) -> Tensor:
         """The model's class indexes, or its values."""
-        learner = self._seat.learner
-        outputs = learner.module(batch.features)
-        return learner.module.classify(outputs) if learner.objective.has_classes else outputs
+        return self._strategy.predict(batch)
 
     def create(self, name: str, initial: Any) -> None:
         """All tasks call this. The matrix starts as task 0's `initial`, unless it has a value from earlier."""
         if not isinstance(name, str) or not name:
             raise RuntimeFault("a matrix needs a name.")
-        self._strategy.create(name, torch.as_tensor(initial, dtype=torch.float32).detach().cpu().clone())
+        self._strategy.create(name, torch.as_tensor(initial, dtype=torch.float32).detach().cpu().contiguous().clone())
 
     def pull(self, name: str) -> Tensor:
         return self._strategy.pull(self._known(name)).to(self.device, copy=True)
@@ -85,7 +84,9 @@ class Context:
 
     def report_loss(self, loss: float, rows: int = 1) -> None:
         """A mean over that many rows, for the results and for triggers."""
-        self._seat.ledger.add_loss(self.reader.latest.fields["epoch"], float(torch.as_tensor(loss).detach()), rows)
+        self._seat.ledger.add_loss(
+            self.reader.latest.fields["epoch"], float(torch.as_tensor(loss).detach()), rows, self.iteration + 1
+        )
 
     def add_counter(self, name: str, amount: float = 1) -> None:
         self._seat.ledger.count(name, amount, adds=True)

@@ -1,14 +1,12 @@
 """A model's first weights."""
 
-import hashlib
-import random
 from collections.abc import Callable
 from typing import Any
 
-import numpy
 import torch
 
 from orchestrator.formats.model import Model
+from orchestrator.runtime.training.chance import reseed
 
 
 def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit: dict[str, Any]) -> torch.nn.Module:
@@ -20,12 +18,6 @@ def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit
     for name, values in fit.get("buffers", {}).items():
         buffers[name].copy_(torch.tensor(values))
     return module
-
-
-def reseed(seed: str) -> None:
-    number = int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4], "big")
-    for generator in (torch.manual_seed, numpy.random.seed, random.seed):
-        generator(number)
 
 
 def draw(module: torch.nn.Module, initializer: str) -> None:

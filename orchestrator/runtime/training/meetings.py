@@ -1,9 +1,7 @@
 """A worker's side of a meeting, where the main server looks at the triggers and has it validate, save or stop."""
 
-import random
 from typing import Any
 
-import numpy
 import torch
 from torch import Tensor
 
@@ -11,6 +9,7 @@ from orchestrator.formats.tensors import prefixed, under
 from orchestrator.formats.triggers import Moment
 from orchestrator.runtime.strategies.alone import Alone
 from orchestrator.runtime.task import Task
+from orchestrator.runtime.training import chance
 from orchestrator.runtime.training.scoring import score
 from orchestrator.runtime.training.seat import Seat
 from orchestrator.runtime.training.stored import MATRICES, to_file
@@ -33,7 +32,8 @@ class Meetings:
         if verdict["save"]:
             self._strategy.save_servers()
             tensors = self._own_state() | (prefixed("weights/", self.weights()) if seat.order["holds"] else {})
-            self._ask(to_file(tensors), **self._own_notes())
+            generators, others = chance.capture(self._task.context.device, everything=bool(seat.worker.model.task))
+            self._ask(to_file(tensors | prefixed("random/", generators)), random=others, **self._own_notes())
         if verdict["end"]:
             raise Stop
 
@@ -51,13 +51,7 @@ class Meetings:
         seat.state.update(under("task/", tensors))
         seat.tally.restore(notes["tally"])
         self._strategy.clocks.update(notes["clocks"])
-        torch.set_rng_state(tensors["random"])
-        if "gpu_random" in tensors and self._task.context.device != "cpu":
-            torch.cuda.set_rng_state(tensors["gpu_random"])
-        if notes["random"]:
-            (version, words, spare), for_numpy = notes["random"]
-            random.setstate((version, tuple(words), spare))
-            numpy.random.set_state(tuple(for_numpy))
+        chance.restore(under("random/", tensors), notes["random"])
         if learner:
             learner.updater.restore(under("optimizer/", tensors))
             learner.module.load_state_dict(under("buffers/", tensors), strict=False)
@@ -77,10 +71,11 @@ class Meetings:
         context.is_training = False
         for module in modules:
             module.eval()
-        with torch.random.fork_rng([] if context.device == "cpu" else [context.device]):
-            for batch in seat.reader.held_out(held["source"], range(*held["batches"])):
-                if (loss := score(self._task, self._strategy, batch, tally)[0]) is not None:
-                    losses, samples = losses + loss * len(batch.features), samples + len(batch.features)
+        generators = chance.capture(context.device, everything=bool(seat.worker.model.task))
+        for batch in (each for source, *indexes in held for each in seat.reader.held_out(source, range(*indexes))):
+            if (loss := score(self._task, self._strategy, batch, tally)[0]) is not None:
+                losses, samples = losses + loss * len(batch.features), samples + len(batch.features)
+        chance.restore(*generators)
         context.is_training = True
         for part, mode in modes.items():
             part.training = mode
@@ -91,9 +86,6 @@ class Meetings:
     def _own_state(self) -> dict[str, Tensor]:
         seat, learner = self._seat, self._seat.own_learner
         tensors = prefixed("task/", {name: torch.as_tensor(value) for name, value in seat.state.items()})
-        tensors["random"] = torch.get_rng_state()
-        if self._task.context.device != "cpu":
-            tensors["gpu_random"] = torch.cuda.get_rng_state()
         if learner:
             tensors |= prefixed("optimizer/", learner.updater.state())
             tensors |= prefixed("buffers/", dict(learner.module.named_buffers()))
@@ -102,7 +94,6 @@ class Meetings:
     def _own_notes(self) -> dict[str, Any]:
         seat = self._seat
         numbers, seat.reader.numbers = seat.reader.numbers, {}
-        for_numpy = [each.tolist() if hasattr(each, "tolist") else each for each in numpy.random.get_state()]
         return {
             **{key: getattr(seat, key) for key in ("iteration", "epoch", "consumed", "moment")},
             "position": seat.reader.taken,
@@ -110,5 +101,4 @@ class Meetings:
             "ledger": seat.ledger.entries,
             "tally": seat.tally.to_json(),
             "clocks": self._strategy.clocks,
-            "random": [random.getstate(), for_numpy] if seat.worker.model.task else None,
         }

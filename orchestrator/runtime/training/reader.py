@@ -20,6 +20,7 @@ class Reader:
         self._pools = set(self._counts) if order["is_pooled"] else None  # those that may have more
         self.taken: Counter[str] = Counter(order["position"])
         self.numbers: dict[str, list[int]] = {}  # in a pool, of the batches taken since the last checkpoint
+        self.rows = 0  # since the start, or a resume
         self._received = self.taken.copy()
         self._turns = itertools.islice(interleave(self._counts), self.taken.total(), None)
         self._ahead: Message | None = None
@@ -36,7 +37,9 @@ class Reader:
         self.taken[message.sender] += 1
         if self._pools is not None:
             self.numbers.setdefault(message.sender, []).append(message.fields["number"])
-        return self._decode(message.payload)
+        batch = self._decode(message.payload)
+        self.rows += len(batch.features)
+        return batch
 
     @property
     def has_more(self) -> bool:

@@ -1,12 +1,19 @@
 """Score batches without training on them: in a prediction phase, and in validation."""
 
+from typing import Any
+
 import torch
 
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.strategies.alone import Alone
+from orchestrator.runtime.strategies.ensemble import Ballot
 from orchestrator.runtime.task import Task
 from orchestrator.runtime.training.batch import Batch
+from orchestrator.runtime.training.predictions import Predictions
+from orchestrator.runtime.training.seat import Seat
 from orchestrator.runtime.training.tally import Answers, Tally
+
+_NOWHERE = -(1 << 62)
 
 
 def overrides(task: Task, method: str) -> bool:
@@ -20,14 +27,59 @@ def score(task: Task, strategy: Alone, batch: Batch, tally: Tally) -> tuple[floa
         return (outcome[0], tally.add_batch(batch, outcome[1], outcome[0])) if outcome else (None, None)
     with torch.no_grad():
         predicted = task.predict(batch)
-    if predicted is None or not batch.labels.numel():
+    if predicted is None or not strategy.scores:
         return None, None
     given, right = torch.as_tensor(predicted, device=batch.labels.device), batch.labels
-    if given.numel() != right.numel():
+    rows = len(right)
+    if right.numel() not in (0, given.numel()) or given.numel() % rows or not given.numel():
         cause = f"the task's predict gives the shape {list(given.shape)} for labels of the shape {list(right.shape)}"
         raise RuntimeFault(f"{cause}. Return a class index, or the values, for each row.")
-    shape = (len(right), -1) if given.is_floating_point() else (-1,)
-    given = given.reshape(shape) if given.is_floating_point() else given.reshape(shape).long()
-    answers = Answers(given, torch.zeros(len(given)), right.reshape(shape).to(given.dtype))
+    if given.is_floating_point() and not right.is_floating_point() and (given != given.round()).any():
+        raise RuntimeFault("the task's predict gives fractions, and the labels are classes. Return class indexes.")
+    if not right.is_floating_point() or (not given.is_floating_point() and given.numel() == rows):
+        answers = Answers(
+            given.flatten().long(),
+            torch.zeros(rows),
+            right.flatten().long() if right.numel() else torch.full((rows,), -1),
+        )
+    else:
+        answers = Answers(
+            given.reshape(rows, -1).float(), torch.zeros(rows), right.reshape(rows, right.numel() // rows)
+        )
+    if not right.numel():
+        return None, answers
     tally.add(answers)
     return None, answers
+
+
+def predict_all(seat: Seat, strategy: Alone, task: Task) -> dict[str, Any] | None:
+    """Returns the outcome of an ensemble's vote, if this worker counted it."""
+    order, reader, worker = seat.order, seat.reader, seat.worker
+    ballot = Ballot(seat.phase, worker.name, order["vote"]) if order["vote"] else None
+    name = worker.weights_name if order["is_joint"] else worker.name
+    predictions = Predictions(seat.phase, name, worker.model, is_own=overrides(task, "predict"))
+    for batch in reader:
+        loss, answers = score(task, strategy, batch, seat.tally)
+        if loss is not None:
+            seat.ledger.add_loss(0, loss, len(batch.features), seat.iteration + 1)
+        if answers:
+            source, offset = reader.latest.sender, reader.latest.fields["index"] * order["batch_size"]
+            # Rows that a task has added or removed cannot be traced to the input.
+            is_traced = (
+                source in order["streams"] and len(answers.given) == len(reader.latest.payload) // order["row_bytes"]
+            )
+            places = (
+                torch.arange(len(answers.given)) + offset + (order["streams"][source] << 40 if is_traced else _NOWHERE)
+            )
+            predictions.add(places, answers)
+            if ballot:
+                ballot.add(source, offset, places, answers)
+        seat.count_step()
+    predictions.flush()
+    if not ballot or not worker.group:
+        return None
+    outcome = ballot.cast(
+        seat.tally.blank(), votes := Predictions(seat.phase, worker.group.name, worker.model, is_vote=True)
+    )
+    votes.flush()
+    return outcome

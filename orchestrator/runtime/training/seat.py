@@ -48,17 +48,31 @@ class Seat:
         return list(self.order["members"])
 
     def rate(self) -> float:
-        return learning_rate(self.learner.model.optimizer, self.iteration, self.order["longest"], self.order["epochs"])
+        order = self.order
+        # In a pool, a member's own count says nothing of how far the phase has come.
+        iteration = (
+            self.consumed * order["longest"] // max(1, order["planned"]) if order["is_pooled"] else self.iteration
+        )
+        return learning_rate(self.learner.model.optimizer, iteration, order["longest"], order["epochs"])
 
     def record(self, batch: Batch, loss: float, raw: Tensor) -> None:
-        fields = self.reader.latest.fields
-        self.ledger.add_loss(fields["epoch"], loss, len(batch.features))
-        if fields["is_last"]:
+        """Scores are of the last epoch, and with an end trigger any may be that."""
+        fields, entries = self.reader.latest.fields, self.ledger.entries
+        self.ledger.add_loss(fields["epoch"], loss, len(batch.features), self.iteration + 1)
+        if self.controls.end or self.worker.model.detector:
+            if fields["epoch"] > entries["scored"]:
+                entries["scored"] = fields["epoch"]
+                self.tally.restore({})
+            self.tally.add_batch(batch, raw, loss)
+        elif fields["is_last"]:
             self.tally.add_batch(batch, raw, loss)
 
     def count_step(self) -> None:
         self.iteration += 1
-        self.phase.progress.update(done=self.reader.taken.total(), iteration=self.iteration)
+        self.show_progress()
+
+    def show_progress(self) -> None:
+        self.phase.progress.update(taken=dict(self.reader.taken), iteration=self.iteration)
 
     def epoch_at(self, consumed: int) -> int:
         return int(consumed * self.order["epochs"] // max(1, self.order["planned"]))

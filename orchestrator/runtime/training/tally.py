@@ -1,5 +1,6 @@
 """Sums from which scores are made. Those of several workers add up."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +15,10 @@ _UNLABELLED = -1
 
 
 class Answers(NamedTuple):
-    """For each row: a class index or values; how sure the model is of that class; and what would be right."""
+    """For each row."""
 
-    given: Tensor
-    confidence: Tensor
+    given: Tensor  # a class index, or values
+    confidence: Tensor  # in that class, or a detector's error
     right: Tensor
 
 
@@ -25,11 +26,16 @@ class Tally:
     def __init__(self, learner: Learner | None, model: Model) -> None:
         self._learner, self._model = learner, model
         self._sums: dict[str, Any] = {}
+        self._pairs: Counter[tuple[int, int]] = Counter()  # of the right class and the one given
 
     def blank(self) -> "Tally":
         return Tally(self._learner, self._model)
 
     def restore(self, sums: dict[str, Any]) -> None:
+        self._pairs = Counter(
+            {(int(a), int(b)): n for key, n in sums.get("pairs", {}).items() for a, b in [key.split()]}
+        )
+        sums = {key: value for key, value in sums.items() if key not in ("pairs", "classified", "correct")}
         device = self._learner.device if self._learner else "cpu"
         self._sums = {
             key: torch.tensor(x, dtype=torch.float64, device=device) if type(x) is list else x
@@ -44,10 +50,12 @@ class Tally:
             if self._model.detector:
                 errors = objective.errors(raw, batch).square().sum(dim=1)
                 marks = batch.labels.flatten() if batch.labels.numel() else torch.full_like(errors, _UNLABELLED)
-                answers = Answers(module.detector(errors), torch.zeros_like(errors), marks.long())
+                answers = Answers(module.detector(errors), errors, marks.long())
             elif objective.has_classes:
-                chances = outputs.softmax(dim=1) if self._model.gives_logits and raw.shape[1] > 1 else outputs
-                sureness = chances.amax(dim=1) if raw.shape[1] > 1 else (chances[:, 0] - 0.5).abs()
+                chances = outputs
+                if self._model.gives_logits:
+                    chances = outputs.softmax(dim=1) if raw.shape[1] > 1 else outputs.sigmoid()
+                sureness = chances.amax(dim=1) if raw.shape[1] > 1 else 0.5 + (chances[:, 0] - 0.5).abs()
                 answers = Answers(module.classify(outputs), sureness, right)
             else:
                 answers = Answers(outputs, outputs[:, 0], right)
@@ -67,7 +75,7 @@ class Tally:
             self._add(anomalies=right.sum(), detected=(given * right).sum(), alarms=(given > right).sum())
             self._add(normals=(right == 0).sum())
         if not given.is_floating_point():
-            self._add(classified=len(given), correct=(given == right).sum())
+            self._pairs.update(zip(right.tolist(), given.tolist(), strict=True))
             return
         right = right.double()
         errors = given - right
@@ -77,7 +85,10 @@ class Tally:
             self._add(target_sums=right.sum(dim=0), target_squares=right.square().sum())
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value.tolist() if isinstance(value, Tensor) else value for key, value in self._sums.items()}
+        sums = {key: value.tolist() if isinstance(value, Tensor) else value for key, value in self._sums.items()}
+        correct = sum(count for (right, given), count in self._pairs.items() if right == given)
+        pairs = {f"{right} {given}": count for (right, given), count in self._pairs.items()}
+        return sums | {"pairs": pairs, "classified": self._pairs.total(), "correct": correct}
 
     def _add(self, **amounts: Any) -> None:
         for key, amount in amounts.items():

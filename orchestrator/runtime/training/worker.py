@@ -10,26 +10,27 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from orchestrator.formats.filenames import CODE_FOLDER, model_file
 from orchestrator.formats.flow import Data, Phase
 from orchestrator.formats.records import from_json
-from orchestrator.formats.tensors import under
+from orchestrator.formats.tensors import pack, under, unpack
 from orchestrator.formats.topology import Worker
 from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
 from orchestrator.runtime.links.roles import Membership
 from orchestrator.runtime.strategies.alone import Alone
 from orchestrator.runtime.strategies.choice import choose_strategy
-from orchestrator.runtime.strategies.ensemble import Ballot
 from orchestrator.runtime.strategies.server import serve_group
 from orchestrator.runtime.task import Task
 from orchestrator.runtime.training.batch import Batch, from_records, from_rows
 from orchestrator.runtime.training.blame import users_traceback
+from orchestrator.runtime.training.chance import reseed
 from orchestrator.runtime.training.context import Context
-from orchestrator.runtime.training.initial import reseed
 from orchestrator.runtime.training.ledger import Ledger
 from orchestrator.runtime.training.meetings import Meetings, Stop
 from orchestrator.runtime.training.reader import Reader
-from orchestrator.runtime.training.scoring import overrides, score
+from orchestrator.runtime.training.scoring import overrides, predict_all
 from orchestrator.runtime.training.seat import Seat
 from orchestrator.runtime.training.stored import MATRICES, from_file, load_weights, to_file
 from orchestrator.runtime.training.tally import Tally
@@ -58,16 +59,18 @@ class PhaseWorker:
             reseed(f"{order['seed']}/{settings.name}/{worker.name}")
             if order["resumes"]:
                 meetings.restore(from_file(checkpoint), order["resumes"])
-            phase.progress["done"] = seat.reader.taken.total()
+            seat.show_progress()
             phase.send(phase.leader, "ready")
-            vote = None if settings.trains else self._predict(seat, strategy, task)
+            vote = None if settings.trains else predict_all(seat, strategy, task)
             if settings.trains:
                 self._train(seat, strategy, task, meetings)
-                self._remember(to_file(meetings.weights()))
-        done = phase.progress["done"] = seat.reader.taken.total()
+                self._remember(pack(unpack(to_file(meetings.weights()))[0], {"classes": settings.data.classes}))
+        seat.show_progress()
         result = {"tally": seat.tally.to_json(), "vote": vote, "processor": task.context.device, **seat.ledger.entries}
-        phase.send(phase.leader, "note", result=result | {"iterations": seat.moment.iteration})
-        logging.info("phase %s: %s processed %d batches", settings.name, worker.name, done)
+        phase.send(
+            phase.leader, "note", result=result | {"iterations": seat.moment.iteration, "torch": torch.__version__}
+        )
+        logging.info("phase %s: %s processed %d batches", settings.name, worker.name, seat.reader.taken.total())
         phase.take("fetch")
         phase.send(phase.leader, "weights", self._saved)
 
@@ -127,19 +130,18 @@ class PhaseWorker:
         with contextlib.suppress(Stop):
             strategy.begin()
             if not seat.order["has_ended"]:
+                learner, group = seat.own_learner, seat.worker.group
+                is_watched = not seat.is_restartable and seat.order["is_joint"] and group and group.strategy != "fedavg"
+                before = learner.weights.clone() if learner and is_watched else None
                 task.train(task.context)
+                if (
+                    learner
+                    and before is not None
+                    and not strategy.has_stepped
+                    and seat.reader.rows
+                    and not torch.equal(before, learner.weights)
+                ):
+                    raise RuntimeFault("the task changed the model itself, which only fedavg shares. Use context.step.")
                 strategy.finish()
                 if seat.controls.validate:
                     meetings.attend(seat.moment, is_automatic=False, is_final=True)
-
-    def _predict(self, seat: Seat, strategy: Alone, task: Task) -> dict[str, Any] | None:
-        order, reader = seat.order, seat.reader
-        ballot = Ballot(seat.phase, seat.worker.name, order["vote"]) if order["vote"] else None
-        for batch in reader:
-            loss, answers = score(task, strategy, batch, seat.tally)
-            if loss is not None:
-                seat.ledger.add_loss(0, loss, len(batch.features))
-            if ballot and answers:
-                ballot.add(reader.latest.sender, reader.latest.fields["index"] * order["batch_size"], answers)
-            seat.count_step()
-        return ballot.cast(seat.tally.blank()) if ballot else None

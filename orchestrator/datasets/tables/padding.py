@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 
-from orchestrator.datasets.labels import Labels
-from orchestrator.datasets.layout import DataError, Layout, split
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.reading import Reading
+from orchestrator.datasets.tables.layout import Layout, split
 from orchestrator.formats.flow import Padding
 
 
 def padded(
-    lines: Iterable[tuple[int, str]], layout: Layout, labels: Labels, pad: Padding
+    lines: Iterable[tuple[int, str]], layout: Layout, labels: Reading, pad: Padding
 ) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row: `pad.length` features, then the labels. Those are a row's last cells, or its first."""
     count, is_first = len(labels.named) or (1 if labels.trailing is None else labels.trailing), labels.named == ("0",)
-    if labels.named and not is_first:
+    if labels.labels_file:
+        count, is_first = 0, False
+    elif labels.named and not is_first:
         raise DataError(
             layout.first_line, "rows of unequal length have no fixed columns", "put the label last, or say 0"
         )

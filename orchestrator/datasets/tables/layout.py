@@ -1,22 +1,14 @@
 """Work out how a delimited text file is laid out, from its first lines."""
 
 import csv
-import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-SAMPLE_LINES, MAX_LINE = 200, 16 << 20
+from orchestrator.datasets.cells import is_missing, is_number
+from orchestrator.datasets.problem import DataError
+
+SAMPLE_LINES = 200
 _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of spaces
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-_MISSING = {"", "nan", "na", "n/a", "null", "none", "inf", "-inf", "?", "-"}
-
-
-class DataError(Exception):
-    def __init__(self, line: int, cause: str, fix: str) -> None:
-        super().__init__(cause)
-        self.line, self.cause, self.fix = line, cause, fix
 
 
 @dataclass(frozen=True)
@@ -34,39 +26,13 @@ class Layout:
 
 
 def split(line: str, separator: str | None) -> list[str]:
-    if '"' not in line:
+    if '"' not in line or "\0" in line:
         return [cell.strip() for cell in line.split(separator)]
     reader = csv.reader([line.strip(" \n")], delimiter=separator or " ", skipinitialspace=True)
     return [cell.strip() for cell in next(reader)]
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING
-
-
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
-                if len(line) == MAX_LINE:
-                    raise DataError(number, f"the line is over {MAX_LINE >> 20} MiB", "put one sample on each row")
-                yield number, line
-    except UnicodeDecodeError:
-        raise DataError(1, "the file is not UTF-8 text", "save it as CSV in UTF-8") from None
-
-
-def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Numbered lines, without empty rows. A # starts no comment, or a row that opens with #N/A would vanish."""
-    for number, line in numbered_lines(path):
-        if line.lstrip(' \t\n,;|"'):
-            yield number, line
-
-
-def detect(lines: list[tuple[int, str]], is_ragged: bool = False) -> Layout:
+def detect(lines: list[tuple[int, str]], is_ragged: bool, picks_columns: bool) -> Layout:
     if not lines:
         raise DataError(1, "the file has no rows", "put one sample on each row")
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
@@ -90,8 +56,8 @@ def detect(lines: list[tuple[int, str]], is_ragged: bool = False) -> Layout:
     if len(body) > 1 and not header and _may_be_header(body[0][:columns]):
         fix = "if it is a header, start its names with letters or delete it; if it is a sample, move it down"
         raise DataError(rows[start][0], "the first row only counts upwards, so it could be a header or a sample", fix)
-    if header and _is_row_index(header[0], [cells[0] for cells in body]):
-        fix = "delete the column, or name it if it really is a feature"
+    if header and not picks_columns and _is_row_index(header[0], [cells[0] for cells in body]):
+        fix = "leave it out with `ignore: [0]`, or name it if it really is a feature"
         raise DataError(rows[start - 1][0], "the first column has no name and only numbers the rows", fix)
     decimal_comma = any("," in cell and is_number(cell) for cells in body for cell in cells)
     return Layout(separator, columns, header, rows[start][0], decimal_comma, trailing)

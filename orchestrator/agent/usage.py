@@ -1,0 +1,67 @@
+"""The processor time and peak memory of each entity since a run began."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import processes
+from .slot import read_record, write_record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .serve import Request
+
+
+def begin(request: Request) -> None:
+    for name in request.slot.entity_names():
+        state = read_record(request.slot.path("entities", name, "state.json"))
+        spent = {}
+        for pid in _family(state):
+            try:
+                with open(f"/proc/{pid}/clear_refs", "w") as file:
+                    file.write("5")  # starts the peak afresh
+            except OSError:
+                pass
+            spent[str(pid)] = _usage(pid)[0]
+        write_record(
+            request.slot.path("entities", name, "usage.json"), {"spent": spent, "restarts": state.get("restarts", 0)}
+        )
+
+
+def measure(request: Request) -> dict[str, dict[str, Any]]:
+    """After a restart, the figures are those of the new process."""
+    found = {}
+    for name in request.slot.entity_names():
+        state, start = (read_record(request.slot.path("entities", name, file)) for file in ("state.json", "usage.json"))
+        usages = {str(pid): _usage(pid) for pid in _family(state)}
+        if usages and start:
+            found[name] = {
+                "cpu_seconds": round(sum(max(0, x[0] - start["spent"].get(pid, 0)) for pid, x in usages.items()), 2),
+                "peak_memory": sum(memory for _, memory in usages.values()),
+                "restarts": max(0, state["restarts"] - start["restarts"]),
+                "age": time.time() - state["started"],
+            }
+    return found
+
+
+def _family(state: dict[str, Any]) -> list[int]:
+    return [pid for pid, _ in processes.family([tuple(state["process"])], [])] if state.get("process") else []
+
+
+def _usage(pid: int) -> tuple[float, int]:
+    """Seconds and bytes. Pages that forked workers share count in proportion, so that they add up."""
+    if not processes.HAS_PROC:
+        import subprocess
+
+        clock, size = subprocess.run(
+            ["ps", "-o", "time=,rss=", "-p", str(pid)], capture_output=True, timeout=20
+        ).stdout.split() or (b"0", b"0")
+        return sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(b":")))), int(size) << 10
+    ticks = processes.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[11:13]
+    lines = (processes.read(f"/proc/{pid}/status") + processes.read(f"/proc/{pid}/smaps_rollup")).splitlines()
+    sizes = {fields[0]: int(fields[1]) for fields in map(bytes.split, lines) if fields[-1:] == [b"kB"]}
+    peak = sizes.get(b"VmHWM:", 0) - sizes.get(b"Rss:", 0) + sizes.get(b"Pss:", 0)
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), max(peak, sizes.get(b"Pss:", 0)) << 10

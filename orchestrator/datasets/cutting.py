@@ -1,0 +1,37 @@
+"""All that a run needs of one data file, whether the file is on the operator's machine or on a source's device."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from orchestrator.datasets.dataset import Dataset
+from orchestrator.datasets.pieces import PreparedData
+from orchestrator.datasets.statistics import measure
+from orchestrator.formats.flow import Data
+
+
+@dataclass(frozen=True)
+class Cut:
+    data: Data
+    start: int
+    stop: int
+    is_shuffled: bool
+
+
+class Cutter:
+    def __init__(self, dataset: Dataset, seed: int) -> None:
+        self._prepared = functools.cache(lambda data: PreparedData(dataset, data, seed))
+
+    def content(self, cut: Cut) -> Iterator[bytes]:
+        return (block.tobytes() for block in self._prepared(cut.data).piece(cut.start, cut.stop, cut.is_shuffled))
+
+    def measure(self, trained: list[Cut]) -> dict[str, Any]:
+        """Each row counts once, however many streams have it."""
+        ranges: dict[Data, list[tuple[int, int]]] = {}
+        for cut in trained:
+            ranges.setdefault(cut.data, []).append((cut.start, cut.stop))
+        chosen = functools.reduce(np.logical_or, (self._prepared(data).mark(each) for data, each in ranges.items()))
+        return measure(self._prepared(trained[0].data).marked(chosen), trained[0].data)

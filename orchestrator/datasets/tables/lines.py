@@ -1,0 +1,46 @@
+"""A text file as pieces of whole lines."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.tables.table import open_binary
+
+CHUNK, MAX_LINE = 4 << 20, 16 << 20
+
+Line = tuple[int, str]  # with its number
+
+
+def chunks(path: Path, size: int = CHUNK) -> Iterator[tuple[int, bytes]]:
+    """The number of each piece's first line, and the piece, in which every line ends in LF."""
+    with open_binary(path) as file:
+        number, rest = 1, file.read(3).removeprefix(codecs.BOM_UTF8)
+        while (more := file.read(size)) or rest:
+            text = rest + more
+            end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if more else len(text)
+            piece, rest = text[:end], text[end:]
+            if len(rest) >= MAX_LINE:
+                raise DataError(number, f"the line is over {MAX_LINE >> 20} MiB", "put one sample on each row")
+            if b"\r" in piece:
+                piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            if piece:
+                yield number, piece if piece.endswith(b"\n") else piece + b"\n"
+                number += piece.count(b"\n")
+
+
+def lines_of(first: int, piece: bytes) -> Iterator[Line]:
+    try:
+        return enumerate(piece.decode().split("\n")[:-1], first)
+    except UnicodeDecodeError as error:
+        line = first + piece.count(b"\n", 0, error.start)
+        raise DataError(line, "the file is not UTF-8 text", "save it as CSV in UTF-8") from None
+
+
+def all_lines(path: Path) -> Iterator[Line]:
+    return (line for chunk in chunks(path, 1 << 18) for line in lines_of(*chunk))
+
+
+def is_filled(line: Line) -> bool:
+    """A # starts no comment, or a row that opens with #N/A would vanish."""
+    return bool(line[1].lstrip(' \t,;|"'))

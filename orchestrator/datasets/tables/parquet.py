@@ -1,0 +1,76 @@
+"""Parquet files."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from numpy.typing import NDArray
+
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, to_matrix
+
+_PANDAS_INDEX = "__index_level_"
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise DataError(1, f"it cannot be read as Parquet: {str(error)[:200]}", "save or copy it again") from None
+
+
+class ParquetTable(Table):
+    kind = "Parquet"
+
+    def __init__(self, path: Path) -> None:
+        self._frame = pl.scan_parquet(path.absolute(), glob=False)
+        with _as_damage():
+            first = self._frame.head(1).collect()
+        if first.is_empty():
+            raise DataError(1, "the file has no rows", "put one sample on each row")
+        self._names = [name for name in first.columns if not name.startswith(_PANDAS_INDEX)]
+        self.notes = ("pandas' unnamed index is left out",) * (len(self._names) < first.width)
+        # A column of lists is as many columns as its first list is long.
+        self._widths = {
+            name: len(first[name][0] if first[name][0] is not None else ())
+            for name in self._names
+            if _is_list(first[name])
+        }
+        columns = [
+            (name, n) for name in self._names for n in (range(self._widths[name]) if name in self._widths else [None])
+        ]
+        self.header = tuple(name if index is None else f"{name}[{index}]" for name, index in columns)
+        self._is_text = [index is None and not _is_numeric(first[name]) for name, index in columns]
+        self.columns = len(columns)
+
+    def holds_words(self, column: int) -> bool:
+        return self._is_text[column]
+
+    def blocks(self, converters: Converters) -> Iterator[Matrix]:
+        done = 0
+        with _as_damage():
+            for frame in self._frame.collect_batches(chunk_size=max(1, BLOCK_CELLS // self.columns)):
+                yield to_matrix([self._part(frame[name], done) for name in self._names], converters, done)
+                done += len(frame)
+
+    def _part(self, column: pl.Series, done: int) -> NDArray[Any]:
+        if _is_list(column):
+            column, width = column.cast(pl.List(pl.Float64)), self._widths[column.name]
+            if len(ragged := (column.list.len().fill_null(-1) != width).arg_true()):
+                cause = f"this list in {column.name} does not have the {width} numbers that the first has"
+                raise DataError(done + ragged[0] + 1, cause, "complete or delete the row")
+            return column.list.to_array(width).to_numpy()
+        if _is_numeric(column):
+            return (column if column.dtype.is_integer() else column.cast(pl.Float64)).to_numpy()
+        return column.cast(pl.String).fill_null("").to_numpy()
+
+
+def _is_list(column: pl.Series) -> bool:
+    return isinstance(column.dtype, pl.List | pl.Array)
+
+
+def _is_numeric(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() or column.dtype == pl.Boolean

@@ -1,0 +1,72 @@
+"""A folder with a folder of JPEG or PNG pictures for each class."""
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from orchestrator.datasets.fingerprint import files_in
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, to_matrix
+
+_GREY = ("1", "L", "LA", "I", "I;16")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=("JPEG", "PNG")) as picture:
+            yield picture
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise DataError(
+            1, f"this is not a whole JPEG or PNG picture: {error}", "replace or remove it", str(path)
+        ) from None
+
+
+class PictureTable(Table):
+    kind, labels = "pictures", 1
+
+    def __init__(self, folder: Path, wanted: tuple[int, ...] | None) -> None:
+        self._files, self._resizes = files_in(folder), wanted is not None
+        if loose := next((path for path in self._files if path.parent == folder), None if self._files else folder):
+            cause = "this file is in no class's folder" if self._files else "the folder holds no pictures"
+            raise DataError(1, cause, "make a folder for each class, with only its pictures", str(loose))
+        self._classes = [path.relative_to(folder).parts[0] for path in self._files]
+        empty = sorted({each.name for each in folder.glob("[!.]*/") if each.is_dir()} - {*self._classes, "__MACOSX"})
+        self.notes = (f"there is no picture in {', '.join(empty[:5])}, so it is no class",) * bool(empty)
+        with _opened(self._files[0]) as first:
+            rows, columns = wanted[:2] if wanted else ImageOps.exif_transpose(first).size[::-1]
+        channels = wanted[2] if wanted and len(wanted) > 2 else 1 if all(map(_is_grey, self._files)) else 3
+        self.shape, self.columns = (rows, columns, channels), rows * columns * channels + 1
+        self._size, self._mode = (columns, rows), "L" if channels == 1 else "RGB"
+
+    def holds_words(self, column: int) -> bool:
+        return True
+
+    def blocks(self, converters: Converters) -> Iterator[Matrix]:
+        rows = max(8, BLOCK_CELLS // self.columns)
+        with ThreadPoolExecutor() as pool:
+            for start in range(0, len(self._files), rows):
+                pixels = np.stack(list(pool.map(self._pixels, self._files[start : start + rows])))
+                yield to_matrix([pixels, np.array(self._classes[start : start + rows])], converters, start)
+
+    def _pixels(self, path: Path) -> NDArray[Any]:
+        with _opened(path) as picture:
+            upright = ImageOps.exif_transpose(picture)
+            if upright.mode.startswith("I"):  # converting would clip 16 bits, not scale them
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            plain = (upright.convert("RGBA") if upright.mode == "P" else upright).convert(self._mode)
+        if plain.size != self._size and not self._resizes:
+            cause = "this picture is {1}x{0}, and the first is {3}x{2}".format(*plain.size, *self._size)
+            raise DataError(1, cause, "set `image`, as in 32x32, to have all resized", str(path))
+        return np.asarray(plain if plain.size == self._size else plain.resize(self._size, Image.Resampling.BILINEAR))
+
+
+def _is_grey(path: Path) -> bool:
+    with _opened(path) as picture:
+        return picture.mode in _GREY

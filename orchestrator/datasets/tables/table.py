@@ -1,0 +1,78 @@
+"""What every reader offers."""
+
+import gzip
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.datasets.cells import number
+from orchestrator.datasets.problem import DataError
+
+BLOCK_CELLS = 1 << 20
+CELL_FIX = (
+    "correct the cell or delete the row; if the column is the label or no feature, name it in `label` or `ignore`"
+)
+
+Matrix = NDArray[np.float32]
+Converters = Mapping[int, Callable[[str], float]]  # for the columns that are not plain numbers
+
+
+class Table:
+    kind: str
+    columns: int
+    header: tuple[str, ...] = ()
+    first_line = 1
+    labels: int | None = None  # how many columns at the end are labels, where the format says so
+    shape: tuple[int, ...] | None = None  # of a sample, where the format says so
+    notes: tuple[str, ...] = ()
+
+    def holds_words(self, column: int) -> bool:
+        raise NotImplementedError
+
+    def blocks(self, converters: Converters) -> Iterator[Matrix]:
+        raise NotImplementedError
+
+    def line_of(self, row: int) -> int:
+        return row + 1
+
+
+def open_binary(path: Path) -> IO[bytes]:
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
+
+
+def to_matrix(parts: list[NDArray[Any]], converters: Converters, first_row: int) -> Matrix:
+    """Arrays of any type, side by side, as finite numbers."""
+    parts = [part.reshape(len(part), -1) for part in parts]
+    matrix, start = np.empty((len(parts[0]), sum(part.shape[1] for part in parts)), "<f4"), 0
+    for part in parts:
+        is_numeric = part.dtype.kind in "biuf"
+        if is_numeric:
+            with np.errstate(over="ignore"):
+                matrix[:, start : start + part.shape[1]] = part
+        for column in range(start, start + part.shape[1]) if converters or not is_numeric else ():
+            if column in converters or not is_numeric:
+                matrix[:, column] = _convert(part[:, column - start], converters.get(column, number), first_row, column)
+        start += part.shape[1]
+    if not np.isfinite(matrix).all():
+        row, column = np.argwhere(~np.isfinite(matrix))[0]
+        cause = "the cell is empty or NaN" if np.isnan(matrix[row, column]) else "the number is infinite, or too large"
+        raise DataError(first_row + row + 1, f"column {column + 1}: {cause}", CELL_FIX)
+    return matrix
+
+
+def _convert(cells: NDArray[Any], converter: Callable[[str], float], first_row: int, column: int) -> Matrix:
+    cells = cells.astype(np.uint8) if cells.dtype.kind == "b" else cells
+    distinct, firsts, places = np.unique(cells, return_index=True, return_inverse=True)
+    values = np.empty(len(distinct), "<f4")
+    for index in np.argsort(firsts):
+        cell = distinct[index]
+        try:
+            values[index] = converter((cell.decode() if isinstance(cell, bytes) else str(cell)).strip())
+        except ValueError as error:
+            raise DataError(first_row + int(firsts[index]) + 1, f"column {column + 1}: {error}", CELL_FIX) from None
+    return values[places]

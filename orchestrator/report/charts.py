@@ -1,0 +1,127 @@
+"""Line charts and the timeline, as inline SVG. Their colours come from the page's style sheet."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 260, 56, 14, 12, 36
+COLOURS = 8
+_LANES = {"phase": "Phases", "fault": "Faults", "checkpoint": "Checkpoints"}
+_STRAGGLER_LANES = 12
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    points: Sequence[tuple[float, float]]
+    style: str  # classes: c0 to c7, and perhaps faint or dashed
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    svg: Markup
+    legend: list[Line]
+
+
+def ticks(low: float, high: float, most: int = 6) -> list[float]:
+    """Round numbers that enclose the range."""
+    span = (high - low) or abs(high) or 1
+    power = 10 ** math.floor(math.log10(span / most))
+    step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= most)
+    first = math.floor(low / step + 1e-9)
+    return [round(n * step, 12) for n in range(first, max(first + 1, math.ceil(high / step - 1e-9)) + 1)]
+
+
+def line_chart(title: str, lines: list[Line], along: str = "iteration") -> Chart:
+    xs, ys = zip(*(point for line in lines for point in line.points), strict=True)
+    is_log = min(ys) > 0 and max(ys) > 50 * min(ys)
+    scale = math.log10 if is_log else float
+    across, up = ticks(0, max(xs)), ticks(min(ys), max(ys), 5)
+    if is_log:
+        powers = range(math.floor(math.log10(min(ys))), math.ceil(math.log10(max(ys))) + 1)
+        up = [10.0**power for power in powers]
+
+    def x_of(x: float) -> float:
+        return round(LEFT + x / across[-1] * (WIDTH - LEFT - RIGHT), 1)
+
+    def y_of(y: float) -> float:
+        return round(
+            HEIGHT - BOTTOM - (scale(y) - scale(up[0])) / (scale(up[-1]) - scale(up[0])) * (HEIGHT - TOP - BOTTOM), 1
+        )
+
+    parts = [_text(WIDTH - RIGHT, HEIGHT - 3, along, "end")]
+    for y in up[:: -(-len(up) // 8)]:
+        parts += [_rule(LEFT, y_of(y), WIDTH - RIGHT, y_of(y)), _text(LEFT - 6, y_of(y) + 4, f"{y:.4g}", "end")]
+    parts += [_text(x_of(x), HEIGHT - BOTTOM + 16, f"{x:,.0f}", "middle") for x in across if x == round(x)]
+    for line in lines:
+        points = " ".join(f"{x_of(x)},{y_of(y)}" for x, y in line.points)
+        parts.append(
+            Markup('<polyline class="{}" points="{}"><title>{}</title></polyline>').format(
+                line.style, points, line.label
+            )
+        )
+        for x, y in line.points if len(line.points) < 30 and "faint" not in line.style else ():
+            tip = f"{line.label}: {y:.4g} at {x:,}"
+            parts.append(
+                Markup('<circle class="{}" cx="{}" cy="{}" r="2.5"><title>{}</title></circle>').format(
+                    line.style, x_of(x), y_of(y), tip
+                )
+            )
+    legend = list({line.style: line for line in lines}.values())
+    return Chart(title + " (log scale)" * is_log, _svg(WIDTH, HEIGHT, title, parts), legend)
+
+
+def timeline(events: list[dict[str, Any]], seconds: float) -> Markup:
+    width, left, row = 1000, 130, 26
+    across = ticks(0, max(seconds, *(event["seconds"] for event in events)), 10)
+    dropped = [event["subject"] for event in events if event["kind"] == "straggler"]
+    slowest = sorted(set(dropped), key=lambda name: (-dropped.count(name), name))[:_STRAGGLER_LANES]
+
+    def lane_of(event: dict[str, Any]) -> str:
+        if event["kind"] != "straggler":
+            return _LANES[event["kind"]]
+        return f"{event['subject'][:10]} late" if event["subject"] in slowest else "Others late"
+
+    def x_of(time: float) -> float:
+        return round(left + time / across[-1] * (width - left - 20), 1)
+
+    used = set(map(lane_of, events))
+    lanes = [
+        lane
+        for lane in dict.fromkeys([*_LANES.values(), *(f"{name[:10]} late" for name in slowest), "Others late"])
+        if lane in used
+    ]
+    parts = [_text(left - 10, row * place + 18, lane, "end") for place, lane in enumerate(lanes)]
+    for time in across:
+        parts += [
+            _rule(x_of(time), 0, x_of(time), row * len(lanes)),
+            _text(x_of(time), row * len(lanes) + 16, f"{time:g} s", "middle"),
+        ]
+    ends = iter([*(event["seconds"] for event in events if event["kind"] == "phase"), seconds][1:])
+    for event in events:
+        x, y = x_of(event["seconds"]), row * lanes.index(lane_of(event)) + 4
+        length = max(2, x_of(next(ends)) - x - 1) if event["kind"] == "phase" else 4
+        tip = f"{event['seconds']:.1f} s: {event['subject']} {event['text']}"
+        mark = Markup('<rect class="{}" x="{}" y="{}" width="{:.1f}" height="18" rx="2"><title>{}</title></rect>')
+        parts.append(mark.format(event["kind"], x, y, length, tip))
+        if length > 7 * len(event["subject"]) + 10 and event["kind"] == "phase":
+            parts.append(_text(x + 6, y + 13, event["subject"], "start"))
+    return _svg(width, row * len(lanes) + 22, "Timeline", parts)
+
+
+def _text(x: float, y: float, text: str, anchor: str) -> Markup:
+    return Markup('<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>').format(x, y, anchor, text)
+
+
+def _rule(*ends: float) -> Markup:
+    return Markup('<line x1="{}" y1="{}" x2="{}" y2="{}"/>').format(*ends)
+
+
+def _svg(width: int, height: int, label: str, parts: list[Markup]) -> Markup:
+    return Markup('<svg class="chart" viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg>').format(
+        width, height, label, Markup("").join(parts)
+    )

@@ -1,0 +1,58 @@
+"""Find the runs, and render their page."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import UsageError
+from orchestrator.formats.filenames import RUNS_FOLDER
+from orchestrator.report import sections
+from orchestrator.report.charts import timeline
+from orchestrator.results.figures import SCORES, scores_in
+from orchestrator.results.record import RECORD_FILE, RunResult, runs_in
+from orchestrator.storage import write_whole
+from orchestrator.templating import render
+from orchestrator.wording import size, some
+
+MAX_RUNS = 16
+Run = RunResult | str | os.PathLike[str]
+
+
+def write_report(runs: Sequence[Run] = (), out: str | os.PathLike[str] | None = None) -> Path:
+    """A run is a result, its folder, its name, or a spec, for the latest run beside it. Several are compared."""
+    found = [run if isinstance(run, RunResult) else _find(Path(run)) for run in runs or ["."]]
+    if len(found) > MAX_RUNS:
+        raise UsageError(f"a report compares at most {MAX_RUNS} runs, not {len(found)}. Name fewer.")
+    path = Path(out or (found[0].folder / "report.html" if len(found) == 1 else "comparison.html"))
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{path} is no name for a page. End it in .html.")
+    write_whole(
+        path, [_render("report.html.j2" if len(found) == 1 else "comparison.html.j2", runs=found, run=found[0])]
+    )
+    return path
+
+
+def notebook_view(run: RunResult) -> str:
+    return _render("notebook.html.j2", run=run).decode()
+
+
+def notebook_table(title: str, rows: list[dict[str, Any]]) -> str:
+    return _render("table.html.j2", title=title, rows=rows).decode()
+
+
+def _render(template: str, **values: Any) -> bytes:
+    helpers = {"sections": sections, "timeline": timeline, "titles": SCORES, "scores_in": scores_in}
+    return render(f"report/{template}", shown=sections.shown, size=size, some=some, **helpers, **values)
+
+
+def _find(path: Path) -> RunResult:
+    for folder in (path, Path(RUNS_FOLDER) / path):
+        if (folder / RECORD_FILE).is_file():
+            return RunResult.load(folder)
+    if not path.exists():
+        raise UsageError(f"there is no run {path}. Name a folder in {RUNS_FOLDER}/, or a spec for its latest run.")
+    home = path.parent if path.is_file() else path
+    if not (runs := runs_in(home / RUNS_FOLDER) or runs_in(home)):
+        raise UsageError(f"there is no run in {home / RUNS_FOLDER}. Make one with `deploy run`, or name its folder.")
+    return RunResult.load(runs[-1])

@@ -1,0 +1,138 @@
+"""The parts of a page that take more than a loop in the template."""
+
+import difflib
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from orchestrator.formats.dc import read_topology
+from orchestrator.formats.flow import read_exp
+from orchestrator.pictures.scene import Scene
+from orchestrator.pictures.svg import topology_svg
+from orchestrator.report.charts import COLOURS, Chart, Line, line_chart
+from orchestrator.results.figures import SCORES, Curve, curves
+from orchestrator.results.record import RunResult
+from orchestrator.wording import figure, size
+
+_CHARTED = ("loss", "accuracy", "mae", "perplexity", "detection_rate")
+_SHARES = ("accuracy", "top5", "flagged", "detection_rate", "false_alarm_rate", "precision", "recall", "f1")
+_MEAN_POINTS = 150
+
+
+def shown(value: float | None, key: str = "") -> str:
+    return "" if value is None else f"{value:.1%}" if key in _SHARES else figure(value)
+
+
+def headline(record: dict[str, Any]) -> list[tuple[str, str]]:
+    """The scores of the last phase that has any, then what the run did."""
+    phases, tiles = record["phases"], []
+    for phase in [each for each in phases if any(each.get(key) is not None for key in SCORES)][-1:]:
+        keys = [
+            key for key in (*list(SCORES)[1:], "loss") if phase.get(key) is not None and key not in ("top5", "flagged")
+        ]
+        tiles += [(f"{SCORES[key]}, {phase['name']}", shown(phase[key], key)) for key in keys[:3]]
+    if phases:
+        tiles += [(f"Batches {key}", figure(sum(each["batches"][key] for each in phases))) for key in ("done", "lost")]
+    seconds = record.get("seconds") or record.get("job", {}).get("seconds")
+    return [*tiles, ("Seconds", f"{seconds:,.1f}")] if seconds else tiles
+
+
+def run_charts(record: dict[str, Any]) -> list[Chart]:
+    charts = []
+    for (phase, key), alike in _by_chart(record).items():
+        lines, colour = [], 0
+        for split in ("train", "validation"):
+            own, dashed = [each for each in alike if each.split == split], " dashed" * (split == "validation")
+            if len(own) > COLOURS // 2:
+                lines += [Line(f"each of {len(own)}", each.points, "faint") for each in own]
+                own = [Curve(phase, "mean", split, key, _mean(own))]
+            for colour, curve in enumerate(own, colour):  # noqa: B020
+                lines.append(Line(f"{curve.name}, {split}", curve.points, f"c{colour}{dashed}"))
+            colour += bool(own)
+        charts.append(line_chart(f"{SCORES[key]}, {phase}", lines))
+    return charts
+
+
+def compared_charts(runs: list[RunResult]) -> list[Chart]:
+    lines: dict[tuple[str, str, str], list[Line]] = defaultdict(list)
+    for number, run in enumerate(runs):
+        for (phase, key), alike in _by_chart(run.record).items():
+            for split in dict.fromkeys(each.split for each in alike):
+                points = _mean([each for each in alike if each.split == split])
+                lines[phase, split, key].append(
+                    Line(f"Run {number + 1}", points, f"c{number % COLOURS}" + " dashed" * (number >= COLOURS))
+                )
+    names = {"train": "Training", "validation": "Validation"}
+    return [
+        line_chart(f"{names[split]} {SCORES[key].lower()}, {phase}", own) for (phase, split, key), own in lines.items()
+    ]
+
+
+def _by_chart(record: dict[str, Any]) -> dict[tuple[str, str], list[Curve]]:
+    found = defaultdict(list)
+    for curve in (each for each in curves(record) if each.figure in _CHARTED):
+        found[curve.phase, curve.figure].append(curve)
+    return found
+
+
+def _mean(alike: list[Curve]) -> list[tuple[int, float]]:
+    """Of the points in each stretch of iterations."""
+    step = max(-(-max(each.points[-1][0] for each in alike) // _MEAN_POINTS), *(each.points[0][0] for each in alike), 1)
+    stretches = defaultdict(list)
+    for x, y in (point for each in alike for point in each.points):
+        stretches[-(-x // step)].append((x, y))
+    return [(max(x for x, _ in own), sum(y for _, y in own) / len(own)) for _, own in sorted(stretches.items())]
+
+
+def topology(run: RunResult) -> Markup | None:
+    paths = [next(run.folder.glob(f"{prefix}_*.json"), None) for prefix in ("dc", "conn", "exp")]
+    if not all(paths):
+        return None
+    dc, conn, exp = (json.loads(path.read_bytes()) for path in paths if path)
+    cluster, loads = (
+        read_topology(dc, conn),
+        {frozenset(each["between"]): each["bytes"] for each in run.record.get("links", ())},
+    )
+    notes = {
+        name: f"{size(each['bytes'])}, {each['batches']:,} batches" for name, each in run.record["routers"].items()
+    }
+    for name in cluster.entities.keys() - notes.keys():
+        if carried := sum(load for ends, load in loads.items() if name in ends):
+            notes[name] = size(carried)
+    return Markup(topology_svg(Scene(cluster, read_exp(exp)), notes, loads))
+
+
+@dataclass(frozen=True)
+class Difference:
+    number: int
+    lines: list[tuple[str, str]]  # a class for each, and its text
+
+
+def spec_of(run: RunResult) -> str:
+    texts = [path.read_bytes() for name in ("spec.yaml", "devices.yaml") if (path := run.folder / name).is_file()]
+    return "\n".join(text.decode(json.detect_encoding(text), "replace") for text in texts)
+
+
+def differences(runs: list[RunResult]) -> list[Difference]:
+    """Each later run's spec against the first's."""
+    first, *later = (spec_of(run).splitlines() for run in runs)
+    kinds = {"+": "added", "-": "removed", "@": "gap"}
+    return [
+        Difference(
+            number,
+            [
+                (kinds.get(x[0], ""), "..." if x[0] == "@" else x)
+                for x in [*difflib.unified_diff(first, lines, n=2, lineterm="")][3:]
+            ],
+        )
+        for number, lines in enumerate(later, 2)
+    ]
+
+
+def is_best(phase: dict[str, Any], key: str, alike: list[dict[str, Any]]) -> bool:
+    values = {each[key] for each in alike if each.get(key) is not None and each["complete"]}
+    best = max if key in ("accuracy", "top5", "r2", "detection_rate") else min
+    return len(values) > 1 and key != "flagged" and phase.get(key) == best(values)
