@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 import yaml
 from hypothesis import given
@@ -137,6 +138,17 @@ def test_a_small_model_syncs_over_a_1_mbit_link_even_after_it_is_cut(standing):
     assert phase["seconds"] > phase["workers"]["w2"]["samples"] * 65 * 32 / 1e6, (
         "the link is faster than it was set to be"
     )
+
+
+def test_a_source_streams_a_set_larger_than_its_memory(standing):
+    spec, rows = digits(), 780_000
+    np.save(standing.folder / "large.npy", np.random.default_rng(0).integers(0, 10, (rows, 65), np.uint8))
+    spec["devices"]["small"], spec["sources"]["s1"]["device"] = {"memory": "96M"}, "small"
+    spec["experiment"] |= {"data": "large.npy", "batch_size": 4096}
+    spec["experiment"]["phases"] = [spec["experiment"]["phases"][0] | {"epochs": 1}]
+    result = bring_up(standing, spec).project().run()
+    assert result.ok and result.phases[0].samples == rows and result.entities["s1"].restarts == 0
+    assert result.routers["r1"].bytes > 2 * (96 << 20) > 3 * result.entities["s1"].peak_memory
 
 
 @pytest.fixture

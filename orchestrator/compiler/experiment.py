@@ -131,12 +131,14 @@ def _needs_order(cluster: Cluster, phase: Phase) -> bool:
 
 def _reusing_pieces(phase: Phase, earlier: list[Phase]) -> Phase:
     """Rows that a source already has for training are scored in that order, so that they are sent only once."""
-    held = {
-        (x.source, x.start, x.stop)
-        for each in earlier
-        if each.data == phase.data
-        for x in each.streams
-        if x.is_shuffled
-    }
+
+    def ranges(of: Phase) -> set[tuple[str, int, int]]:
+        return {(stream.source, stream.start, stream.stop) for stream in of.streams}
+
+    mixed = replace(phase.data, is_mixed=True)
+    if any(each.data == mixed and ranges(each) == ranges(phase) for each in earlier):
+        phase = replace(phase, data=mixed)
+    alike = (stream for each in earlier if each.data == phase.data for stream in each.streams)
+    held = {(stream.source, stream.start, stream.stop) for stream in alike if stream.is_shuffled}
     streams = (replace(each, is_shuffled=(each.source, each.start, each.stop) in held) for each in phase.streams)
     return replace(phase, streams=tuple(streams))

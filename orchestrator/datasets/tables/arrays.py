@@ -107,13 +107,22 @@ def single_array(path: Path, kind: str) -> ArrayTable:
     return ArrayTable(kind, Array(functools.partial(open_binary, path)))
 
 
+@contextlib.contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    with path.open("rb") as file:
+        try:
+            yield zipfile.ZipFile(file)
+        except (OSError, RuntimeError, ValueError, KeyError) as error:  # a damaged directory sends it anywhere
+            raise zipfile.BadZipFile(error) from None
+
+
 def archived_arrays(path: Path, chosen: tuple[str, ...]) -> ArrayTable:
     @contextlib.contextmanager
     def member(name: str) -> Iterator[IO[bytes]]:
-        with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
+        with _archive(path) as archive, archive.open(f"{name}.npy") as file:
             yield file
 
-    with zipfile.ZipFile(path) as archive:
+    with _archive(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not names:
         raise DataError(1, "this is a spreadsheet or an archive", "save it as CSV, or unpack it")
