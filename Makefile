@@ -18,7 +18,7 @@ install: .venv/.installed
 
 # The cluster comes down even when training fails or is interrupted.
 demo: install
-	@trap '$(BIN)/deploy down $(DIGITS) --on local' EXIT; trap 'exit 130' INT TERM; $(BIN)/deploy up $(DIGITS) --on local --run
+	@trap '$(BIN)/deploy down $(DIGITS) --on local --force' EXIT; trap 'exit 130' INT TERM; $(BIN)/deploy up $(DIGITS) --on local --run
 
 test: .venv/.dev
 	$(BIN)/pytest

@@ -107,7 +107,7 @@ def main():
             make_project().up()
             tally = soak(make_project, cluster, options.faults, options.seed, functools.partial(print, flush=True))
         finally:
-            make_project().down(purge=True)
+            make_project().down(purge=True, force=True)
     with closing(docker.from_env()) as client:
         tally["leftovers"] += len(containers(client, cluster))
     print(dict.fromkeys(FAILURES, 0) | tally)

@@ -9,6 +9,13 @@ if TYPE_CHECKING:
 class Events:
     """Methods may be called from any thread."""
 
+    def can_ask(self) -> bool:
+        return False
+
+    def ask(self, question: str, is_secret: bool) -> str | None:
+        """A password, a passphrase, or a yes to unknown host keys."""
+        return None
+
     def target(self, description: str) -> None: ...
 
     def step(self, text: str) -> None: ...

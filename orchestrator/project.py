@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,24 +11,36 @@ import yaml
 
 from orchestrator.chaos import stage_fault
 from orchestrator.compiler.build import Checked, check
-from orchestrator.errors import UsageError
+from orchestrator.doctor import Diagnosis, diagnose
+from orchestrator.errors import Refused, UsageError
 from orchestrator.events import Events
+from orchestrator.fleet.api_server import require_no_run
+from orchestrator.fleet.change import Change
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.logs import LogLine, read_logs
 from orchestrator.fleet.obstacles import Consent
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
-from orchestrator.fleet.status import Status, read_status
+from orchestrator.fleet.rollback import roll_back
+from orchestrator.fleet.saved_plan import SavedPlan, hashes, relative
+from orchestrator.fleet.status import Status, read_status, warn_of_expiry
+from orchestrator.fleet.targets import Credentials
 from orchestrator.fleet.teardown import Teardown, tear_down
+from orchestrator.fleet.watch import watch
 from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.results.record import RunResult, runs_in
 from orchestrator.rollout import Rollout
 from orchestrator.running import Running
 from orchestrator.selection import Selection, select
 from orchestrator.spec.document import suggest
+from orchestrator.spec.reduction import find_devices
 from orchestrator.storage import write_whole
 from orchestrator.wording import some
 
 READY_SECONDS = 60
+Names = Sequence[str]
+File = str | os.PathLike[str]
 _BUILT = b"# Written by Project.build, which replaces it.\n"
 
 
@@ -36,21 +49,21 @@ class Project:
 
     def __init__(
         self,
-        spec: str | os.PathLike[str] = "deploy.yaml",
+        spec: File = "deploy.yaml",
         *,
         on: str | None = None,
-        devices: str | os.PathLike[str] | None = None,
+        devices: File | None = None,
         accept_new_host_keys: bool = False,
         events: Events | None = None,
     ) -> None:
         self.spec = Path(spec) / "deploy.yaml" if Path(spec).is_dir() else Path(spec)
         self._on, self._devices = on, Path(devices) if devices else None
-        self._accept_new_host_keys = accept_new_host_keys
         self._events = events or Events()
+        self._credentials = Credentials(accept_new_host_keys, self._events)
         self._warned: set[str] = set()
 
     @classmethod
-    def build(cls, spec: Mapping[str, Any], path: str | os.PathLike[str] = "deploy.yaml", **options: Any) -> Self:
+    def build(cls, spec: Mapping[str, Any], path: File = "deploy.yaml", **options: Any) -> Self:
         """A project from a spec in Python. It is saved, so that `deploy down` works even if this process is lost."""
         file = Path(path) / "deploy.yaml" if Path(path).suffix not in (".yaml", ".yml") else Path(path)
         if file.exists() and not file.read_bytes().startswith(_BUILT):
@@ -68,16 +81,17 @@ class Project:
         self._on = self._select().target.name
         try:
             self.up()
-        except BaseException:
-            if self._on in self._select().memory.targets():  # or nothing was changed, and what runs is someone else's
-                self.down()
+        except BaseException as error:
+            # A cluster that refused us, or that this folder never brought up, is in someone else's hands.
+            if not isinstance(error, Refused) and self._on in self._select().memory.targets():
+                self.down(force=True)
             raise
         return self
 
     def __exit__(self, *failure: object) -> None:
-        self.down()
+        self.down(force=True, wait=READY_SECONDS)
 
-    def compile(self, out: str | os.PathLike[str]) -> list[Path]:
+    def compile(self, out: File) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
         chosen = self._select()
         files = self._check(chosen).outputs(chosen.place(None, self._events))
@@ -96,31 +110,62 @@ class Project:
             raise UsageError(f"there is no model '{model}': {suggest(model, models, 'the spec has none')}")
         return draw(models[model] if model else Scene(chosen.place(None, self._events), checked.experiment), format)
 
-    def plan(self) -> Plan:
-        """What `up` would change. Unreachable devices and obstacles are part of the result."""
-        chosen = self._select()
-        return Rollout(chosen, self._check(chosen, to_start=True), Consent(), self._events).preview()
+    def plan(self, *, only: Names = (), without: Names = (), out: File | None = None) -> Plan:
+        """What `up` would change. Unreachable devices and obstacles are part of the result. `out` saves it for `up`."""
+        chosen = self._select(only, without)
+        plan = Rollout(chosen, self._check(chosen, to_start=True), Consent(), self._events).preview()
+        if out and not plan.unreachable:
+            overlay = relative(chosen.cluster.overlay.path if chosen.cluster.overlay else None, self.spec)
+            options = plan.topology.name, chosen.target.name, overlay, [only] if isinstance(only, str) else list(only)
+            SavedPlan(*options, [*chosen.cluster.left_out], [*map(asdict, plan.changes)], hashes(plan)).save(Path(out))
+        return plan
 
     def up(
-        self, *, take_over: bool = False, force: bool = False, timeout: float = READY_SECONDS, to_run: bool = False
+        self,
+        *,
+        only: Names = (),
+        without: Names = (),
+        plan: File | None = None,
+        take_over: bool = False,
+        force: bool = False,
+        rollback: bool = True,
+        timeout: float = READY_SECONDS,
+        wait: float = 0,
+        to_run: bool = False,
     ) -> Plan:
         """Apply the plan, and return it once every entity is ready. `to_run` first checks that `run` could follow."""
-        chosen = self._select()
+        if saved := SavedPlan.load(Path(plan)) if plan else None:
+            if only or without or self._on not in (None, saved.target):
+                raise UsageError("a saved plan says what it acts on. Drop --on, --only and --without.")
+            self._on, only, without = saved.target, saved.only, saved.without
+            self._devices = self._devices or (self.spec.parent / saved.overlay if saved.overlay else None)
+        if take_over and only:
+            raise UsageError("--take-over re-keys the whole cluster. Drop --only.")
+        chosen, claim = self._select(only, without), Claim("up", wait, self._events)
         rollout = Rollout(chosen, self._check(chosen, True, to_run), Consent(take_over, force), self._events)
-        with chosen.memory.lock():
-            return rollout.perform(timeout)
+        with chosen.memory.lock(claim):
+            return rollout.perform(claim, saved, timeout, rollback)
 
-    def run(self, *, attach: bool = False, resume: bool | str | os.PathLike[str] = False) -> RunResult:
+    def rollback(self, *, force: bool = False, timeout: float = READY_SECONDS, wait: float = 0) -> list[Change]:
+        """Go back to what ran before the last change. Doing so twice returns to where it was."""
+        with self._select(without=None).fleet(claim=Claim("rollback", wait, self._events)) as fleet:
+            if not force:
+                require_no_run(fleet)
+            return roll_back(fleet, timeout, self._events)
+
+    def run(
+        self, *, attach: bool = False, resume: bool | File = False, without: Names | None = None, wait: float = 0
+    ) -> RunResult:
         """Run the experiment and save its results. A run that starts and then fails is returned, with `ok` false.
 
         `resume` goes on from the checkpoints of the latest run, or of the one that it names.
         """
-        chosen = self._select()
+        chosen = self._select(without=without)
         if resume and (attach or (chosen.cluster.playbook and chosen.cluster.playbook.spec.job)):
             raise UsageError(f"{'--attach' if attach else 'a script'} does not go with --resume. Drop one of the two.")
         checked = None if attach else self._check(chosen, to_run=True)
-        chosen.cluster.raise_device_problems()
-        with chosen.fleet() as fleet:
+        with chosen.fleet(claim=None if attach else Claim("run", wait, self._events)) as fleet:
+            warn_of_expiry(fleet, self._events)
             running = Running(chosen, fleet, self.spec.parent / RUNS_FOLDER, self._events)
             if chosen.cluster.playbook and chosen.cluster.playbook.spec.job:
                 return running.job(checked)
@@ -130,35 +175,55 @@ class Project:
         """Those saved beside the spec, oldest first."""
         return [RunResult.load(folder) for folder in runs_in(self.spec.parent / RUNS_FOLDER)]
 
-    def status(self) -> Status:
-        chosen = self._select()
-        chosen.cluster.raise_device_problems()
+    def status(self, *, only: Names = ()) -> Status:
+        chosen = self._select(only, without=None)
         with chosen.fleet() as fleet:
-            playbook = chosen.cluster.playbook
-            declared = None if chosen.cluster.problems else chosen.place(fleet, self._events)
-            return read_status(fleet, declared, playbook is not None and playbook.is_per_device)
+            return self._status_reader(chosen, fleet)()
 
-    def logs(self, entities: Sequence[str] = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
-        chosen = self._select()
-        chosen.cluster.raise_device_problems()
+    def watch(self, *, only: Names = (), seconds: float = 1) -> Iterator[Status]:
+        """The status every so many seconds, with each entity's `cpu` and `memory`."""
+        chosen = self._select(only, without=None)
         with chosen.fleet() as fleet:
-            yield from read_logs(fleet, chosen.cluster.aliases(), list(entities), lines, follow, self._events)
+            yield from watch(fleet, self._status_reader(chosen, fleet), seconds)
 
-    def down(self, *, purge: bool = False, forget: bool = False) -> Teardown:
+    def doctor(self, *, only: Names = ()) -> Diagnosis:
+        return diagnose(self._select(only), self._events)
+
+    def logs(self, only: Names = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
+        with self._select(only, without=None).fleet() as fleet:
+            yield from read_logs(fleet, lines, follow, self._events)
+
+    def down(
+        self,
+        *,
+        purge: bool = False,
+        forget: bool = False,
+        only: Names = (),
+        without: Names = (),
+        force: bool = False,
+        wait: float = 0,
+    ) -> Teardown:
         """Stop what `up` started. `forget` gives up on unreachable hosts that have left the spec."""
-        chosen = self._select()
-        chosen.cluster.raise_device_problems()
-        with chosen.fleet() as fleet:
+        chosen = self._select(only)
+        if spared := find_devices(chosen.cluster, without):
+            rest = (chosen.only or dict.fromkeys(chosen.cluster.devices)).items()
+            chosen = replace(chosen, only={name: entities for name, entities in rest if name not in spared})
+        if purge and chosen.only and any(chosen.only.values()):
+            raise UsageError("--purge removes all of a device's files. Name devices in --only, not entities.")
+        is_whole, is_made = chosen.only is None, chosen.only is None and chosen.target.makes_devices
+        with chosen.fleet(claim=Claim("down", wait, self._events)) as fleet:
+            if not force:
+                require_no_run(fleet)
             done, failures = tear_down(fleet, purge and not chosen.target.makes_devices)
-        done.purged |= chosen.target.dismantle(purge)
+        done.purged |= is_whole and chosen.target.dismantle(purge)
         for host, cause in () if forget else fleet.unreachable_retired.items():
             failures[f"{host.device} (once at {host.ssh})"] = f"{cause} If it is gone for good: `deploy down --forget`."
-        if failures and not chosen.target.makes_devices:
-            summary = (
-                f"entities may still be running on {some(failures)}; all others are stopped. Run `deploy down` again"
-            )
-            raise DeviceErrors(summary, failures.items())
-        chosen.forget()
+        if failures and not is_made:
+            summary = f"entities may still be running on {some(failures)}. Run `deploy down` again"
+            stopped = ((name, "its entities are stopped") for name in fleet.connections if name not in failures)
+            raise DeviceErrors(summary, [*failures.items(), *stopped])
+        if is_whole:
+            chosen.forget()
         return done
 
     def chaos(self, action: str, name: str) -> str:
@@ -167,8 +232,16 @@ class Project:
         chosen.cluster.raise_device_problems()
         return stage_fault(chosen, action, name)
 
-    def _select(self) -> Selection:
-        chosen = select(self.spec, self._on, self._devices, self._accept_new_host_keys)
+    def _status_reader(self, chosen: Selection, fleet: Fleet) -> Callable[[], Status]:
+        playbook, declared = (
+            chosen.cluster.playbook,
+            None if chosen.cluster.problems else chosen.place(fleet, self._events),
+        )
+        warn_of_expiry(fleet, self._events)
+        return lambda: read_status(fleet, declared, playbook is not None and playbook.is_per_device)
+
+    def _select(self, only: Names = (), without: Names | None = ()) -> Selection:
+        chosen = select(self.spec, self._on, self._devices, self._credentials, only, without)
         self._events.target(chosen.describe())
         for name in chosen.memory.earlier_names():
             self._warn(f"{name} is still up from this file. To stop it, put that `name` back and run `deploy down`")

@@ -4,15 +4,23 @@ import functools
 from dataclasses import replace
 
 from orchestrator.compiler.build import Checked
+from orchestrator.errors import Refused, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.apply import apply
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.obstacles import Consent, find_obstacles
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.planner import make_plan
+from orchestrator.fleet.saved_plan import SavedPlan
 from orchestrator.selection import Selection
+from orchestrator.wording import some
+
+
+class Obstructed(DeviceErrors, Refused):
+    pass
 
 
 class Rollout:
@@ -24,34 +32,40 @@ class Rollout:
         with self._chosen.fleet(at_next_up=True) as fleet:
             return self._plan(fleet)
 
-    def perform(self, timeout: float) -> Plan:
-        chosen, groundwork = self._chosen, self._provision()
-        with chosen.fleet() as fleet:
-            plan = self._feasible_plan(fleet)
+    def perform(self, claim: Claim, saved: SavedPlan | None, timeout: float, rolls_back: bool) -> Plan:
+        chosen, groundwork = self._chosen, self._provision(saved)
+        with chosen.fleet(claim=claim) as fleet:
+            plan = self._feasible_plan(fleet, None if groundwork else saved)
             plan = replace(plan, groundwork=groundwork + plan.groundwork)
             self._events.planned(plan)
-            chosen.remember([*fleet.hosts.values(), *chosen.remembered.hosts], plan.topology)
+            chosen.remember(fleet.hosts.values(), plan.topology)
             self._keys().save()
-            apply(plan, fleet, self._checked.playbook.spec, timeout, self._events)
-            chosen.remember([*fleet.hosts.values(), *fleet.unreachable_retired], plan.topology)
+            apply(plan, fleet, self._checked.playbook.spec, timeout, rolls_back, self._events)
+            chosen.remember([*fleet.hosts.values(), *fleet.unreachable_retired], plan.topology, is_done=True)
             return plan
 
-    def _provision(self) -> list[Change]:
+    def _provision(self, saved: SavedPlan | None) -> list[Change]:
         chosen = self._chosen
         changes = chosen.target.changes()
-        if any(change.action != "start" for change in changes):
+        if chosen.only and (others := {change.device for change in changes} - set(chosen.only)):
+            raise UsageError(f"the containers of {some(sorted(others))} have to change too. Drop --only.")
+        if any(saved or change.action != "start" for change in changes):
             with chosen.fleet(at_next_up=True) as fleet:  # a refusal must come before any container is replaced
-                self._feasible_plan(fleet)
+                self._feasible_plan(fleet, saved)
         if changes:
             chosen.remember([], chosen.place(None, self._events))  # so that `down` finds them, whatever fails next
+        if chosen.cluster.autostart and chosen.target.name != "ssh":
+            self._events.warning("`autostart` holds only on real devices")
         chosen.target.provision(self._events)
         return changes
 
-    def _feasible_plan(self, fleet: Fleet) -> Plan:
-        fleet.require_all("nothing was changed")
+    def _feasible_plan(self, fleet: Fleet, saved: SavedPlan | None) -> Plan:
+        fleet.require_all("nothing was changed", offers_without=True)
         plan = self._plan(fleet)
+        if saved:
+            saved.require_same(plan)
         if plan.obstacles:
-            raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles)
+            raise Obstructed("not every device can take its part, so nothing was changed", plan.obstacles)
         return plan
 
     def _plan(self, fleet: Fleet) -> Plan:

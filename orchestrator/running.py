@@ -62,6 +62,7 @@ class Running:
             RunFolder(self._runs / about["run"]).store(file, File.of(path).chunks())
         begin_usage(fleet)
         start_run(checked, plan, api, request, about | {"versions": _versions(plan)})
+        fleet.unlock()
         return str(about["run"])
 
     def _plan(self, checked: Checked) -> Plan:
@@ -69,7 +70,7 @@ class Running:
 
     def _about(self) -> dict[str, Any]:
         names = {"run": new_run_name(), "cluster": self._chosen.cluster.name, "target": self._chosen.target.name}
-        return names | {"deploy": metadata.version("deploy-orchestrator")}
+        return names | {"without": self._chosen.cluster.left_out, "deploy": metadata.version("deploy-orchestrator")}
 
 
 def _versions(plan: Plan) -> dict[str, Any]:

@@ -1,18 +1,21 @@
-"""Choose the target and the overlay: as told, else as `up` remembered, else from whether devices have addresses."""
+"""Choose the target, the overlay and the devices: as told, else as `up` remembered, else from the spec."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.compiler.keys import Keys
 from orchestrator.errors import UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.fleet import Fleet, Only
+from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.memory import Memory, Remembered
-from orchestrator.fleet.targets import Host, LocalTarget, SshTarget, Target
+from orchestrator.fleet.targets import Credentials, Host, LocalTarget, SshTarget, Target
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
+from orchestrator.spec.document import suggest
 from orchestrator.spec.load import load_cluster
+from orchestrator.spec.reduction import find_devices, leave_out, split_names
 from orchestrator.wording import some
 
 TARGETS = ("local", "docker", "ssh")
@@ -24,13 +27,21 @@ class Selection:
     target: Target
     memory: Memory
     remembered: Remembered
+    only: Only | None
 
     def describe(self) -> str:
-        return f"{self.cluster.name} on {self.target.name}: {self.target.describe()}"
+        without = f", without {some(self.cluster.left_out)}" if self.cluster.left_out else ""
+        only = (
+            f", only {some(x for name, own in self.only.items() for x in sorted(own or [name]))}" if self.only else ""
+        )
+        return f"{self.cluster.name} on {self.target.name}: {self.target.describe()}{without}{only}"
 
-    def fleet(self, at_next_up: bool = False) -> Fleet:
+    def fleet(self, at_next_up: bool = False, claim: Claim | None = None) -> Fleet:
+        self.cluster.raise_device_problems()
         # A container that left the spec is Compose's to remove.
-        return Fleet(self.target, [] if self.target.makes_devices else self.remembered.hosts, at_next_up)
+        earlier = [] if self.target.makes_devices else self.remembered.hosts
+        earlier = [host for host in earlier if host.device not in self.cluster.left_out]
+        return Fleet(self.target, earlier, at_next_up, self.only, claim)
 
     def keys(self) -> Keys:
         return Keys(self.memory.keys, self.cluster.name)
@@ -38,19 +49,35 @@ class Selection:
     def place(self, fleet: Fleet | None, events: Events) -> Topology:
         found = self.remembered.addresses | (fleet.found_addresses() if fleet else {})
         if unknown := self.target.undiscovered(found):
+            if fleet and fleet.claim and fleet.only:
+                raise UsageError(f"the address of {some(unknown)} is not known yet. Give an `ipv4`, or drop --only.")
             events.warning(f"the address of {some(unknown)} is not known, and stands as loopback: give an `ipv4`")
         return self.target.place(found)
 
-    def remember(self, hosts: Iterable[Host], topology: Topology) -> None:
-        overlay = self.cluster.overlay.path if self.cluster.overlay else None
-        addresses = {name: address.ipv4 for name, address in topology.devices.items()}
-        self.memory.remember(self.target.name, Remembered(overlay, list(dict.fromkeys(hosts)), addresses))
+    def remember(self, hosts: Iterable[Host], topology: Topology, is_done: bool = False) -> None:
+        """Earlier hosts are forgotten only when `up` `is_done`, and has cleared them."""
+        overlay, left_out = self.cluster.overlay.path if self.cluster.overlay else None, self.cluster.left_out
+        addresses = {name: ipv4 for name, ipv4 in self.remembered.addresses.items() if name in left_out}
+        addresses |= {name: address.ipv4 for name, address in topology.devices.items()}
+        earlier = (host for host in self.remembered.hosts if not is_done or self.only or host.device in left_out)
+        without = left_out if is_done else self.remembered.without
+        self.memory.remember(
+            self.target.name, Remembered(overlay, [*dict.fromkeys([*hosts, *earlier])], addresses, without)
+        )
 
     def forget(self) -> None:
         self.memory.forget(self.target.name)
 
 
-def select(spec: Path, on: str | None, overlay: Path | None, accept_new_host_keys: bool) -> Selection:
+def select(
+    spec: Path,
+    on: str | None,
+    overlay: Path | None,
+    credentials: Credentials,
+    only: Sequence[str],
+    without: Sequence[str] | None,
+) -> Selection:
+    """A `without` of None is as at the last `up`."""
     if on not in (None, *TARGETS):
         raise UsageError(f"there is no target '{on}'. Use --on with one of {', '.join(TARGETS)}.")
     cluster = load_cluster(spec, overlay)
@@ -70,12 +97,30 @@ def select(spec: Path, on: str | None, overlay: Path | None, accept_new_host_key
                 f"the cluster was brought up with {earlier}, which is gone. Pass its new place to --devices."
             )
     on = on or ("ssh" if any(device.ssh for device in cluster.devices.values()) else "local")
-    return Selection(cluster, _target(on, cluster, accept_new_host_keys), memory, up.get(on, Remembered()))
+    remembered = up.get(on, Remembered())
+    if without is None:
+        without = [name for name in remembered.without if name in cluster.devices]
+    if without:
+        cluster = leave_out(cluster, find_devices(cluster, without))
+    return Selection(cluster, _target(on, cluster, credentials), memory, remembered, _only(cluster, split_names(only)))
 
 
-def _target(name: str, cluster: Cluster, accept_new_host_keys: bool) -> Target:
+def _only(cluster: Cluster, names: Sequence[str]) -> Only | None:
+    aliases, chosen = cluster.aliases(), dict[str, frozenset[str] | None]()
+    for name in names:
+        if name not in aliases and not cluster.devices_named(name):
+            raise UsageError(
+                f"there is no device or entity '{name}': {suggest(name, [*cluster.devices, *aliases], '')}"
+            )
+        for entity in (cluster.entities[each] for each in aliases.get(name, ())):
+            is_whole = cluster.playbook and cluster.playbook.is_per_device
+            chosen[entity.device] = None if is_whole else (chosen.get(entity.device) or frozenset()) | {entity.name}
+    return chosen | {device: None for name in names for device in cluster.devices_named(name)} or None
+
+
+def _target(name: str, cluster: Cluster, credentials: Credentials) -> Target:
     if name == "docker":
         from orchestrator.sandbox.target import DockerTarget  # the SDK is slow to import
 
         return DockerTarget(cluster)
-    return LocalTarget(cluster) if name == "local" else SshTarget(cluster, accept_new_host_keys)
+    return LocalTarget(cluster) if name == "local" else SshTarget(cluster, credentials)

@@ -69,6 +69,36 @@ def lab():
         yield made
 
 
+@pytest.fixture
+def web(workspace, lab):
+    workspace.with_web().spec |= {
+        "devices": {"hub": {"ssh": "host0"}, "edge": {"ssh": "host1"}},
+        "ssh_config": "config",
+    }
+    workspace.write("config", lab.ssh_config())
+    return workspace.save()
+
+
+@pytest.fixture
+def firewall():
+    walled = []
+
+    def block(host, rule):
+        walled.append(host)
+        host.run(
+            "nft",
+            f"table ip wall {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}",
+        )
+
+    def lift():
+        while walled:
+            walled.pop().run("nft", "flush ruleset")
+
+    block.lift = lift
+    yield block
+    lift()
+
+
 @pytest.fixture(scope="session")
 def engine():
     """A client of the real engine, for looking behind the product's back."""

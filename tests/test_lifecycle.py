@@ -84,8 +84,9 @@ def test_only_what_changed_is_sent_and_restarted(workspace):
 def test_a_file_edited_on_a_device_is_sent_again(workspace):
     workspace.with_web().project().up()
     (workspace.slot("edge") / "current/bundle.bin").write_text("edited")
+    assert workspace.changes()["edge", None, "push"] == "bundle.bin was edited or removed on the device"
     assert workspace.project().up().devices["edge"].send == ["bundle.bin"]
-    assert (workspace.slot("edge") / "current/bundle.bin").read_text() == "first"
+    assert fetch(workspace.entities()["r2"], "bundle.bin") == "first"
 
 
 def test_what_leaves_the_spec_is_stopped(workspace):
@@ -175,7 +176,7 @@ def test_a_cluster_with_other_keys_is_replaced_only_on_request(make_workspace):
 
 
 def test_two_ups_at_once_take_turns(workspace):
-    ups = [workspace.with_web().start("up"), workspace.start("up")]
+    ups = [workspace.with_web().start("up", "--wait", "50"), workspace.start("up", "--wait", "50")]
     outputs = sorted(each.communicate(timeout=60)[0] for each in ups)
     assert outputs == ["No changes. Ready: 4 entities on 2 devices.\n", "Ready: 4 entities on 2 devices.\n"]
 

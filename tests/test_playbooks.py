@@ -135,3 +135,4 @@ def test_torchrun_runs_the_users_script_on_two_hosts(workspace, lab):
     error = workspace.save().json("run", code=1)["error"]
     assert "failed on second" in error and "rank 2 gives up" in error
     wait_until(lambda: [host.pids() for host in lab.hosts] == idle)
+    workspace.project().down(purge=True)

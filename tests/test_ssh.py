@@ -15,36 +15,6 @@ from tests.support.hosts import make_key, run
 from tests.support.workspace import DIGITS, fetch, is_running, wait_until
 
 
-@pytest.fixture
-def web(workspace, lab):
-    workspace.with_web().spec |= {
-        "devices": {"hub": {"ssh": "host0"}, "edge": {"ssh": "host1"}},
-        "ssh_config": "config",
-    }
-    workspace.write("config", lab.ssh_config())
-    return workspace.save()
-
-
-@pytest.fixture
-def firewall():
-    walled = []
-
-    def block(host, rule):
-        walled.append(host)
-        host.run(
-            "nft",
-            f"table ip wall {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}",
-        )
-
-    def lift():
-        while walled:
-            walled.pop().run("nft", "flush ruleset")
-
-    block.lift = lift
-    yield block
-    lift()
-
-
 def trusting(web, lab, known_hosts, **options):
     web.write("config", lab.ssh_config(known_hosts=web.write("known_hosts", known_hosts), **options))
     return web
@@ -110,7 +80,7 @@ def test_an_unreachable_device_is_reported_by_every_verb(web, lab, firewall):
     plan = web.cli("plan", code=1)
     assert f"{lab.hosts[1].ipv4}:" in plan.stdout and "edge: cannot reach" in plan.stderr
     assert [each["state"] for each in web.json("status", code=1)["entities"]] == ["ready"] * 3 + ["unknown"]
-    assert "nothing was changed" in web.cli("up", code=1).stderr
+    assert "nothing was changed. To go on with the rest, pass --without edge" in web.cli("up", code=1).stderr
     assert "may still be running on edge" in web.cli("down", code=1).stderr
     assert [name for name, pid in pids.items() if is_running(pid)] == ["r2"]
     firewall.lift()

@@ -6,6 +6,7 @@ import os
 
 from . import commands
 from .slot import take_lock
+from .status import MANIFEST, manifest
 from .transfer import receive, remove_tree
 
 TYPE_CHECKING = False
@@ -51,6 +52,28 @@ def install(
             os.rename(draft, folder)
         finally:
             remove_tree(draft)
+
+
+def remove_unused(request: Request, names: list[str]) -> None:
+    """Those that no release on this machine needs."""
+    import glob
+
+    slot = request.slot
+    # Devices that share a disk come here at the same moment; whichever is last sees that nothing is in use.
+    with take_lock(os.path.join(slot.home, "purge.lock"), 600, request.pause):
+        manifests = glob.glob(os.path.join(glob.escape(slot.home), "*", "*", "*", "*", "*", MANIFEST))
+        used = {name for path in manifests for name in manifest(os.path.dirname(path)).get("environments", ())}
+        for folder in (slot.environment(name) for name in names if name not in used):
+            remove_tree(folder + ".draft")
+            if os.path.isdir(folder):  # renamed, so that a half-removed one is never taken for a whole one
+                os.rename(folder, folder + ".draft")
+            for place, _, files in os.walk(folder + ".draft"):
+                for file in files:
+                    os.unlink(os.path.join(place, file))
+                request.tick()
+            remove_tree(folder + ".draft")
+            if os.path.exists(folder + ".lock"):
+                os.unlink(folder + ".lock")
 
 
 def _unpack(request: Request, wheel: str, folder: str) -> None:

@@ -3,6 +3,7 @@
 import sys
 
 PACKAGE = "deploy_agent"
+SOURCES: "dict[str, str]" = {}
 
 
 def boot(sources: "dict[str, str]") -> None:
@@ -24,4 +25,6 @@ def boot(sources: "dict[str, str]") -> None:
             exec(compile(sources[name], "agent/" + name + ".py", "exec"), vars(module))
 
     sys.meta_path.insert(0, FromMemory())
+    SOURCES.update(sources)
+    sys.modules[PACKAGE + ".loader"] = sys.modules["__main__"]
     __import__(PACKAGE + ".serve").serve.serve()

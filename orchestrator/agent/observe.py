@@ -1,4 +1,4 @@
-"""What a device is, and what it holds and runs. Changes nothing."""
+"""What a device is, and what it holds and runs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import os
 import sys
 import time
 
-from .slot import listing
+from . import locks
+from .processes import read
+from .slot import HISTORY, listing, read_record
 from .status import describe, manifest, running_tokens
 
 TYPE_CHECKING = False
@@ -19,11 +21,16 @@ if TYPE_CHECKING:
 _GPU_NODES = ("/dev/nvidiactl", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")  # cards, Jetsons, and WSL
 
 
-def observe(request: Request) -> dict[str, Any]:
-    slot = request.slot
+def observe(request: Request, lock: dict[str, Any] | None) -> dict[str, Any]:
+    """With `lock`, it takes the device's lock first if it can."""
+    slot, held_by = request.slot, lock and locks.take(request, **lock)
+    service = read_record(slot.path("service.json"))
     siblings = (slot.sibling(name) for name in listing(os.path.dirname(slot.root)) if name != slot.device)
     return {
+        "held_by": held_by,
         "facts": facts(slot.home),
+        "deployment": read_record(slot.path(HISTORY)).get("number"),
+        "service": service["text"] if service and os.path.exists(service["link"]) else None,
         "release": _release(slot),
         "environments": [name for name in listing(slot.environment("")) if "." not in name],
         "entities": [entity for entity in (describe(slot, name) for name in slot.entity_names()) if entity],
@@ -44,7 +51,7 @@ def _release(slot: Slot) -> dict[str, Any] | None:
             continue
         if (now.st_size, now.st_mtime_ns) == (size, modified):
             intact[name] = digest
-    return {"files": intact, "authority": record["authority"]}
+    return {**record, "files": intact, "damaged": [name for name in record["files"] if name not in intact]}
 
 
 def facts(home: str) -> dict[str, Any]:
@@ -60,10 +67,17 @@ def facts(home: str) -> dict[str, Any]:
         "bits": 64 if sys.maxsize > 2**32 else 32,
         "glibc": _glibc(),
         "free_bytes": disk.f_bavail * disk.f_frsize,
+        "memory": _memory(),
+        "has_systemd": os.path.isdir("/run/systemd/system"),
         "has_gpu": any(map(os.path.exists, _GPU_NODES)),
         "clock": time.time(),
         "ssh_address": connection[2] if len(connection) == 4 else None,
     }
+
+
+def _memory() -> int:
+    limits = (read(f"/sys/fs/cgroup/{name}").strip() for name in ("memory.max", "memory/memory.limit_in_bytes"))
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(bytes.isdigit, limits))])
 
 
 def _glibc() -> list[int] | None:

@@ -8,6 +8,7 @@ import socket
 
 from .processes import HAS_PROC
 from .slot import listing
+from .status import dial
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from .serve import Request
 
 _LISTENING = "0A"
+_stand_ins: list[socket.socket] = []
 
 
 def check(request: Request, listeners: list[Any]) -> list[str]:
@@ -36,6 +38,23 @@ def check(request: Request, listeners: list[Any]) -> list[str]:
                     cause = f"{error.strerror}. Give {name} another `port`."
                 problems.append(f"{name} cannot listen on {address}:{port}: {cause}")
     return problems
+
+
+def stand_in(request: Request, listeners: list[Any]) -> None:
+    """Listen on those that are free, until this agent ends, so that links can be tried before anything runs."""
+    for address, port in listeners:
+        try:  # noqa: SIM105
+            _stand_ins.append(socket.create_server((address, port), backlog=4096))
+        except OSError:
+            pass  # `check` says why
+
+
+def reach(request: Request, addresses: list[Any]) -> list[str | None]:
+    failures = []
+    for host, port in addresses:
+        request.tick()
+        failures.append(dial(host, port))
+    return failures
 
 
 def _holder(port: int) -> str:

@@ -72,6 +72,10 @@ def is_alive(identity: Identity | None) -> bool:
     return identity is not None and identify(identity[0]) == tuple(identity)
 
 
+def is_of_earlier_boot(identity: Identity | None) -> bool:
+    return identity is not None and not identity[1].startswith(_BOOT)
+
+
 def family(roots: Iterable[Identity], tokens: Iterable[str]) -> set[Identity]:
     rows, wanted, prefix = table(), {token.encode() for token in tokens}, f"{TOKEN}=".encode()
     found = {pid for pid, started in roots if pid in rows and rows[pid][1] == started}
@@ -89,12 +93,12 @@ def family(roots: Iterable[Identity], tokens: Iterable[str]) -> set[Identity]:
 
 
 def send(identity: Identity, *signals: int) -> None:
-    if is_alive(identity):
-        for number in signals:
-            try:  # noqa: SIM105
+    for number in signals:
+        try:
+            if is_alive(identity):
                 os.kill(identity[0], number)
-            except (ProcessLookupError, PermissionError):
-                pass
+        except (ProcessLookupError, PermissionError):
+            pass
 
 
 def end(

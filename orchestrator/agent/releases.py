@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import time
 
-from .slot import Refusal, listing, read_record, write_record
-from .status import MANIFEST
+from .slot import HISTORY, Refusal, listing, read_record, write_record
+from .status import MANIFEST, manifest
 from .transfer import receive, remove_tree
 
 TYPE_CHECKING = False
@@ -16,13 +15,12 @@ if TYPE_CHECKING:
     from .serve import Request
     from .slot import Slot
 
-ABANDONED_SECONDS = 6 * 3600
 
-
-def stage(request: Request, digest: str, files: list[dict[str, Any]], authority: str, environments: list[str]) -> str:
+def stage(request: Request, digest: str, files: list[dict[str, Any]], **about: Any) -> str:
     """Build a release beside the current one. A file with a `size` is attached; the others are unchanged."""
     name = f"{digest}-{os.urandom(3).hex()}"
     folder, recorded = request.slot.path("staged", name), {}
+    remove_tree(request.slot.path("staged"))  # left by a command that was killed
     os.makedirs(folder)
     try:
         for file in files:
@@ -35,33 +33,41 @@ def stage(request: Request, digest: str, files: list[dict[str, Any]], authority:
                 os.chmod(path, 0o700 if file["executable"] else 0o600)
             written = os.stat(path)
             recorded[file["name"]] = file["version"], written.st_size, written.st_mtime_ns
-        record = {"files": recorded, "authority": authority, "environments": environments}
-        write_record(os.path.join(folder, MANIFEST), record)
+        write_record(os.path.join(folder, MANIFEST), {"files": recorded, **about})
     except BaseException:
         remove_tree(folder)
         raise
     return name
 
 
-def switch(slot: Slot, name: str) -> None:
-    if not os.path.exists(slot.path("staged", name, MANIFEST)):
-        raise Refusal("another command removed the new release. Run `deploy up` again.")
+def current(slot: Slot) -> str | None:
+    return os.path.basename(os.readlink(slot.path("current"))) if os.path.islink(slot.path("current")) else None
+
+
+def switch(slot: Slot, name: str | None) -> None:
+    if name is None:
+        if current(slot):
+            os.unlink(slot.path("current"))
+        return
     os.makedirs(slot.path("releases"), exist_ok=True)
-    os.rename(slot.path("staged", name), slot.path("releases", name))
-    draft = slot.path(f"current.{os.getpid()}")
-    os.symlink(os.path.join("releases", name), draft)
-    if os.path.islink(slot.path("current")):
-        os.symlink(os.readlink(slot.path("current")), draft + ".previous")
-        os.replace(draft + ".previous", slot.path("previous"))
-    os.replace(draft, slot.path("current"))
+    if os.path.exists(slot.path("staged", name, MANIFEST)):
+        os.rename(slot.path("staged", name), slot.path("releases", name))
+    if not os.path.exists(slot.path("releases", name, MANIFEST)):
+        raise Refusal(f"the release {name} is gone from the device. Run `deploy up` again.")
+    if name != current(slot):
+        draft = slot.path(f"current.{os.urandom(4).hex()}")
+        os.symlink(os.path.join("releases", name), draft)
+        os.replace(draft, slot.path("current"))
 
 
-def prune(slot: Slot) -> None:
-    """Keep the current and previous releases, those that entities still run from, and any still being staged."""
-    kept = {os.path.basename(os.path.realpath(slot.path(link))) for link in ("current", "previous")}
-    kept |= {read_record(slot.path("entities", name, "unit.json")).get("release", "") for name in slot.entity_names()}
-    for name in set(listing(slot.path("releases"))) - kept:
+def prune(slot: Slot, also_kept: dict[str, Any] | None = None) -> list[str]:
+    """Keep what runs, and what a rollback needs. Returns the environments of the releases that went."""
+    kept = {current(slot)}
+    kept |= {read_record(slot.path("entities", name, "unit.json")).get("release") for name in slot.entity_names()}
+    for deployment in filter(None, (read_record(slot.path(HISTORY)).get("previous"), also_kept)):
+        kept |= {deployment["release"], *(unit["release"] for unit in deployment["units"].values())}
+    freed = set()
+    for name in (each for each in listing(slot.path("releases")) if each not in kept):
+        freed.update(manifest(slot.path("releases", name)).get("environments", ()))
         remove_tree(slot.path("releases", name))
-    for name in listing(slot.path("staged")):
-        if time.time() - os.path.getmtime(slot.path("staged", name)) > ABANDONED_SECONDS:
-            remove_tree(slot.path("staged", name))
+    return sorted(freed)

@@ -5,34 +5,34 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import signal
 import sys
 import time
 
+from . import locks
 from .slot import Refusal, Slot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
-GREETING = b"\ndeploy-agent-ready\n"
+MARK = b"\n\x02deploy "  # starts every reply, which tells it from whatever a login script prints
 CHUNK = 1 << 20
 
 
 class Request:
     """What an operation gets: the place it acts on, the bytes sent with it, and a way to show it is alive."""
 
-    def __init__(self, slot: Slot, size: int) -> None:
+    def __init__(self, slot: Slot, size: int = 0, is_heard: bool = True) -> None:
         self.slot = slot
         self.unread = size
         self.attachment = b""
-        self._ticked = time.monotonic()
+        self._ticked = time.monotonic() if is_heard else float("inf")
 
     def chunks(self, size: int) -> Iterator[bytes]:
         while size:
-            chunk = sys.stdin.buffer.read(min(size, CHUNK))
-            if not chunk:
-                raise EOFError
+            chunk = _receive(sys.stdin.buffer.read1, min(size, CHUNK))  # type: ignore[union-attr]
             size -= len(chunk)
             self.unread -= len(chunk)
             yield chunk
@@ -48,9 +48,25 @@ class Request:
         time.sleep(seconds)
 
 
+def _lost(*signalled: object) -> None:
+    raise EOFError
+
+
+def _receive(read: Callable[[int], bytes], size: int) -> bytes:
+    signal.alarm(locks.lease)
+    content = read(size)
+    signal.alarm(0)
+    if not content:
+        _lost()
+    return content
+
+
 def _send(reply: dict[str, Any], attachment: bytes = b"") -> None:
-    sys.stdout.buffer.write(json.dumps({**reply, "size": len(attachment)}).encode() + b"\n" + attachment)
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.buffer.write(MARK + json.dumps({**reply, "size": len(attachment)}).encode() + b"\n" + attachment)
+        sys.stdout.buffer.flush()
+    except ConnectionError:
+        _lost()
 
 
 def _perform(request: Request, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -65,13 +81,36 @@ def _perform(request: Request, operation: str, arguments: dict[str, Any]) -> dic
 
 def serve() -> None:
     os.umask(0o077)
-    sys.stdout.buffer.write(GREETING)
-    sys.stdout.buffer.flush()
-    for line in sys.stdin.buffer:
-        message = json.loads(line)
-        request = Request(Slot(*message["slot"]), message["size"])
-        reply = _perform(request, message["operation"], message["arguments"])
-        for _ in request.chunks(request.unread):
-            pass
-        _send(reply, request.attachment)
-    os._exit(0)  # nothing is left to flush, and a full shutdown only keeps the operator waiting
+    for number in (signal.SIGALRM, signal.SIGHUP):
+        signal.signal(number, _lost)
+    try:
+        _send({"tick": True})
+        while True:
+            line = _receive(sys.stdin.buffer.readline, -1)
+            if line.strip() and line.endswith(b"\n"):  # an empty one only shows that the operator is there
+                _answer(json.loads(line))
+    except (EOFError, ConnectionError):
+        _leave()
+        os._exit(0)  # nothing is left to flush, and a full shutdown only keeps the operator waiting
+    except BaseException:
+        _leave()
+        raise
+
+
+def _answer(message: dict[str, Any]) -> None:
+    request = Request(Slot(*message["slot"]), message["size"])
+    reply = _perform(request, message["operation"], message["arguments"])
+    for _ in request.chunks(request.unread):
+        pass
+    _send(reply, request.attachment)
+
+
+def _leave() -> None:
+    signal.alarm(0)
+    signal.signal(signal.SIGHUP, lambda *signalled: None)
+    for lock in locks.held:
+        lock.disown()
+    if deployments := sys.modules.get(f"{__package__}.deployments"):
+        for slot, _ in list(deployments.unconfirmed.values()):
+            deployments.revert(Request(slot, is_heard=False))
+    locks.release()

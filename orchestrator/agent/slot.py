@@ -1,10 +1,11 @@
 """One device's share of one cluster, on disk.
 
 <home>/environments/<hash>/                  unpacked wheels, shared between clusters
+<home>/locks/                                one for each slot that a command is changing
 <home>/<realm>/<cluster>/<device>/
     staged/<name>/  releases/<name>/  current -> releases/<name>
     entities/<name>/  unit.json, state.json, log
-    data/<hash>
+    data/<hash>  history.json
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from typing import IO, Any
 
 FORMAT = 1
+HISTORY = "history.json"
 _HOME = os.path.abspath(os.environ.get("DEPLOY_HOME") or os.path.expanduser("~/.local/state/deploy"))
 
 

@@ -6,7 +6,7 @@ import json
 import os
 import time
 
-from .processes import is_alive
+from .processes import is_alive, is_of_earlier_boot
 from .slot import read_record
 
 TYPE_CHECKING = False
@@ -47,6 +47,8 @@ def describe(slot: Slot, name: str) -> dict[str, Any] | None:
         record = read_record(os.path.join(folder, "state.json"))
     if "code" in record:
         state, detail = "failed" if record["code"] else "finished", f"it {record['exit']}"
+    elif is_of_earlier_boot(record.get("supervisor")):
+        state, detail = "dead", "the device has rebooted"
     elif not supervised:
         state, detail = "dead", "its supervisor is gone" if running else "it was killed, or the device restarted"
     elif running:
@@ -82,7 +84,7 @@ def _readiness(folder: str, unit: dict[str, Any], started: float) -> tuple[str, 
         return "unresponsive", f"it did not answer within {HEALTH_SECONDS} s"
     if health.get("stuck"):
         return "unresponsive", health["stuck"]
-    return ("waiting", health["waiting"]) if health["waiting"] else ("ready", "")
+    return ("waiting", health["waiting"]) if health["waiting"] else ("ready", health.get("activity") or "")
 
 
 def dial(host: str, port: int) -> str | None:

@@ -45,6 +45,7 @@ class Supervisor:
     def _leave_agent(self) -> None:
         os.setsid()
         os.chdir("/")
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
         for number in (signal.SIGTERM, RETIRE, signal.SIGCHLD):
             signal.signal(number, lambda received, _: self._signals.add(received))
         self._record(supervisor=processes.identify(os.getpid()))

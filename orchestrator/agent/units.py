@@ -7,9 +7,9 @@ import select
 import signal
 import time
 
-from . import commands, processes, releases
+from . import commands, processes, releases, services
 from .logs import tail
-from .slot import Refusal, read_record, write_record
+from .slot import HISTORY, Refusal, Slot, read_record, write_record
 from .status import JOB, describe, dial
 from .supervisor import RETIRE, Supervisor
 
@@ -18,26 +18,28 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .serve import Request
-    from .slot import Slot
 
 
 def apply(request: Request, release: str | None, start: list[dict[str, Any]]) -> None:
-    """Switch to `release` if one is given, and start entities. Any that another command has just started gives way."""
+    """Switch to `release` if one is given, and start entities: from the current release, unless they name another."""
     slot = request.slot
     with slot.lock(request.pause):
         _stop(request, slot, [unit["name"] for unit in start])
         if release:
             releases.switch(slot, release)
-        _start_all(slot, [{**unit, "release": os.path.basename(os.readlink(slot.path("current")))} for unit in start])
-        releases.prune(slot)
+        _start_all(slot, [{"release": releases.current(slot), **unit} for unit in start])
 
 
 def stop(request: Request, names: list[str] | None) -> list[str]:
-    """Stop the named entities, or all. Returns those that had been started."""
+    """Stop the named entities, or take the slot down. Returns those that had been started."""
     slot = request.slot
-    if not slot.entity_names():
+    if not os.path.isdir(slot.root):
         return []
     with slot.lock(request.pause):
+        if names is None:
+            services.configure(request, None)
+            if os.path.exists(slot.path(HISTORY)):
+                os.unlink(slot.path(HISTORY))
         return _stop(request, slot, slot.entity_names() if names is None else names)
 
 
@@ -45,26 +47,43 @@ def revive(request: Request) -> list[str]:
     """After a reboot, start again the entities that were running, as they were."""
     slot = request.slot
     with slot.lock(request.pause):
-        dead = [name for name in slot.entity_names() if (describe(slot, name) or {}).get("state") == "dead"]
+        looks = (describe(slot, name) for name in slot.entity_names())
+        dead = [look["name"] for look in looks if look and look["state"] == "dead" and look["kind"] != JOB]
         units = [read_record(slot.path("entities", name, "unit.json")) for name in dead]
         _stop(request, slot, dead)
         _start_all(slot, units)
     return dead
 
 
+def start_unattended(place: list[str], names: list[str]) -> None:
+    """What systemd runs: to launch the named entities, or at boot with none."""
+    from .serve import Request
+
+    os.umask(0o077)
+    if names:
+        _launch(Slot(*place), names)
+    else:
+        revive(Request(Slot(*place), is_heard=False))
+
+
 def _start_all(slot: Slot, units: list[dict[str, Any]]) -> None:
-    for pipe in [_start(slot, unit) for unit in units]:
+    for unit in units:
+        os.makedirs(slot.path("entities", unit["name"]), exist_ok=True)
+        write_record(slot.path("entities", unit["name"], "unit.json"), {**unit, "token": os.urandom(16).hex()})
+    launch = services.launch_outside_session if units and services.logout_kills() else _launch
+    launch(slot, [unit["name"] for unit in units])
+
+
+def _launch(slot: Slot, names: list[str]) -> None:
+    for pipe in [_supervise(slot, slot.path("entities", name)) for name in names]:
         select.select([pipe], [], [], 10)
         os.close(pipe)
 
 
-def _start(slot: Slot, unit: dict[str, Any]) -> int:
-    folder, release = slot.path("entities", unit["name"]), slot.path("releases", unit["release"])
-    os.makedirs(folder, exist_ok=True)
-    token = os.urandom(16).hex()
-    write_record(os.path.join(folder, "unit.json"), {**unit, "token": token})
-    arguments, environment = commands.prepare(slot, release, unit)
-    environment.update({processes.TOKEN: token, "DEPLOY_STATE": folder})
+def _supervise(slot: Slot, folder: str) -> int:
+    unit = read_record(os.path.join(folder, "unit.json"))
+    arguments, environment = commands.prepare(slot, slot.path("releases", unit["release"]), unit)
+    environment.update({processes.TOKEN: unit["token"], "DEPLOY_STATE": folder})
     return Supervisor(folder, arguments, environment, unit["ready"] == JOB).detach()
 
 

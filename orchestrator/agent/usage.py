@@ -1,4 +1,4 @@
-"""The processor time and peak memory of each entity since a run began."""
+"""The processor time and memory of each entity: now, and since a run began."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import time
 
 from . import processes
 from .slot import read_record, write_record
+from .status import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,28 +41,39 @@ def measure(request: Request) -> dict[str, dict[str, Any]]:
         if usages and start:
             found[name] = {
                 "cpu_seconds": round(sum(max(0, x[0] - start["spent"].get(pid, 0)) for pid, x in usages.items()), 2),
-                "peak_memory": sum(memory for _, memory in usages.values()),
+                "peak_memory": sum(peak for _, peak, _ in usages.values()),
                 "restarts": max(0, state["restarts"] - start["restarts"]),
                 "age": time.time() - state["started"],
             }
     return found
 
 
+def sample(request: Request) -> list[dict[str, Any]]:
+    """Each entity's state, with its processor time so far and its memory now."""
+    looks = [look for look in (describe(request.slot, name) for name in request.slot.entity_names()) if look]
+    for look in looks:
+        usages = [*map(_usage, _family(read_record(request.slot.path("entities", look["name"], "state.json"))))]
+        look.update(cpu_seconds=sum(each[0] for each in usages), memory=sum(each[2] for each in usages) or None)
+    return looks
+
+
 def _family(state: dict[str, Any]) -> list[int]:
     return [pid for pid, _ in processes.family([tuple(state["process"])], [])] if state.get("process") else []
 
 
-def _usage(pid: int) -> tuple[float, int]:
-    """Seconds and bytes. Pages that forked workers share count in proportion, so that they add up."""
+def _usage(pid: int) -> tuple[float, int, int]:
+    """Seconds, and bytes at the peak and now. Pages that forked workers share count in proportion."""
     if not processes.HAS_PROC:
         import subprocess
 
         clock, size = subprocess.run(
             ["ps", "-o", "time=,rss=", "-p", str(pid)], capture_output=True, timeout=20
         ).stdout.split() or (b"0", b"0")
-        return sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(b":")))), int(size) << 10
+        seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(b":"))))
+        return seconds, int(size) << 10, int(size) << 10
     ticks = processes.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[11:13]
     lines = (processes.read(f"/proc/{pid}/status") + processes.read(f"/proc/{pid}/smaps_rollup")).splitlines()
     sizes = {fields[0]: int(fields[1]) for fields in map(bytes.split, lines) if fields[-1:] == [b"kB"]}
-    peak = sizes.get(b"VmHWM:", 0) - sizes.get(b"Rss:", 0) + sizes.get(b"Pss:", 0)
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), max(peak, sizes.get(b"Pss:", 0)) << 10
+    now = sizes.get(b"Pss:", 0)
+    peak = now + max(0, sizes.get(b"VmHWM:", 0) - sizes.get(b"Rss:", 0))
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), peak << 10, now << 10

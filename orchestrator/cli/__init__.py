@@ -1,11 +1,16 @@
 """The command line: one thin file for each verb. Verbs import what they need when they run, so help is quick."""
 
+import io
+import sys
+from typing import cast
+
 import typer
 
 from orchestrator.cli import (
     chaos,
     compile,
     data,
+    doctor,
     down,
     graph,
     import_,
@@ -13,6 +18,7 @@ from orchestrator.cli import (
     logs,
     plan,
     report,
+    rollback,
     run,
     schema,
     status,
@@ -22,7 +28,6 @@ from orchestrator.cli import (
 app = typer.Typer(
     help="Turn one YAML file into a running distributed-ML cluster, run experiments on it, and take it away again.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
@@ -36,6 +41,8 @@ for verb in (
     status.status,
     logs.logs,
     down.down,
+    rollback.rollback,
+    doctor.doctor,
     report.report,
     data.data,
     import_.import_,
@@ -62,4 +69,5 @@ def _options(
 
 
 def main() -> None:
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # as in an ASCII locale
     app(prog_name="deploy")

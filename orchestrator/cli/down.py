@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec
+from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Force, Json, On, Only, Spec, Wait, Without
 from orchestrator.cli.session import opened, print_json, reporting
 from orchestrator.wording import count
 
@@ -15,12 +15,16 @@ def down(
     forget: Annotated[
         bool, typer.Option("--forget", help="Give up on hosts that have left the spec and cannot be reached.")
     ] = False,
+    only: Only = None,
+    without: Without = None,
+    force: Force = False,
+    wait: Wait = 0,
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
     """Stop exactly what `up` started."""
     with reporting(as_json), opened(spec, on, devices, accept_keys) as project:
-        done = project.down(purge=purge, forget=forget)
+        done = project.down(purge=purge, forget=forget, only=only or (), without=without or (), force=force, wait=wait)
     stopped = done.stopped
     if as_json:
         print_json({"ok": True, "stopped": stopped, "purged": done.purged})

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli.completion import names
 from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec
 from orchestrator.cli.session import opened, print_json, reporting
 from orchestrator.errors import UsageError
@@ -10,8 +11,15 @@ from orchestrator.errors import UsageError
 
 def logs(
     spec: Spec = DEFAULT_SPEC,
-    entity: Annotated[
-        list[str] | None, typer.Option("--entity", "-e", metavar="NAME", help="Only this entity. May be repeated.")
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--only",
+            "-e",
+            metavar="NAME",
+            autocompletion=names(True, True),
+            help="Only this device or entity. May be repeated.",
+        ),
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new lines until Ctrl-C.")] = False,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, metavar="N", help="Lines to show of each log.")] = 50,
@@ -26,7 +34,7 @@ def logs(
     with reporting(as_json), opened(spec, on, devices, accept_keys) as project:
         if as_json and follow:
             raise UsageError("--json prints one object, so it cannot follow. Drop one of the two.")
-        found = project.logs(entity or (), lines=lines, follow=follow)
+        found = project.logs(only or (), lines=lines, follow=follow)
         if as_json:
             print_json({"ok": True, "lines": [asdict(line) for line in found]})
             return

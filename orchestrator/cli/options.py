@@ -5,16 +5,35 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli.completion import names, words
+
 DEFAULT_SPEC = Path("deploy.yaml")
 
 Spec = Annotated[Path, typer.Argument(metavar="[SPEC]", help="The spec.", readable=False)]
 On = Annotated[
     str | None,
     typer.Option(
-        metavar="local|docker|ssh", help="The devices. Default: as at the last `up`, else ssh if they have addresses."
+        metavar="local|docker|ssh",
+        autocompletion=words("local", "docker", "ssh"),
+        help="The devices. Default: as at the last `up`, else ssh if they have addresses.",
     ),
 ]
 Devices = Annotated[Path | None, typer.Option(metavar="FILE", help="Real addresses to lay over the spec's devices.")]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", autocompletion=names(True, True), help="Only this device or entity. May be repeated."),
+]
+Without = Annotated[
+    list[str] | None,
+    typer.Option(metavar="DEVICE", autocompletion=names(True, False), help="Go on without it. May be repeated."),
+]
+Wait = Annotated[
+    float, typer.Option(min=0, max=86_400, metavar="SECONDS", help="How long to wait for another command's lock.")
+]
+Timeout = Annotated[
+    float, typer.Option(min=0, max=86_400, metavar="SECONDS", help="How long entities may take to be ready.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Go ahead even if it disturbs a run in progress.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 AcceptKeys = Annotated[
     bool,

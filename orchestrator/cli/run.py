@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec
+from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec, Wait, Without
 from orchestrator.cli.session import opened, print_json, reporting
 from orchestrator.errors import DeployError, Interrupted
 
@@ -20,12 +20,14 @@ def run(
     attach: Annotated[bool, typer.Option("--attach", help="Follow the latest run instead of starting one.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the latest run's last checkpoints.")] = False,
     earlier: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Resume this run instead.")] = None,
+    without: Without = None,
+    wait: Wait = 0,
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
     """Run the experiment with live progress, and save the results."""
     with reporting(as_json, BLANK_RESULT), opened(spec, on, devices, accept_keys) as project:
-        result = project.run(attach=attach, resume=earlier or resume)
+        result = project.run(attach=attach, resume=earlier or resume, without=without or None, wait=wait)
     report_run(result, as_json)
 
 

@@ -1,6 +1,7 @@
 """Progress and warnings on stderr: live bars on a terminal, occasional plain lines anywhere else."""
 
 import re
+import sys
 import threading
 import time
 from typing import TYPE_CHECKING, Any, Self
@@ -43,7 +44,7 @@ def live_figures(phase: dict[str, Any]) -> list[str]:
 
 class Terminal(Events):
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._asking = threading.Lock(), threading.Lock()
         self._bars: Progress | None = None
         self._tasks: dict[str, TaskID] = {}
         self._printed: dict[str, float] = {}
@@ -56,13 +57,23 @@ class Terminal(Events):
         if self._bars:
             self._bars.stop()
 
+    def can_ask(self) -> bool:
+        return sys.stdin.isatty() and sys.stderr.isatty()
+
+    def ask(self, question: str, is_secret: bool) -> str | None:
+        from orchestrator.cli.prompt import prompt
+        from orchestrator.fleet.ssh.secrets import ANSWER_SECONDS
+
+        with self._asking:
+            return prompt(printable(question), is_secret, ANSWER_SECONDS) if self.can_ask() else None
+
     def target(self, description: str) -> None:
         if description != self._target:
             self._target = description
             stderr.print(Text.assemble(("Target: ", "bold"), description))
 
     def step(self, text: str) -> None:
-        stderr.print(text)
+        stderr.print(printable(text))
 
     def warning(self, text: str) -> None:
         stderr.print(Text.assemble(("warning: ", "bold yellow"), printable(text)))
@@ -73,7 +84,7 @@ class Terminal(Events):
     def planned(self, plan: "Plan") -> None:
         from orchestrator.cli.views import show_changes
 
-        show_changes(stderr, plan)
+        show_changes(stderr, plan.changes)
 
     def transferred(self, label: str, done: int, total: int) -> None:
         if total > SMALL_TRANSFER:

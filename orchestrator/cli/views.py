@@ -1,23 +1,28 @@
 """Plans, statuses and results as tables."""
 
+import itertools
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from orchestrator.cli.terminal import printable
+from orchestrator.doctor import FAILED, OK, WARNING, Diagnosis
+from orchestrator.fleet.change import Change
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.status import Status
 from orchestrator.results.figures import SCORES, scores_in
 from orchestrator.results.record import RunResult
 from orchestrator.wording import count, figure, size, some
 
-_ACTIONS = {"push": "cyan", "start": "green", "restart": "yellow", "stop": "red"}
+_ACTIONS = {"push": "cyan", "switch": "cyan", "start": "green", "restart": "yellow", "stop": "red"}
 _STATES = {"ready": "green", "starting": "yellow", "waiting": "yellow", "stopped": "dim"}
 _STATES |= {"running": "green", "finished": "green"}
-_WORKERS_SHOWN, _WEAK_POINTS_SHOWN, _CLASSES_SHOWN = 12, 3, 40
+_RESULTS = {OK: "green", WARNING: "yellow", FAILED: "red"}
+_WORKERS_SHOWN, _WEAK_POINTS_SHOWN, _CLASSES_SHOWN, _DEVICES_IN_FULL = 12, 3, 40, 5
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
@@ -25,6 +30,10 @@ Cell = str | tuple[str, str]  # text, or text and its style
 def _table(
     console: Console, rows: Sequence[Sequence[Cell]], header: Sequence[str] = (), right: Sequence[int] = ()
 ) -> None:
+    console.print(_columns(rows, header, right))
+
+
+def _columns(rows: Sequence[Sequence[Cell]], header: Sequence[str], right: Sequence[int] = ()) -> Text:
     """Plain columns that never cut or fold a cell, so that output can be searched and copied."""
     styled = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
     styled = [[(title, "bold") for title in header], *styled] if header else styled
@@ -37,7 +46,7 @@ def _table(
         )
         lines.append(Text("  ").join(Text(*cell) for cell in cells))
         lines[-1].rstrip()
-    console.print(Text("\n").join(lines))
+    return Text("\n").join(lines)
 
 
 def show_compiled(console: Console, plan: Plan) -> None:
@@ -62,11 +71,11 @@ def show_compiled(console: Console, plan: Plan) -> None:
         )
 
 
-def show_changes(console: Console, plan: Plan) -> None:
+def show_changes(console: Console, changes: list[Change]) -> None:
     rows: list[list[Cell]] = []
     last = None
-    order = {device: index for index, device in enumerate(plan.topology.devices)}
-    for change in sorted(plan.changes, key=lambda change: order.get(change.device, -1)):
+    order = {device: index for index, device in enumerate(dict.fromkeys(change.device for change in changes))}
+    for change in sorted(changes, key=lambda change: order[change.device]):
         device, last = "" if change.device == last else change.device, change.device
         rows.append([device, (change.action, _ACTIONS[change.action]), change.entity or "", printable(change.reason)])
     if rows:
@@ -99,6 +108,51 @@ def show_status(console: Console, status: Status) -> None:
         _table(console, rows, ["Device", "Entity", "Kind", "Address", "State", "Pid", "Restarts", ""], right=(5, 6))
     elif not status.unreachable:
         console.print("Nothing is running.")
+
+
+def show_live(console: Console, statuses: Iterator[Status]) -> None:
+    from rich.live import Live
+
+    first = next(statuses)  # before the screen is taken over, since logging in may ask questions
+    with Live(console=console, screen=True, auto_refresh=False) as live:
+        for status in itertools.chain([first], statuses):
+            view = _live_view(status, console.height if console.is_terminal else None)
+            live.update(view, refresh=True) if console.is_terminal else console.print(view, end="\n\n")
+
+
+def _live_view(status: Status, height: int | None) -> Text:
+    entities, room = status.entities, height and max(1, height - 5 - min(3, len(status.unreachable)))
+    if room and len(entities) > room:  # trouble goes first
+        entities = sorted(entities, key=lambda each: _STATES.get(each.state) == "green")[:room]
+    rows: list[list[Cell]] = [
+        [
+            *(each.device, each.name, (each.state, _STATES.get(each.state, "red")), str(each.restarts)),
+            *("-" if each.cpu is None else f"{each.cpu:.0%}", size(each.memory) if each.memory else "-"),
+            printable(each.detail),
+        ]
+        for each in entities
+    ]
+    lines = [Text(f"{time.strftime('%H:%M:%S')}  {status.rows()[0]}. Ctrl-C ends this view.\n")]
+    lines.append(_columns(rows, ["Device", "Entity", "State", "Restarts", "CPU", "Memory", ""], right=(3, 4, 5)))
+    lines += [Text(f"and {hidden:,} more")] if (hidden := len(status.entities) - len(entities)) else []
+    lines += [Text(printable(f"{name}: {' '.join(why.split())}"), "red") for name, why in status.unreachable.items()]
+    return Text("\n", no_wrap=bool(height), overflow="ellipsis").join(lines)
+
+
+def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:
+    rows: list[list[Cell]] = []
+    groups = [(name, [*own]) for name, own in itertools.groupby(diagnosis.findings, lambda each: each.device)]
+    for device, findings in groups:
+        if len(groups) > _DEVICES_IN_FULL and (well := [each for each in findings if each.result == OK]):
+            rows.append([device, count(len(well), "check"), (OK, "green"), ""])
+            device, findings = "", [each for each in findings if each.result != OK]
+        for index, each in enumerate(findings):
+            rows.append(
+                ["" if index else device, each.check, (each.result, _RESULTS[each.result]), printable(each.found)]
+            )
+            rows += [["", "", "", (printable(f"Fix: {each.fix}"), "bold")]] if each.fix else []
+    _table(console, rows, ["Device", "Check", "Result", "Found"])
+    console.print(f"\n{diagnosis.rows()[0]}.")
 
 
 def show_data(console: Console, found: dict[str, Any]) -> None:

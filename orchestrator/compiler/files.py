@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator import locations
@@ -13,7 +13,7 @@ from orchestrator.storage import file_hash
 
 @dataclass(frozen=True)
 class File:
-    source: bytes | Path
+    source: bytes | Path = field(repr=False)  # it may be a key
     sha256: str
     size: int
     executable: bool = False

@@ -32,7 +32,8 @@ def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, 
         try:
             if path not in checked:
                 checked.add(path)
-                classes = classes or tuple(unpack(path.read_bytes())[1].get("classes", ()))
+                notes = unpack(path.read_bytes())[1]
+                classes = classes or tuple(notes.get("classes", ()))
         except OSError as error:
             document.report(
                 place, f"cannot read {path}: {error.strerror}", "name a .safetensors file, or a run's folder"

@@ -12,6 +12,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from orchestrator.errors import DeployError
 from orchestrator.formats.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
+from orchestrator.formats.topology import Address
 from orchestrator.storage import write_private
 
 BACKDATING = timedelta(days=30)  # a Raspberry Pi has no clock battery, and boots into the past
@@ -31,27 +32,30 @@ class Keys:
     def __init__(self, folder: Path, cluster: str) -> None:
         self._folder = folder
         self._unsaved: dict[str, bytes] = {}
-        self._authority = self._load("authority") or self._remember("authority", _issue(cluster, None, None))
+        self._authority = self._load("authority") or self._remember("authority", _issue(cluster, (), None))
         self._trust = self._authority[1].public_bytes(_PEM)
         self.fingerprint = hashlib.sha256(self._trust).hexdigest()[:16]
 
-    def device_files(self, device: str, ipv4: str) -> dict[str, bytes]:
-        key, certificate = self._certified(f"devices/{device}@{ipv4}", device, ipv4)
-        return {AUTHORITY_FILE: self._trust, CERTIFICATE_FILE: certificate.public_bytes(_PEM), KEY_FILE: _pem(key)}
+    def device_files(self, device: str, address: Address) -> tuple[dict[str, bytes], float]:
+        """And when they expire."""
+        addresses = tuple(dict.fromkeys([address.ipv4, address.inside]))
+        key, certificate = self._certified(f"devices/{device}@{'+'.join(addresses)}", device, addresses)
+        files = {AUTHORITY_FILE: self._trust, CERTIFICATE_FILE: certificate.public_bytes(_PEM), KEY_FILE: _pem(key)}
+        return files, certificate.not_valid_after_utc.timestamp()
 
     def save(self) -> None:
-        self._certified("metrics-client", "metrics client", None)
+        self._certified("metrics-client", "metrics client", ())
         write_private(self._folder / "ca.pem", self._trust)
         for name, content in self._unsaved.items():
             write_private(self._folder / f"{name}.pem", content)
         self._unsaved.clear()
 
-    def _certified(self, name: str, subject: str, ipv4: str | None) -> Pair:
+    def _certified(self, name: str, subject: str, addresses: tuple[str, ...]) -> Pair:
         pair = self._load(name)
         if pair and pair[1].issuer == self._authority[1].subject:  # noqa: SIM102
             if pair[1].not_valid_after_utc - datetime.now(UTC) > RENEWAL:
                 return pair
-        return self._remember(name, _issue(subject, ipv4, self._authority))
+        return self._remember(name, _issue(subject, addresses, self._authority))
 
     def _remember(self, name: str, pair: Pair) -> Pair:
         self._unsaved[name] = _pem(pair[0]) + pair[1].public_bytes(_PEM)
@@ -74,7 +78,7 @@ def _pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
-def _issue(name: str, ipv4: str | None, authority: Pair | None) -> Pair:
+def _issue(name: str, addresses: tuple[str, ...], authority: Pair | None) -> Pair:
     """Without an `authority`, the result is one."""
     key, now, serial = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC), x509.random_serial_number()
     # The serial number tells two authorities of one cluster name apart.
@@ -92,10 +96,10 @@ def _issue(name: str, ipv4: str | None, authority: Pair | None) -> Pair:
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
     )
     if authority:
-        purposes = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if ipv4 else [])]
+        purposes = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if addresses else [])]
         builder = builder.add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
-    if ipv4:
+    if addresses:
         builder = builder.add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(IPv4Address(ipv4))]), critical=False
+            x509.SubjectAlternativeName([x509.IPAddress(IPv4Address(each)) for each in addresses]), critical=False
         )
     return key, builder.sign(signer, hashes.SHA256())

@@ -6,6 +6,8 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
+from orchestrator.agent.commands import PYTHON
+from orchestrator.agent.services import STARTER
 from orchestrator.agent.status import JOB
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.commands import Commands
@@ -18,6 +20,7 @@ from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.spec.document import KeyPath
 from orchestrator.spec.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
 from orchestrator.storage import short_hash
+from orchestrator.templating import render
 
 CERTIFICATE = "certificate"
 
@@ -66,6 +69,9 @@ class Release:
     job: Unit | None  # what `run` starts
     when_ready: Job | None
     shortfalls: list[str]  # why the device's platform will not do
+    authority: str
+    expires: float | None = None  # when its certificate does
+    service: str | None = None  # the systemd unit that starts it at boot
 
     @property
     def digest(self) -> str:
@@ -73,7 +79,8 @@ class Release:
 
 
 class ReleaseBuilder:
-    def __init__(self, checked: Checked, topology: Topology, keys: Keys) -> None:
+    def __init__(self, checked: Checked, topology: Topology, keys: Keys, autostart: bool) -> None:
+        self._autostart = autostart
         self._checked, self._topology, self._playbook, self._keys = checked, topology, checked.playbook, keys
         self._hosted = topology.by_device()
         self._commands = Commands(self._playbook.document, checked.cluster, topology)
@@ -87,9 +94,13 @@ class ReleaseBuilder:
 
     def build(self, device: str, platform: Platform, has_gpu: bool) -> Release:
         spec, hosted = self._playbook.spec, self._hosted[device]
-        release = Release(dict(self._documents), {}, {}, None, None, [])
+        release = Release(dict(self._documents), {}, {}, None, None, [], self._keys.fingerprint)
+        if self._autostart and hosted and not spec.job:
+            names = {"cluster": self._topology.name, "device": device, "python": PYTHON, "starter": STARTER}
+            release = replace(release, service=render("autostart.service.j2", **names).decode())
         if spec.runtime and hosted:
-            keys = self._keys.device_files(device, self._topology.devices[device].ipv4)
+            keys, expires = self._keys.device_files(device, self._topology.devices[device])
+            release = replace(release, expires=expires)
             release.files.update(self._runtime | {name: File.of(content) for name, content in keys.items()})
         for entity in hosted:
             release.files.update(self._checked.stock_csv if entity.kind == "api_server" else {})

@@ -56,6 +56,8 @@ class Classes:
         return self._spellings[cell]
 
     def _check(self, name: str) -> None:
+        if re.search(r"[\x00-\x1f]", name):
+            raise ValueError(f"the label {name[:40]!r} has a control character")
         first = next(iter(self.numbers), name)
         if is_number(first) != is_number(name):
             raise ValueError(f"the label '{name[:40]}' and the label '{first[:40]}' are not both numbers or both names")

@@ -4,7 +4,6 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -16,6 +15,8 @@ from orchestrator.datasets.reading import RAW, Reading, find_columns
 from orchestrator.datasets.records import convert_records
 from orchestrator.datasets.tables.kinds import open_table
 from orchestrator.datasets.tables.table import Matrix, Table
+
+_PART_CELLS = 1 << 16
 
 
 def convert(path: Path, reading: Reading, name: str) -> Dataset:
@@ -31,7 +32,9 @@ def convert(path: Path, reading: Reading, name: str) -> Dataset:
     with tempfile.TemporaryDirectory(dir=matrix.parent) as scratch, Path(scratch, "matrix").open("wb") as file:
         labels, rows, span = LabelColumns(table, marks, reading.meaning, Path(scratch, "labels")), 0, None
         for block in table.blocks(_skipping(table, [*features, *marks]) | labels.converters):
-            rows, span = rows + len(block), widened(span, _write(block, features, file))
+            for part in _parts(block, features):
+                file.write(part.data)
+                rows, span = rows + len(part), widened(span, part)
             labels.add(block)
         if reading.labels_file:
             with _blaming(reading.labels_file):
@@ -77,11 +80,11 @@ def _skipping(table: Table, used: list[int]) -> dict[int, Callable[[str], float]
     return dict.fromkeys(set(range(table.columns)) - set(used), skip)
 
 
-def _write(block: Matrix, columns: list[int], file: IO[bytes]) -> Matrix:
-    is_prefix = columns == list(range(len(columns)))
-    chosen = np.ascontiguousarray(block[:, : len(columns)] if is_prefix else block[:, columns])
-    file.write(chosen.data)
-    return chosen
+def _parts(block: Matrix, columns: list[int]) -> Iterator[Matrix]:
+    """Row by row, and small enough to stay in the processor's cache."""
+    chosen = block[:, : len(columns)] if columns == list(range(len(columns))) else block[:, columns]
+    step = max(1, _PART_CELLS // len(columns))
+    return (np.ascontiguousarray(chosen[start : start + step]) for start in range(0, len(chosen), step))
 
 
 def _read_labels(path: Path, reading: Reading, rows: int, scratch: Path) -> LabelColumns:

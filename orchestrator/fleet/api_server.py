@@ -1,10 +1,11 @@
 """The operator's end of the API server's control socket."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 from orchestrator.errors import DeployError
-from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.fleet import Fleet, observe
 from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.formats.topology import API_SERVER
 
@@ -34,9 +35,24 @@ class ApiServer:
 
 
 def device_with_run(fleet: Fleet) -> str | None:
-    """The API server's device, if a run is in progress there."""
-    for device, seen in fleet.observations.items():
-        entity = seen.entities.get(API_SERVER)
-        if entity and entity["state"] in ("ready", "waiting") and "runtime" in entity["configuration"]:
-            return device if (ApiServer(fleet).call("latest") or {}).get("running") else None
+    """A device on which a run or a job is in progress."""
+    places = {name: (each, fleet.observations[name]) for name, each in fleet.connections.items()}
+    with contextlib.suppress(DeployError):  # a run does not outlast its API server
+        if (home := fleet.target.cluster.entities[API_SERVER].device) in fleet.everyone.keys() - fleet.hosts:
+            places[home] = (connection := fleet.connect(fleet.everyone[home])), observe(connection)
+        for device, (connection, seen) in places.items():
+            if any(each["state"] == "running" for each in seen.entities.values()):
+                return device
+            entity = seen.entities.get(API_SERVER)
+            if entity and entity["state"] in ("ready", "waiting") and "runtime" in entity["configuration"]:
+                latest = connection.request("runs.call", entity=API_SERVER, question={"operation": "latest"})
+                return device if latest and latest["running"] else None
     return None
+
+
+def require_no_run(fleet: Fleet) -> None:
+    if device := device_with_run(fleet):
+        raise DeployError(
+            f"a run is in progress on {device}, so nothing was changed. Wait for it, follow it with "
+            "`deploy run --attach`, or pass --force."
+        )

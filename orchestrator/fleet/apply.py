@@ -8,50 +8,42 @@ from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan import DevicePlan, Plan
-from orchestrator.fleet.readiness import await_ready
+from orchestrator.fleet.switchover import STEP_SECONDS, Move, Switchover
 from orchestrator.fleet.transfer import send
 from orchestrator.fleet.wheels import Wheel, Wheels
 from orchestrator.spec.playbook import PlaybookSpec
-from orchestrator.wording import count, size
+from orchestrator.wording import size
 
 SPARE_BYTES = 20 << 20  # for logs and compiled bytecode
 
 
-def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, events: Events) -> None:
+def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, rolls_back: bool, events: Events) -> None:
     changing = {name: device for name, device in plan.devices.items() if device.changes}
     source = Wheels(playbook.indexes, events)
     environments = {each.name: each for device in changing.values() for each in device.install}
     wheels = {name: source.fetch(environment) for name, environment in environments.items()}
     _check_disks(changing, fleet, wheels)
 
-    staged = on_each(
-        changing,
-        lambda name: _stage(fleet.connections[name], changing[name], plan.authority, wheels, events),
-        "the new release could not be staged everywhere, so no device was switched to it",
-    )
-    _stop_leavers(changing, fleet)
-    started = [unit.name for device in changing.values() for unit in device.start]
-    if started:
-        events.step(f"Starting {count(len(started), 'entity', 'entities')}")
-    on_each(
-        changing,
-        lambda name: fleet.connections[name].request(
-            "units.apply", release=staged[name], start=[unit.for_agent() for unit in changing[name].start]
-        ),
-        "not every device switched to the new release. Run `deploy up` again once this is mended",
-    )
-    await_ready(plan, fleet, timeout, fresh=started)
+    def stage(name: str) -> str | None:
+        connection, device = fleet.connections[name], changing[name]
+        if device.release.service != fleet.observations[name].service:
+            connection.request("services.configure", text=device.release.service)
+        return _stage(connection, device, wheels, events)
 
-    steps = {name: device.release.when_ready for name, device in plan.devices.items() if device.release.when_ready}
-    if playbook.when_ready:
-        seconds = playbook.when_ready.timeout
-        on_each(
-            steps,
-            lambda name: fleet.connections[name].request(
-                "commands.run_step", job=asdict(steps[name]), seconds=seconds, again=bool(started)
-            ),
-            "every entity is ready, but the playbook's last step failed",
+    staged = on_each(changing, stage, "the new release could not be staged everywhere, so no device was switched to it")
+    moves = {
+        name: Move(
+            release=staged.get(name),
+            stop=device.stop,
+            start=[unit.for_agent() for unit in device.start],
+            links=device.links,
+            step=asdict(device.release.when_ready) if device.release.when_ready else None,
+            is_repair=device.is_repair,
         )
+        for name, device in plan.devices.items()
+    }
+    step_seconds = playbook.when_ready.timeout if playbook.when_ready else STEP_SECONDS
+    Switchover(fleet, moves, timeout, step_seconds, events).perform(fleet.strays, rolls_back)
 
 
 def _check_disks(changing: dict[str, DevicePlan], fleet: Fleet, wheels: dict[str, list[Wheel]]) -> None:
@@ -65,9 +57,7 @@ def _check_disks(changing: dict[str, DevicePlan], fleet: Fleet, wheels: dict[str
         raise DeviceErrors("not every device has room, so nothing was changed", short)
 
 
-def _stage(
-    connection: Connection, device: DevicePlan, authority: str, wheels: dict[str, list[Wheel]], events: Events
-) -> str | None:
+def _stage(connection: Connection, device: DevicePlan, wheels: dict[str, list[Wheel]], events: Events) -> str | None:
     """Returns the name of the new release, if there is one."""
     release, sent = device.release, set(device.send)
     if not device.pushes and not device.install:
@@ -78,7 +68,8 @@ def _stage(
         for name, file in release.files.items()
     ]
     attached = [file for name, file in release.files.items() if name in sent]
-    details = {"digest": release.digest, "authority": authority, "environments": list(release.environments)}
+    details = {key: getattr(release, key) for key in ("digest", "authority", "expires")}
+    details["environments"] = list(release.environments)
     staged: str = send(connection, events, "release", "releases.stage", attached, files=listing, **details)
     for environment in device.install:
         _install(connection, environment, wheels[environment.name], staged, events)
@@ -95,18 +86,3 @@ def _install(
         check = asdict(environment.check) if environment.check else None
         details = {"name": environment.name, "wheels": listing, "check": check, "release": release}
         send(connection, events, label, "environments.install", [wheel.file for wheel in wheels], **details)
-
-
-def _stop_leavers(changing: dict[str, DevicePlan], fleet: Fleet) -> None:
-    """Everything that stops does so before anything starts, since a port may pass between devices on one machine."""
-    for stray in fleet.strays:
-        stray.connection.request("units.stop", on_device=stray.device, names=list(stray.entities))
-    leaving = {
-        name: [*device.stop, *(unit.name for unit in device.start if unit.name in fleet.observations[name].entities)]
-        for name, device in changing.items()
-    }
-    on_each(
-        (name for name, names in leaving.items() if names),
-        lambda name: fleet.connections[name].request("units.stop", names=leaving[name]),
-        "not every old entity stopped, so no device was switched. Run `deploy up` again once this is mended",
-    )

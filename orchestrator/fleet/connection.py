@@ -1,5 +1,6 @@
 """One channel to one device's agent. Every wait on it has a deadline."""
 
+import contextlib
 import functools
 import json
 import threading
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from orchestrator import locations
-from orchestrator.agent.serve import GREETING
+from orchestrator.agent.serve import MARK
 from orchestrator.compiler.files import File
 from orchestrator.errors import DeployError
 
 SILENCE_SECONDS = 30
 NOTICE_SECONDS = 4
+LEASE_SECONDS = 45  # a device frees its lock after so long without a word from us
 CHUNK = 256 << 10
 # Short, and free of all that any login shell treats specially inside single quotes.
 BOOTSTRAP = "import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))"
@@ -27,7 +29,8 @@ class Unreachable(DeployError):
 
 
 class Pipe(Protocol):
-    """A byte stream to a python3 on the device. `close` may come from any thread, and ends any blocked call."""
+    """A byte stream to a python3 on the device. `open` keeps its own deadlines. `close` may come from any thread, and
+    ends any blocked call."""
 
     def open(self) -> None: ...
     def sendall(self, content: bytes) -> None: ...
@@ -50,20 +53,14 @@ class Connection:
         self.on_silence: Callable[[], None] | None = None  # called once in each silence of NOTICE_SECONDS
         self._pipe, self._place = pipe, (realm, cluster)
         self._buffer = bytearray()
-        self._greeted = self._expired = False
-        self._last_sign: float | None = time.monotonic()  # None while nothing is awaited
+        self._greeted = self._expired = self.is_lost = False
+        self._last_sign: float | None = None  # None while nothing is awaited
+        self._turn, self._spoke = threading.Lock(), time.monotonic()
         self._closed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def open(self) -> None:
-        try:
-            self._pipe.open()
-        except Unreachable:
-            if self._expired:
-                raise self._lost("logging in") from None
-            raise
-        finally:
-            self._last_sign = None
+        self._pipe.open()
 
     def request(
         self,
@@ -79,12 +76,14 @@ class Connection:
         header = {"operation": operation, "slot": slot, "arguments": arguments, "size": sum(f.size for f in files)}
         self._last_sign = time.monotonic()
         try:
-            self._send((b"" if self._greeted else _agent()) + json.dumps(header).encode() + b"\n")
-            for chunk in _chunks(files):
-                self._send(chunk)
-                on_sent(len(chunk))
-            reply = self._reply()
+            with self._turn:
+                self._send((b"" if self._greeted else _agent()) + json.dumps(header).encode() + b"\n")
+                for chunk in _chunks(files):
+                    self._send(chunk)
+                    on_sent(len(chunk))
+                reply = self._reply()
         except (OSError, EOFError):
+            self.is_lost = True
             raise self._lost(f"in the step {operation}") from None
         finally:
             self._last_sign = None
@@ -98,14 +97,13 @@ class Connection:
 
     def _send(self, content: bytes) -> None:
         self._pipe.sendall(content)
-        self._last_sign = time.monotonic()
+        self._spoke = self._last_sign = time.monotonic()
 
     def _reply(self) -> dict[str, Any]:
-        if not self._greeted:
-            self._read_through(GREETING, _MAX_BANNER)  # what the login shell printed comes first
-            self._greeted = True
-        while "tick" in (reply := json.loads(self._read_through(b"\n", 1 << 30))):
-            pass
+        reply = {"tick": 1}
+        while "tick" in reply:
+            self._read_through(MARK, _MAX_BANNER)
+            self._greeted, reply = True, json.loads(self._read_through(b"\n", 1 << 30))
         while len(self._buffer) < reply["size"]:
             self._fill()
         self.attachment = self._consume(reply["size"])
@@ -152,6 +150,15 @@ class Connection:
             if silence > SILENCE_SECONDS:
                 self._expired = True
                 self.close()
+            elif self._greeted and time.monotonic() - self._spoke > LEASE_SECONDS / 9:
+                self._show_presence()
+
+    def _show_presence(self) -> None:
+        if self._turn.acquire(blocking=False):
+            self._spoke = time.monotonic()
+            with contextlib.suppress(OSError, EOFError):  # the next request finds that out
+                self._pipe.sendall(b"\n")
+            self._turn.release()
 
 
 def _chunks(files: list[File]) -> Iterator[bytes]:

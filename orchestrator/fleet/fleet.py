@@ -1,15 +1,18 @@
 """Open connections to a cluster's devices, and what each device said of itself."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Self
 
 from orchestrator.compiler.platforms import Platform
 from orchestrator.fleet.connection import Connection
-from orchestrator.fleet.parallel import DeviceErrors, attempt
+from orchestrator.fleet.locking import Claim
+from orchestrator.fleet.parallel import DeviceErrors, allow_open_files, attempt, on_each
 from orchestrator.fleet.targets import Host, Target
+
+Only = Mapping[str, frozenset[str] | None]  # some devices, each with some of its entities or None for all
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class Observation:
     entities: dict[str, dict[str, Any]]
     siblings: dict[str, list[str]]  # the tokens of entities on the same machine, under our other device names
     has_gpu: bool = False
+    has_systemd: bool = False
+    memory: int = 0
+    damaged: list[str] = field(default_factory=list)  # the current release's files that were edited or removed
+    expires: float | None = None  # when its certificate does
+    deployment: int | None = None  # the number of the last one that became ready
+    service: str | None = None  # what its systemd unit was made from
+    held_by: str | None = None  # who has the lock that was asked for
 
 
 @dataclass(frozen=True)
@@ -36,9 +46,9 @@ class Stray:
     authority: str | None
 
 
-def observe(connection: Connection, device: str | None = None) -> Observation:
+def observe(connection: Connection, device: str | None = None, lock: dict[str, Any] | None = None) -> Observation:
     before = time.time()
-    reply = connection.request("observe.observe", on_device=device)
+    reply = connection.request("observe.observe", on_device=device, lock=lock)
     facts, release = reply["facts"], reply["release"] or {}
     return Observation(
         platform=Platform.from_facts(facts),
@@ -50,18 +60,30 @@ def observe(connection: Connection, device: str | None = None) -> Observation:
         environments=reply["environments"],
         entities={entity["name"]: entity for entity in reply["entities"]},
         siblings=reply["siblings"],
-        has_gpu=facts["has_gpu"],
+        damaged=release.get("damaged", []),
+        expires=release.get("expires"),
+        **{key: facts[key] for key in ("has_gpu", "has_systemd", "memory")},
+        **{key: reply[key] for key in ("deployment", "service", "held_by")},
     )
 
 
 class Fleet:
-    def __init__(self, target: Target, earlier_hosts: Sequence[Host], at_next_up: bool) -> None:
-        self.target = target
+    def __init__(
+        self,
+        target: Target,
+        earlier_hosts: Sequence[Host],
+        at_next_up: bool,
+        only: Only | None = None,
+        claim: Claim | None = None,
+    ) -> None:
+        """With a `claim`, it holds each device's lock until it is closed."""
+        self.target, self.only, self.claim = target, only, claim
         self._absent = target.absent(at_next_up)
         self._opened: list[Connection] = []
-        self.hosts = {host.device: host for host in target.hosts()}
+        self.everyone = {host.device: host for host in target.hosts()}
+        self.hosts = {name: host for name, host in self.everyone.items() if only is None or name in only}
         current = {(host.device, host.ssh) for host in self.hosts.values()}
-        self._retired = [host for host in earlier_hosts if (host.device, host.ssh) not in current]
+        self._retired = [host for host in earlier_hosts if only is None and (host.device, host.ssh) not in current]
         self.connections: dict[str, Connection] = {}
         self.observations: dict[str, Observation] = {}
         self.unreachable: dict[str, str] = {}
@@ -81,16 +103,31 @@ class Fleet:
 
     def close(self) -> None:
         attempt(self._opened, Connection.close)
+        self.target.hang_up()
+
+    def includes(self, device: str, entity: str) -> bool:
+        chosen = self.only[device] if self.only else None
+        return chosen is None or entity in chosen
+
+    def unlock(self) -> None:
+        attempt(self.connections.values(), lambda connection: connection.request("locks.release"))
 
     def connect(self, host: Host) -> Connection:
         connection = Connection(self.target.pipe(host), self.target.realm, self.target.cluster.name, host.device)
         self._opened.append(connection)
-        connection.open()
+        try:
+            connection.open()
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
-    def require_all(self, consequence: str) -> None:
+    def require_all(self, consequence: str, offers_without: bool = False) -> None:
         if self.unreachable:
-            raise DeviceErrors(f"not every device can be reached, so {consequence}", self.unreachable.items())
+            options = " ".join(f"--without {name}" for name in (*self.target.cluster.left_out, *self.unreachable))
+            offer = f". To go on with the rest, pass {options}" if offers_without and self.connections else ""
+            outcomes = [*self.unreachable.items(), *((name, "it was reached") for name in self.connections)]
+            raise DeviceErrors(f"not every device can be reached, so {consequence}{offer}", outcomes)
 
     def found_addresses(self) -> dict[str, str]:
         return {name: seen.ssh_address for name, seen in self.observations.items() if seen.ssh_address}
@@ -98,8 +135,10 @@ class Fleet:
     def _survey(self) -> None:
         def visit(host: Host) -> tuple[Connection, Observation]:
             connection = self.connect(host)
-            return connection, observe(connection)
+            lock = self.claim.request(0) if self.claim and host not in self._retired else None
+            return connection, observe(connection, lock=lock)
 
+        allow_open_files(4 * len(self.hosts) + 256)
         present = [host for name, host in self.hosts.items() if name not in self._absent]
         reached, failures = attempt([*present, *self._retired], visit)
         for name, host in self.hosts.items():
@@ -110,7 +149,15 @@ class Fleet:
             else:
                 self.unreachable[name] = failures[host]
         self.unreachable_retired = {host: failures[host] for host in self._retired if host in failures}
-        self._find_strays(reached)
+        if self.claim and any(seen.held_by for seen in self.observations.values()):
+            self.unlock()
+            self.claim.take_in_order(self.connections)
+            self.observations |= on_each(
+                self.connections, lambda x: observe(self.connections[x]), "nothing was changed"
+            )
+            reached |= {self.hosts[name]: (each, self.observations[name]) for name, each in self.connections.items()}
+        if self.only is None:
+            self._find_strays(reached)
 
     def _blank(self, others: list[Observation]) -> Observation:
         """Simulated devices are all alike, and share their environments."""

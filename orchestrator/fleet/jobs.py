@@ -18,7 +18,7 @@ _LAST_LINES = 30
 
 
 def start_job(plan: Plan, fleet: Fleet) -> None:
-    fleet.require_all("nothing was run")
+    fleet.require_all("nothing was run", offers_without=True)
     if any(each["state"] in _ACTIVE for seen in fleet.observations.values() for each in seen.entities.values()):
         raise DeployError(_BUSY)
     if stale := [(change.device, f"{change.action}: {change.reason}") for change in plan.changes]:
@@ -33,6 +33,7 @@ def start_job(plan: Plan, fleet: Fleet) -> None:
     except DeviceErrors:
         attempt(jobs, lambda name: fleet.connections[name].request("units.stop", names=[name]))
         raise
+    fleet.unlock()
 
 
 class JobFollower:

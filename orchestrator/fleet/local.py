@@ -6,15 +6,16 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 
 from orchestrator.fleet.connection import PYTHON_ARGUMENTS
 
 
 class ProcessPipe:
-    """A child process whose input and output are one socket."""
+    """A child process whose input and output are one socket. It has a session of its own, so that Ctrl-C spares it."""
 
-    def __init__(self, command: list[str], own_session: bool) -> None:
-        self._command, self._own_session = command, own_session
+    def __init__(self, command: list[str], may_outlive: bool) -> None:
+        self._command, self._may_outlive = command, may_outlive
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None
         self.socket, self._far_end = socket.socketpair()
@@ -23,7 +24,7 @@ class ProcessPipe:
         with self._far_end:
             end = self._far_end.fileno()
             self._process = subprocess.Popen(
-                self._command, stdin=end, stdout=end, stderr=self._errors, start_new_session=self._own_session
+                self._command, stdin=end, stdout=end, stderr=self._errors, start_new_session=True
             )
 
     def sendall(self, content: bytes) -> None:
@@ -43,12 +44,13 @@ class ProcessPipe:
             try:
                 self._process.wait(2)
             except subprocess.TimeoutExpired:
-                self._process.kill()
-                self._process.wait()
+                if not self._may_outlive:
+                    self._process.kill()
+                threading.Thread(target=self._process.wait, daemon=True).start()
         self._errors.close()
 
 
 def local_pipe() -> ProcessPipe:
     # The interpreter behind the virtual environment: entities see none of its packages, and outlive its removal.
-    # In a session of its own, so that Ctrl-C reaches only the operator's process.
-    return ProcessPipe([os.path.realpath(sys.executable), *PYTHON_ARGUMENTS], own_session=True)
+    # It may be putting the previous release back when it is closed.
+    return ProcessPipe([os.path.realpath(sys.executable), *PYTHON_ARGUMENTS], may_outlive=True)

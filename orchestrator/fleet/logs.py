@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
-from orchestrator.spec.document import suggest
 
 POLL_SECONDS = 0.25
 
@@ -22,14 +20,7 @@ class LogLine:
     text: str
 
 
-def read_logs(
-    fleet: Fleet, aliases: dict[str, list[str]], names: list[str], count: int, follow: bool, events: Events
-) -> Iterator[LogLine]:
-    """`aliases` gives the entities that a name stands for."""
-    known = {name: [name] for seen in fleet.observations.values() for name in seen.entities} | aliases
-    for name in set(names) - set(known):
-        raise UsageError(f"there is no entity '{name}': {suggest(name, sorted(known), 'none is running')}")
-    names = [entity for name in names for entity in known[name]]
+def read_logs(fleet: Fleet, count: int, follow: bool, events: Events) -> Iterator[LogLine]:
     cursors: dict[str, dict[str, Any]] = {device: {} for device in fleet.connections}
     lost = dict(fleet.unreachable)
     news = lost
@@ -37,7 +28,7 @@ def read_logs(
         replies, failures = attempt(
             (device for device in cursors if device not in lost),
             lambda device: fleet.connections[device].request(
-                "logs.read", names=names, count=count, cursors=cursors[device]
+                "logs.read", names=sorted((fleet.only or {}).get(device) or ()), count=count, cursors=cursors[device]
             ),
         )
         lines = []

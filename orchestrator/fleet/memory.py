@@ -4,20 +4,22 @@ The devices hold the truth about what runs. This only spares repeating options, 
 Paths are stored relative to the spec, so that the project's folder can move.
 """
 
+import contextlib
 import json
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from orchestrator.agent.slot import Refusal, take_lock
+from orchestrator.agent.locks import NamedLock
 from orchestrator.errors import DeployError
+from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.targets import Host
 from orchestrator.storage import json_bytes, write_private
 
 FORMAT = 1
-LOCK_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Remembered:
     overlay: Path | None = None
     hosts: list[Host] = field(default_factory=list)
     addresses: dict[str, str] = field(default_factory=dict)
+    without: tuple[str, ...] = ()
 
 
 class Memory:
@@ -33,20 +36,24 @@ class Memory:
         self._folder = self._home / ".deploy" / cluster
         self.keys = self._folder / "keys"
 
-    def lock(self) -> IO[str]:
-        """Held while the cluster is changed from this folder, so that two commands take turns."""
+    @contextlib.contextmanager
+    def lock(self, claim: Claim) -> Iterator[None]:
+        """Held while the cluster is brought up from this folder, since keys and containers come before any device."""
         write_private(self._folder.parent / ".gitignore", b"*\n")
+        lock = NamedLock(str(self._folder / "lock"))
+        claim.take("this folder", lambda seconds: lock.take(claim.holder, seconds, time.sleep))
         try:
-            return take_lock(str(self._folder / "lock"), LOCK_SECONDS, time.sleep)
-        except Refusal as refusal:
-            raise DeployError(str(refusal)) from None
+            yield
+        finally:
+            lock.release()
 
     def targets(self) -> dict[str, Remembered]:
         found = {}
         for path in sorted(self._folder.glob("up/*.json")):
             record = _read(path)
             hosts = [Host(device, ssh, self._absolute(config)) for device, ssh, config in record["hosts"]]
-            found[path.stem] = Remembered(self._absolute(record["overlay"]), hosts, record["addresses"])
+            overlay = self._absolute(record["overlay"])
+            found[path.stem] = Remembered(overlay, hosts, record["addresses"], tuple(record["without"]))
         return found
 
     def earlier_names(self) -> list[str]:
@@ -61,6 +68,7 @@ class Memory:
             "overlay": self._relative(remembered.overlay),
             "hosts": [(host.device, host.ssh, self._relative(host.ssh_config)) for host in remembered.hosts],
             "addresses": remembered.addresses,
+            "without": remembered.without,
         }
         write_private(self._folder / "up" / f"{target}.json", json_bytes(record))
 

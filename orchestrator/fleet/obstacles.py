@@ -8,7 +8,7 @@ from orchestrator.events import Events
 from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
-from orchestrator.fleet.plan import Plan, changed_parts
+from orchestrator.fleet.plan import BROKEN, Plan, changed_parts
 from orchestrator.formats.topology import Topology
 from orchestrator.wording import some
 
@@ -26,20 +26,23 @@ class Consent:
 def find_obstacles(plan: Plan, fleet: Fleet, uses_tls: bool, consent: Consent, events: Events) -> Obstacles:
     obstacles = [(name, cause) for name, device in plan.devices.items() for cause in device.release.shortfalls]
     obstacles += [] if fleet.unreachable else _loopback_among_others(plan.topology)
-    obstacles += [] if consent.take_over else _other_keys(plan, fleet)
+    obstacles += [] if consent.take_over else other_keys(plan, fleet)
     obstacles += [] if consent.force else _run_in_progress(plan, fleet)
     for entity in plan.topology.entities.values():
         if entity.cuda and entity.device in fleet.observations and not fleet.observations[entity.device].has_gpu:
             events.warning(f"{entity.name} asks for CUDA, but {entity.device} has no NVIDIA GPU, so it uses the CPU")
-    return obstacles + _clocks(fleet, uses_tls, events) + _shared_ports(plan) + _taken_ports(plan, fleet)
+    for name in (name for name, device in plan.devices.items() if device.release.service):
+        if not fleet.observations[name].has_systemd:
+            obstacles.append((name, "`autostart` needs systemd, which is not running there. Remove the key."))
+    return obstacles + _clocks(fleet, uses_tls, events) + _shared_ports(plan) + taken_ports(plan, fleet)
 
 
-def _other_keys(plan: Plan, fleet: Fleet) -> Obstacles:
+def other_keys(plan: Plan, fleet: Fleet) -> Obstacles:
     slots = [(name, seen.authority, seen.entities) for name, seen in fleet.observations.items()]
     slots += [(stray.device, stray.authority, stray.entities) for stray in fleet.strays]
     cause = (
         f"a cluster named {plan.topology.name} is running there with other keys, so it may be someone else's. "
-        "Change `name`, or replace it with `deploy up --take-over`."
+        "Copy its .deploy folder here, or change `name`. `deploy up --take-over` would re-key and restart it."
     )
     return [
         (name, cause)
@@ -55,9 +58,9 @@ def _run_in_progress(plan: Plan, fleet: Fleet) -> Obstacles:
     for name, device in plan.devices.items():
         running = fleet.observations[name].entities
         disturbed += device.stop
-        disturbed += [
-            unit.name for unit in device.start if unit.name in running and changed_parts(unit, running[unit.name])
-        ]
+        for unit in (each for each in device.start if each.name in running):
+            if changed_parts(unit, running[unit.name]) or running[unit.name]["state"] not in BROKEN:
+                disturbed.append(unit.name)
     if disturbed and (host := device_with_run(fleet)):
         return [
             (host, f"a run is in progress, and this would disturb {some(disturbed)}. Wait for it, or pass --force.")
@@ -103,7 +106,7 @@ def _loopback_among_others(topology: Topology) -> Obstacles:
     ]
 
 
-def _taken_ports(plan: Plan, fleet: Fleet) -> Obstacles:
+def taken_ports(plan: Plan, fleet: Fleet) -> Obstacles:
     groups = [seen.entities for seen in fleet.observations.values()] + [stray.entities for stray in fleet.strays]
     ours = {(entity["ipv4"], entity["port"]) for group in groups for entity in group.values() if entity["pid"]}
     listeners = {}

@@ -1,5 +1,6 @@
 """Do one thing for many devices at once, let all finish, and report every failure together."""
 
+import resource
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -13,10 +14,20 @@ V = TypeVar("V")
 class DeviceErrors(DeployError):
     def __init__(self, summary: str, failures: Iterable[tuple[str, str]]) -> None:
         self.failures = list(failures)
-        super().__init__("\n".join([summary, *(f"  {device}: {text}" for device, text in self.failures)]))
+        self.summary, alike = summary, dict[str, list[str]]()
+        for device, text in self.failures:
+            alike.setdefault(text, []).append(device)
+        super().__init__("\n".join([summary, *(f"  {', '.join(devices)}: {text}" for text, devices in alike.items())]))
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"failures": [{"device": each, "cause": text} for each, text in self.failures]}
+
+
+def allow_open_files(wanted: int) -> None:
+    """macOS starts a process with room for only 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
 
 
 def attempt(keys: Iterable[K], work: Callable[[K], V]) -> tuple[dict[K, V], dict[K, str]]:
@@ -45,5 +56,5 @@ def attempt(keys: Iterable[K], work: Callable[[K], V]) -> tuple[dict[K, V], dict
 def on_each(devices: Iterable[str], work: Callable[[str], V], summary: str) -> Mapping[str, V]:
     results, failures = attempt(devices, work)
     if failures:
-        raise DeviceErrors(summary, failures.items())
+        raise DeviceErrors(summary, [*failures.items(), *((name, "this step went well") for name in results)])
     return results

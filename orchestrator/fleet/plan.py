@@ -1,19 +1,22 @@
 """The difference between what devices should hold and what they do. A pure value: `up` applies exactly this."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator.agent.status import JOB
-from orchestrator.compiler.release import Environment, Release, Unit
+from orchestrator.compiler.release import CERTIFICATE, Environment, Release, Unit
 from orchestrator.compiler.routes import Network, WeakPoint
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Observation
 from orchestrator.formats.topology import Topology
+from orchestrator.storage import short_hash
 from orchestrator.tabular import Tabular
 from orchestrator.wording import count, size, some
 
 # Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
-_BROKEN = ("dead", "restarting", "unresponsive")
+BROKEN = ("dead", "restarting", "unresponsive")
+_EDITED = "it may have read an edited file"
 _FOLDERS = {"orchestrator": "the runtime", "tls": "certificates", "code": "your code"}
 
 
@@ -26,6 +29,16 @@ class DevicePlan:
     start: list[Unit]  # includes those that restart
     stop: list[str]
     changes: list[Change]
+    links: dict[str, Any]  # the entities that must become ready, each with the links to try
+    is_repair: bool  # whether it only restores what was deployed
+    found: str  # a hash of what the device holds and runs
+
+    @property
+    def wanted(self) -> str:
+        """A hash of what is to be done. Keys that `up` has yet to make are left out."""
+        files = {name: file.version for name, file in self.release.files.items() if not name.startswith("tls/")}
+        units = {name: unit.configuration | {CERTIFICATE: ""} for name, unit in self.release.units.items()}
+        return short_hash([files, units, self.release.service, [(each.entity, each.action) for each in self.changes]])
 
 
 @dataclass(frozen=True)
@@ -69,28 +82,35 @@ class Plan(Tabular):
 
 
 def plan_device(
-    device: str, release: Release, seen: Observation, authority: str, restart_all: str | None
+    device: str, release: Release, seen: Observation, restart_all: str | None, includes: Callable[[str], bool]
 ) -> DevicePlan:
     """`restart_all` is a reason to restart even what is in order."""
-    held = seen.files or {}
+    held, units = seen.files or {}, {name: unit for name, unit in release.units.items() if includes(name)}
     send = [name for name, file in release.files.items() if held.get(name) != file.version]
     removed = [name for name in held if name not in release.files]
-    pushes = bool(send or removed) or seen.authority != authority
+    pushes = bool(send or removed or seen.damaged) or seen.authority != release.authority
     install = [each for name, each in release.environments.items() if name not in seen.environments]
     changes = [Change(device, None, "push", _push_reason(release, seen, send, removed))] if pushes else []
     changes += [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
+    if release.service != seen.service:
+        fate = "a systemd unit starts its entities at boot" if release.service else "its systemd unit is removed"
+        changes.append(Change(device, None, "push", fate))
     stop = [
         name
         for name, each in seen.entities.items()
-        if name not in release.units and not (release.job and each["kind"] == JOB)
+        if name not in release.units and includes(name) and not (release.job and each["kind"] == JOB)
     ]
     changes += [Change(device, name, "stop", "the spec no longer puts it here") for name in stop]
-    start = []
-    for name, unit in release.units.items():
+    start, restart_all = [], restart_all or (_EDITED if seen.damaged else None)
+    for name, unit in units.items():
         if verdict := _verdict(unit, seen.entities.get(name)) or (("restart", restart_all) if restart_all else None):
             start.append(unit)
             changes.append(Change(device, name, *verdict))
-    return DevicePlan(release, pushes, send, install, start, stop, changes)
+    is_new = [unit.name not in seen.entities or changed_parts(unit, seen.entities[unit.name]) for unit in start]
+    is_repair = not (any(is_new) or stop or removed or set(send) - set(seen.damaged))
+    found = short_hash([held, seen.authority, {name: each["token"] for name, each in seen.entities.items()}])
+    links = {name: unit.links for name, unit in units.items()}
+    return DevicePlan(release, pushes, send, install, start, stop, changes, links, is_repair, found)
 
 
 def changed_parts(unit: Unit, running: dict[str, Any]) -> list[str]:
@@ -105,14 +125,16 @@ def _verdict(unit: Unit, running: dict[str, Any] | None) -> tuple[str, str] | No
         return "start", running["detail"]
     if parts := changed_parts(unit, running):
         return "restart", f"changed: {some(parts)}"
-    return ("restart", running["detail"]) if running["state"] in _BROKEN else None
+    return ("restart", running["detail"]) if running["state"] in BROKEN else None
 
 
 def _push_reason(release: Release, seen: Observation, send: list[str], removed: list[str]) -> str:
     amount = f"{count(len(send), 'file')}, {size(sum(release.files[name].size for name in send))}"
     if seen.files is None:
         return f"first release ({amount})"
-    parts = [f"{_summarise(send)} changed ({amount})"] if send else []
+    new = [name for name in send if name not in seen.damaged]
+    parts = [f"{some(seen.damaged)} was edited or removed on the device"] if seen.damaged else []
+    parts += [f"{_summarise(new)} changed ({amount})"] if new else []
     parts += [f"{_summarise(removed)} no longer needed"] if removed else []
     return "; ".join(parts) or "the cluster's keys changed"
 

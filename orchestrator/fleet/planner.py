@@ -1,5 +1,7 @@
 """Compile for the devices as they were found."""
 
+import functools
+
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.release import ReleaseBuilder
@@ -10,12 +12,12 @@ from orchestrator.formats.topology import Topology
 
 
 def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> Plan:
-    builder = ReleaseBuilder(checked, topology, keys)
+    builder = ReleaseBuilder(checked, topology, keys, checked.cluster.autostart and fleet.target.name == "ssh")
     releases = {name: builder.build(name, seen.platform, seen.has_gpu) for name, seen in fleet.observations.items()}
 
     def plan_all(reason: str | None) -> dict[str, DevicePlan]:
         return {
-            name: plan_device(name, release, fleet.observations[name], keys.fingerprint, reason)
+            name: plan_device(name, release, fleet.observations[name], reason, functools.partial(fleet.includes, name))
             for name, release in releases.items()
         }
 
@@ -30,6 +32,5 @@ def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) ->
         for stray in fleet.strays
         for name in stray.entities
     ]
-    return Plan(
-        topology, checked.files(topology), keys.fingerprint, devices, fleet.target.changes() + strays, fleet.unreachable
-    )
+    groundwork = fleet.target.changes() + strays
+    return Plan(topology, checked.files(topology), keys.fingerprint, devices, groundwork, fleet.unreachable)

@@ -7,17 +7,16 @@ from typing import Any
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
-from orchestrator.fleet.plan import Plan
 
 _SLICE_SECONDS = 0.5
 
 
-def await_ready(plan: Plan, fleet: Fleet, timeout: float, fresh: list[str]) -> None:
-    """One of the `fresh` entities that crashes ends the wait at once, on all devices."""
+def await_ready(wanted: dict[str, dict[str, Any]], fleet: Fleet, timeout: float, fresh: list[str]) -> None:
+    """`wanted` has each device's entities with their links. One of the `fresh` that crashes ends the wait at once."""
     deadline, hopeless = time.monotonic() + timeout, threading.Event()
 
     def wait(device: str) -> list[dict[str, Any]]:
-        links = {name: unit.links for name, unit in plan.devices[device].release.units.items()}
+        links = wanted[device]
         while True:
             is_last = hopeless.is_set() or time.monotonic() > deadline
             try:
@@ -33,14 +32,15 @@ def await_ready(plan: Plan, fleet: Fleet, timeout: float, fresh: list[str]) -> N
             if is_last or not unready:
                 return unready
 
-    results, lost = attempt(plan.devices, wait)
+    results, lost = attempt((device for device, links in wanted.items() if links), wait)
     looks = [(device, look) for device, unready in results.items() for look in unready]
     looks.sort(key=lambda item: not item[1]["crashed"])  # causes before consequences
     if looks or lost:
         when = "" if hopeless.is_set() else f" after {timeout:g} s"
+        well = [(device, "all is ready") for device, unready in results.items() if not unready]
         raise DeviceErrors(
-            f"not every entity is ready{when}. Mend the cause and run `deploy up` again, or `deploy down`",
-            [*lost.items(), *((device, _explain(look)) for device, look in looks)],
+            f"not every entity is ready{when}",
+            [*lost.items(), *((device, _explain(look)) for device, look in looks), *well],
         )
 
 

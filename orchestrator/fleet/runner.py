@@ -24,9 +24,12 @@ _BUSY = "a run is in progress on this cluster. Follow it with `deploy run --atta
 def require_ready(plan: Plan, fleet: Fleet) -> None:
     if device_with_run(fleet):
         raise DeployError(_BUSY)
-    fleet.require_all("nothing was run")
+    fleet.require_all("nothing was run", offers_without=True)
     _require_current(plan, fleet)
-    await_ready(plan, fleet, READY_SECONDS, fresh=[])
+    try:
+        await_ready({name: device.links for name, device in plan.devices.items()}, fleet, READY_SECONDS, fresh=[])
+    except DeviceErrors as error:
+        raise DeviceErrors(f"{error.summary}, so nothing was run. Mend it with `deploy up`", error.failures) from None
 
 
 def prepare_run(checked: Checked, plan: Plan, start: Start, fleet: Fleet, events: Events) -> dict[str, Any]:
@@ -59,4 +62,5 @@ def _require_current(plan: Plan, fleet: Fleet) -> None:
             elif parts := [part for part in changed_parts(unit, running) if part != CERTIFICATE]:
                 stale.append((device, f"{name} has changed: {some(parts)}"))
     if stale:
-        raise DeviceErrors("the cluster is not what the spec says. Run `deploy up` first, or `deploy up --run`", stale)
+        up = " ".join(["deploy up", *(f"--without {name}" for name in fleet.target.cluster.left_out)])
+        raise DeviceErrors(f"the cluster is not what the spec says. Run `{up}` first, or `{up} --run`", stale)

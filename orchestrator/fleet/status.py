@@ -1,11 +1,15 @@
 """What runs, as the devices tell it."""
 
+import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from orchestrator.compiler.keys import RENEWAL
+from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.formats.topology import KINDS, Topology
 from orchestrator.tabular import Tabular
+from orchestrator.wording import some
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class EntityStatus:
     pid: int | None = None
     restarts: int = 0
     detail: str = ""
+    cpu: float | None = None  # in cores, and like `memory` only while watching
+    memory: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,18 @@ def read_status(fleet: Fleet, declared: Topology | None, per_device: bool) -> St
         for each in hosted.get(device, []):
             if declared and each.name not in running and not per_device:
                 rows.append(EntityStatus(each.name, each.kind, device, declared.devices[device].ipv4, each.port, state))
+        rows = [row for row in rows if fleet.includes(device, row.name)]
         entities += sorted(rows, key=lambda row: (*KINDS, "device", "job").index(row.kind))
     entities += [_row(stray.device, entity) for stray in fleet.strays for entity in stray.entities.values()]
-    return Status(entities, fleet.unreachable)
+    return Status(entities, dict(fleet.unreachable))
+
+
+def warn_of_expiry(fleet: Fleet, events: Events) -> None:
+    ends = {name: seen.expires for name, seen in fleet.observations.items() if seen.expires and seen.entities}
+    if due := [name for name, end in ends.items() if end - time.time() < RENEWAL.total_seconds()]:
+        day = time.strftime("%Y-%m-%d", time.gmtime(min(ends.values())))
+        events.warning(f"the certificates of {some(due)} expire from {day}. `deploy up` renews them")
 
 
 def _row(device: str, entity: dict[str, Any]) -> EntityStatus:
-    return EntityStatus(device=device, **{key: entity[key] for key in EntityStatus.__annotations__ if key != "device"})
+    return EntityStatus(device=device, **{key: entity[key] for key in EntityStatus.__annotations__ if key in entity})

@@ -1,8 +1,10 @@
 """Where a cluster runs: how its devices are reached, and which addresses they get."""
 
+import threading
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.compiler.placement import place_locally, place_on_devices
 from orchestrator.compiler.platforms import Platform
@@ -12,10 +14,13 @@ from orchestrator.fleet.change import Change
 from orchestrator.fleet.connection import Pipe
 from orchestrator.fleet.local import local_pipe
 from orchestrator.fleet.ssh.config import split_destination
-from orchestrator.fleet.ssh.host_keys import HostKeys
+from orchestrator.fleet.ssh.secrets import Secrets
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster, Hardware
 from orchestrator.wording import count, some
+
+if TYPE_CHECKING:
+    from orchestrator.fleet.ssh.dialer import Dialer
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,9 @@ class Target:
 
     def pipe(self, host: Host) -> Pipe:
         raise NotImplementedError
+
+    def hang_up(self) -> None:
+        """Close what the pipes share."""
 
     def place(self, found: dict[str, str]) -> Topology:
         raise NotImplementedError
@@ -91,12 +99,37 @@ class LocalTarget(Target):
         return place_locally(self.cluster)
 
 
-class SshTarget(Target):
-    name, realm = "ssh", "clusters"
+class Credentials:
+    """What a project's logins share, so that nothing is asked for twice."""
 
-    def __init__(self, cluster: Cluster, accept_new_host_keys: bool) -> None:
+    def __init__(self, accept_new_host_keys: bool, events: Events) -> None:
+        self.accept_new_host_keys, self.events, self.secrets = accept_new_host_keys, events, Secrets(events)
+
+
+class DialledTarget(Target):
+    def __init__(self, cluster: Cluster, credentials: Credentials) -> None:
         super().__init__(cluster)
-        self._host_keys = HostKeys(accept_new_host_keys)
+        self._credentials, self._lock = credentials, threading.Lock()
+        self._dialer: Dialer | None = None
+
+    def dial(self, destination: str, config: Path | None) -> Pipe:
+        with self._lock:
+            # Fabric is slow to import.
+            from orchestrator.fleet.ssh.dialer import Dialer
+            from orchestrator.fleet.ssh.host_keys import HostKeys
+            from orchestrator.fleet.ssh.pipe import ssh_pipe
+
+            given = self._credentials
+            self._dialer = self._dialer or Dialer(HostKeys(given.accept_new_host_keys, given.events), given.secrets)
+        return ssh_pipe(destination, config, self._dialer)
+
+    def hang_up(self) -> None:
+        if self._dialer:
+            self._dialer.hang_up()
+
+
+class SshTarget(DialledTarget):
+    name, realm = "ssh", "clusters"
 
     def describe(self) -> str:
         overlay = f" from {self.cluster.overlay.label}" if self.cluster.overlay else ""
@@ -107,9 +140,7 @@ class SshTarget(Target):
         return [Host(name, device.ssh, self.cluster.ssh_config) for name, device in self.cluster.devices.items()]
 
     def pipe(self, host: Host) -> Pipe:
-        from orchestrator.fleet.ssh.pipe import SshPipe  # Fabric is slow to import
-
-        return SshPipe(str(host.ssh), host.ssh_config, self._host_keys)
+        return self.dial(str(host.ssh), host.ssh_config)
 
     def place(self, found: dict[str, str]) -> Topology:
         self._require_addresses()

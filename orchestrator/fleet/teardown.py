@@ -17,10 +17,10 @@ class Teardown:
 def tear_down(fleet: Fleet, purge: bool) -> tuple[Teardown, dict[str, str]]:
     """Also returns the devices of the spec on which entities may still run."""
     places: dict[Connection, list[str]] = defaultdict(list)
-    claimed = {*fleet.hosts, *(stray.device for stray in fleet.strays)}
+    claimed = {*fleet.everyone, *(stray.device for stray in fleet.strays)}
     for device, connection in fleet.connections.items():
         # Earlier device names on the same machine have files too.
-        earlier = [name for name in fleet.observations[device].siblings if name not in claimed]
+        earlier = [name for name in fleet.observations[device].siblings if name not in claimed and not fleet.only]
         places[connection] += [device, *earlier]
         claimed.update(earlier)
     for stray in fleet.strays:
@@ -29,7 +29,8 @@ def tear_down(fleet: Fleet, purge: bool) -> tuple[Teardown, dict[str, str]]:
 
     def clear(connection: Connection) -> None:
         for device in places[connection]:
-            if names := connection.request("units.stop", on_device=device, names=None):
+            chosen = fleet.only[device] if fleet.only else None
+            if names := connection.request("units.stop", on_device=device, names=chosen and sorted(chosen)):
                 outcome.stopped.setdefault(device, []).extend(names)
             if purge and connection.request("purge.purge", on_device=device):
                 outcome.purged = True

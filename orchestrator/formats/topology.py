@@ -16,6 +16,11 @@ class Address:
     ipv4: str
     bind: str
 
+    @property
+    def inside(self) -> str:
+        """Where it reaches itself, since a NAT may not turn traffic back."""
+        return "127.0.0.1" if self.bind == "0.0.0.0" else self.bind
+
 
 @dataclass(frozen=True)
 class Stragglers:
@@ -102,8 +107,16 @@ class Topology:
 
     def links(self, entity: Entity) -> dict[str, tuple[str, int]]:
         """The address of each router that `entity` dials."""
-        routers = (self.entities[name] for name in entity.routers)
-        return {router.name: (self.devices[router.device].ipv4, router.port) for router in routers}
+        links, own = {}, self.devices[entity.device]
+        for router in (self.entities[name] for name in entity.routers):
+            address = self.devices[router.device]
+            is_inside = router.device == entity.device or (address.ipv4 == own.ipv4 and address.bind != "0.0.0.0")
+            links[router.name] = address.inside if is_inside else address.ipv4, router.port
+        return links
+
+    def seat(self, entity: Entity) -> str:
+        """Tells it from an entity of the same name that is left over on a device that could not be reached."""
+        return f"{self.devices[entity.device].ipv4}:{entity.port}"
 
     def own_configuration(self, entity: Entity) -> dict[str, Any]:
         """All that a running entity takes from the topology, by the name that a plan gives each part."""

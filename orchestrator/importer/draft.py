@@ -1,6 +1,7 @@
 """A spec in the making, which knows where each of its values came from."""
 
 import re
+import unicodedata
 from typing import Any
 
 from orchestrator.spec.document import Document, KeyPath
@@ -30,7 +31,7 @@ class Draft:
 
 def as_name(text: str) -> str:
     """Names become file names and arguments, so a spec allows fewer than stock does."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text.strip()).lstrip("_.-")[:63] or "x"
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", unicodedata.normalize("NFC", text.strip())).lstrip("_.-")[:63] or "x"
 
 
 def noted_name(text: str, file: Document, origin: KeyPath) -> str:

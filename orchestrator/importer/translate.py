@@ -18,9 +18,12 @@ from orchestrator.spec.document import Document
 from orchestrator.spec.load import resolve_cluster
 from orchestrator.storage import write_whole
 
+Name = str | os.PathLike[str]
 
-def import_spec(paths: Sequence[Path], out: Path, data: Path | None = None, force: bool = False) -> list[str]:
+
+def import_spec(documents: Sequence[Name], spec: Name, data: Name | None = None, force: bool = False) -> list[str]:
     """Returns notes on what was accepted though flawed, or left out."""
+    paths, out, data = [*map(Path, documents)], Path(spec), Path(data) if data else None
     if out.exists() and (not force or any(path.exists() and out.samefile(path) for path in paths)):
         raise UsageError(f"{out} already exists. Name another file with --out, or replace a spec with --force.")
     dc, conn, exp = read_documents(paths)

@@ -52,7 +52,8 @@ def run_charts(record: dict[str, Any]) -> list[Chart]:
             for colour, curve in enumerate(own, colour):  # noqa: B020
                 lines.append(Line(f"{curve.name}, {split}", curve.points, f"c{colour}{dashed}"))
             colour += bool(own)
-        charts.append(line_chart(f"{SCORES[key]}, {phase}", lines))
+        title = SCORES[key] if key == "loss" else f"{SCORES[key]} on held-out rows"
+        charts.append(line_chart(f"{title}, {phase}", lines))
     return charts
 
 

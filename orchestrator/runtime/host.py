@@ -26,6 +26,7 @@ class Host:
     bind: str
     address: str  # where peers reach it without a router
     links: dict[str, tuple[str, int]]
+    seat: str
 
     @classmethod
     def load(cls, release: Path, cluster: str, name: str) -> "Host":
@@ -33,7 +34,7 @@ class Host:
         topology = read_topology(dc, conn)
         entity = topology.entities[name]
         device = topology.devices[entity.device]
-        return cls(release, entity, device.bind, device.ipv4, topology.links(entity))
+        return cls(release, entity, device.bind, device.ipv4, topology.links(entity), topology.seat(entity))
 
     def piece(self, name: str) -> Path:
         return Path(os.environ["DEPLOY_DATA"], name)

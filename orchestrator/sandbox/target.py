@@ -12,9 +12,7 @@ from orchestrator.events import Events
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.connection import Pipe, Unreachable
 from orchestrator.fleet.parallel import on_each
-from orchestrator.fleet.ssh.host_keys import HostKeys
-from orchestrator.fleet.ssh.pipe import SshPipe
-from orchestrator.fleet.targets import Host, Target
+from orchestrator.fleet.targets import Credentials, DialledTarget, Host
 from orchestrator.formats.topology import Topology
 from orchestrator.sandbox import faults, image
 from orchestrator.sandbox.access import Access
@@ -27,12 +25,12 @@ from orchestrator.spec.cluster import Cluster
 from orchestrator.wording import count
 
 
-class DockerTarget(Target):
+class DockerTarget(DialledTarget):
     name, realm = "docker", "clusters"
     makes_devices = True
 
     def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+        super().__init__(cluster, Credentials(False, Events()))
         self._project = project_name(cluster.name)
         self._network = network_name(self._project)
         self._folder = locations.home("docker", self._project).absolute()  # not beside the spec: any checkout logs in
@@ -50,7 +48,7 @@ class DockerTarget(Target):
             raise Unreachable(f"its container is {container.trouble}. Run `deploy chaos restore {host.device}`.")
         if not self._access.is_pinned(container):
             self._access.await_and_pin(self._engine, container)
-        return SshPipe(host.device, self._access.ssh_config, HostKeys(accept_new=False))
+        return self.dial(host.device, self._access.ssh_config)
 
     def place(self, found: dict[str, str]) -> Topology:
         return place_in_containers(self.cluster, self._addresses)

@@ -1,5 +1,6 @@
 """A spec with its counts expanded and its names resolved."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -91,6 +92,8 @@ class Cluster:
     playbook: Playbook | None
     experiment: ExperimentSpec | None
     phases: tuple[PhaseDraft, ...]
+    autostart: bool
+    left_out: tuple[str, ...] = ()  # devices of the spec that this does without
 
     @property
     def problems(self) -> list[Problem]:
@@ -106,6 +109,12 @@ class Cluster:
             for alias in {name, str(self.origins[name][-1]), *(worker.name for worker in entity.workers)}:
                 aliases.setdefault(alias, []).append(name)
         return aliases
+
+    def devices_named(self, name: str) -> list[str]:
+        """The one of that name, or those of a counted one."""
+        return (
+            [name] if name in self.devices else [x for x in self.devices if re.fullmatch(rf"{re.escape(name)}\d+", x)]
+        )
 
     def raise_problems(self) -> None:
         if self.problems:

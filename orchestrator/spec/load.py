@@ -40,6 +40,7 @@ def resolve_cluster(document: Document, devices_file: Path | None) -> Cluster:
         code=find_code(document, spec, entities.models, playbook),
         is_trusted=spec.network == "trusted",
         playbook=playbook,
+        autostart=spec.autostart,
         experiment=spec.experiment,
         phases=resolve_phases(document, spec.experiment, entities) if spec.experiment else (),
     )

@@ -142,6 +142,8 @@ class Spec(DevicesFile):
     """Environment variables for every process."""
     network: Annotated[str, *one_of(["untrusted", "trusted"])] = "untrusted"
     """trusted accepts links between the devices that are not encrypted."""
+    autostart: bool = False
+    """Start the entities again when a real device reboots, with a systemd user unit."""
     main_server: MainServerSpec = Field(default_factory=lambda: MainServerSpec())
     api_server: ApiServerSpec = Field(default_factory=lambda: ApiServerSpec())
     routers: dict[Name, RouterSpec] = Field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Real SSH hosts: a network namespace each, with its own sshd, a user who is not root, and a private home."""
 
+import contextlib
 import ipaddress
 import json
 import os
@@ -17,6 +18,8 @@ from tests.support.workspace import wait_until
 
 SSHD = "/usr/sbin/sshd"
 USER, UID = "pi", 54321
+PASSWORD, _HASH = "open sesame é", "$5$test$c6OFBvqspYsw8FgbZiwAPXsnBrzRv2EDzJM.sT43i5."
+SHELLS = {USER: "/bin/bash", "fish": "/usr/bin/fish", "tcsh": "/usr/bin/tcsh"}  # by the user who has it
 
 
 def run(*command):
@@ -36,6 +39,10 @@ class SshHost:
     home: Path
     keys: dict
 
+    @property
+    def log(self):
+        return (self.home.parent / "log").read_text()
+
     def run(self, *command):
         return run("ip", "netns", "exec", self.namespace, *command)
 
@@ -51,8 +58,8 @@ class Lab:
     def why_unavailable():
         if sys.platform != "linux" or os.geteuid():
             return "SSH hosts need root on Linux, for network namespaces"
-        if not all(map(shutil.which, (SSHD, "ip", "nft", "/usr/bin/python3"))):
-            return "SSH hosts need the openssh-server, iproute2, nftables and python3 packages"
+        if not all(map(shutil.which, (SSHD, "ip", "nft", "/usr/bin/python3", *SHELLS.values()))):
+            return "SSH hosts need the openssh-server, iproute2, nftables, python3, fish and tcsh packages"
         return None
 
     def __init__(self, hosts):
@@ -95,8 +102,8 @@ class Lab:
         run("ip", "link", "set", self.bridge, "up")
         Path("/run/sshd").mkdir(exist_ok=True)
         (self.folder / "authorized_keys").write_text(make_key(self.folder / "login") + "\n")
-        passwd = f"{Path('/etc/passwd').read_text()}{USER}:*:{UID}:{UID}::/home:/bin/bash\n"
-        (self.folder / "passwd").write_text(passwd)
+        users = "".join(f"{user}:{_HASH}:{UID}:{UID}::/home:{shell}\n" for user, shell in SHELLS.items())
+        (self.folder / "passwd").write_text(Path("/etc/passwd").read_text() + users)
         for number in range(self._count):
             self._add_host(number, str(subnet[number + 10]))
         (self.folder / "known_hosts").write_text(
@@ -117,16 +124,30 @@ class Lab:
         run("ip", "link", "add", namespace, "type", "veth", "peer", "name", "eth0", "netns", namespace)
         run("ip", "link", "set", namespace, "master", self.bridge, "up")
         host.run("sh", "-c", f"ip address add {ipv4}/24 dev eth0 && ip link set eth0 up && ip link set lo up")
-        settings = [f"HostKey {folder / kind}" for kind in keys]
+        self._servers.append(self._serve(host, 22))
+
+    @contextlib.contextmanager
+    def second_sshd(self, host, *settings):
+        """On port 2222."""
+        with self._serve(host, 2222, *settings) as server:
+            try:
+                wait_until(lambda: _accepts(host.ipv4, 2222))
+                yield
+            finally:
+                server.terminate()
+
+    def _serve(self, host, port, *own):
+        folder = host.home.parent
+        settings = [*own, f"Port {port}", *(f"HostKey {folder / kind}" for kind in host.keys)]
         settings += [f"AuthorizedKeysFile {self.folder}/authorized_keys", "StrictModes no", "PidFile none"]
-        settings += ["PasswordAuthentication no", "Subsystem sftp internal-sftp"]
-        (folder / "sshd_config").write_text("\n".join(settings) + "\n")
+        settings += ["PasswordAuthentication no", "KbdInteractiveAuthentication no", "Subsystem sftp internal-sftp"]
+        (folder / f"sshd_config{port}").write_text("\n".join(settings) + "\n")
         script = (
             f"mount --bind {shlex.quote(str(self.folder))}/passwd /etc/passwd && "
             f"mount --bind {shlex.quote(str(host.home))} /home && "
-            f"exec {SSHD} -D -E {shlex.quote(str(folder))}/log -f {shlex.quote(str(folder))}/sshd_config"
+            f"exec {SSHD} -D -E {shlex.quote(str(folder))}/log -f {shlex.quote(str(folder))}/sshd_config{port}"
         )
-        self._servers.append(subprocess.Popen(["ip", "netns", "exec", namespace, "sh", "-c", script]))
+        return subprocess.Popen(["ip", "netns", "exec", host.namespace, "sh", "-c", script])
 
 
 def _free_subnet():
@@ -137,7 +158,7 @@ def _free_subnet():
     return next(subnet for subnet in subnets if not any(map(subnet.overlaps, used)))
 
 
-def _accepts(ipv4):
+def _accepts(ipv4, port=22):
     with socket.socket() as probe:
         probe.settimeout(1)
-        return probe.connect_ex((ipv4, 22)) == 0
+        return probe.connect_ex((ipv4, port)) == 0

@@ -140,4 +140,4 @@ class Workspace:
 
     def clean_up(self):
         for memory in self.folder.glob(".deploy/*/up/*.json"):
-            self.project(on=memory.stem).down(purge=memory.stem == "docker")
+            self.project(on=memory.stem).down(purge=memory.stem == "docker", force=True, wait=60)

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -18,11 +17,11 @@ from orchestrator.datasets.cells import is_number, number
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from orchestrator.datasets.tables.layout import SAMPLE_LINES, Layout, detect
-from orchestrator.datasets.tables.lines import Line, all_lines, chunks, is_filled, lines_of
+from orchestrator.datasets.tables.lines import Line, all_lines, chunks, count_lines, is_filled, lines_of
 from orchestrator.datasets.tables.padding import padded
 from orchestrator.datasets.tables.table import BLOCK_CELLS, CELL_FIX, Converters, Matrix, Table
 
-_PARSERS = min(4, os.cpu_count() or 1)
+_PARSERS = 2  # each has all of Polars' threads; the second fills their pauses
 Parsed = tuple[Matrix, dict[int, pl.Series]]  # the numbers, and the columns that are left as text
 
 
@@ -88,7 +87,7 @@ class TextTable(Table):
         matrix = frame.with_columns(pl.lit(0, pl.Float32).alias(str(column)) for column in texts).to_numpy(
             writable=True
         )
-        is_whole = len(matrix) == piece.count(b"\n") and not any(text.has_nulls() for text in texts.values())
+        is_whole = len(matrix) == count_lines(piece) and not any(text.has_nulls() for text in texts.values())
         return (matrix, texts) if is_whole and np.isfinite(matrix).all() else None
 
     def _finish(

@@ -1,29 +1,49 @@
 """Resolve a destination with `ssh -G`, so that it means here exactly what it means to OpenSSH."""
 
+import getpass
 import os
 import re
 import shlex
+import socket
 import subprocess
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.fleet.connection import Unreachable
 
+MAX_JUMPS = 8
+_RESOLVING = threading.Semaphore(8)  # each takes a process and three pipes
+
 
 @dataclass(frozen=True)
 class Login:
-    command: str  # how the user would log in by hand
+    command: tuple[str, ...]  # how the user would log in by hand
     host: str
     port: int
     user: str
-    key_name: str  # the host's name in known_hosts
+    key_alias: str | None
     known_hosts: tuple[Path, ...]
-    accepts_new_keys: bool
+    strictness: str  # true, ask, accept-new or false
     identities: tuple[Path, ...]
+    certificates: tuple[Path, ...]
     identities_only: bool
     agent: str | None  # its socket
-    proxy: list[str] | None
+    methods: frozenset[str]
+    may_ask: bool
+    jump: "Login | None"
+    proxy: tuple[str, ...] | None
+    control: Path | None  # the socket of a shared OpenSSH connection
     timeout: float | None
+
+    @property
+    def key_name(self) -> str:
+        """The host's name in known_hosts."""
+        return self.key_alias or (self.host if self.port == 22 else f"[{self.host}]:{self.port}")
+
+    @property
+    def by_hand(self) -> str:
+        return shlex.join(self.command)
 
 
 def split_destination(destination: str) -> tuple[str, str, str]:
@@ -33,53 +53,88 @@ def split_destination(destination: str) -> tuple[str, str, str]:
     return user, host, port
 
 
-def resolve(destination: str, config: Path | None) -> Login:
+def resolve(destination: str, config: Path | None, seen: dict[tuple[str, ...], dict[str, list[str]]]) -> Login:
+    """`seen` keeps OpenSSH's answers, so that it is asked once about a jump host."""
     user, alias, port = split_destination(destination)
-    ssh = ["ssh", *(["-F", str(config)] if config else [])]
-    arguments = [*(["-l", user] if user else []), *(["-p", port] if port else []), alias]
+    ssh = ("ssh", *(("-F", str(config)) if config else ()))
+
+    def follow(arguments: tuple[str, ...], depth: int) -> Login:
+        if depth > MAX_JUMPS:
+            raise Unreachable(f"it is behind over {MAX_JUMPS} jump hosts. Check ProxyJump in ssh_config for a loop.")
+        command = (*ssh, *arguments)
+        with _RESOLVING:
+            settings = seen[command] = (depth and seen.get(command)) or _ask_openssh(command)
+        login = _login(command, settings)
+        if "proxyjump" not in settings:
+            return login
+        earlier, _, last = _expand(settings["proxyjump"][0], login).rpartition(",")
+        hop = (*(("-J", earlier) if earlier else ()), f"ssh://{last.removeprefix('ssh://')}")
+        return replace(login, jump=follow(hop, depth + 1))
+
+    return follow((*(("-l", user) if user else ()), *(("-p", port) if port else ()), alias), 0)
+
+
+def _ask_openssh(command: tuple[str, ...]) -> dict[str, list[str]]:
     try:
-        done = subprocess.run([*ssh, "-G", "-T", *arguments], capture_output=True, text=True, timeout=20, input="")
+        done = subprocess.run(["ssh", "-G", "-T", *command[1:]], capture_output=True, timeout=20, input=b"")
     except FileNotFoundError:
         raise Unreachable("there is no `ssh` command to read the SSH settings. Install the OpenSSH client.") from None
     except subprocess.TimeoutExpired:
-        raise Unreachable(
-            f"`ssh -G {alias}` did not finish in 20 s. Check the `Match exec` lines in ssh_config."
-        ) from None
+        cause = f"`ssh -G {command[-1]}` did not finish in 20 s."
+        raise Unreachable(f"{cause} Check the `Match exec` lines in ssh_config.") from None
     if done.returncode:
-        raise Unreachable(f"OpenSSH cannot read its settings: {done.stderr.strip()}\n  Correct that file.")
-    pairs = [line.partition(" ")[::2] for line in done.stdout.splitlines()]
-    settings = dict(pairs)
-    host, number = settings["hostname"], int(settings["port"])
-    tokens = {"h": host, "p": str(number), "r": settings["user"], "n": alias, "d": str(Path.home()), "%": "%"}
+        raise Unreachable(f"OpenSSH cannot read its settings: {os.fsdecode(done.stderr).strip()}\n  Correct that file.")
+    settings: dict[str, list[str]] = {}
+    for key, _, value in (line.partition(" ") for line in os.fsdecode(done.stdout).splitlines()):
+        settings.setdefault(key, []).append(value)
+    return settings
 
-    def expand(text: str) -> str:
-        return re.sub(r"%(.)", lambda match: tokens.get(match[1], match[0]), text)
 
-    def path(text: str) -> Path:
-        return Path(os.path.expanduser(os.path.expandvars(expand(text))))
-
-    agent = settings.get("identityagent", "SSH_AUTH_SOCK")
-    agent = os.environ.get(agent, "") if agent == "SSH_AUTH_SOCK" else agent
-    proxy = None
-    if jumps := settings.get("proxyjump"):
-        *earlier, last = jumps.split(",")
-        through = ["-J", ",".join(earlier)] if earlier else []
-        proxy = [*ssh, "-o", "BatchMode=yes", *through, "-W", f"[{host}]:{number}", f"ssh://{last}"]
-    elif command := settings.get("proxycommand"):
-        proxy = ["/bin/sh", "-c", f"exec {expand(command)}"]
-    files = f"{settings['userknownhostsfile']} {settings['globalknownhostsfile']}"
-    return Login(
-        command=shlex.join([*ssh, *arguments]),
-        host=host,
-        port=number,
-        user=settings["user"],
-        key_name=settings.get("hostkeyalias") or (host if number == 22 else f"[{host}]:{number}"),
-        # ssh -G joins the paths with spaces, and a path may hold some.
-        known_hosts=tuple(map(path, re.split(r" (?=[/~])", files))),
-        accepts_new_keys=settings["stricthostkeychecking"] in ("accept-new", "false"),
-        identities=tuple(path(value) for key, value in pairs if key == "identityfile"),
-        identities_only=settings["identitiesonly"] == "yes",
-        agent=None if agent in ("none", "") else str(path(agent)),
-        proxy=proxy,
-        timeout=float(settings["connecttimeout"]) if settings["connecttimeout"].isdigit() else None,
+def _login(command: tuple[str, ...], settings: dict[str, list[str]]) -> Login:
+    first = {key: values[0] for key, values in settings.items()}
+    switches = {"publickey": "pubkey", "password": "password", "keyboard-interactive": "kbdinteractive"}
+    preferred = first.get("preferredauthentications", ",".join(switches)).split(",")
+    login = Login(
+        command=command,
+        host=first["hostname"],
+        port=int(first["port"]),
+        user=first["user"],
+        key_alias=first.get("hostkeyalias"),
+        known_hosts=(),
+        strictness=first["stricthostkeychecking"],
+        identities=(),
+        certificates=(),
+        identities_only=first["identitiesonly"] == "yes",
+        agent=None,
+        methods=frozenset(x for x in preferred if first.get(f"{switches.get(x)}authentication") not in ("no", "false")),
+        may_ask=first["batchmode"] != "yes",
+        jump=None,
+        proxy=None,
+        control=Path(first["controlpath"]) if "controlpath" in first else None,
+        timeout=float(first["connecttimeout"]) if first["connecttimeout"].isdigit() else None,
     )
+
+    def paths(texts: list[str]) -> tuple[Path, ...]:
+        return tuple(Path(os.path.expanduser(os.path.expandvars(_expand(text, login)))) for text in texts)
+
+    agent = first.get("identityagent", "SSH_AUTH_SOCK")
+    agent = os.environ.get(agent, "") if agent == "SSH_AUTH_SOCK" else agent
+    # ssh -G joins these paths with spaces, and a path may hold some.
+    files = re.split(r" (?=[/~])", f"{first['userknownhostsfile']} {first['globalknownhostsfile']}")
+    proxy = first.get("proxycommand")
+    return replace(
+        login,
+        known_hosts=paths(files),
+        identities=paths(settings.get("identityfile", [])),
+        certificates=paths(settings.get("certificatefile", [])),
+        agent=None if agent in ("none", "") else str(*paths([agent])),
+        proxy=("/bin/sh", "-c", f"exec {_expand(proxy, login)}") if proxy else None,
+    )
+
+
+def _expand(text: str, login: Login) -> str:
+    alias, here = login.command[-1].removeprefix("ssh://"), socket.gethostname()
+    tokens = {"h": login.host, "p": login.port, "r": login.user, "n": split_destination(alias)[1], "%": "%"}
+    tokens |= {"d": Path.home(), "u": getpass.getuser(), "i": os.getuid(), "l": here, "L": here.partition(".")[0]}
+    tokens["k"] = login.key_alias or tokens["n"]
+    return re.sub(r"%(.)", lambda match: str(tokens.get(match[1], match[0])), text)

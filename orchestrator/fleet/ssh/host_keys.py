@@ -6,12 +6,20 @@ import fcntl
 import fnmatch
 import hashlib
 import hmac
-from dataclasses import dataclass
+import os
+import threading
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator import locations
+from orchestrator.events import Events
 from orchestrator.fleet.connection import Unreachable
+from orchestrator.fleet.ssh.certificates import inspect_certificate
 from orchestrator.fleet.ssh.config import Login
+
+AUTHORITY, _ANY_PORT = "@cert-authority", "any port"
+_GATHERING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,26 +62,49 @@ def fingerprint(key: bytes) -> str:
     return "SHA256:" + base64.b64encode(hashlib.sha256(key).digest()).decode().rstrip("=")
 
 
+class UnknownKey(Unreachable):
+    def __init__(self, login: Login, kind: str, key: bytes, remark: str) -> None:
+        self.line = f"{login.key_name} {kind} {base64.b64encode(key).decode()}\n"
+        self.shown = f"{login.key_name}  {kind} {fingerprint(key)}{remark}"
+        self.may_ask = login.may_ask and login.strictness == "ask"
+        super().__init__(
+            f"its host key is not known: {kind} {fingerprint(key)}{remark}\n"
+            f"  Check it by logging in once with `{login.by_hand}`, or pass --accept-new-host-keys."
+        )
+
+
 class HostKeys:
-    def __init__(self, accept_new: bool) -> None:
-        self._accept_new = accept_new
+    def __init__(self, accept_new: bool, events: Events) -> None:
+        self._accept_new, self._events = accept_new, events
         self._own_file = locations.home("known_hosts")
-        self._files: dict[Path, list[Entry]] = {}
+        self._files: dict[tuple[Path, int, int], list[Entry]] = {}
+        self._asking, self._filing = threading.Lock(), threading.Lock()
+        self._open: dict[str, UnknownKey] = {}
+        self._answers: dict[str, bool] = {}
 
     def recorded(self, login: Login) -> list[Entry]:
-        name = login.key_name.lower()
-        return [
-            entry for file in (*login.known_hosts, self._own_file) for entry in self._read(file) if entry.matches(name)
-        ]
+        entries = [entry for file in (*login.known_hosts, self._own_file) for entry in self._read(file)]
+        found = [entry for entry in entries if entry.matches(login.key_name.lower())]
+        if all(entry.marker for entry in found) and not login.key_alias and login.port != 22:
+            # As in OpenSSH, a line without the port can vouch for a key, but not speak against one.
+            plain = (entry for entry in entries if entry.matches(login.host.lower()))
+            found += [replace(entry, marker=entry.marker or _ANY_PORT) for entry in plain]
+        return found
 
-    def verify(self, login: Login, recorded: list[Entry], kind: str, key: bytes) -> None:
-        offered = f"{kind} {fingerprint(key)}"
-        if revoked := next((entry for entry in recorded if entry.marker == "@revoked" and entry.key == key), None):
+    def verify(self, login: Login, recorded: list[Entry], kind: str, key: bytes, certificate: bytes | None) -> None:
+        offered, remark = f"{kind} {fingerprint(key)}", ""
+        signer, flaw = inspect_certificate(certificate, login.key_alias or login.host) if certificate else (b"", None)
+        if revoked := next(
+            (each for each in recorded if each.marker == "@revoked" and each.key in (key, signer)), None
+        ):
             raise Unreachable(f"its host key {offered} is revoked in {revoked.file}:{revoked.line}. Give it a new one.")
-        known = [entry for entry in recorded if not entry.marker]
-        if any(entry.key == key for entry in known):
+        if any(entry.marker == AUTHORITY and entry.key == signer for entry in recorded):
+            if not flaw:
+                return
+            remark = f", and its certificate {flaw}"
+        if any(entry.key == key and entry.marker in ("", _ANY_PORT) for entry in recorded):
             return
-        if known:
+        if known := [entry for entry in recorded if not entry.marker]:
             old = next((entry for entry in known if entry.kind == kind), known[0])
             raise Unreachable(
                 f"its host key has changed, so nothing was sent.\n"
@@ -81,17 +112,39 @@ class HostKeys:
                 f"    offered:  {offered}\n"
                 f"  If the device was reinstalled, forget the old key: ssh-keygen -R '{login.key_name}' -f '{old.file}'"
             )
-        if not (self._accept_new or login.accepts_new_keys):
-            raise Unreachable(
-                f"its host key is not known: {offered}\n"
-                f"  Check it by logging in once with `{login.command}`, or pass --accept-new-host-keys."
-            )
-        self._record(f"{login.key_name} {kind} {base64.b64encode(key).decode()}\n")
+        unknown = UnknownKey(login, kind, key, remark)
+        if not (self._accept_new or login.strictness in ("accept-new", "false")):
+            raise unknown
+        if login.known_hosts[0] != Path(os.devnull) or login.strictness not in ("accept-new", "false"):
+            self._record(unknown.line)
+
+    def ask_about(self, unknown: UnknownKey) -> bool:
+        """Whether the user trusts it. One question covers all the keys that turn up together."""
+        if not (unknown.may_ask and self._events.can_ask()):
+            return False
+        self._open[unknown.line] = unknown
+        with self._asking:
+            batch: dict[str, UnknownKey] = {}
+            while unknown.line not in self._answers and len(batch) < len(self._open):
+                batch = self._open.copy()
+                time.sleep(_GATHERING_SECONDS)
+            if asked := [each for line, each in batch.items() if line not in self._answers]:
+                listing = "".join(sorted(f"  {each.shown}\n" for each in asked))
+                question = f"These host keys are not known:\n{listing}Trust and record them? (yes/no) "
+                is_yes = (self._events.ask(question, is_secret=False) or "").strip().lower() in ("y", "yes")
+                for each in asked:
+                    self._answers[each.line] = is_yes
+                    if is_yes:
+                        self._record(each.line)
+            return self._answers[unknown.line]
 
     def _read(self, file: Path) -> list[Entry]:
-        if file not in self._files:
-            self._files[file] = parse(file.read_text(errors="replace"), file) if file.is_file() else []
-        return self._files[file]
+        if not file.is_file():
+            return []
+        with self._filing:
+            if (version := (file, file.stat().st_mtime_ns, file.stat().st_size)) not in self._files:
+                self._files[version] = parse(file.read_text(errors="replace"), file)
+            return self._files[version]
 
     def _record(self, line: str) -> None:
         self._own_file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -100,4 +153,3 @@ class HostKeys:
             file.seek(0)
             if line not in file:
                 file.write(line)
-        self._files.pop(self._own_file, None)

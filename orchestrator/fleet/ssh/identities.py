@@ -1,29 +1,23 @@
-"""The keys offered at login: those that ssh_config names, then the agent's others."""
+"""The keys offered at login: those that ssh_config names, then the agent's others, then those with a passphrase."""
 
-import functools
+import base64
+import contextlib
+import copy
 import socket
-from collections.abc import Iterator
+import threading
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
-from paramiko.auth_strategy import AuthStrategy, InMemoryPrivateKey
 
+from orchestrator.fleet.ssh.certificates import SUFFIX, certified_key
 from orchestrator.fleet.ssh.config import Login
+from orchestrator.fleet.ssh.secrets import Secrets
 
 AGENT_SECONDS = 25  # it may be asking the user to approve
-
-
-@functools.cache
-def _load(path: Path) -> Any:
-    """The key, or why it cannot be used."""
-    try:
-        return paramiko.PKey.from_path(path)
-    except (TypeError, paramiko.PasswordRequiredException):
-        return f"it has a passphrase: run `ssh-add {path}`"
-    except (OSError, ValueError, UnsupportedAlgorithm, paramiko.UnknownKeyType, paramiko.SSHException):
-        return "it is not a private key that can be read"
+_LOCKED, _UNREADABLE = "it has a passphrase", "it is not a private key that can be read"
 
 
 class _Agent(paramiko.agent.AgentSSH):
@@ -44,29 +38,70 @@ class _Agent(paramiko.agent.AgentSSH):
         self._close()
 
 
-class Identities(AuthStrategy):
-    def __init__(self, login: Login) -> None:
-        super().__init__(ssh_config=None)
-        self._login = login
-        self.tried: list[str] = []
+class Keyring:
+    """Each file is read, and unlocked, once for all devices."""
 
-    def authenticate(self, transport: Any) -> Any:
-        self._agent = _Agent(self._login.agent)
-        try:
-            return super().authenticate(transport)
-        finally:
-            self._agent.close()
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets, self._lock = secrets, threading.Lock()
+        self._keys: dict[Path, Any] = {}  # or why the file cannot be used
 
-    def get_sources(self) -> Iterator[Any]:
-        held = {key.get_base64(): key for key in self._agent.get_keys()}
-        for path in filter(Path.is_file, self._login.identities):
-            public = path if path.suffix == ".pub" else Path(f"{path}.pub")
-            words = public.read_text(errors="replace").split() if public.is_file() else []
-            key = held.pop(words[1], None) if len(words) > 1 else None
-            key = key or _load(path)
-            self.tried.append(f"{path} ({key})" if isinstance(key, str) else str(path))
-            if not isinstance(key, str):
-                yield InMemoryPrivateKey(self._login.user, key)
-        for key in () if self._login.identities_only else held.values():
-            self.tried.append(f"{key.fingerprint} from the agent")
-            yield InMemoryPrivateKey(self._login.user, key)
+    def offers(self, login: Login, tried: list[str]) -> Generator[Any, None, None]:
+        """Notes in `tried` what was offered, and what could not be."""
+        with contextlib.closing(_Agent(login.agent)) as agent:
+            held = {key.blob: key for key in agent.get_keys()}
+            beside = (Path(str(path).removesuffix(".pub") + "-cert.pub") for path in login.identities)
+            certificates = [
+                *filter(None, map(_public, (*login.certificates, *beside))),
+                *(x for x in held if SUFFIX in held[x].name),
+            ]
+            locked = []
+            for path in filter(Path.is_file, login.identities):
+                key = held.pop(_public(path if path.suffix == ".pub" else Path(f"{path}.pub")), None) or self._key(path)
+                if key is _LOCKED:
+                    locked.append(path)
+                else:
+                    yield from _forms(str(path), key, certificates, tried)
+            for key in () if login.identities_only else (key for key in held.values() if SUFFIX not in key.name):
+                yield from _forms(f"{key.fingerprint} from the agent", key, certificates, tried)
+            for path in locked:
+                key = self._key(path, may_ask=login.may_ask)
+                yield from _forms(
+                    str(path), f"{key}: run `ssh-add {path}`" if key is _LOCKED else key, certificates, tried
+                )
+
+    def _key(self, path: Path, may_ask: bool = False) -> Any:
+        def unlocks(passphrase: str | None) -> bool:
+            try:
+                self._keys[path] = paramiko.PKey.from_path(path, passphrase and passphrase.encode())
+                self._keys[path].public_blob = None
+            except (TypeError, paramiko.PasswordRequiredException):
+                self._keys[path] = _LOCKED
+            except (OSError, ValueError, UnsupportedAlgorithm, paramiko.UnknownKeyType, paramiko.SSHException):
+                self._keys[path] = _LOCKED if passphrase else _UNREADABLE
+            return not isinstance(self._keys[path], str)
+
+        with self._lock:
+            if path not in self._keys:
+                unlocks(None)
+            if may_ask and self._keys[path] is _LOCKED:
+                self._secrets.prove(str(path), str(path), f"Passphrase for {path}: ", unlocks)
+            return self._keys[path]
+
+
+def _public(path: Path) -> bytes | None:
+    try:
+        return base64.b64decode(path.read_bytes().split()[1])
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def _forms(name: str, key: Any, certificates: list[bytes], tried: list[str]) -> Iterator[Any]:
+    """With each certificate of it, and then plain."""
+    tried.append(f"{name} ({key})" if isinstance(key, str) else name)
+    if not isinstance(key, str):
+        for blob in (each for each in dict.fromkeys(certificates) if certified_key(each) == key.asbytes()):
+            is_held = isinstance(key, paramiko.AgentKey)
+            certified = paramiko.AgentKey(key.agent, key.blob) if is_held else copy.copy(key)
+            certified.public_blob = paramiko.PublicBlob.from_message(paramiko.Message(blob))
+            yield certified
+        yield key

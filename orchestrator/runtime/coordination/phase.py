@@ -24,7 +24,10 @@ class PhaseDriver:
         self._sources = [stream.source for stream in phase.streams]
         self._servers = [server for team in self._teams for server in team.servers]
         self._team_of = {name: team for team in self._teams for name in (*team.members, *team.servers)}
-        self._talk = endpoint.lead([*self._sources, *self._team_of], run.experiment.patience)
+        entities = run.topology.entities
+        homes = entities | {worker.name: entity for entity in entities.values() for worker in entity.workers}
+        seats = {name: run.topology.seat(homes[name]) for name in (*self._sources, *self._team_of)}
+        self._talk = endpoint.lead(seats, run.experiment.patience)
         self._talk.watch = self._check
         self._watch = Watch(self._talk, run.labels, run.experiment.patience, run.notice)
         self._referees: dict[str, Referee] = {}

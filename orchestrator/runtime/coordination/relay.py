@@ -31,7 +31,7 @@ class Relay:
         self._tidied = 0
         self._version, self._changed = 1, threading.Condition()
         patience = read_exp(request["exp"]).patience
-        self._talk = endpoint.lead([MAIN_SERVER], patience)
+        self._talk = endpoint.lead({MAIN_SERVER: ""}, patience)
         self._talk.watch = Watch(self._talk, {MAIN_SERVER: "the main server"}, patience, self._notice).check
         threading.Thread(target=self._relay, args=(request, inputs), daemon=True).start()
 

@@ -63,6 +63,7 @@ def _processor(host: Host, worker: Worker) -> str:
 
 
 def _health(sockets: dict[str, str]) -> Any:
+    activities = []
     for worker, socket in sockets.items():
         try:
             health = ask(socket, "health", ASK_SECONDS)
@@ -72,7 +73,8 @@ def _health(sockets: dict[str, str]) -> Any:
             return {"waiting": f"its worker {worker} is starting"}
         if health["waiting"]:
             return health
-    return {"waiting": None}
+        activities.append(health["activity"] or "")
+    return {"waiting": None, "activity": max(activities, key=len)}
 
 
 def _counters(sockets: dict[str, str]) -> dict[str, dict[str, int]]:

@@ -33,6 +33,7 @@ class Conversation:
         self.number = number
         self.is_open = True
         self.moved = 0  # frames accepted, which shows that a long transfer is no stall
+        self.awaited: tuple[str, str | None, float] | None = None  # a topic, its sender, and since when
         self._transmit = transmit
         self._changed = threading.Condition()
         self._senders: dict[str, Sender] = {}
@@ -53,7 +54,9 @@ class Conversation:
     def take(self, topic: str, sender: str | None = None) -> Message:
         """The next message on `topic`. The wait ends with an exception once `check` finds it hopeless."""
         while not (message := self.poll(topic, sender, 0.1)):
+            self.awaited = self.awaited or (topic, sender, time.monotonic())
             self.check()
+        self.awaited = None
         return message
 
     def poll(self, topic: str, sender: str | None = None, seconds: float = 0) -> Message | None:

@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NoReturn
 
 import zenoh
@@ -21,6 +21,8 @@ from orchestrator.runtime.links.window import Frame, Kind
 
 TICK_SECONDS = 0.05
 _HEADER = struct.Struct("!BQQIB")  # kind, conversation, number, value, length of the sender's name
+_AWAITED = {"batch": "a batch", "held": "held-out rows", "go": "the others to be ready"}
+_AWAITED |= {"answer": "its group", "call": "a member", "verdict": "the main server", "ballot": "a vote"}
 
 
 class Endpoint:
@@ -47,9 +49,20 @@ class Endpoint:
         logging.info("%s is connected", self.name)
 
     def health(self) -> dict[str, str | None]:
-        return {"waiting": link_trouble(self._host, self._session)}
+        return {"waiting": link_trouble(self._host, self._session), "activity": self._activity()}
 
-    def lead(self, members: Iterable[str], patience: float) -> Leadership:
+    def _activity(self) -> str | None:
+        for conversation in list(self._conversations.values())[-1:]:
+            if awaited := conversation.awaited:
+                topic, sender, since = awaited
+                what = _AWAITED.get(topic, f"the '{topic}' message")
+                return f"{self.name} has waited {time.monotonic() - since:.0f} s for {what}" + f" from {sender}" * bool(
+                    sender
+                )
+            return "in a run"
+        return None
+
+    def lead(self, members: dict[str, str], patience: float) -> Leadership:
         leadership = Leadership(self._transmit, members, patience)
         self._open(leadership)
         return leadership
@@ -98,7 +111,12 @@ class Endpoint:
         kind, number, frame_number, value, name_length = _HEADER.unpack_from(raw)
         start = _HEADER.size + name_length
         peer = raw[_HEADER.size : start].decode()
-        if kind == Kind.PING and self._session and number not in self._past:
+        if (
+            kind == Kind.PING
+            and self._session
+            and number not in self._past
+            and raw[start + 1 :].decode() in ("", self._host.seat)
+        ):
             self._join(number, peer)
         self.counters["messages_received"] += 1
         self.counters["bytes_received"] += len(raw)

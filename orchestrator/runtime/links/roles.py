@@ -4,7 +4,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,7 +39,7 @@ class Membership(Conversation):
             # Longer than the leader's own patience, so that the leader is the one to say what went wrong.
             self._pinged, self._lease = time.monotonic(), frame.value + 10
             body = json.dumps(
-                [self._incarnation, {**self.progress, "moved": self.moved}, self.traffic() if frame.body else None]
+                [self._incarnation, {**self.progress, "moved": self.moved}, self.traffic() if frame.body[0] else None]
             )
             self._emit(peer, [Frame(Kind.PONG, frame.number, body=body.encode())])
 
@@ -55,8 +55,10 @@ class Member:
 
 
 class Leadership(Conversation):
-    def __init__(self, transmit: Transmit, members: Iterable[str], patience: float) -> None:
+    def __init__(self, transmit: Transmit, members: dict[str, str], patience: float) -> None:
+        """`members` gives each one's seat, or a blank for any."""
         super().__init__(time.time_ns(), transmit)
+        self._seats = {name: seat.encode() for name, seat in members.items()}
         self.members = {name: Member(time.monotonic()) for name in members}
         self.watch: Callable[[], None] = lambda: None  # called while waiting; raises to give up
         self._patience = math.ceil(patience)
@@ -93,9 +95,9 @@ class Leadership(Conversation):
         self._pings += 1
         self._next_ping = now + min(1.0, max(0.1, len(self.members) / 200))
         # The traffic grows with a member's peers, so it is asked for only now and then.
-        body = b"traffic" if self._calls_roll or self._pings % 5 == 0 else b""
-        for name in self.members:
-            self._emit(name, [Frame(Kind.PING, self._pings, self._patience, body)])
+        wants_traffic = bytes([self._calls_roll or self._pings % 5 == 0])
+        for name, seat in self._seats.items():
+            self._emit(name, [Frame(Kind.PING, self._pings, self._patience, wants_traffic + seat)])
         return self._pings
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:

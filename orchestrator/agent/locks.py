@@ -1,0 +1,82 @@
+"""The lock that a command holds on a device while it changes the cluster. It ends with the process that took it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .serve import Request
+
+TIDYING_SECONDS = 60  # how long to wait for an agent that is clearing up after a lost operator
+
+
+class NamedLock:
+    """A file that says who holds it, and is there only while someone does, or was killed."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._descriptor = path, -1
+
+    def take(self, holder: str, seconds: float, pause: Callable[[float], None]) -> str | None:
+        """Returns who has it, if the wait was in vain."""
+        start = time.monotonic()
+        while (other := self._try(holder)) is not None:
+            if time.monotonic() - start >= seconds + (0 if other or not seconds else TIDYING_SECONDS):
+                return other or "a command that is ending"
+            pause(0.02)
+        return None
+
+    def disown(self) -> None:
+        os.ftruncate(self._descriptor, 0)
+
+    def release(self) -> None:
+        if self._is_at_path():
+            os.unlink(self._path)
+        os.close(self._descriptor)
+
+    def _try(self, holder: str) -> str | None:
+        os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with open(self._descriptor, errors="replace") as file:
+                return file.read(500)
+        if not self._is_at_path():  # its last holder removed it meanwhile
+            os.close(self._descriptor)
+            return self._try(holder)
+        try:
+            self.disown()
+            os.write(self._descriptor, holder.encode())
+        except OSError:
+            pass  # a full disk must not stop `down`
+        return None
+
+    def _is_at_path(self) -> bool:
+        return os.fstat(self._descriptor).st_nlink > 0 and os.path.exists(self._path)
+
+
+held: list[NamedLock] = []
+lease = 0  # seconds of silence after which the operator is taken for lost; 0 while no lock is held
+
+
+def take(request: Request, holder: str, seconds: float, lease_seconds: int) -> str | None:
+    global lease
+    slot = request.slot
+    lock = NamedLock(os.path.join(slot.home, "locks", f"{slot.realm}+{slot.cluster}+{slot.device}"))
+    other = lock.take(holder, seconds, request.pause)
+    if not other:
+        held.append(lock)
+        lease = lease_seconds
+    return other
+
+
+def release(request: Request | None = None) -> None:
+    global lease
+    while held:
+        held.pop().release()
+    lease = 0

@@ -1,0 +1,109 @@
+"""systemd, where a device has it: to start entities at boot, and to keep them from ending at logout."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import commands, processes
+from .slot import Refusal, read_record, write_record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .serve import Request
+    from .slot import Slot
+
+STARTER = "\0starter\0"
+RECORD = "service.json"
+_LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+
+
+def configure(request: Request, text: str | None) -> None:
+    """Have the slot's entities started at boot, or with no `text`, not any more."""
+    slot = request.slot
+    if record := read_record(slot.path(RECORD)):
+        for path in filter(os.path.lexists, (record["link"], record["unit"], slot.path(RECORD))):
+            os.unlink(path)
+    if text:
+        _linger("start at boot")
+        folder, name = os.path.expanduser("~/.config/systemd/user"), f"deploy-{slot.cluster}:{slot.device}.service"
+        unit, link = os.path.join(folder, name), os.path.join(folder, "default.target.wants", name)
+        filled = text.replace(commands.PYTHON, _quoted(sys.executable)).replace(STARTER, _quoted(_save_starter(slot)))
+        write_record(slot.path(RECORD), {"text": text, "unit": unit, "link": link})
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        with open(unit, "w", encoding="utf-8") as file:
+            file.write(filled)
+        if not os.path.lexists(link):
+            os.symlink(unit, link)
+
+
+def logout_kills(request: Request | None = None) -> bool:
+    if not os.path.isdir("/run/systemd/system") or b"/session-" not in processes.read("/proc/self/cgroup"):
+        return False
+    settings = "KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers"
+    code, output = _run("busctl", "get-property", *_LOGIND, *settings)
+    if code:
+        return False
+    is_on, only, excluded = output.splitlines()
+    me = f'"{_user()}"'
+    if me in excluded or (excluded == "as 0" and not os.getuid()):
+        return False
+    return is_on == "b true" if only == "as 0" else me in only
+
+
+def launch_outside_session(slot: Slot, names: list[str]) -> None:
+    _linger("outlive the login, since logind has KillUserProcesses=yes")
+    scope = "systemd-run", "--user", "--scope", "--quiet", "--collect", f"--description=deploy {slot.cluster}"
+    code, output = _run(*scope, sys.executable, "-I", "-S", _save_starter(slot), *names)
+    if code:
+        raise Refusal(
+            f"logind would end the entities at logout, and systemd-run fails: {output}. Mend `systemd --user`."
+        )
+
+
+def _linger(purpose: str) -> None:
+    if not os.path.exists(f"/var/lib/systemd/linger/{_user()}"):
+        code, output = _run("loginctl", "--no-ask-password", "enable-linger")
+        if code:
+            fix = f"Run `sudo loginctl enable-linger {_user()}` there."
+            raise Refusal(f"the login must linger for entities to {purpose}, and loginctl says: {output}. {fix}")
+
+
+def _save_starter(slot: Slot) -> str:
+    """A copy of this agent, which Python can run as a folder."""
+    from .loader import SOURCES
+
+    folder = slot.path("starter")
+    settings = {"DEPLOY_HOME": slot.home, "PATH": os.environ.get("PATH", os.defpath)}
+    main = (
+        f"import os, sys\nos.environ.update({settings!a})\nfrom {__package__} import units\n"
+        f"units.start_unattended({[slot.realm, slot.cluster, slot.device]!a}, sys.argv[1:])\n"
+    )
+    os.makedirs(os.path.join(folder, str(__package__)), exist_ok=True)
+    for name, source in {"__main__": main, **{f"{__package__}/{key}": text for key, text in SOURCES.items()}}.items():
+        with open(os.path.join(folder, f"{name}.py"), "w", encoding="utf-8") as file:
+            file.write(source)
+    return folder
+
+
+def _quoted(text: str) -> str:
+    """For the inside of double quotes in a unit's command."""
+    for special, safe in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%"), ("$", "$$")):
+        text = text.replace(special, safe)
+    return text
+
+
+def _user() -> str:
+    import pwd
+
+    return pwd.getpwuid(os.getuid()).pw_name
+
+
+def _run(*command: str) -> tuple[int, str]:
+    import subprocess
+
+    try:
+        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return 1, str(error)
+    return done.returncode, (done.stderr if done.returncode else done.stdout).strip().rstrip(".")

@@ -1,0 +1,25 @@
+import typer
+
+from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Only, Spec
+from orchestrator.cli.session import opened, print_json, reporting
+
+
+def doctor(
+    spec: Spec = DEFAULT_SPEC,
+    on: On = None,
+    devices: Devices = None,
+    only: Only = None,
+    accept_keys: AcceptKeys = False,
+    as_json: Json = False,
+) -> None:
+    """Check this machine and every device, and say how to mend each failure."""
+    from orchestrator.cli.terminal import stdout
+    from orchestrator.cli.views import show_diagnosis
+
+    with reporting(as_json, {"checks": []}), opened(spec, on, devices, accept_keys) as project:
+        found = project.doctor(only=only or ())
+    if as_json:
+        print_json({"ok": found.ok, "checks": found.rows()[1]})
+    else:
+        show_diagnosis(stdout, found)
+    raise typer.Exit(int(not found.ok))

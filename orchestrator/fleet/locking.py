@@ -1,0 +1,41 @@
+"""A command's claim to be the only one that changes a cluster."""
+
+import getpass
+import os
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from orchestrator.errors import Refused
+from orchestrator.events import Events
+from orchestrator.fleet import connection
+
+GRACE_SECONDS = 2  # for a command that has just ended, or that met this one halfway, to let go
+
+
+class Claim:
+    def __init__(self, verb: str, wait: float, events: Events) -> None:
+        since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
+        self.holder = (
+            f"`deploy {verb}` of {getpass.getuser()}@{socket.gethostname()} (pid {os.getpid()}, since {since})"
+        )
+        self._wait, self._deadline, self._events = wait, time.monotonic() + wait, events
+
+    def request(self, seconds: float) -> dict[str, Any]:
+        return {"holder": self.holder, "seconds": seconds, "lease_seconds": connection.LEASE_SECONDS}
+
+    def take(self, place: str, attempt: Callable[[float], str | None]) -> None:
+        """`attempt` waits so many seconds for the lock, and returns who has it if that was in vain."""
+        other = attempt(GRACE_SECONDS)
+        if other and (left := self._deadline - time.monotonic()) > 0:
+            self._events.step(f"Waiting for {other}")
+            other = attempt(left)
+        if other:
+            advice = f"It was not freed in {self._wait:g} s" if self._wait else "To wait for it, pass --wait SECONDS"
+            raise Refused(f"{place} is locked by {other}, so nothing was changed. {advice}.")
+
+    def take_in_order(self, connections: dict[str, connection.Connection]) -> None:
+        """One at a time, so that two commands never wait for each other."""
+        for device, each in sorted(connections.items()):
+            self.take(device, lambda seconds: each.request("locks.take", **self.request(seconds)))  # noqa: B023

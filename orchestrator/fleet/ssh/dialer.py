@@ -1,0 +1,74 @@
+"""Logs in to a command's devices, a few at a time, and shares one connection to each jump host among them."""
+
+import threading
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.fleet.connection import Unreachable
+from orchestrator.fleet.ssh.authentication import Authentication
+from orchestrator.fleet.ssh.config import Login, resolve
+from orchestrator.fleet.ssh.host_keys import HostKeys, UnknownKey
+from orchestrator.fleet.ssh.identities import Keyring
+from orchestrator.fleet.ssh.secrets import Secrets
+from orchestrator.fleet.ssh.session import Session
+
+PENDING_LOGINS = 8  # sshd starts dropping logins when ten are pending
+FAILURE_SECONDS = 10  # for so long, a jump host's failure stands for every device behind it
+
+
+@dataclass
+class _Jump:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    session: Session | None = None
+    failure: str = ""
+    failed_at: float = float("-inf")
+
+
+class Dialer:
+    def __init__(self, host_keys: HostKeys, secrets: Secrets) -> None:
+        self._host_keys, self._secrets, self._keyring = host_keys, secrets, Keyring(secrets)
+        self._settings: dict[tuple[str, ...], dict[str, list[str]]] = {}
+        secrets.begin()
+        self._lock = threading.Lock()
+        self._jumps: dict[Login, _Jump] = defaultdict(_Jump)
+        self._turns: dict[object, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(PENDING_LOGINS))
+
+    def resolve(self, destination: str, config: Path | None) -> Login:
+        return resolve(destination, config, self._settings)
+
+    def log_in(self, login: Login, is_jump: bool = False) -> Session:
+        through = self._jump(login.jump) if login.jump else None
+        with self._lock:
+            turn = self._turns["proxied" if login.proxy else (login.host, login.port)]
+        session = Session(login, self._host_keys, through)
+        try:
+            with turn:
+                session.open(Authentication(login, self._keyring, self._secrets, is_jump))
+        except UnknownKey as unknown:
+            if not self._host_keys.ask_about(unknown):
+                raise
+            return self.log_in(login, is_jump)
+        return session
+
+    def hang_up(self) -> None:
+        with self._lock:
+            jumps = list(self._jumps.values())
+            self._jumps.clear()
+        for jump in jumps:
+            if jump.session:
+                jump.session.close()
+
+    def _jump(self, login: Login) -> Session:
+        with self._lock:
+            jump = self._jumps[login]
+        with jump.lock:
+            if not (jump.session and jump.session.is_open) and time.monotonic() > jump.failed_at + FAILURE_SECONDS:
+                try:
+                    jump.session = self.log_in(login, is_jump=True)
+                except Unreachable as error:
+                    jump.session, jump.failure, jump.failed_at = None, str(error), time.monotonic()
+            if not jump.session:
+                raise Unreachable(f"its jump host {login.host}: {jump.failure}")
+            return jump.session

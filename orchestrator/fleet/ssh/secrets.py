@@ -1,0 +1,66 @@
+"""Passwords and passphrases. Each is asked for once, and lives only in this process."""
+
+import os
+import subprocess
+import threading
+from collections.abc import Callable
+
+from orchestrator.events import Events
+
+TRIES = 3
+ANSWER_SECONDS = 100  # sshd waits 120
+
+
+class Secrets:
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._proven: dict[str, str] = {}
+        self._given_up: set[str] = set()
+        self._asking = threading.Lock()
+
+    def can_ask(self) -> bool:
+        return bool(self._askpass()) or self._events.can_ask()
+
+    def prove(self, subject: str, family: str, question: str, works: Callable[[str], bool]) -> bool:
+        """The secret that worked for one of a `family` is tried on the rest. Nobody is sent one that has not worked."""
+        first = self._proven.get(subject) or self._proven.get(family)
+        if first and works(first):
+            self._proven[subject] = first
+            return True
+        with self._asking:
+            if first == (latest := self._proven.get(subject) or self._proven.get(family)) or not latest:
+                return self._ask(subject, family, question, works)
+        return self.prove(subject, family, question, works)
+
+    def ask_once(self, question: str, is_secret: bool) -> str | None:
+        """For what cannot be used twice, such as a one-time code."""
+        with self._asking:
+            return self._answer(question, is_secret)
+
+    def begin(self) -> None:
+        """A new command may ask again for what the last one gave up on."""
+        self._given_up.clear()
+
+    def _ask(self, subject: str, family: str, question: str, works: Callable[[str], bool]) -> bool:
+        for number in range(0 if family in self._given_up else TRIES):
+            if not (answer := self._answer("That was refused. " * bool(number) + question, True)):
+                break
+            if works(answer):
+                self._proven[subject] = self._proven[family] = answer
+                return True
+        self._given_up.add(family)
+        return False
+
+    def _askpass(self) -> str | None:
+        wish = os.environ.get("SSH_ASKPASS_REQUIRE")
+        return os.environ.get("SSH_ASKPASS") if wish in ("force", "prefer") else None
+
+    def _answer(self, question: str, is_secret: bool) -> str | None:
+        if not (program := self._askpass()):
+            return self._events.ask(question, is_secret)
+        try:
+            given = subprocess.check_output([program, question], timeout=ANSWER_SECONDS, text=True, input="")
+        except (OSError, subprocess.SubprocessError) as error:
+            self._events.warning(f"SSH_ASKPASS gave no answer: {type(error).__name__} from {program}")
+            return None
+        return given.partition("\n")[0]
