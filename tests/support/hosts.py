@@ -111,7 +111,7 @@ class Lab:
         )
         (self.folder / "ssh_config").write_text(self.ssh_config())
         for host in self.hosts:
-            wait_until(lambda host=host: _accepts(host.ipv4))
+            wait_until(lambda host=host: accepts(host.ipv4))
 
     def _add_host(self, number, ipv4):
         folder, namespace = self.folder / str(number), f"{self.bridge}-{number}"
@@ -131,7 +131,7 @@ class Lab:
         """On port 2222."""
         with self._serve(host, 2222, *settings) as server:
             try:
-                wait_until(lambda: _accepts(host.ipv4, 2222))
+                wait_until(lambda: accepts(host.ipv4, 2222))
                 yield
             finally:
                 server.terminate()
@@ -158,7 +158,7 @@ def _free_subnet():
     return next(subnet for subnet in subnets if not any(map(subnet.overlaps, used)))
 
 
-def _accepts(ipv4, port=22):
+def accepts(ipv4, port=22):
     with socket.socket() as probe:
         probe.settimeout(1)
         return probe.connect_ex((ipv4, port)) == 0
