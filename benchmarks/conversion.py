@@ -42,7 +42,7 @@ def compare(kind, path):
     def theirs():
         return figures(took := timed(sys.executable, "-c", LOADTXT, path), int(took.output))
 
-    found = interleaved({"deploy": ours, "loadtxt": theirs}, int(os.environ.get("ROUNDS", 3)))
+    found = interleaved({"deploy": ours, "loadtxt": theirs})
     shown = ", ".join(f"{name} {each['seconds']:.1f} s and {each['mib']:.0f} MiB" for name, each in found.items())
     print(f"{kind}: {shown}; {found['loadtxt']['seconds'] / found['deploy']['seconds']:.1f}x", flush=True)
 

@@ -9,6 +9,8 @@ import time
 from dataclasses import dataclass
 
 DEPLOY = [sys.executable, "-m", "orchestrator"]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,31 @@ def timed(*command, **options):
         return Took(seconds, usage.ru_maxrss / 1024, output.read().decode())
 
 
-def interleaved(contenders, rounds=3):
+def interleaved(contenders, rounds=ROUNDS):
     """Each contender returns a figure, or a mapping of them. Gives each one's medians."""
     results = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
             results[name].append(contender())
     return {name: _median(found) for name, found in results.items()}
+
+
+def show(work, found, unit):
+    """The first is ours. A ratio above 1 is in its favour."""
+    (name, ours), *others = found.items()
+    ratios = {other: ours / theirs if unit == "/s" else theirs / ours for other, theirs in others}
+    beside = "".join(f"; {other} {_figure(found[other])} {unit} ({ratio:.2f}x)" for other, ratio in ratios.items())
+    print(f"{work}: {name} {_figure(ours)} {unit}{beside}", flush=True)
+
+
+def run_parts(*parts):
+    for part in parts:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
+
+
+def _figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _median(found):

@@ -161,9 +161,11 @@ def _links(fleet: Fleet, plan: Plan) -> Iterator[Finding]:
 
     def dial(name: str) -> list[Finding]:
         links = {router: where for each in hosted[name] for router, where in topology.links(each).items()}
-        links = {router: where for router, where in links.items() if topology.entities[router].device in listening}
+        skipped = [router for router in links if topology.entities[router].device not in listening]
+        links = {router: where for router, where in links.items() if router not in skipped}
         failures = fleet.connections[name].request("ports.reach", addresses=list(links.values()))
-        return [
+        unchecked = "not checked, as its device was not reached", "Reach that one too."
+        return [Finding(name, f"link to {router}", WARNING, *unchecked) for router in skipped] + [
             _judge(
                 name,
                 f"link to {router}",
@@ -174,7 +176,7 @@ def _links(fleet: Fleet, plan: Plan) -> Iterator[Finding]:
             for (router, (ipv4, port)), failure in zip(links.items(), failures, strict=True)
         ]
 
-    listening = attempt(fleet.connections, listen)[0]
+    listening, deaf = attempt(fleet.connections, listen)
     found, lost = attempt(listening, dial)
     yield from (finding for each in found.values() for finding in each)
-    yield from (_failure(name, "links", cause) for name, cause in lost.items())
+    yield from (_failure(name, "links", cause) for name, cause in (deaf | lost).items())

@@ -18,10 +18,6 @@ class UsageError(DeployError):
     exit_code = 2
 
 
-class Refused(DeployError):
-    """Nothing was changed, because the cluster is locked, in use or not fit for it."""
-
-
 class Interrupted(DeployError):
     exit_code = 130
 

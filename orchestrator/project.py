@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ import yaml
 from orchestrator.chaos import stage_fault
 from orchestrator.compiler.build import Checked, check
 from orchestrator.doctor import Diagnosis, diagnose
-from orchestrator.errors import Refused, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import require_no_run
 from orchestrator.fleet.change import Change
@@ -34,7 +34,6 @@ from orchestrator.rollout import Rollout
 from orchestrator.running import Running
 from orchestrator.selection import Selection, select
 from orchestrator.spec.document import suggest
-from orchestrator.spec.reduction import find_devices
 from orchestrator.storage import write_whole
 from orchestrator.wording import some
 
@@ -77,13 +76,13 @@ class Project:
         return cls(file, **options)
 
     def __enter__(self) -> Self:
-        """Brings the cluster up. It is taken down again however the block ends, and if `up` itself fails."""
-        self._on = self._select().target.name
+        """Brings the cluster up. It is taken down again however the block ends, and if a first `up` fails."""
+        chosen = self._select()
+        self._on, was_up = chosen.target.name, chosen.target.name in chosen.memory.targets()
         try:
             self.up()
-        except BaseException as error:
-            # A cluster that refused us, or that this folder never brought up, is in someone else's hands.
-            if not isinstance(error, Refused) and self._on in self._select().memory.targets():
+        except BaseException:
+            if not was_up and self._on in chosen.memory.targets():  # or what runs is not this block's
                 self.down(force=True)
             raise
         return self
@@ -204,13 +203,10 @@ class Project:
         wait: float = 0,
     ) -> Teardown:
         """Stop what `up` started. `forget` gives up on unreachable hosts that have left the spec."""
-        chosen = self._select(only)
-        if spared := find_devices(chosen.cluster, without):
-            rest = (chosen.only or dict.fromkeys(chosen.cluster.devices)).items()
-            chosen = replace(chosen, only={name: entities for name, entities in rest if name not in spared})
+        chosen = self._select(only, without, must_work=False)
         if purge and chosen.only and any(chosen.only.values()):
             raise UsageError("--purge removes all of a device's files. Name devices in --only, not entities.")
-        is_whole, is_made = chosen.only is None, chosen.only is None and chosen.target.makes_devices
+        is_whole = not only and not without
         with chosen.fleet(claim=Claim("down", wait, self._events)) as fleet:
             if not force:
                 require_no_run(fleet)
@@ -218,7 +214,7 @@ class Project:
         done.purged |= is_whole and chosen.target.dismantle(purge)
         for host, cause in () if forget else fleet.unreachable_retired.items():
             failures[f"{host.device} (once at {host.ssh})"] = f"{cause} If it is gone for good: `deploy down --forget`."
-        if failures and not is_made:
+        if failures and not (is_whole and chosen.target.makes_devices):
             summary = f"entities may still be running on {some(failures)}. Run `deploy down` again"
             stopped = ((name, "its entities are stopped") for name in fleet.connections if name not in failures)
             raise DeviceErrors(summary, [*failures.items(), *stopped])
@@ -240,8 +236,8 @@ class Project:
         warn_of_expiry(fleet, self._events)
         return lambda: read_status(fleet, declared, playbook is not None and playbook.is_per_device)
 
-    def _select(self, only: Names = (), without: Names | None = ()) -> Selection:
-        chosen = select(self.spec, self._on, self._devices, self._credentials, only, without)
+    def _select(self, only: Names = (), without: Names | None = (), must_work: bool = True) -> Selection:
+        chosen = select(self.spec, self._on, self._devices, self._credentials, only, without, must_work)
         self._events.target(chosen.describe())
         for name in chosen.memory.earlier_names():
             self._warn(f"{name} is still up from this file. To stop it, put that `name` back and run `deploy down`")

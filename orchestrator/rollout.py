@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from orchestrator.compiler.build import Checked
-from orchestrator.errors import Refused, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.apply import apply
 from orchestrator.fleet.change import Change
@@ -17,10 +17,6 @@ from orchestrator.fleet.planner import make_plan
 from orchestrator.fleet.saved_plan import SavedPlan
 from orchestrator.selection import Selection
 from orchestrator.wording import some
-
-
-class Obstructed(DeviceErrors, Refused):
-    pass
 
 
 class Rollout:
@@ -65,7 +61,7 @@ class Rollout:
         if saved:
             saved.require_same(plan)
         if plan.obstacles:
-            raise Obstructed("not every device can take its part, so nothing was changed", plan.obstacles)
+            raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles)
         return plan
 
     def _plan(self, fleet: Fleet) -> Plan:

@@ -76,8 +76,9 @@ def select(
     credentials: Credentials,
     only: Sequence[str],
     without: Sequence[str] | None,
+    must_work: bool,
 ) -> Selection:
-    """A `without` of None is as at the last `up`."""
+    """A `without` of None is as at the last `up`. What it leaves `must_work`, unless it is only to be stopped."""
     if on not in (None, *TARGETS):
         raise UsageError(f"there is no target '{on}'. Use --on with one of {', '.join(TARGETS)}.")
     cluster = load_cluster(spec, overlay)
@@ -101,7 +102,7 @@ def select(
     if without is None:
         without = [name for name in remembered.without if name in cluster.devices]
     if without:
-        cluster = leave_out(cluster, find_devices(cluster, without))
+        cluster = leave_out(cluster, find_devices(cluster, without), must_work)
     return Selection(cluster, _target(on, cluster, credentials), memory, remembered, _only(cluster, split_names(only)))
 
 

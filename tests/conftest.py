@@ -29,7 +29,8 @@ def private_folders(request):
     cache = request.config.cache.mkdir("deploy")
     shutil.rmtree(cache / "data", ignore_errors=True)
     os.environ.update(DEPLOY_HOME=str(home), DEPLOY_CACHE=str(cache))
-    os.environ.pop("SSH_AUTH_SOCK", None)
+    for name in ("SSH_AUTH_SOCK", "SSH_ASKPASS_REQUIRE", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
     yield home
     shutil.rmtree(home)
 

@@ -90,6 +90,32 @@ def test_an_up_killed_at_any_step_leaves_one_release_and_the_next_converges(work
     assert not list(workspace.slot("edge").glob("staged/*"))
 
 
+def test_an_up_killed_while_the_old_entities_are_slow_to_stop_leaves_them_running(workspace):
+    slow = ["sh", "-c", 'trap "echo leaving; sleep 2; exit" TERM; sleep 600 & wait']
+    workspace.with_web({"files": ["bundle.bin"], "entities": {"default": {"command": slow, "ready": "running"}}})
+    workspace.project().up()
+    workspace.write("bundle.bin", "second")
+    with workspace.start("up") as up:
+        wait_until(lambda: "leaving" in (workspace.slot("edge") / "entities/r2/log").read_text())
+        up.kill()
+    wait_until(lambda: not locks(workspace))
+    assert all(workspace.pids().values()) and (workspace.slot("edge") / "current/bundle.bin").read_text() == "first"
+
+
+def test_a_device_that_missed_the_confirmation_catches_up_and_all_roll_back_together(workspace):
+    workspace.with_web().project().up()
+    workspace.write("bundle.bin", "second")
+    struck(workspace, "deployments.confirm", "after one").wait(30)
+    workspace.project().up()
+    assert served(workspace) == {"second"}
+    workspace.project().down(only=["r2"]), workspace.project().up()  # a repair, which is no release
+    workspace.project().rollback()
+    assert served(workspace) == {"first"}
+    next(workspace.slot("edge").glob("releases/*/conn_*")).write_text("edited, and shared by both releases")
+    with pytest.raises(DeployError, match="previous release were edited"):
+        workspace.project().rollback()
+
+
 def test_a_lock_names_its_holder_can_be_waited_for_and_ends_with_a_frozen_one(make_workspace):
     first, second = make_workspace().with_web(), make_workspace().with_web()
     first.project().up()
@@ -125,7 +151,7 @@ def test_a_release_that_fails_is_taken_back_everywhere_and_rollback_does_so_on_r
     workspace.write("bundle.bin", "third"), with_broken_router(workspace)
     error = workspace.cli("up", code=1).stderr
     assert "is not ready: it exited with status 1" in error and "The previous release is back everywhere" in error
-    assert served(workspace) == {"second"} and len(list(workspace.slot("edge").glob("releases/*"))) == 2
+    assert served(workspace) == {"second"} and len(list(workspace.slot("edge").glob("releases/*"))) == 3
 
     changes = {(each["entity"], each["action"]) for each in workspace.json("rollback")["changes"]}
     assert {("r3", "stop"), ("r2", "restart")} < changes and fetch(workspace.entities()["r2"], "bundle.bin") == "first"

@@ -160,6 +160,15 @@ def test_a_changed_host_key_is_refused_with_both_fingerprints(web, lab):
     assert "known_hosts:2" in error and (lab.folder / "1/log").read_text().count("Accepted") == logins
 
 
+def test_the_users_record_of_a_key_counts_whatever_else_is_set_or_recorded(web, lab, tmp_path, monkeypatch):
+    hub, edge = lab.hosts[:2]
+    monkeypatch.setenv("DEPLOY_HOME", str(tmp_path))
+    (tmp_path / "known_hosts").write_text(f"{edge.ipv4} {edge.keys['ed25519']}\n")
+    extra = "GlobalKnownHostsFile none\nStrictHostKeyChecking accept-new"
+    trusting(web, lab, f"{edge.ipv4} {hub.keys['ed25519']}\n", extra=extra)
+    assert "host key has changed" in web.project().plan().unreachable["edge"]
+
+
 def test_an_unknown_host_key_needs_consent_and_the_users_file_stays_as_it_is(web, lab, tmp_path, monkeypatch):
     monkeypatch.setenv("DEPLOY_HOME", str(tmp_path / "home"))
     trusting(web, lab, "# mine\n")
@@ -199,6 +208,20 @@ def test_a_key_in_the_agent_and_a_jump_host_work(web, lab, monkeypatch):
             extra = f"IdentityAgent {address}\nHost host1\n  ProxyJump host2"
             web.write("config", lab.ssh_config(identity="/absent"))
             assert not web.project().plan().unreachable
+            run(
+                "ssh-keygen",
+                "-p",
+                "-a",
+                "1",
+                "-N",
+                "locked",
+                "-f",
+                locked := shutil.copy(lab.folder / "login", web.folder),
+            )
+            shutil.copy(lab.folder / "login.pub", web.folder / "remote.pub")
+            for identity in (locked, web.folder / "remote"):
+                web.write("config", lab.ssh_config(identity=identity, extra="IdentitiesOnly yes"))
+                assert not web.project().plan().unreachable
             monkeypatch.delenv("SSH_AUTH_SOCK")
             web.write("config", lab.ssh_config(identity="/absent", extra=extra))
             assert not web.project().plan().unreachable

@@ -1,6 +1,7 @@
 """A change to what a device runs. Unless the operator confirms it, the device goes back to what it ran before.
 
-A deployment is a release, the units that run, and the playbook's last step. history.json has the one before.
+A deployment is a release, the units that run, and the playbook's last step. history.json has the one before, and
+undo.json the one to go back to while a change is not confirmed.
 """
 
 from __future__ import annotations
@@ -8,8 +9,8 @@ from __future__ import annotations
 import os
 
 from . import environments, releases, units
-from .slot import HISTORY, read_record, write_record
-from .status import JOB, describe
+from .slot import HISTORY, UNDO, read_record, remove_file, write_record
+from .status import JOB, damaged_files, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from .serve import Request
     from .slot import Slot
 
-unconfirmed: dict[str, tuple[Slot, dict[str, Any]]] = {}
+unconfirmed: dict[str, Slot] = {}
 
 
 def current(slot: Slot) -> dict[str, Any]:
@@ -28,12 +29,19 @@ def current(slot: Slot) -> dict[str, Any]:
 
 
 def history(request: Request) -> dict[str, Any]:
-    return {"current": current(request.slot), "previous": read_record(request.slot.path(HISTORY)).get("previous")}
+    slot, previous = request.slot, read_record(request.slot.path(HISTORY)).get("previous")
+    names = releases.used_by(previous) if previous else ()
+    damaged = sorted({file for name in names if name for file in damaged_files(slot.path("releases", name))})
+    return {"current": current(slot), "previous": previous, "damaged": damaged}
 
 
 def begin(request: Request, stop: list[str], may_revert: bool) -> None:
-    if may_revert and request.slot.root not in unconfirmed:
-        unconfirmed[request.slot.root] = request.slot, current(request.slot)
+    slot = request.slot
+    if may_revert:
+        os.makedirs(slot.root, exist_ok=True)
+        undo = read_record(slot.path(UNDO)) or {"before": current(slot), "stopped": []}
+        write_record(slot.path(UNDO), {**undo, "stopped": undo["stopped"] + stop})
+        unconfirmed[slot.root] = slot
     if stop:
         units.stop(request, stop)
 
@@ -43,14 +51,15 @@ def commit(request: Request, release: str | None, start: list[dict[str, Any]], m
     units.apply(request, release, start)
 
 
-def confirm(request: Request, number: int | None, entities: list[str] | None, prunes_environments: bool) -> None:
-    """`number` orders the deployments of the cluster, which has `entities` in all. A mere repair has none."""
+def confirm(request: Request, number: int | None, about: dict[str, Any], prunes_environments: bool) -> None:
+    """`number` orders the deployments of the cluster. A mere repair has none."""
     slot = request.slot
-    before = unconfirmed.pop(slot.root, (slot, None))[1]
     if number and os.path.isdir(slot.root):
-        earlier = read_record(slot.path(HISTORY)).get("entities", [])
-        previous = before and {**before, "entities": earlier}
-        write_record(slot.path(HISTORY), {"number": number, "entities": entities or earlier, "previous": previous})
+        before, earlier = read_record(slot.path(UNDO)).get("before"), read_record(slot.path(HISTORY))
+        previous = before and {**before, "entities": earlier.get("entities", [])}
+        write_record(slot.path(HISTORY), {**earlier, **about, "number": number, "previous": previous})
+    remove_file(slot.path(UNDO))
+    unconfirmed.pop(slot.root, None)
     freed = releases.prune(slot)
     if freed and prunes_environments:
         environments.remove_unused(request, freed)
@@ -59,13 +68,16 @@ def confirm(request: Request, number: int | None, entities: list[str] | None, pr
 def revert(request: Request) -> dict[str, Any]:
     """Returns what runs now."""
     slot = request.slot
-    if before := unconfirmed.pop(slot.root, (slot, None))[1]:
-        now, wanted = current(slot)["units"], before["units"]
-        kept = {name for name in now if now[name] == wanted.get(name) and _is_supervised(slot, name)}
-        units.stop(request, sorted(set(now) - kept))
-        releases.switch(slot, before["release"])
-        releases.prune(slot, also_kept=before)  # first, in case it was the disk that failed
+    if undo := read_record(slot.path(UNDO)):
+        failed, wanted = current(slot), undo["before"]["units"]
+        alike = (name for name, unit in failed["units"].items() if unit == wanted.get(name))
+        kept = {name for name in alike if name not in undo["stopped"] and _is_supervised(slot, name)}
+        units.stop(request, sorted(set(failed["units"]) - kept))
+        releases.switch(slot, undo["before"]["release"])
         units.apply(request, None, [unit for name, unit in wanted.items() if name not in kept])
+        remove_file(slot.path(UNDO))
+        releases.prune(slot, also_kept=failed)  # whose packages the next try will need
+    unconfirmed.pop(slot.root, None)
     return current(slot)
 
 

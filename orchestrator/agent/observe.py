@@ -9,7 +9,7 @@ import time
 from . import locks
 from .processes import read
 from .slot import HISTORY, listing, read_record
-from .status import describe, manifest, running_tokens
+from .status import damaged_files, describe, manifest, running_tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,12 +24,13 @@ _GPU_NODES = ("/dev/nvidiactl", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")  # 
 def observe(request: Request, lock: dict[str, Any] | None) -> dict[str, Any]:
     """With `lock`, it takes the device's lock first if it can."""
     slot, held_by = request.slot, lock and locks.take(request, **lock)
-    service = read_record(slot.path("service.json"))
+    service, history = read_record(slot.path("service.json")), read_record(slot.path(HISTORY))
     siblings = (slot.sibling(name) for name in listing(os.path.dirname(slot.root)) if name != slot.device)
     return {
         "held_by": held_by,
         "facts": facts(slot.home),
-        "deployment": read_record(slot.path(HISTORY)).get("number"),
+        "deployment": history.get("number"),
+        "party": history.get("party", []),
         "service": service["text"] if service and os.path.exists(service["link"]) else None,
         "release": _release(slot),
         "environments": [name for name in listing(slot.environment("")) if "." not in name],
@@ -43,15 +44,9 @@ def _release(slot: Slot) -> dict[str, Any] | None:
     record = manifest(slot.path("current"))
     if not record:
         return None
-    intact = {}
-    for name, (digest, size, modified) in record["files"].items():
-        try:
-            now = os.stat(slot.path("current", name))
-        except OSError:
-            continue
-        if (now.st_size, now.st_mtime_ns) == (size, modified):
-            intact[name] = digest
-    return {**record, "files": intact, "damaged": [name for name in record["files"] if name not in intact]}
+    damaged = damaged_files(slot.path("current"))
+    intact = {name: version for name, (version, *_) in record["files"].items() if name not in damaged}
+    return {**record, "files": intact, "damaged": damaged}
 
 
 def facts(home: str) -> dict[str, Any]:

@@ -60,12 +60,16 @@ def switch(slot: Slot, name: str | None) -> None:
         os.replace(draft, slot.path("current"))
 
 
+def used_by(deployment: dict[str, Any]) -> set[str | None]:
+    return {deployment["release"], *(unit["release"] for unit in deployment["units"].values())}
+
+
 def prune(slot: Slot, also_kept: dict[str, Any] | None = None) -> list[str]:
     """Keep what runs, and what a rollback needs. Returns the environments of the releases that went."""
     kept = {current(slot)}
     kept |= {read_record(slot.path("entities", name, "unit.json")).get("release") for name in slot.entity_names()}
     for deployment in filter(None, (read_record(slot.path(HISTORY)).get("previous"), also_kept)):
-        kept |= {deployment["release"], *(unit["release"] for unit in deployment["units"].values())}
+        kept |= used_by(deployment)
     freed = set()
     for name in (each for each in listing(slot.path("releases")) if each not in kept):
         freed.update(manifest(slot.path("releases", name)).get("environments", ()))

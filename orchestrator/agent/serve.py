@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MARK = b"\n\x02deploy "  # starts every reply, which tells it from whatever a login script prints
 CHUNK = 1 << 20
+_ENDINGS = signal.SIGALRM, signal.SIGHUP, signal.SIGTERM
 
 
 class Request:
@@ -69,6 +70,10 @@ def _send(reply: dict[str, Any], attachment: bytes = b"") -> None:
         _lost()
 
 
+def ping(request: Request) -> None:
+    pass
+
+
 def _perform(request: Request, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
     module, function = operation.split(".")
     try:
@@ -81,7 +86,7 @@ def _perform(request: Request, operation: str, arguments: dict[str, Any]) -> dic
 
 def serve() -> None:
     os.umask(0o077)
-    for number in (signal.SIGALRM, signal.SIGHUP):
+    for number in _ENDINGS:
         signal.signal(number, _lost)
     try:
         _send({"tick": True})
@@ -107,10 +112,11 @@ def _answer(message: dict[str, Any]) -> None:
 
 def _leave() -> None:
     signal.alarm(0)
-    signal.signal(signal.SIGHUP, lambda *signalled: None)
+    for number in _ENDINGS:
+        signal.signal(number, lambda *signalled: None)
     for lock in locks.held:
         lock.disown()
     if deployments := sys.modules.get(f"{__package__}.deployments"):
-        for slot, _ in list(deployments.unconfirmed.values()):
+        for slot in list(deployments.unconfirmed.values()):
             deployments.revert(Request(slot, is_heard=False))
     locks.release()

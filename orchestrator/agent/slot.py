@@ -5,7 +5,7 @@
 <home>/<realm>/<cluster>/<device>/
     staged/<name>/  releases/<name>/  current -> releases/<name>
     entities/<name>/  unit.json, state.json, log
-    data/<hash>  history.json
+    data/<hash>  history.json  undo.json
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from typing import IO, Any
 
 FORMAT = 1
-HISTORY = "history.json"
+HISTORY, UNDO = "history.json", "undo.json"
 _HOME = os.path.abspath(os.environ.get("DEPLOY_HOME") or os.path.expanduser("~/.local/state/deploy"))
 
 
@@ -82,6 +82,11 @@ def read_record(path: str) -> dict[str, Any]:
     if record["format"] > FORMAT:
         raise Refusal(f"{path} was written by a newer deploy. Upgrade deploy on your machine.")
     return record
+
+
+def remove_file(path: str) -> None:
+    if os.path.lexists(path):
+        os.unlink(path)
 
 
 def write_record(path: str, record: dict[str, Any]) -> None:

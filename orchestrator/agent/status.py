@@ -25,6 +25,19 @@ def manifest(release: str) -> dict[str, Any]:
     return read_record(os.path.join(release, MANIFEST))
 
 
+def damaged_files(release: str) -> list[str]:
+    """Those that are not as they were pushed."""
+    damaged = []
+    for name, (_, *written) in manifest(release).get("files", {}).items():
+        try:
+            now = os.stat(os.path.join(release, name))
+        except OSError:
+            now = None
+        if not now or [now.st_size, now.st_mtime_ns] != written:
+            damaged.append(name)
+    return damaged
+
+
 def running_tokens(slot: Slot) -> list[str]:
     """The tokens of the slot's entities that have a process on this machine; a shared disk also shows others'."""
     tokens = []
@@ -89,15 +102,21 @@ def _readiness(folder: str, unit: dict[str, Any], started: float) -> tuple[str, 
 
 def dial(host: str, port: int) -> str | None:
     """Why a TCP connection fails, or None if it works."""
-    import socket
+    import _socket  # the module on top of it takes ten times as long to import
 
-    with socket.socket() as probe:
-        probe.settimeout(1.5)
+    for seconds in (0.1, 1.5):  # after a full queue, the kernel would wait a second to try again
+        probe = _socket.socket()
+        probe.settimeout(seconds)
         try:
             probe.connect(("127.0.0.1" if host == "0.0.0.0" else host, port))
+            return None
+        except _socket.timeout:
+            continue
         except OSError as error:
             return str(error.strerror or error).lower()
-    return None
+        finally:
+            probe.close()
+    return "timed out"
 
 
 def ask(folder: str, question: dict[str, Any], seconds: float) -> Any:

@@ -9,7 +9,7 @@ import time
 
 from . import commands, processes, releases, services
 from .logs import tail
-from .slot import HISTORY, Refusal, Slot, read_record, write_record
+from .slot import HISTORY, UNDO, Refusal, Slot, read_record, remove_file, write_record
 from .status import JOB, describe, dial
 from .supervisor import RETIRE, Supervisor
 
@@ -38,8 +38,8 @@ def stop(request: Request, names: list[str] | None) -> list[str]:
     with slot.lock(request.pause):
         if names is None:
             services.configure(request, None)
-            if os.path.exists(slot.path(HISTORY)):
-                os.unlink(slot.path(HISTORY))
+            remove_file(slot.path(HISTORY))
+            remove_file(slot.path(UNDO))
         return _stop(request, slot, slot.entity_names() if names is None else names)
 
 
@@ -57,13 +57,15 @@ def revive(request: Request) -> list[str]:
 
 def start_unattended(place: list[str], names: list[str]) -> None:
     """What systemd runs: to launch the named entities, or at boot with none."""
+    from .deployments import revert
     from .serve import Request
 
     os.umask(0o077)
     if names:
         _launch(Slot(*place), names)
     else:
-        revive(Request(Slot(*place), is_heard=False))
+        revert(request := Request(Slot(*place), is_heard=False))  # if the power failed in the middle of an `up`
+        revive(request)
 
 
 def _start_all(slot: Slot, units: list[dict[str, Any]]) -> None:
@@ -105,8 +107,7 @@ def _stop(request: Request, slot: Slot, names: list[str]) -> list[str]:
         )
     for name in units:
         for file in ("unit.json", "state.json", "control.sock"):
-            if os.path.lexists(slot.path("entities", name, file)):
-                os.unlink(slot.path("entities", name, file))
+            remove_file(slot.path("entities", name, file))
     return started
 
 
@@ -116,8 +117,9 @@ def wait(request: Request, links: dict[str, list[Any]], fresh: list[str], second
     It returns early when one has lost its supervisor, or one of the `fresh` has crashed at all.
     """
     start, pending = time.monotonic(), list(links)
+    working: set[tuple[str, int]] = set()
     while True:
-        looks = [_look(request, name, links[name], name in fresh) for name in pending]
+        looks = [_look(request, name, links[name], name in fresh, working) for name in pending]
         unready = [look for look in looks if look["state"] != "ready"]
         pending, waited = [look["name"] for look in unready], time.monotonic() - start
         if not unready or waited >= seconds or any(look["crashed"] for look in unready):
@@ -125,14 +127,15 @@ def wait(request: Request, links: dict[str, list[Any]], fresh: list[str], second
         request.pause(min(0.05, 0.003 + waited / 5))
 
 
-def _look(request: Request, name: str, links: list[Any], fresh: bool) -> dict[str, Any]:
+def _look(request: Request, name: str, links: list[Any], fresh: bool, working: set[tuple[str, int]]) -> dict[str, Any]:
     request.tick()
     look = describe(request.slot, name) or {"name": name, "state": "dead", "detail": "another command stopped it"}
     if fresh and look.get("restarts"):
         ending = read_record(request.slot.path("entities", name, "state.json")).get("exit")
         look.update(state="restarting", detail=f"it {ending}")
     for router, host, port in links if look["state"] == "ready" else ():
-        if failure := dial(host, port):
+        if failure := (host, port) not in working and dial(host, port):
             look.update(state="waiting", detail=f"its link to {router} at {host}:{port} is down: {failure}")
             break
+        working.add((host, port))
     return {**look, "crashed": look["state"] == "dead" or (fresh and look["state"] == "restarting")}

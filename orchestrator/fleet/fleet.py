@@ -32,6 +32,7 @@ class Observation:
     damaged: list[str] = field(default_factory=list)  # the current release's files that were edited or removed
     expires: float | None = None  # when its certificate does
     deployment: int | None = None  # the number of the last one that became ready
+    party: list[str] = field(default_factory=list)  # the devices that it changed
     service: str | None = None  # what its systemd unit was made from
     held_by: str | None = None  # who has the lock that was asked for
 
@@ -63,7 +64,7 @@ def observe(connection: Connection, device: str | None = None, lock: dict[str, A
         damaged=release.get("damaged", []),
         expires=release.get("expires"),
         **{key: facts[key] for key in ("has_gpu", "has_systemd", "memory")},
-        **{key: reply[key] for key in ("deployment", "service", "held_by")},
+        **{key: reply[key] for key in ("deployment", "party", "service", "held_by")},
     )
 
 
@@ -169,6 +170,7 @@ class Fleet:
         tokens = {each["token"] for seen in self.observations.values() for each in seen.entities.values()}
         for host, (connection, seen) in reached.items():
             others = [name for name, known in seen.siblings.items() if not tokens.issuperset(known)]
+            others = [name for name in others if name not in self.target.cluster.left_out]
             for name in [host.device, *others]:
                 slot = seen if name == host.device else observe(connection, name)
                 entities = {key: entity for key, entity in slot.entities.items() if entity["token"] not in tokens}

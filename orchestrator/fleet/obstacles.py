@@ -31,6 +31,9 @@ def find_obstacles(plan: Plan, fleet: Fleet, uses_tls: bool, consent: Consent, e
     for entity in plan.topology.entities.values():
         if entity.cuda and entity.device in fleet.observations and not fleet.observations[entity.device].has_gpu:
             events.warning(f"{entity.name} asks for CUDA, but {entity.device} has no NVIDIA GPU, so it uses the CPU")
+    for name in (name for name, entities in (fleet.only or {}).items() if entities and name in fleet.observations):
+        if fleet.observations[name].damaged:
+            obstacles.append((name, f"files were edited there, so all its entities restart. Use --only {name}."))
     for name in (name for name, device in plan.devices.items() if device.release.service):
         if not fleet.observations[name].has_systemd:
             obstacles.append((name, "`autostart` needs systemd, which is not running there. Remove the key."))

@@ -106,7 +106,7 @@ def plan_device(
         if verdict := _verdict(unit, seen.entities.get(name)) or (("restart", restart_all) if restart_all else None):
             start.append(unit)
             changes.append(Change(device, name, *verdict))
-    is_new = [unit.name not in seen.entities or changed_parts(unit, seen.entities[unit.name]) for unit in start]
+    is_new = [changed_parts(unit, seen.entities[unit.name]) for unit in start if unit.name in seen.entities]
     is_repair = not (any(is_new) or stop or removed or set(send) - set(seen.damaged))
     found = short_hash([held, seen.authority, {name: each["token"] for name, each in seen.entities.items()}])
     links = {name: unit.links for name, unit in units.items()}

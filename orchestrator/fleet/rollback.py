@@ -6,7 +6,7 @@ from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.parallel import on_each
+from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan import BROKEN
 from orchestrator.fleet.switchover import STEP_SECONDS, Move, Switchover
 from orchestrator.wording import some
@@ -29,8 +29,12 @@ def roll_back(fleet: Fleet, timeout: float, events: Events) -> list[Change]:
     placed = {name for each in wanted.values() for name in each["units"]}
     if lacking := sorted({name for each in previous.values() for name in each["entities"]} - placed):
         raise DeployError(
-            f"the previous release had {some(lacking)} on a device that has left the spec, so nothing was changed. "
-            "Restore the spec, and run `deploy up`."
+            f"the previous release had {some(lacking)} on a device that has left the spec or is left out, so nothing "
+            "was changed. Run `deploy up` with that device, and the spec as it was."
+        )
+    if damaged := [(name, some(histories[name]["damaged"])) for name in previous if histories[name]["damaged"]]:
+        raise DeviceErrors(
+            "files of the previous release were edited. Run `deploy up` with the spec as it was", damaged
         )
     moves = {
         name: _move(each["current"], wanted[name], fleet.observations[name].entities)

@@ -5,6 +5,8 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
@@ -29,7 +31,7 @@ class SavedPlan:
             content = json.loads(path.read_bytes())
             if content.pop("format") > FORMAT:
                 raise DeployError(f"{path} was written by a newer deploy. Upgrade deploy.")
-            return cls(**content)
+            return TypeAdapter(cls).validate_python(content)
         except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
             raise UsageError(f"{path} is not a saved plan. Make one with `deploy plan --out`.") from None
 

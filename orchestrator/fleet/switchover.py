@@ -63,6 +63,8 @@ class Switchover:
         on_each(self._moving, commit, "not every device switched to the new release")
         await_ready({name: move.links for name, move in self._moves.items()}, self._fleet, self._timeout, fresh)
         self._run_steps({name: move.step for name, move in self._moves.items()}, again=bool(fresh))
+        if may_revert:  # one that has been waiting for the others may have been lost meanwhile
+            on_each(self._moving, lambda name: self._request(name, "serve.ping"), "not every device is still there")
 
     def _stop(self, strays: Sequence[Stray], may_revert: bool) -> None:
         places: dict[Connection, dict[str, list[str]]] = {}
@@ -87,18 +89,22 @@ class Switchover:
         on_each(filter(steps.get, steps), run, "every entity is ready, but the playbook's last step failed")
 
     def _confirm(self, strays: Sequence[Stray]) -> None:
-        earlier = {name: self._fleet.observations[name].deployment or 0 for name in self._moves}
-        number = max(int(time.time() * 1000), max(earlier.values()) + 1)
-        entities = None if self._fleet.only else [name for move in self._moves.values() for name in move.links]
-        shared: dict[str, Any] = {"entities": entities, "prunes_environments": not self._fleet.target.makes_devices}
-        numbers = {x: number if (self._is_change and x in self._moving) or not earlier[x] else None for x in earlier}
+        seen = {name: self._fleet.observations[name] for name in self._moves}
+        latest = max(seen.values(), key=lambda each: each.deployment or 0)
+        party = [name for name in seen if (self._is_change and name in self._moving) or not seen[name].deployment]
+        # Devices that missed the latest confirmation join that deployment, so that a rollback takes all back together.
+        is_catching_up = all(name in latest.party and seen[name].deployment != latest.deployment for name in party)
+        number = latest.deployment if is_catching_up else max(int(time.time() * 1000), (latest.deployment or 0) + 1)
+        about = {"party": party}
+        about |= {} if self._fleet.only else {"entities": [x for move in self._moves.values() for x in move.links]}
+        shared: dict[str, Any] = {"about": about, "prunes_environments": not self._fleet.target.makes_devices}
         on_each(
-            (name for name in self._moves if numbers[name] or name in self._moving),
-            lambda name: self._request(name, "deployments.confirm", number=numbers[name], **shared),
+            dict.fromkeys([*party, *self._moving]),
+            lambda name: self._request(name, "deployments.confirm", number=number if name in party else None, **shared),
             "the new release was ready, but a device that did not hear so goes back. Run `deploy up` again",
         )
         for stray in strays:
-            stray.connection.request("deployments.confirm", on_device=stray.device, number=None, **shared)
+            stray.connection.request("units.stop", on_device=stray.device, names=None)
 
     def _revert(self, strays: Sequence[Stray], error: DeviceErrors) -> DeviceErrors:
         self._events.step("Putting the previous release back")

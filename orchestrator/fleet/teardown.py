@@ -17,7 +17,7 @@ class Teardown:
 def tear_down(fleet: Fleet, purge: bool) -> tuple[Teardown, dict[str, str]]:
     """Also returns the devices of the spec on which entities may still run."""
     places: dict[Connection, list[str]] = defaultdict(list)
-    claimed = {*fleet.everyone, *(stray.device for stray in fleet.strays)}
+    claimed = {*fleet.everyone, *fleet.target.cluster.left_out, *(stray.device for stray in fleet.strays)}
     for device, connection in fleet.connections.items():
         # Earlier device names on the same machine have files too.
         earlier = [name for name in fleet.observations[device].siblings if name not in claimed and not fleet.only]

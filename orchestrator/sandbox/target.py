@@ -63,7 +63,7 @@ class DockerTarget(DialledTarget):
 
     def changes(self) -> list[Change]:
         changes = [
-            Change(device, None, "stop", "its container goes, since the device has left the spec")
+            Change(device, None, "stop", "its container goes, since the device has left the spec, or is left out")
             for device in self._containers
             if device not in self.cluster.devices
         ]

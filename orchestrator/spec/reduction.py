@@ -22,12 +22,12 @@ def find_devices(cluster: Cluster, names: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(device for name in names for device in cluster.devices_named(name)))
 
 
-def leave_out(cluster: Cluster, gone: tuple[str, ...]) -> Cluster:
+def leave_out(cluster: Cluster, gone: tuple[str, ...], must_work: bool) -> Cluster:
     def refuse(cause: str) -> NoReturn:
         raise UsageError(f"the cluster cannot do without {', '.join(gone)}: {cause}. Restore that, or change the spec.")
 
     devices = {name: device for name, device in cluster.devices.items() if name not in gone}
-    if cluster.problems:  # they are reported by the verbs that they matter to
+    if cluster.problems or not must_work:  # mistakes are reported by the verbs that they matter to
         return replace(cluster, devices=devices, left_out=gone)
     kept = {name: entity for name, entity in cluster.entities.items() if entity.device not in gone}
     for name in (each for each in (MAIN_SERVER, API_SERVER) if each not in kept):

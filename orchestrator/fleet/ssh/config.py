@@ -120,7 +120,8 @@ def _login(command: tuple[str, ...], settings: dict[str, list[str]]) -> Login:
     agent = first.get("identityagent", "SSH_AUTH_SOCK")
     agent = os.environ.get(agent, "") if agent == "SSH_AUTH_SOCK" else agent
     # ssh -G joins these paths with spaces, and a path may hold some.
-    files = re.split(r" (?=[/~])", f"{first['userknownhostsfile']} {first['globalknownhostsfile']}")
+    lists = (first.get(key, "none") for key in ("userknownhostsfile", "globalknownhostsfile"))
+    files = [os.devnull if file == "none" else file for text in lists for file in re.split(r" (?=[/~])", text)]
     proxy = first.get("proxycommand")
     return replace(
         login,

@@ -83,8 +83,10 @@ class HostKeys:
         self._answers: dict[str, bool] = {}
 
     def recorded(self, login: Login) -> list[Entry]:
-        entries = [entry for file in (*login.known_hosts, self._own_file) for entry in self._read(file)]
-        found = [entry for entry in entries if entry.matches(login.key_name.lower())]
+        entries, name = [entry for file in login.known_hosts for entry in self._read(file)], login.key_name.lower()
+        found = [entry for entry in entries if entry.matches(name)]
+        if all(entry.marker for entry in found):  # the user's own word goes first
+            found += [entry for entry in self._read(self._own_file) if entry.matches(name)]
         if all(entry.marker for entry in found) and not login.key_alias and login.port != 22:
             # As in OpenSSH, a line without the port can vouch for a key, but not speak against one.
             plain = (entry for entry in entries if entry.matches(login.host.lower()))

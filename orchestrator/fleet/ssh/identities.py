@@ -55,11 +55,13 @@ class Keyring:
                 *(x for x in held if SUFFIX in held[x].name),
             ]
             locked = []
-            for path in filter(Path.is_file, login.identities):
-                key = held.pop(_public(path if path.suffix == ".pub" else Path(f"{path}.pub")), None) or self._key(path)
+            for path in login.identities:
+                key = held.pop(_public(Path(f"{path}.pub")) or _public(path), None) or (
+                    path.is_file() and self._key(path)
+                )
                 if key is _LOCKED:
                     locked.append(path)
-                else:
+                elif key:
                     yield from _forms(str(path), key, certificates, tried)
             for key in () if login.identities_only else (key for key in held.values() if SUFFIX not in key.name):
                 yield from _forms(f"{key.fingerprint} from the agent", key, certificates, tried)
@@ -89,8 +91,14 @@ class Keyring:
 
 
 def _public(path: Path) -> bytes | None:
+    """From a public key, a certificate, or the header of a private key, which no passphrase covers."""
     try:
-        return base64.b64decode(path.read_bytes().split()[1])
+        content = path.read_bytes()
+        if not content.startswith(b"-----BEGIN OPENSSH"):
+            return base64.b64decode(content.split()[1])
+        header = paramiko.Message(base64.b64decode(content.split(b"-----")[2]).partition(b"\0")[2])
+        *_, key = header.get_string(), header.get_string(), header.get_string(), header.get_int(), header.get_string()
+        return bytes(key)
     except (OSError, IndexError, ValueError):
         return None
 

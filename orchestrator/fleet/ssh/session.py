@@ -66,7 +66,7 @@ class Session:
             )
             self.connection.client.set_missing_host_key_policy(self)
             self.connection.open()
-        except (OSError, EOFError, paramiko.SSHException) as error:
+        except (OSError, EOFError, UnicodeError, paramiko.SSHException) as error:
             cause = (self._proxy and self._proxy.errors().strip()) or _cause(error)
             self.close()
             raise Unreachable(
