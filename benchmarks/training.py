@@ -22,8 +22,8 @@ LAYERS["cnn"] = "28x28x1k3x3x1x8s1,26x26x8k2s2,13x13x8k3x3x8x16s1,11x11x16k2s2,1
 TORCHRUN = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--master-port=29617", "--nproc-per-node=4"]
 
 
-def ring(folder, model, batches, strategy=None, workers=2):
-    """Two clients behind a ring of four routers. The data has 100 batches."""
+def ring(folder, model, batches, strategy=None, workers=2, routers=4):
+    """Two clients behind a ring of four routers, or behind one. The data has 100 batches."""
     rows = np.random.default_rng(0).normal(size=(5000, 5))
     np.save(folder / "rows.npy", np.column_stack([rows, rows[:, :3].argmax(axis=1)]))
     names = list("wx"[:workers])
@@ -31,10 +31,16 @@ def ring(folder, model, batches, strategy=None, workers=2):
         "name": f"bench-{secrets.token_hex(3)}",
         "devices": {"hub": {}, "edge": {"count": 2}},
         "main_server": {"device": "hub", "router": "r1"},
-        "routers": {f"r{n}": {"device": "hub", "links": [f"r{n % 4 + 1}"]} for n in (1, 2, 3, 4)},
+        "routers": {
+            f"r{n + 1}": {"device": "hub", "links": [f"r{(n + 1) % 4 + 1}"] * (routers > 1)} for n in range(routers)
+        },
         "sources": {"s": {"device": "hub", "router": "r1"}},
         "clients": {
-            f"c{n}": {"device": f"edge{n}", "router": f"r{2 * n}", "workers": {f"{x}{n}": "net" for x in names}}
+            f"c{n}": {
+                "device": f"edge{n}",
+                "router": f"r{min(2 * n, routers)}",
+                "workers": {f"{x}{n}": "net" for x in names},
+            }
             for n in (1, 2)
         },
         "models": {
@@ -93,6 +99,7 @@ def start():
     with cluster("small", 100) as project:
         project.down()
         torch = lambda: timed(sys.executable, "-c", "import torch", env=environment()).seconds  # noqa: E731
+        torch()  # which compiles its bytecode
         show("Up of 2 clients, 4 routers and a source", interleaved({"deploy": up, "import torch": torch}), "s")
 
 
@@ -104,9 +111,10 @@ def throughput():
 
 
 def rounds():
-    for model, count in (("small", 1500), ("large", 100)):
+    for model, count in (("small", 1000), ("large", 50)):
         with contextlib.ExitStack() as stack:
-            ours = {x: stack.enter_context(cluster(model, 4 * count, x)) for x in ("fedavg", "parameter_server")}
+            shapes = {x: (x, 2, 1) for x in ("fedavg", "parameter_server")} | {"fedavg on the ring": ("fedavg", 2, 4)}
+            ours = {name: stack.enter_context(cluster(model, 4 * count, *shape)) for name, shape in shapes.items()}
             contenders = {name: lambda project=project: rate(project, of_rounds=True) for name, project in ours.items()}
             contenders["DDP"] = peer(*TORCHRUN, "loop.py", model, count // 2)
             contenders["Flower"] = peer("flower.py", model, count // 2, python=peers() / "python")

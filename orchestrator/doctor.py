@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from orchestrator import locations
+from orchestrator.compiler import RENEWAL
 from orchestrator.compiler.build import check
-from orchestrator.compiler.keys import RENEWAL
 from orchestrator.compiler.platforms import dotted
 from orchestrator.errors import DeployError, SpecError
 from orchestrator.events import Events

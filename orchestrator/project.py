@@ -1,17 +1,17 @@
-"""The Python API. Each method is one verb of the command line."""
+"""The Python API. Each method is one verb of the command line, and imports what only it needs."""
+
+from __future__ import annotations
 
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import yaml
 
-from orchestrator.chaos import stage_fault
 from orchestrator.compiler.build import Checked, check
-from orchestrator.doctor import Diagnosis, diagnose
 from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import require_no_run
@@ -19,23 +19,20 @@ from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.logs import LogLine, read_logs
-from orchestrator.fleet.obstacles import Consent
 from orchestrator.fleet.parallel import DeviceErrors
-from orchestrator.fleet.plan import Plan
-from orchestrator.fleet.rollback import roll_back
-from orchestrator.fleet.saved_plan import SavedPlan, hashes, relative
 from orchestrator.fleet.status import Status, read_status, warn_of_expiry
 from orchestrator.fleet.targets import Credentials
 from orchestrator.fleet.teardown import Teardown, tear_down
-from orchestrator.fleet.watch import watch
 from orchestrator.formats.filenames import RUNS_FOLDER
-from orchestrator.results.record import RunResult, runs_in
-from orchestrator.rollout import Rollout
-from orchestrator.running import Running
 from orchestrator.selection import Selection, select
 from orchestrator.spec.document import suggest
 from orchestrator.storage import write_whole
 from orchestrator.wording import some
+
+if TYPE_CHECKING:
+    from orchestrator.doctor import Diagnosis
+    from orchestrator.fleet.plan import Plan
+    from orchestrator.results.record import RunResult
 
 READY_SECONDS = 60
 Names = Sequence[str]
@@ -111,6 +108,10 @@ class Project:
 
     def plan(self, *, only: Names = (), without: Names = (), out: File | None = None) -> Plan:
         """What `up` would change. Unreachable devices and obstacles are part of the result. `out` saves it for `up`."""
+        from orchestrator.fleet.obstacles import Consent
+        from orchestrator.fleet.saved_plan import SavedPlan, hashes, relative
+        from orchestrator.rollout import Rollout
+
         chosen = self._select(only, without)
         plan = Rollout(chosen, self._check(chosen, to_start=True), Consent(), self._events).preview()
         if out and not plan.unreachable:
@@ -133,6 +134,10 @@ class Project:
         to_run: bool = False,
     ) -> Plan:
         """Apply the plan, and return it once every entity is ready. `to_run` first checks that `run` could follow."""
+        from orchestrator.fleet.obstacles import Consent
+        from orchestrator.fleet.saved_plan import SavedPlan
+        from orchestrator.rollout import Rollout
+
         if saved := SavedPlan.load(Path(plan)) if plan else None:
             if only or without or self._on not in (None, saved.target):
                 raise UsageError("a saved plan says what it acts on. Drop --on, --only and --without.")
@@ -147,6 +152,8 @@ class Project:
 
     def rollback(self, *, force: bool = False, timeout: float = READY_SECONDS, wait: float = 0) -> list[Change]:
         """Go back to what ran before the last change. Doing so twice returns to where it was."""
+        from orchestrator.fleet.rollback import roll_back
+
         with self._select(without=None).fleet(claim=Claim("rollback", wait, self._events)) as fleet:
             if not force:
                 require_no_run(fleet)
@@ -159,6 +166,8 @@ class Project:
 
         `resume` goes on from the checkpoints of the latest run, or of the one that it names.
         """
+        from orchestrator.running import Running
+
         chosen = self._select(without=without)
         if resume and (attach or (chosen.cluster.playbook and chosen.cluster.playbook.spec.job)):
             raise UsageError(f"{'--attach' if attach else 'a script'} does not go with --resume. Drop one of the two.")
@@ -172,6 +181,8 @@ class Project:
 
     def runs(self) -> list[RunResult]:
         """Those saved beside the spec, oldest first."""
+        from orchestrator.results.record import RunResult, runs_in
+
         return [RunResult.load(folder) for folder in runs_in(self.spec.parent / RUNS_FOLDER)]
 
     def status(self, *, only: Names = ()) -> Status:
@@ -181,11 +192,15 @@ class Project:
 
     def watch(self, *, only: Names = (), seconds: float = 1) -> Iterator[Status]:
         """The status every so many seconds, with each entity's `cpu` and `memory`."""
+        from orchestrator.fleet.watch import watch
+
         chosen = self._select(only, without=None)
         with chosen.fleet() as fleet:
             yield from watch(fleet, self._status_reader(chosen, fleet), seconds)
 
     def doctor(self, *, only: Names = ()) -> Diagnosis:
+        from orchestrator.doctor import diagnose
+
         return diagnose(self._select(only), self._events)
 
     def logs(self, only: Names = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
@@ -224,6 +239,8 @@ class Project:
 
     def chaos(self, action: str, name: str) -> str:
         """Kill or freeze an entity, stop or cut off a simulated device, or restore either. Returns what was done."""
+        from orchestrator.chaos import stage_fault
+
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         return stage_fault(chosen, action, name)

@@ -23,6 +23,7 @@ class Rollout:
     def __init__(self, chosen: Selection, checked: Checked, consent: Consent, events: Events) -> None:
         self._chosen, self._checked, self._consent, self._events = chosen, checked, consent, events
         self._keys = functools.cache(chosen.keys)  # read late, since an `up` that went first may have made them
+        self._hashing = checked.bundle  # while the devices are logged in to
 
     def preview(self) -> Plan:
         with self._chosen.fleet(at_next_up=True) as fleet:

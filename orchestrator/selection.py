@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from orchestrator.compiler.keys import Keys
 from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet, Only
@@ -17,6 +17,9 @@ from orchestrator.spec.document import suggest
 from orchestrator.spec.load import load_cluster
 from orchestrator.spec.reduction import find_devices, leave_out, split_names
 from orchestrator.wording import some
+
+if TYPE_CHECKING:
+    from orchestrator.compiler.keys import Keys
 
 TARGETS = ("local", "docker", "ssh")
 
@@ -43,7 +46,9 @@ class Selection:
         earlier = [host for host in earlier if host.device not in self.cluster.left_out]
         return Fleet(self.target, earlier, at_next_up, self.only, claim)
 
-    def keys(self) -> Keys:
+    def keys(self) -> "Keys":
+        from orchestrator.compiler.keys import Keys  # slow to import
+
         return Keys(self.memory.keys, self.cluster.name)
 
     def place(self, fleet: Fleet | None, events: Events) -> Topology:

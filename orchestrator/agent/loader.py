@@ -6,10 +6,16 @@ PACKAGE = "deploy_agent"
 SOURCES: "dict[str, str]" = {}
 
 
-def boot(sources: "dict[str, str]") -> None:
+def boot(size: int, magic: bytes) -> None:
+    """Each module follows as source, and as bytecode for a Python with that `magic` number."""
     if sys.version_info < (3, 8):  # noqa: UP036
         sys.exit("its python3 is " + sys.version.split()[0] + ", and deploy needs 3.8 or newer")
-    from importlib.machinery import ModuleSpec
+    import marshal
+    import zlib
+    from _frozen_importlib import ModuleSpec  # importlib's own names for these take longer to import than the agent
+    from _frozen_importlib_external import MAGIC_NUMBER
+
+    sources, compiled = marshal.loads(zlib.decompress(sys.stdin.buffer.read(size)))
 
     class FromMemory:
         def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
@@ -22,7 +28,10 @@ def boot(sources: "dict[str, str]") -> None:
 
         def exec_module(self, module: object) -> None:
             name = vars(module)["__name__"].partition(".")[2] or "__init__"
-            exec(compile(sources[name], "agent/" + name + ".py", "exec"), vars(module))
+            if magic == MAGIC_NUMBER:
+                exec(marshal.loads(compiled[name]), vars(module))
+            else:
+                exec(compile(sources[name], "agent/" + name + ".py", "exec"), vars(module))
 
     sys.meta_path.insert(0, FromMemory())
     SOURCES.update(sources)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _socket as socket  # the module on top of it takes ten times as long to import
 import errno
 import os
-import socket
 
 from .processes import HAS_PROC
 from .slot import listing
@@ -23,28 +23,32 @@ _stand_ins: list[socket.socket] = []
 def check(request: Request, listeners: list[Any]) -> list[str]:
     problems = []
     for name, address, port in listeners:
-        with socket.socket() as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            try:
-                probe.bind((address, port))
-            except OSError as error:
-                if error.errno == errno.EADDRINUSE:
-                    cause = f"it is taken by {_holder(port)}. Stop that, or give {name} another `port`."
-                elif error.errno == errno.EADDRNOTAVAIL:
-                    cause = (
-                        f"the device has no address {address}. Correct its `ipv4`, or set `bind` if it is behind NAT."
-                    )
-                else:
-                    cause = f"{error.strerror}. Give {name} another `port`."
-                problems.append(f"{name} cannot listen on {address}:{port}: {cause}")
+        try:
+            _bound(address, port).close()
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                cause = f"it is taken by {_holder(port)}. Stop that, or give {name} another `port`."
+            elif error.errno == errno.EADDRNOTAVAIL:
+                cause = f"the device has no address {address}. Correct its `ipv4`, or set `bind` if it is behind NAT."
+            else:
+                cause = f"{error.strerror}. Give {name} another `port`."
+            problems.append(f"{name} cannot listen on {address}:{port}: {cause}")
     return problems
+
+
+def _bound(address: str, port: int) -> socket.socket:
+    probe = socket.socket()
+    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    probe.bind((address, port))
+    return probe
 
 
 def stand_in(request: Request, listeners: list[Any]) -> None:
     """Listen on those that are free, until this agent ends, so that links can be tried before anything runs."""
     for address, port in listeners:
-        try:  # noqa: SIM105
-            _stand_ins.append(socket.create_server((address, port), backlog=4096))
+        try:
+            _stand_ins.append(_bound(address, port))
+            _stand_ins[-1].listen(4096)
         except OSError:
             pass  # `check` says why
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import signal
@@ -77,7 +76,11 @@ def ping(request: Request) -> None:
 def _perform(request: Request, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
     module, function = operation.split(".")
     try:
-        return {"result": getattr(importlib.import_module(f"{__package__}.{module}"), function)(request, **arguments)}
+        return {
+            "result": getattr(__import__(f"{__package__}.{module}", fromlist=[function]), function)(
+                request, **arguments
+            )
+        }
     except Refusal as refusal:
         return {"error": str(refusal)}
     except OSError as error:

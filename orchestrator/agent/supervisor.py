@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import select
 import signal
-import sys
 import time
 
 from . import processes
@@ -32,6 +31,7 @@ class Supervisor:
 
     def detach(self) -> int:
         """Start in the background. The returned pipe closes once the supervisor is on record."""
+        _prctl()  # loaded once, before any fork
         reader, writer = os.pipe()
         if os.fork():
             os.close(writer)
@@ -58,7 +58,8 @@ class Supervisor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         self._output, self._child_output = os.pipe()
         self._log = LogWriter(self._folder)
-        _adopt_orphans()
+        if prctl := _prctl():  # a daemon that detaches from the entity stays our descendant, and so can be found
+            prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def _supervise(self) -> None:
         delay = FIRST_DELAY
@@ -150,11 +151,9 @@ class Supervisor:
                 raise  # nobody could stop a supervisor that is not on record
 
 
-def _adopt_orphans() -> None:
-    """On Linux, a daemon that detaches from the entity stays our descendant, and so can be found."""
-    if sys.platform == "linux":
-        try:
-            import ctypes
-        except ImportError:  # a minimal Python; the token still finds such a daemon
-            return
-        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+def _prctl() -> Any:
+    try:
+        import ctypes
+    except ImportError:  # a minimal Python; the token still finds such a daemon
+        return None
+    return getattr(ctypes.pythonapi, "prctl", None)

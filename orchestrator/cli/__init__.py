@@ -1,5 +1,7 @@
 """The command line: one thin file for each verb. Verbs import what they need when they run, so help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import cast
@@ -70,4 +72,6 @@ def _options(
 
 def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # as in an ASCII locale
+    gc.set_threshold(100_000)  # importing makes no garbage, and collections would take a tenth of a short command
+    atexit.register(gc.freeze)
     app(prog_name="deploy")

@@ -1,13 +1,14 @@
 """The compiler's front door: a cluster is checked whole, then compiled for one placement."""
 
 import functools
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.compiler.data import Remote
 from orchestrator.compiler.documents import compile_files, worker_files
 from orchestrator.compiler.experiment import Feeds, compile_experiment
-from orchestrator.compiler.files import File
+from orchestrator.compiler.files import File, gather
 from orchestrator.compiler.initial_weights import find_initial_weights
 from orchestrator.compiler.own_files import find_code_files, find_torchscripts
 from orchestrator.compiler.stock import check_stock_limits
@@ -76,6 +77,12 @@ class Checked:
         policies = {name: entity.policy for name, entity in self.cluster.entities.items() if entity.policy}
         workers = {name: to_json(worker) for name, worker in self.cluster.workers().items()}
         return short_hash([self.experiment.seed, self.experiment.batch_size, phases, policies, workers])
+
+    @functools.cached_property
+    def bundle(self) -> "Future[dict[str, dict[str, File]]]":
+        """The files that a playbook has for all. They are hashed meanwhile, from the first mention of this."""
+        root, entries = self.playbook.document.path.parent, self.playbook.spec.files
+        return ThreadPoolExecutor(1).submit(lambda: {entry: gather(root, entry) for entry in entries})
 
     def companions(self) -> dict[str, File]:
         """What the generated modules load."""

@@ -10,13 +10,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from orchestrator.compiler import RENEWAL
 from orchestrator.errors import DeployError
 from orchestrator.formats.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from orchestrator.formats.topology import Address
 from orchestrator.storage import write_private
 
 BACKDATING = timedelta(days=30)  # a Raspberry Pi has no clock battery, and boots into the past
-AUTHORITY_LIFE, DEVICE_LIFE, RENEWAL = timedelta(days=20 * 365), timedelta(days=2 * 365), timedelta(days=180)
+AUTHORITY_LIFE, DEVICE_LIFE = timedelta(days=20 * 365), timedelta(days=2 * 365)
 _PEM = serialization.Encoding.PEM
 _USAGES = (
     *("digital_signature", "content_commitment", "key_encipherment", "data_encipherment", "key_agreement"),

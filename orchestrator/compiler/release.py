@@ -188,7 +188,8 @@ class ReleaseBuilder:
     def _gather(self, entry: str) -> dict[str, File]:
         if entry not in self._gathered:
             document = self._playbook.document
-            files = self._gathered[entry] = gather(document.path.parent, entry)
+            files = self._checked.bundle.result().get(entry) or gather(document.path.parent, entry)
+            self._gathered[entry] = files
             self._digests[f"file {entry}"] = _digest(files)
             if clash := next((name for name in files if name in self._compiled or name in self._runtime), None):
                 document.report(("files",), f"deploy itself puts {clash} into the release", "rename yours")

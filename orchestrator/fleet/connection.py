@@ -3,9 +3,13 @@
 import contextlib
 import functools
 import json
+import marshal
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +26,7 @@ CHUNK = 256 << 10
 BOOTSTRAP = "import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))"
 PYTHON_ARGUMENTS = ("-I", "-S", "-c", BOOTSTRAP, "deploy-agent")
 _MAX_BANNER = 1 << 20
+_PACKING = threading.Lock()
 
 
 class Unreachable(DeployError):
@@ -41,9 +46,13 @@ class Pipe(Protocol):
 
 @functools.cache
 def _agent() -> bytes:
-    sources = {path.stem: path.read_text() for path in (locations.PACKAGE / "agent").glob("*.py")}
-    program = f"{sources.pop('loader')}\nboot({sources!r})".encode()
-    return b"%d\n%s" % (len(program), program)
+    loaders = {x.stem: SourceFileLoader(x.stem, str(x)) for x in (locations.PACKAGE / "agent").glob("*.py")}
+    sources = {name: loader.get_source(name) for name, loader in loaders.items()}
+    program = sources.pop("loader")
+    compiled = {name: marshal.dumps(loaders[name].get_code(name)) for name in sources}
+    modules = zlib.compress(marshal.dumps((sources, compiled), 4), 1)
+    first = f"{program}\nboot({len(modules)}, {MAGIC_NUMBER!r})".encode()
+    return b"%d\n%s%s" % (len(first), first, modules)
 
 
 class Connection:
@@ -61,6 +70,8 @@ class Connection:
 
     def open(self) -> None:
         self._pipe.open()
+        with _PACKING:
+            self._first_words = _agent()
 
     def request(
         self,
@@ -77,7 +88,7 @@ class Connection:
         self._last_sign = time.monotonic()
         try:
             with self._turn:
-                self._send((b"" if self._greeted else _agent()) + json.dumps(header).encode() + b"\n")
+                self._send((b"" if self._greeted else self._first_words) + json.dumps(header).encode() + b"\n")
                 for chunk in _chunks(files):
                     self._send(chunk)
                     on_sent(len(chunk))
@@ -162,15 +173,15 @@ class Connection:
 
 
 def _chunks(files: list[File]) -> Iterator[bytes]:
-    pending = bytearray()  # small files travel together
+    pending, size = list[bytes](), 0  # small files travel together
     for file in files:
         for piece in _read(file.source, file.size) if isinstance(file.source, Path) else [file.source]:
-            pending += piece
-            while len(pending) >= CHUNK:
-                yield bytes(pending[:CHUNK])
-                del pending[:CHUNK]
+            pending += [piece]
+            if (size := size + len(piece)) >= CHUNK:
+                yield b"".join(pending)
+                pending, size = [], 0
     if pending:
-        yield bytes(pending)
+        yield b"".join(pending)
 
 
 def _read(path: Path, size: int) -> Iterator[bytes]:

@@ -4,7 +4,7 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from orchestrator.compiler.keys import RENEWAL
+from orchestrator.compiler import RENEWAL
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.formats.topology import KINDS, Topology

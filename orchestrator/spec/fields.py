@@ -1,13 +1,25 @@
 """Value types that the spec, the devices file and playbooks share."""
 
+import ast
+import inspect
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from ipaddress import AddressValueError, IPv4Address
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from orchestrator.formats.codes import RESERVED_PORT, name_of
@@ -19,7 +31,20 @@ def mistake(cause: str, fix: str) -> PydanticCustomError:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Adds the keys' docstrings. pydantic's own option would read the source in every command."""
+        schema = handler(core)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for base in (each for each in reversed(cls.__mro__) if issubclass(each, Section)):
+            statements = cast(ast.ClassDef, ast.parse(inspect.getsource(base)).body[0]).body
+            for pair in itertools.pairwise(statements):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))) if key in properties:
+                        properties[key]["description"] = text
+        return schema
 
     @model_validator(mode="before")
     @classmethod

@@ -14,7 +14,11 @@ indexes:
 entities:
   default:
     command: ["{{ python }}", -S, -m, orchestrator.runtime, "{{ cluster }}", "{{ entity.name }}"]
-    env: {ZENOH_RUNTIME: "(rx: (worker_threads: 8))"}
+    env:
+      ZENOH_RUNTIME: "(rx: (worker_threads: 8))"
+      # Or glibc hands a step's buffers back to the kernel, and the next step faults them in again.
+      MALLOC_MMAP_THRESHOLD_: "16777216"
+      MALLOC_TRIM_THRESHOLD_: "33554432"
     ready: health
   client:
     needs: {bits: 64, glibc: "2.28"}

@@ -48,7 +48,7 @@ class SshPipe:
             if not self._channel:  # here, since paramiko waits for this without a limit
                 self._channel = self._session.connection.transport.open_session()
                 self._channel.exec_command(_COMMAND)
-            self._channel.sendall(content)
+            self._channel.sendall(memoryview(content))  # or it copies the rest after each packet
         except paramiko.SSHException as error:
             raise ConnectionError(error) from None
 
