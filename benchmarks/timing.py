@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 DEPLOY = [sys.executable, "-m", "orchestrator"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
@@ -22,6 +23,8 @@ class Took:
 
 def timed(*command, **options):
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        if sys.platform == "linux":
+            Path("/proc/self/clear_refs").write_text("5")  # or our own peak would count as the child's
         start = time.perf_counter()
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
         _, status, usage = os.wait4(subprocess.Popen(list(map(str, command)), **streams, **options).pid, 0)

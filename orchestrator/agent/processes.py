@@ -10,6 +10,8 @@ import os
 import signal
 import time
 
+from .slot import listing
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -25,22 +27,23 @@ HAS_PROC = os.path.exists("/proc/self/stat")
 
 def read(path: str) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read()
     except OSError:
         return b""
 
 
+_HAS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _BOOT = read("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
-def _from_proc(only: int | None) -> dict[int, Row]:
+def _from_proc(only: int | None, with_environments: bool) -> dict[int, Row]:
     rows = {}
     for name in [str(only)] if only else filter(str.isdigit, os.listdir("/proc")):
         fields = read(f"/proc/{name}/stat").rpartition(b")")[2].split()
         # A process whose first thread has ended shows as a zombie, yet its other threads still hold its ports.
         if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
-            environment = b"" if only else read(f"/proc/{name}/environ")
+            environment = read(f"/proc/{name}/environ") if with_environments else b""
             rows[int(name)] = int(fields[1]), f"{_BOOT}/{int(fields[19])}", environment
     return rows
 
@@ -59,8 +62,8 @@ def _from_ps(only: int | None) -> dict[int, Row]:
     }
 
 
-def table(only: int | None = None) -> dict[int, Row]:
-    return _from_proc(only) if HAS_PROC else _from_ps(only)
+def table(only: int | None, with_environments: bool = False) -> dict[int, Row]:
+    return _from_proc(only, with_environments) if HAS_PROC else _from_ps(only)
 
 
 def identify(pid: int) -> Identity | None:
@@ -76,8 +79,22 @@ def is_of_earlier_boot(identity: Identity | None) -> bool:
     return identity is not None and not identity[1].startswith(_BOOT)
 
 
-def family(roots: Iterable[Identity], tokens: Iterable[str]) -> set[Identity]:
-    rows, wanted, prefix = table(), {token.encode() for token in tokens}, f"{TOKEN}=".encode()
+def _descendants(roots: Iterable[Identity]) -> set[Identity]:
+    found = set(filter(is_alive, roots))
+    frontier = [pid for pid, _ in found]
+    while frontier:
+        tasks = f"/proc/{frontier.pop()}/task"
+        children = (pid for task in listing(tasks) for pid in read(f"{tasks}/{task}/children").split())
+        new = set(filter(None, map(identify, map(int, children)))) - found
+        found |= new
+        frontier += [pid for pid, _ in new]
+    return found
+
+
+def family(roots: Iterable[Identity], tokens: list[str]) -> set[Identity]:
+    if not tokens and HAS_PROC and _HAS_CHILDREN:  # which spares a look at every process
+        return _descendants(roots)
+    rows, wanted, prefix = table(None, bool(tokens)), {token.encode() for token in tokens}, f"{TOKEN}=".encode()
     found = {pid for pid, started in roots if pid in rows and rows[pid][1] == started}
     children: dict[int, list[int]] = {}
     for pid, (parent, _, environment) in rows.items():

@@ -14,7 +14,7 @@ from .slot import write_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import Any
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30
 STEADY_SECONDS = 10  # a run this long resets the back-off
@@ -48,7 +48,9 @@ class Supervisor:
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
         for number in (signal.SIGTERM, RETIRE, signal.SIGCHLD):
             signal.signal(number, lambda received, _: self._signals.add(received))
-        self._record(supervisor=processes.identify(os.getpid()))
+        # A daemon that detaches from the entity then stays our descendant, and so can be found.
+        adopts = bool(prctl := _prctl()) and not prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._record(supervisor=processes.identify(os.getpid()), adopts=adopts)
         null = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
             os.dup2(null, standard)
@@ -58,8 +60,6 @@ class Supervisor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         self._output, self._child_output = os.pipe()
         self._log = LogWriter(self._folder)
-        if prctl := _prctl():  # a daemon that detaches from the entity stays our descendant, and so can be found
-            prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def _supervise(self) -> None:
         delay = FIRST_DELAY
@@ -91,30 +91,27 @@ class Supervisor:
         self._exits.clear()
         self._log.note("starting")
         try:
-            pid = os.fork()
+            pid = self._spawn()
         except OSError as error:
-            return 1, f"could not be started: {error.strerror}"
-        if not pid:
-            self._become_entity()
+            self._log.write(f"cannot run {self._arguments[0]}: {error.strerror}\n".encode())
+            return 127, "could not be started"
         self._record(process=processes.identify(pid), started=time.time())
         while pid not in self._exits and not self._is_ending():
             self._pause(60)
         code = self._exits.get(pid, 0)
         return code, describe_exit(code)
 
-    def _become_entity(self) -> NoReturn:
-        try:
-            os.setsid()
-            os.dup2(self._child_output, 1)
-            os.dup2(self._child_output, 2)
-            for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)
-            os.chdir(self._environment["DEPLOY_RELEASE"])
-            os.execvpe(self._arguments[0], self._arguments, self._environment)
-        except OSError as error:
-            os.write(2, f"cannot run {self._arguments[0]}: {error.strerror}\n".encode())
-        finally:
-            os._exit(127)
+    def _spawn(self) -> int:
+        os.chdir(self._environment["DEPLOY_RELEASE"])
+        os.environ["PATH"] = self._environment.get("PATH", os.defpath)
+        return os.posix_spawnp(
+            self._arguments[0],
+            self._arguments,
+            self._environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, self._child_output, standard) for standard in (1, 2)],
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+            setsid=True,
+        )
 
     def _is_ending(self) -> bool:
         return bool(self._signals - {signal.SIGCHLD})

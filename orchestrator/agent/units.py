@@ -97,9 +97,13 @@ def _stop(request: Request, slot: Slot, names: list[str]) -> list[str]:
     roots = supervisors + [tuple(state["process"]) for state in states if state.get("process")]
     if not started and not roots:
         return []
+    is_whole = {
+        name: state.get("adopts") and processes.is_alive(state["supervisor"]) for name, state in zip(names, states)
+    }
     for supervisor in supervisors:
         processes.send(supervisor, RETIRE, signal.SIGCONT)
-    survivors = processes.end(roots, [units[name]["token"] for name in started], request.pause, spared=supervisors)
+    tokens = [units[name]["token"] for name in started if not is_whole[name]]  # of those that may have strayed
+    survivors = processes.end(roots, tokens, request.pause, spared=supervisors)
     if survivors:
         pids = ", ".join(str(pid) for pid, _ in sorted(survivors))
         raise Refusal(
