@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DIGITS := examples/digits/digits.yaml
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs bench
 
 install: .venv/.installed
 
@@ -27,3 +27,13 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python docs/references.py
+
+# Needs root on Linux, and busybox besides what the tests need.
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.conversion

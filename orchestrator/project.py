@@ -19,20 +19,19 @@ from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.logs import LogLine, read_logs
-from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.status import Status, read_status, warn_of_expiry
 from orchestrator.fleet.targets import Credentials
-from orchestrator.fleet.teardown import Teardown, tear_down
+from orchestrator.fleet.teardown import Teardown
 from orchestrator.formats.filenames import RUNS_FOLDER
-from orchestrator.selection import Selection, select
 from orchestrator.spec.document import suggest
 from orchestrator.storage import write_whole
-from orchestrator.wording import some
+from orchestrator.verbs.selection import Selection, select
+from orchestrator.verbs.takedown import take_down
 
 if TYPE_CHECKING:
-    from orchestrator.doctor import Diagnosis
     from orchestrator.fleet.plan import Plan
     from orchestrator.results.record import RunResult
+    from orchestrator.verbs.doctor import Diagnosis
 
 READY_SECONDS = 60
 Names = Sequence[str]
@@ -110,7 +109,7 @@ class Project:
         """What `up` would change. Unreachable devices and obstacles are part of the result. `out` saves it for `up`."""
         from orchestrator.fleet.obstacles import Consent
         from orchestrator.fleet.saved_plan import SavedPlan, hashes, relative
-        from orchestrator.rollout import Rollout
+        from orchestrator.verbs.rollout import Rollout
 
         chosen = self._select(only, without)
         plan = Rollout(chosen, self._check(chosen, to_start=True), Consent(), self._events).preview()
@@ -136,7 +135,7 @@ class Project:
         """Apply the plan, and return it once every entity is ready. `to_run` first checks that `run` could follow."""
         from orchestrator.fleet.obstacles import Consent
         from orchestrator.fleet.saved_plan import SavedPlan
-        from orchestrator.rollout import Rollout
+        from orchestrator.verbs.rollout import Rollout
 
         if saved := SavedPlan.load(Path(plan)) if plan else None:
             if only or without or self._on not in (None, saved.target):
@@ -166,7 +165,7 @@ class Project:
 
         `resume` goes on from the checkpoints of the latest run, or of the one that it names.
         """
-        from orchestrator.running import Running
+        from orchestrator.verbs.running import Running
 
         chosen = self._select(without=without)
         if resume and (attach or (chosen.cluster.playbook and chosen.cluster.playbook.spec.job)):
@@ -199,7 +198,7 @@ class Project:
             yield from watch(fleet, self._status_reader(chosen, fleet), seconds)
 
     def doctor(self, *, only: Names = ()) -> Diagnosis:
-        from orchestrator.doctor import diagnose
+        from orchestrator.verbs.doctor import diagnose
 
         return diagnose(self._select(only), self._events)
 
@@ -219,27 +218,11 @@ class Project:
     ) -> Teardown:
         """Stop what `up` started. `forget` gives up on unreachable hosts that have left the spec."""
         chosen = self._select(only, without, must_work=False)
-        if purge and chosen.only and any(chosen.only.values()):
-            raise UsageError("--purge removes all of a device's files. Name devices in --only, not entities.")
-        is_whole = not only and not without
-        with chosen.fleet(claim=Claim("down", wait, self._events)) as fleet:
-            if not force:
-                require_no_run(fleet)
-            done, failures = tear_down(fleet, purge and not chosen.target.makes_devices)
-        done.purged |= is_whole and chosen.target.dismantle(purge)
-        for host, cause in () if forget else fleet.unreachable_retired.items():
-            failures[f"{host.device} (once at {host.ssh})"] = f"{cause} If it is gone for good: `deploy down --forget`."
-        if failures and not (is_whole and chosen.target.makes_devices):
-            summary = f"entities may still be running on {some(failures)}. Run `deploy down` again"
-            stopped = ((name, "its entities are stopped") for name in fleet.connections if name not in failures)
-            raise DeviceErrors(summary, [*failures.items(), *stopped])
-        if is_whole:
-            chosen.forget()
-        return done
+        return take_down(chosen, Claim("down", wait, self._events), purge, forget, force)
 
     def chaos(self, action: str, name: str) -> str:
         """Kill or freeze an entity, stop or cut off a simulated device, or restore either. Returns what was done."""
-        from orchestrator.chaos import stage_fault
+        from orchestrator.verbs.chaos import stage_fault
 
         chosen = self._select()
         chosen.cluster.raise_device_problems()

@@ -2,6 +2,17 @@
 
 from typing import Any
 
+from orchestrator.errors import UsageError
+from orchestrator.templating import render
+
+
+def pandas() -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise UsageError("data frames need pandas. Install it: `pip install pandas`.") from None
+    return pandas
+
 
 class Tabular:
     def rows(self) -> tuple[str, list[dict[str, Any]]]:
@@ -9,11 +20,8 @@ class Tabular:
         raise NotImplementedError
 
     def to_frame(self) -> Any:
-        from orchestrator.results.frames import pandas
-
         return pandas().DataFrame(self.rows()[1])
 
     def _repr_html_(self) -> str:
-        from orchestrator.report.page import notebook_table
-
-        return notebook_table(*self.rows())
+        title, rows = self.rows()
+        return render("report/table.html.j2", title=title, rows=rows).decode()

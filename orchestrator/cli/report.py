@@ -18,7 +18,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page about a run, or one that compares several."""
-    from orchestrator.report.page import write_report
+    from orchestrator.results.report.page import write_report
 
     with reporting(as_json):
         path = write_report(runs or (), out)

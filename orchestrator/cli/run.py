@@ -32,8 +32,8 @@ def run(
 
 
 def report_run(result: "RunResult", as_json: bool) -> None:
+    from orchestrator.cli.result_views import show_result
     from orchestrator.cli.terminal import stdout
-    from orchestrator.cli.views import show_result
 
     with reporting():
         if as_json:

@@ -1,20 +1,11 @@
-"""A record's parts as rows, and as pandas data frames."""
+"""A record's parts as the rows of data frames."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from orchestrator.errors import UsageError
 from orchestrator.results.figures import curves
 
 Row = dict[str, Any]
-
-
-def pandas() -> Any:
-    try:
-        import pandas
-    except ImportError:
-        raise UsageError("data frames need pandas. Install it: `pip install pandas`.") from None
-    return pandas
 
 
 def _flat(part: Row, **keys: str) -> Row:

@@ -12,7 +12,9 @@ from typing import Any
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.formats.filenames import PREDICTIONS_FOLDER
 from orchestrator.results import frames
+from orchestrator.results.figures import render_page
 from orchestrator.results.typed import PhaseResult, Traffic, Usage
+from orchestrator.tabular import pandas
 
 FORMAT = 1
 RECORD_FILE = "record.json"
@@ -71,7 +73,7 @@ class RunResult:
         timeline."""
         if table not in frames.TABLES:
             raise UsageError(f"there is no table '{table}'. Use one of {', '.join(frames.TABLES)}.")
-        return frames.pandas().DataFrame(list(frames.TABLES[table](self.record)))
+        return pandas().DataFrame(list(frames.TABLES[table](self.record)))
 
     def predictions(self, phase: str | None = None) -> Any:
         """A pandas data frame, by input row. The default is the last phase that has any."""
@@ -81,15 +83,15 @@ class RunResult:
         ]
         if not (found := [path for path in paths if path.is_file()]):
             raise UsageError(f"{self.folder} has no predictions of {phase or 'any phase'}. Add a prediction phase.")
-        return frames.pandas().read_csv(found[-1], keep_default_na=False, na_values=[""])
+        return pandas().read_csv(found[-1], keep_default_na=False, na_values=[""])
 
     def to_json(self) -> dict[str, Any]:
         return self.record | {"folder": str(self.folder)}
 
     def _repr_html_(self) -> str:
-        from orchestrator.report.page import notebook_view
+        from orchestrator.results.report import sections
 
-        return notebook_view(self)
+        return render_page("notebook.html.j2", run=self, sections=sections).decode()
 
 
 def runs_in(folder: Path) -> list[Path]:

@@ -40,6 +40,7 @@ def _count_or_names(value: Any) -> Any:
 
 class PaddingSpec(Section):
     value: float = 0
+    """What rows are filled with."""
     side: Annotated[str, *one_of(["left", "right"])] = "left"
     """Where the padding goes. On the left, a recurrent layer reads the real values last."""
     length: int | None = Field(None, ge=1, le=1 << 22)
@@ -74,9 +75,11 @@ class DataSpec(Section):
     raw: bool = False
     """Leaves each line as it is, for a task's `parse`."""
     rows: int | None = Field(None, ge=1)
-    """With `features`, and `classes` or `label_columns`, lets the spec compile without the file."""
+    """With `features`, and `classes` or `label_columns`, lets all but `run` work without the file."""
     features: int | None = Field(None, ge=1)
+    """How many there are in a row."""
     classes: int | None = Field(None, ge=2, le=MAX_CLASSES)
+    """How many there are."""
 
     def label_names(self) -> tuple[str, ...] | None:
         """A name, or a blank, for each of `label_columns`."""
@@ -87,6 +90,7 @@ class DataSpec(Section):
 
 class StreamSpec(Section):
     source: str
+    """It has one stream in a phase."""
     workers: SomeNames
     """Workers or groups."""
     rows: Rows | None = None
@@ -110,12 +114,15 @@ def _split(value: Any) -> Any:
 
 class PhaseSpec(Section):
     name: Name
+    """Its name in the results."""
     type: Annotated[str, *one_of(["training", "prediction"])]
+    """Prediction changes no weights."""
     epochs: Epochs | None = None
     """Passes over the rows, in training. Defaults to each source's own, or 1."""
     streams: list[StreamSpec] = Field(min_length=1)
+    """Who feeds whom."""
     data: Annotated[DataSpec, short_for("path", DataSpec)] | None = None
-    """In place of the experiment's."""
+    """In place of the experiment's. The first data's scaling and class numbers carry over."""
     split: Annotated[SplitSpec, BeforeValidator(_split, SplitSpec | str)] = Field(default_factory=lambda: SplitSpec())
     """How streams without `rows` share them: even, or with a Dirichlet label skew."""
     loss: LossField | None = None
@@ -140,7 +147,9 @@ class ExperimentSpec(Section):
     type: Annotated[str, *one_of(["classification", "regression"])] | None = None
     """What the labels are to a model of type nn. Left out, the data decides."""
     data: Annotated[DataSpec, short_for("path", DataSpec)] = Field(default_factory=lambda: DataSpec())
+    """What the sources stream. A path alone will do."""
     batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1)
+    """Rows in a batch."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Fixes the holdout, the order of batches and the initial weights."""
     patience: float = Field(30, ge=1, le=86_400)
@@ -150,3 +159,4 @@ class ExperimentSpec(Section):
     stall_timeout: float = Field(600, ge=1)
     """Seconds without any progress after which a run fails."""
     phases: list[PhaseSpec] = Field(min_length=1)
+    """They run in order, and weights carry over."""

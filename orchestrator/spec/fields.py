@@ -43,7 +43,7 @@ class Section(BaseModel):
             for pair in itertools.pairwise(statements):
                 match pair:
                     case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))) if key in properties:
-                        properties[key]["description"] = text
+                        properties[key]["description"] = " ".join(text.split())
         return schema
 
     @model_validator(mode="before")

@@ -23,6 +23,7 @@ class StragglerSpec(Section):
 
 class GroupSpec(Section):
     strategy: Annotated[str, *one_of(STRATEGIES)]
+    """How the members train together."""
     members: SomeNames
     """Workers. Unless they vote, their models must have the same layers."""
     every: int = Field(10, ge=1)
@@ -36,6 +37,7 @@ class GroupSpec(Section):
     sync: Annotated[str, *one_of(["bsp", "ssp", "async"])] | None = None
     """A parameter server's members go in step (bsp), up to `staleness` apart (ssp), or freely."""
     staleness: int | None = Field(None, ge=0)
+    """Under ssp, how many steps a member may be ahead. Defaults to 3."""
     fraction: float | None = Field(None, gt=0, le=1)
     """The share of the members that train in each round."""
     proximal: float | None = Field(None, ge=0)

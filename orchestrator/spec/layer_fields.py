@@ -58,6 +58,7 @@ class LayerSpec(Section):
     kernel: Pair | None = None
     """For conv and pooling: 3, or 5x1."""
     stride: Pair | None = None
+    """Defaults to 1 for conv, and to the kernel for pooling."""
     padding: Annotated[tuple[int, int] | str | None, BeforeValidator(_padding), _SIZE] = None
     """For conv: valid, same, or the zeros on each side."""
     bounds: list[float] | None = Field(None, min_length=2, max_length=2)

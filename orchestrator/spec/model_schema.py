@@ -30,9 +30,11 @@ Reference = Annotated[str, AfterValidator(_reference)]
 
 class ScheduleSpec(Section):
     type: Annotated[str, *one_of(["constant", "step", "exponential", "linear", "cosine"])] = "constant"
+    """The shape of the decay."""
     every: float | None = Field(None, gt=0)
     """For step and exponential: the epochs in which the rate falls by `factor`."""
     factor: float | None = Field(None, gt=0, le=1)
+    """For step and exponential."""
     final: float | None = Field(None, ge=0)
     """For linear and cosine: the rate at the end of the phase."""
     warmup: int = Field(0, ge=0)
@@ -41,19 +43,29 @@ class ScheduleSpec(Section):
 
 class OptimizerSpec(Section):
     type: Annotated[str, *one_of(codes.OPTIMIZERS, coded=True)] = "adam"
+    """It decides which other keys apply, and their defaults."""
     lr: float | None = Field(None, gt=0)
     """The learning rate. For an optimizer that searches for its step, the first step that it tries."""
     weight_decay: float | None = Field(None, ge=0)
+    """For adam, adamw, sgd and gradient_descent."""
     momentum: float | None = Field(None, ge=0, lt=1)
+    """For sgd."""
     nesterov: bool | None = None
+    """For sgd with momentum."""
     beta1: float | None = Field(None, ge=0, lt=1)
+    """For adam and adamw."""
     beta2: float | None = Field(None, ge=0, lt=1)
+    """For adam and adamw."""
     eps: float | None = Field(None, gt=0)
+    """For adam and adamw."""
     iterations: int | None = Field(None, ge=1, le=10_000)
     """Steps on each batch."""
     history: int | None = Field(None, ge=1, le=1000)
+    """For quasi_newton."""
     method: Annotated[str, *one_of(codes.CONJUGATE_METHODS)] | None = None
+    """For conjugate_gradient."""
     damping_factor: float | None = Field(None, gt=1)
+    """For levenberg_marquardt."""
     schedule: Annotated[ScheduleSpec, short_for("type", ScheduleSpec)] | None = None
     """How the learning rate changes over a phase."""
     clip_range: list[float] | None = Field(None, min_length=2, max_length=2)
@@ -64,6 +76,7 @@ class OptimizerSpec(Section):
 
 class LossSpec(Section):
     type: Annotated[str, *one_of(codes.LOSSES, coded=True)]
+    """What is minimised."""
     p: float | None = Field(None, ge=1, le=10)
     """The exponent of minkowski."""
 
@@ -105,7 +118,9 @@ class ModelSpec(Section):
     input: TensorShape | None = None
     """The shape that your own module wants each row in, as in 1x28x28."""
     optimizer: OptimizerField | None = None
+    """Defaults to adam at 0.001. Its type alone will do."""
     loss: LossField | None = None
+    """Defaults to the type's own."""
     l1: float | None = Field(None, ge=0)
     """Adds this times the sum of the weights' sizes to what is minimised."""
     l2: float | None = Field(None, ge=0)

@@ -53,7 +53,7 @@ class DeviceSpec(Section):
     user: Name | None = None
     """The login, where `ssh` names none."""
     bind: ListenAddress | None = None
-    """The address to listen on. Defaults to `ipv4`."""
+    """The address to listen on, for a device behind NAT. May be 0.0.0.0. Defaults to `ipv4`."""
     processes: int | None = Field(None, ge=1, le=1024)
     """Under torchrun, how many ranks it runs. Defaults to 1."""
     cpus: float | None = Field(None, ge=0.01)
@@ -72,14 +72,14 @@ class ApiServerSpec(Section):
     device: str | None = None
     """Defaults to the main server's device."""
     port: Port | None = None
-    """Assigned when left out."""
+    """From 1024, except 8484, which stock Nerlnet holds. Assigned when left out."""
 
 
 class EntitySpec(Section):
     device: str
     """Where it runs. On a counted device there is one on each, numbered from 1."""
     port: Port | None = None
-    """Assigned when left out."""
+    """From 1024, except 8484, which stock Nerlnet holds. Assigned when left out."""
 
 
 class RouterSpec(EntitySpec):
@@ -89,7 +89,8 @@ class RouterSpec(EntitySpec):
 
 class AttachedSpec(EntitySpec):
     router: SomeNames | None = None
-    """One router, or a list for failover. May be left out when there is only one."""
+    """One router, or a list for failover. May be left out when there is only one. Of a counted router, the one on
+    the same device goes first."""
 
 
 class MainServerSpec(AttachedSpec):
@@ -101,7 +102,7 @@ class SourceSpec(AttachedSpec):
     policy: Annotated[str, *one_of(codes.POLICIES)] = "round_robin"
     """Who gets a batch: the next worker (round_robin), every worker (casting) or any one (random)."""
     frequency: float | None = Field(None, ge=0.01, le=1e6)
-    """Batches sent per second. Left out, as fast as the workers take them."""
+    """Batches sent per second. Left out, as fast as the workers take them. Under casting, each copy counts."""
     epochs: Epochs | None = None
     """Passes over its rows, in training phases that do not say."""
     file: Annotated[Text, AfterValidator(_on_device)] | None = None
@@ -121,6 +122,7 @@ class DevicesFile(Section):
     """Real addresses, laid over a spec with --devices."""
 
     devices: dict[Name, DeviceSpec] = Field(min_length=1)
+    """The machines, by name."""
     ssh_config: Text | None = None
     """A file to use instead of ~/.ssh/config."""
 
@@ -139,17 +141,24 @@ class Spec(DevicesFile):
     requirements: Requirements = Field(default_factory=list)
     """Python packages that your own code needs, as name==version, with all that they depend on."""
     env: dict[Name, Text] = Field(default_factory=dict)
-    """Environment variables for every process."""
+    """Environment variables for every process. The devices store them in plain text."""
     network: Annotated[str, *one_of(["untrusted", "trusted"])] = "untrusted"
     """trusted accepts links between the devices that are not encrypted."""
     autostart: bool = False
     """Start the entities again when a real device reboots, with a systemd user unit."""
     main_server: MainServerSpec = Field(default_factory=lambda: MainServerSpec())
+    """It drives the phases of a run."""
     api_server: ApiServerSpec = Field(default_factory=lambda: ApiServerSpec())
+    """The operator's door to the main server, on the same routers."""
     routers: dict[Name, RouterSpec] = Field(default_factory=dict)
     """Left out, there is one named router, beside the main server."""
     sources: dict[Name, SourceSpec] = Field(default_factory=dict)
+    """They stream batches to workers."""
     clients: dict[Name, ClientSpec] = Field(default_factory=dict)
+    """They host workers, and groups' servers."""
     models: dict[Name, Annotated[ModelSpec, short_for("file", ModelSpec)]] = Field(default_factory=dict)
+    """By name. A worker is an instance of one."""
     groups: dict[Name, GroupSpec] = Field(default_factory=dict)
+    """Workers that train together. A worker in no group trains alone."""
     experiment: ExperimentSpec | None = None
+    """What `deploy run` does. Changing it needs no `up` and restarts nothing."""

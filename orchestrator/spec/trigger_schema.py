@@ -22,9 +22,13 @@ class TriggerSpec(Section):
     """It fires when any of its keys holds."""
 
     every_epochs: int | None = Field(None, ge=1)
+    """At each multiple. every_epoch alone stands for 1."""
     every_iterations: int | None = Field(None, ge=1)
+    """At each multiple."""
     max_epochs: int | None = Field(None, ge=1, le=100_000)
+    """From then on."""
     max_iterations: int | None = Field(None, ge=1)
+    """From then on."""
     loss_below: float | None = None
     """The mean training loss since the last check."""
     score_above: float | None = None
@@ -32,7 +36,9 @@ class TriggerSpec(Section):
     no_improvement: int | None = Field(None, ge=1)
     """Validations since the best one; without validation, checks since the best training loss."""
     any: list["TriggerField"] | None = Field(None, min_length=1)
+    """When one of these triggers fires."""
     all: list["TriggerField"] | None = Field(None, min_length=1)
+    """When all of them do."""
 
     @model_validator(mode="after")
     def _says_something(self) -> "TriggerSpec":

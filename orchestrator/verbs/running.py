@@ -21,7 +21,7 @@ from orchestrator.fleet.usage import begin_usage
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.record import RunResult, new_run_name
 from orchestrator.results.resume import Start, find_run, resumed
-from orchestrator.selection import Selection
+from orchestrator.verbs.selection import Selection
 
 
 class Running:

@@ -15,7 +15,7 @@ from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.planner import make_plan
 from orchestrator.fleet.saved_plan import SavedPlan
-from orchestrator.selection import Selection
+from orchestrator.verbs.selection import Selection
 from orchestrator.wording import some
 
 

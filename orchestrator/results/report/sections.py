@@ -12,32 +12,13 @@ from orchestrator.formats.dc import read_topology
 from orchestrator.formats.flow import read_exp
 from orchestrator.pictures.scene import Scene
 from orchestrator.pictures.svg import topology_svg
-from orchestrator.report.charts import COLOURS, Chart, Line, line_chart
 from orchestrator.results.figures import SCORES, Curve, curves
 from orchestrator.results.record import RunResult
-from orchestrator.wording import figure, size
+from orchestrator.results.report.charts import COLOURS, Chart, Line, line_chart
+from orchestrator.wording import size
 
 _CHARTED = ("loss", "accuracy", "mae", "perplexity", "detection_rate")
-_SHARES = ("accuracy", "top5", "flagged", "detection_rate", "false_alarm_rate", "precision", "recall", "f1")
 _MEAN_POINTS = 150
-
-
-def shown(value: float | None, key: str = "") -> str:
-    return "" if value is None else f"{value:.1%}" if key in _SHARES else figure(value)
-
-
-def headline(record: dict[str, Any]) -> list[tuple[str, str]]:
-    """The scores of the last phase that has any, then what the run did."""
-    phases, tiles = record["phases"], []
-    for phase in [each for each in phases if any(each.get(key) is not None for key in SCORES)][-1:]:
-        keys = [
-            key for key in (*list(SCORES)[1:], "loss") if phase.get(key) is not None and key not in ("top5", "flagged")
-        ]
-        tiles += [(f"{SCORES[key]}, {phase['name']}", shown(phase[key], key)) for key in keys[:3]]
-    if phases:
-        tiles += [(f"Batches {key}", figure(sum(each["batches"][key] for each in phases))) for key in ("done", "lost")]
-    seconds = record.get("seconds") or record.get("job", {}).get("seconds")
-    return [*tiles, ("Seconds", f"{seconds:,.1f}")] if seconds else tiles
 
 
 def run_charts(record: dict[str, Any]) -> list[Chart]:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.selection import Selection
 from orchestrator.spec.document import suggest
+from orchestrator.verbs.selection import Selection
 
 if TYPE_CHECKING:
     from orchestrator.sandbox.target import DockerTarget

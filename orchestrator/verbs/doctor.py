@@ -19,8 +19,8 @@ from orchestrator.fleet.obstacles import CLOCK_REFUSAL, CLOCK_WARNING, other_key
 from orchestrator.fleet.parallel import attempt
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.planner import make_plan
-from orchestrator.selection import Selection
 from orchestrator.tabular import Tabular
+from orchestrator.verbs.selection import Selection
 from orchestrator.wording import count, size
 
 HERE = "(here)"

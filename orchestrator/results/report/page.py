@@ -3,17 +3,14 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from orchestrator.errors import UsageError
 from orchestrator.formats.filenames import RUNS_FOLDER
-from orchestrator.report import sections
-from orchestrator.report.charts import timeline
-from orchestrator.results.figures import SCORES, scores_in
+from orchestrator.results.figures import render_page
 from orchestrator.results.record import RECORD_FILE, RunResult, runs_in
+from orchestrator.results.report import sections
+from orchestrator.results.report.charts import timeline
 from orchestrator.storage import write_whole
-from orchestrator.templating import render
-from orchestrator.wording import size, some
 
 MAX_RUNS = 16
 Run = RunResult | str | os.PathLike[str]
@@ -27,23 +24,9 @@ def write_report(runs: Sequence[Run] = (), out: str | os.PathLike[str] | None = 
     path = Path(out or (found[0].folder / "report.html" if len(found) == 1 else "comparison.html"))
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path} is no name for a page. End it in .html.")
-    write_whole(
-        path, [_render("report.html.j2" if len(found) == 1 else "comparison.html.j2", runs=found, run=found[0])]
-    )
+    template = "report.html.j2" if len(found) == 1 else "comparison.html.j2"
+    write_whole(path, [render_page(template, runs=found, run=found[0], sections=sections, timeline=timeline)])
     return path
-
-
-def notebook_view(run: RunResult) -> str:
-    return _render("notebook.html.j2", run=run).decode()
-
-
-def notebook_table(title: str, rows: list[dict[str, Any]]) -> str:
-    return _render("table.html.j2", title=title, rows=rows).decode()
-
-
-def _render(template: str, **values: Any) -> bytes:
-    helpers = {"sections": sections, "timeline": timeline, "titles": SCORES, "scores_in": scores_in}
-    return render(f"report/{template}", shown=sections.shown, size=size, some=some, **helpers, **values)
 
 
 def _find(path: Path) -> RunResult:

@@ -1,0 +1,45 @@
+"""The layout, held to the design."""
+
+import ast
+
+import pytest
+
+from tests.support.workspace import ROOT
+
+# Each may import only from the rows below its own.
+LAYERS = [
+    "__main__",
+    "cli",
+    "__init__",
+    "project",
+    "verbs",
+    "sandbox importer",
+    "fleet",
+    "results",
+    "pictures",
+    "compiler",
+    "datasets spec tabular",
+    "templating runtime",
+    "agent formats errors events locations storage wording",
+]
+RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
+ON_DEVICES = {"agent": set(), "runtime": {"formats"}, "datasets": {"formats", "locations", "storage"}}
+
+
+def imported(package):
+    """Dotted names, without those that only a type checker sees."""
+    root = ROOT / "orchestrator"
+    trees = [ast.parse(path.read_text()) for path in (*root.glob(f"{package}.py"), *root.glob(f"{package}/**/*.py"))]
+    tops = [top for tree in trees for top in tree.body if not ast.unparse(top).startswith("if TYPE_CHECKING")]
+    nodes = [node for top in tops for node in ast.walk(top) if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert trees
+    return [[*filter(None, [getattr(node, "module", None)]), x.name] for node in nodes for x in node.names]
+
+
+@pytest.mark.parametrize("package", sorted({x.stem for x in (ROOT / "orchestrator").iterdir()} - {"py", "__pycache__"}))
+def test_imports_point_one_way(package):
+    names = [".".join(parts).split(".") for parts in imported(package)]
+    ours = {name[1] for name in names if name[0] == "orchestrator"} - {package}
+    assert {name for name in ours if RANKS[name] <= RANKS[package]} == set()
+    assert ours <= ON_DEVICES.get(package, ours)
+    assert package == "runtime" or not {"torch", "zenoh"} & {name[0] for name in names}
