@@ -37,3 +37,4 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.conversion
+	$(BIN)/python -m benchmarks.features

@@ -7,15 +7,13 @@ import json
 import secrets
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
 import psutil
 
+from benchmarks.timing import DEPLOY, timed
 from orchestrator import locations
 
 ROUNDS = 5
@@ -24,11 +22,8 @@ MIB = 1 << 20
 
 def deploy(folder, *arguments):
     """The seconds that a command took, and its JSON object."""
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, "-m", "orchestrator", *arguments, "--json"], cwd=folder, capture_output=True)
-    if done.returncode:
-        sys.exit(done.stderr.decode())
-    return time.perf_counter() - start, json.loads(done.stdout)
+    took = timed(*DEPLOY, *arguments, "--json", cwd=folder)
+    return took.seconds, json.loads(took.output)
 
 
 def outcome(record):

@@ -59,6 +59,7 @@ def soak(make_project, cluster, faults, seed, report=print):
     """The cluster of `ring_spec` must be up on Docker. Returns a count of each outcome."""
     chance, tally, project = random.Random(seed), Counter(), make_project()
     reference = project.run()
+    assert reference.ok, reference.error
     counts = [phase["batches"] for phase in reference.record["phases"]]
     with closing(docker.from_env()) as client:
         time.sleep(1)  # the last login's agent ends

@@ -11,6 +11,7 @@ import psutil
 import yaml
 
 from benchmarks.materials import mnist_file, pytorch_folder
+from benchmarks.timing import run_parts
 from orchestrator.project import Project
 
 EPOCHS, SEEDS, MIB = 15, (0, 1, 2), 1 << 20
@@ -142,5 +143,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("accuracy", "stragglers", "memory"):
-        {"accuracy": accuracy, "stragglers": stragglers, "memory": memory}[part]()
+    run_parts(accuracy, stragglers, memory)

@@ -52,10 +52,10 @@ def show(work, found, unit):
     print(f"{work}: {name} {_figure(ours)} {unit}{beside}", flush=True)
 
 
-def run_parts(*parts):
+def run_parts(*parts, make_arguments=list):
     for part in parts:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+            part(*make_arguments())
 
 
 def _figure(value):

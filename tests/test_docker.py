@@ -167,6 +167,7 @@ def test_a_device_that_goes_and_returns_costs_nothing(ring, fault, attempts):
     ring.project().chaos("restore", "edge2")
     result = run.result()
     assert result.ok and result.record["phases"][1]["attempts"] == attempts
+    assert "edge1" not in str(result.record["notices"]), "its router must not stall on the lost device"
     assert weights_of(result) == weights_of(reference)
 
 

@@ -9,11 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from typer.main import get_command
 
 from orchestrator.cli import app
+from tests.support.experiments import table
 from tests.support.workspace import ROOT, Workspace
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
@@ -78,6 +80,7 @@ def test_each_spec_compiles_whole_or_as_part_of_the_starter(starter, text):
     else:
         spec["experiment"] |= {"phases": given.pop("phases")} if "phases" in given else {}
         spec["groups"] = {"team": spec["groups"]["fed"]} if "team" in text else spec["groups"]
+        spec["sources"] = given.pop("sources", spec["sources"])
         spec |= {key: spec[key] | part for key, part in given.items()}
     written = starter.save(spec).project(devices=overlay).compile(starter.folder / "out")
     assert json.loads(written[0].read_text())["devices"]
@@ -101,9 +104,10 @@ def test_the_readmes_plan_is_real_and_its_commands_work(starter):
 def test_the_other_pages_commands_and_programs_work(starter, torch):
     for prefix, path in zip(("dc", "conn", "exp"), starter.project().compile(starter.folder / "mine"), strict=False):
         path.rename(path.with_name(f"{prefix}_mine.json"))
-    starter.write("mine/digits.csv", (starter.folder / "digits.csv").read_bytes())
+    rows = np.loadtxt(starter.folder / "digits.csv", delimiter=",")
+    starter.write("mine/digits.csv", table(rows[:, :-1], np.eye(10)[rows[:, -1].astype(int)]))
     scripts = {page: "".join(blocks(page, "sh")) for page in PAGES[1:] if page not in WITH_DOCKER}
-    down = "trap 'deploy down --force' EXIT\n"
+    down = "trap 'deploy down --on local' EXIT\n"
     assert "Accuracy" in shell(starter.folder / "mine", down + scripts.pop("docs/nerlnet.md"))
     assert "deploy_batches_sent" in shell(starter.folder, "".join(scripts.values()))
 

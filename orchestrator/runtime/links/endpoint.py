@@ -102,7 +102,7 @@ class Endpoint:
         self._publishers[peer, is_data] = self._session.declare_publisher(
             f"to/{peer}",
             priority=zenoh.Priority.DATA if is_data else zenoh.Priority.INTERACTIVE_HIGH,
-            congestion_control=zenoh.CongestionControl.BLOCK if is_data else zenoh.CongestionControl.DROP,
+            congestion_control=zenoh.CongestionControl.DROP,
         )
         return self._publishers[peer, is_data]
 

@@ -12,6 +12,9 @@ from orchestrator.formats.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY
 from orchestrator.runtime.host import Host, RuntimeFault
 
 LEASE_MS = 3000
+# Microseconds that a frame waits for a full link before it is dropped, to be sent again. Were it to block instead, a
+# router would stall on a dead peer for longer than its other links' leases, and could lose track of those that return.
+_PATIENCE = dict.fromkeys(("wait_before_drop", "max_wait_before_drop_fragments"), 400_000)
 
 
 def zenoh_id(name: str) -> str:
@@ -38,7 +41,7 @@ def open_session(host: Host) -> zenoh.Session:
             "unicast": {"max_sessions": 65_536, "accept_pending": 1024, "open_timeout": LEASE_MS},
             "link": {
                 "protocols": ["tls"],
-                "tx": {"lease": LEASE_MS},
+                "tx": {"lease": LEASE_MS, "queue": {"congestion_control": {"drop": _PATIENCE}}},
                 "tls": {
                     "root_ca_certificate": str(host.release / AUTHORITY_FILE),
                     "listen_private_key": key,
