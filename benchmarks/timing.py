@@ -4,14 +4,18 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
-from pathlib import Path
 
 DEPLOY = [sys.executable, "-m", "orchestrator"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 ROUNDS = int(os.environ.get("ROUNDS", 3))
+# A child's peak memory starts at its parent's, so a small parent stands between.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(end=f"\\0{status} {time.perf_counter() - start} {usage.ru_maxrss / 1024}")
+"""
 
 
 @dataclass(frozen=True)
@@ -22,17 +26,12 @@ class Took:
 
 
 def timed(*command, **options):
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        if sys.platform == "linux":
-            Path("/proc/self/clear_refs").write_text("5")  # or our own peak would count as the child's
-        start = time.perf_counter()
-        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
-        _, status, usage = os.wait4(subprocess.Popen(list(map(str, command)), **streams, **options).pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0), errors.seek(0)
-        if status:
-            sys.exit(f"{command} failed:\n{(output.read() + errors.read()).decode()[-4000:]}")
-        return Took(seconds, usage.ru_maxrss / 1024, output.read().decode())
+    launcher = [sys.executable, "-IS", "-c", _LAUNCHER, *map(str, command)]
+    done = subprocess.run(launcher, input="", capture_output=True, text=True, **options)
+    output, _, figures = done.stdout.rpartition("\0")
+    if not figures.startswith("0 "):
+        sys.exit(f"{command} failed:\n{(output + done.stderr)[-4000:]}")
+    return Took(*map(float, figures.split()[1:]), output)
 
 
 def interleaved(contenders, rounds=ROUNDS):

@@ -70,6 +70,7 @@ def test_labels_may_be_names_in_any_column(tmp_path):
         (CLEAN + "1,1,0.5\n", 4, "not a whole number"),
         (CLEAN + "1,1,cat\n", 4, "not both numbers"),
         ("1,2,dog\n3,4,dog\0\n", 2, "control character"),
+        ("1,5;2;St. A\n1.5;2;St. B\n", 2, "a point where other cells have a decimal comma"),
         ("1,234;5;0\n2,500;6;1\n", 1, "decimals or thousands"),
         ("0,1,2,3\n4,5,6,1\n7,8,9,0\n", 1, "header or a sample"),
         (",a,b,y\n0,1,2,0\n1,3,4,1\n", 1, "only numbers the rows"),

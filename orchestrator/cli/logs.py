@@ -40,7 +40,7 @@ def logs(
             return
         try:
             for line in found:
-                print(printable(f"{line.time} {f'{line.device}/{line.entity}':<16} {line.text}"), flush=True)
+                print(printable(f"{line.time} {f'{line.device}/{line.entity}':<16} {line.text}"), flush=follow)
         except KeyboardInterrupt:
             if not follow:
                 raise

@@ -61,7 +61,7 @@ class TextTable(Table):
 
     def _parse(self, piece: bytes, converters: Converters) -> Parsed | None:
         layout = self._layout
-        if self._reading.pad or not piece or (layout.decimal_comma and (b"." in piece or self._commas_may_group)):
+        if self._reading.pad or not piece or (layout.decimal_comma and self._commas_may_group):
             return None
         parsed = self._parse_as_is(piece, converters)
         if parsed is None:
@@ -84,6 +84,9 @@ class TextTable(Table):
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             return None
         texts = {column: frame.to_series(column) for column in converters}
+        in_words = (text.str.count_matches(".", literal=True).sum() for text in texts.values())
+        if self._layout.decimal_comma and b"." in piece and piece.count(b".") != sum(in_words):
+            return None  # Polars takes a point for a decimal one as well
         matrix = frame.with_columns(pl.lit(0, pl.Float32).alias(str(column)) for column in texts).to_numpy(
             writable=True
         )
