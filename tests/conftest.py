@@ -26,7 +26,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def private_folders(request):
     """Tests never touch the user's clusters or keys. Wheels are kept between sessions."""
     home = Path(tempfile.mkdtemp(prefix="deploy-test-"))
-    cache = request.config.cache.mkdir("deploy")
+    cache = request.config.cache.mkdir("deploy" + os.environ.get("PYTEST_XDIST_WORKER", ""))
     shutil.rmtree(cache / "data", ignore_errors=True)
     os.environ.update(DEPLOY_HOME=str(home), DEPLOY_CACHE=str(cache))
     for name in ("SSH_AUTH_SOCK", "SSH_ASKPASS_REQUIRE", "PYTHONDONTWRITEBYTECODE"):

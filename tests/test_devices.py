@@ -21,7 +21,7 @@ MAC = Platform.from_facts(PI | {"system": "darwin", "machine": "arm64", "kernel"
 def pretend(monkeypatch):
     """Changes what real local devices say of themselves."""
     real = fleet.observe
-    return lambda **facts: monkeypatch.setattr(fleet, "observe", lambda *where: replace(real(*where), **facts))
+    return lambda **facts: monkeypatch.setattr(fleet, "observe", lambda *x, **y: replace(real(*x, **y), **facts))
 
 
 def fetch(platform, *pins, indexes=None):

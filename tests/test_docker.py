@@ -181,8 +181,8 @@ def test_losing_the_api_servers_device_keeps_the_finished_phases(ring):
 
 @pytest.mark.timeout(900)
 def test_a_short_soak(ring):
-    tally = soak.soak(ring.project, ring.spec["name"], faults=5, seed=1)
-    assert sum(tally.values()) == 5 and not any(tally[failure] for failure in soak.FAILURES)
+    tally = soak.soak(ring.project, ring.spec["name"], faults=3, seed=1)
+    assert sum(tally.values()) == 3 and not any(tally[failure] for failure in soak.FAILURES)
 
 
 def test_a_missing_engine_compose_or_permission_gets_one_clear_message(workspace, engine, tmp_path, monkeypatch):

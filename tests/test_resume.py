@@ -84,7 +84,7 @@ def test_a_run_resumed_after_kills_and_the_loss_of_the_device_ends_as_an_unbroke
     wait_until(lambda: len(list(folder.glob("checkpoints/p1/*/00000100.*"))) >= 4)
     operator.kill()
     operator.communicate()
-    shared.project().down()
+    shared.project().down(force=True)
     assert shared.slot("box").exists() and not (folder / "weights").exists()
     shutil.rmtree(shared.slot("box"))
     shared.project().up()

@@ -155,7 +155,7 @@ def _free_subnet():
     routes = json.loads(run("ip", "-json", "-4", "route"))
     used = [ipaddress.ip_network(route["dst"]) for route in routes if route["dst"] != "default"]
     subnets = ipaddress.ip_network("198.18.0.0/15").subnets(new_prefix=24)
-    return next(subnet for subnet in subnets if not any(map(subnet.overlaps, used)))
+    return secrets.choice([subnet for subnet in subnets if not any(map(subnet.overlaps, used))])
 
 
 def accepts(ipv4, port=22):

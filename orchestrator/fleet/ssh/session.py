@@ -37,7 +37,7 @@ class _Transport(paramiko.Transport):
     @property
     def preferred_keys(self) -> list[str]:
         """A kind of key that is on record comes first, or a host with several would seem to have changed."""
-        kinds = {entry.kind for entry in self.recorded if entry.marker != AUTHORITY}
+        kinds = {entry.kind for entry in self.recorded if not entry.marker.startswith("@")}
         trusts_authority = any(entry.marker == AUTHORITY for entry in self.recorded)
 
         def rank(kind: str) -> tuple[bool, bool]:

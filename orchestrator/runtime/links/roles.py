@@ -19,7 +19,7 @@ class Membership(Conversation):
         super().__init__(number, transmit)
         self.leader = leader
         self.progress: dict[str, Any] = {}  # the leader sees this in every answer to its ping
-        self.grace = 20.0  # seconds that the work may go on after the end, before its process gives up on it
+        self.grace = 10.0  # seconds that the work may go on after the end, before its process gives up on it
         self._incarnation = os.urandom(8).hex()
         self._pinged, self._lease = time.monotonic(), math.inf
 
