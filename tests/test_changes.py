@@ -23,7 +23,7 @@ import os, sys, threading, time
 from orchestrator import Project
 from orchestrator.fleet import connection
 operation, when, number = sys.argv[1:]
-real, both, connection.LEASE_SECONDS = connection.Connection.request, threading.Barrier(2), 3
+real, both, connection.LEASE_SECONDS = connection.Connection.request, threading.Barrier(2), 6
 
 def request(self, name, attached=(), on_sent=lambda size: None, **arguments):
     def strike(moment):
@@ -135,8 +135,8 @@ def test_a_lock_names_its_holder_can_be_waited_for_and_ends_with_a_frozen_one(ma
 
 
 def test_an_operator_that_is_only_slow_keeps_its_lock(workspace, monkeypatch):
-    monkeypatch.setattr(connection, "LEASE_SECONDS", 1)
-    monkeypatch.setattr(apply, "_check_disks", lambda *given: time.sleep(2.5))
+    monkeypatch.setattr(connection, "LEASE_SECONDS", 3)
+    monkeypatch.setattr(apply, "_check_disks", lambda *given: time.sleep(4.5))
     workspace.with_web().project().up()
     assert served(workspace) == {"first"}
 

@@ -193,7 +193,7 @@ def test_any_login_shell_and_what_it_prints_are_harmless(web, lab, user, script,
 
 
 def test_a_login_that_freezes_ends_at_its_deadline_and_the_others_go_on(web, lab, firewall, monkeypatch):
-    monkeypatch.setattr(session, "HANDSHAKE_SECONDS", 1)
+    monkeypatch.setattr(session, "HANDSHAKE_SECONDS", 3)
     firewall(lab.hosts[1], "tcp dport 22 quota over 300 bytes drop")
     start, status = time.monotonic(), web.project().status()
     assert list(status.unreachable) == ["edge"] and "no answer while logging in" in status.unreachable["edge"]

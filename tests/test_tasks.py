@@ -34,7 +34,7 @@ class Probe(Task):
 
 class Slow:
     def preprocess(self, batch):
-        time.sleep(self.context.config["seconds"] * (10 if self.context.index == 3 else 1))
+        time.sleep(self.context.config["seconds"] * (40 if self.context.index == 3 else 1))
         self.context.add_counter("rows", len(batch.labels))
         return batch.features / 16, batch.labels
 

@@ -8,9 +8,10 @@ import shutil
 import socket
 import struct
 import sys
+import time
 from pathlib import Path
 
-from torch.distributed import run
+from torch.distributed import TCPStore, run
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 _GET_ADDRESS = 0x8915  # Linux's SIOCGIFADDR
@@ -39,8 +40,13 @@ def main(address: str, *arguments: str) -> None:
     if interface := interface_with(address):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     print(f"working in {work}", flush=True)
+    given = run.parse_args(list(arguments))
+    # The first node's torchrun would close the store while the others still wait on it at their exit.
+    shared = {"is_master": True, "multi_tenant": True, "wait_for_workers": False}
+    store = TCPStore(given.master_addr, given.master_port, **shared) if given.node_rank == 0 else None
     try:
-        run.main(list(arguments))
+        run.run(given)
+        time.sleep(1 if store else 0)
     except ChildFailedError as failure:  # its own page of text would bury the script's traceback
         rank, process = failure.get_first_failure()
         sys.exit(f"rank {rank} exited with status {process.exitcode}")
