@@ -134,5 +134,5 @@ def test_torchrun_runs_the_users_script_on_two_hosts(workspace, lab):
     workspace.spec["script"] = "train.py fail"
     error = workspace.save().json("run", code=1)["error"]
     assert "failed on second" in error and "rank 2 gives up" in error
-    wait_until(lambda: [host.pids() for host in lab.hosts] == idle)
+    wait_until(lambda: all(host.pids() <= before for host, before in zip(lab.hosts, idle, strict=True)))
     workspace.project().down(purge=True)

@@ -33,7 +33,7 @@ class Summary:
             "planned": sum(team.planned for team in self._teams),
             "batches": batch_counts(sum(sent.values()), sum(map(self.done, self.members))),
             "dropped": self.dropped().total(),
-            "loss": sum(latest) / len(latest) if latest else None,
+            "loss": sum(total for total, _ in latest) / sum(rows for _, rows in latest) if latest else None,
             "counters": _counters([each["counters"] for each in progress if "counters" in each]),
             "validation": {name: curve[-1:] for name, curve in self._validations().items()},
         }

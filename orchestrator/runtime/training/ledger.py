@@ -29,7 +29,7 @@ class Ledger:
         losses, samples = self.entries["losses"], self.entries["samples"]
         losses[epoch] += loss * rows
         samples[epoch] += rows
-        self._progress["loss"] = losses[epoch] / samples[epoch] if rows else loss
+        self._progress["loss"] = (losses[epoch], samples[epoch]) if rows else (loss, 1)
         self._plot([iteration, loss * rows, rows, 1])
 
     def _plot(self, point: list[float]) -> None:
