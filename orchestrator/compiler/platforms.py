@@ -1,12 +1,13 @@
 """A device's platform, as its Python sees it: which wheels fit, and which requirements apply."""
 
 from dataclasses import dataclass
-from typing import Any
-
-from packaging import tags
-from packaging.requirements import Requirement
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.spec.playbook import Needs
+
+if TYPE_CHECKING:  # packaging is slow to import, and a playbook without requirements needs none of it
+    from packaging.requirements import Requirement
+    from packaging.tags import Tag
 
 _32_BIT = {"aarch64": "armv7l", "armv8l": "armv7l", "x86_64": "i686"}
 _LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -37,6 +38,8 @@ class Platform:
     def platform_tags(self) -> list[str]:
         """Best first."""
         if self.system == "darwin" and self.version:
+            from packaging import tags
+
             return list(tags.mac_platforms((self.version[0], 0), self.machine))
         families = ["musllinux_1_2", "musllinux_1_1"]
         if self.version:
@@ -44,12 +47,14 @@ class Platform:
             families = [name for n in minors for name in (f"manylinux_2_{n}", _LEGACY_TAGS.get(n)) if name]
         return [f"{family}_{self.machine}" for family in (*families, self.system)]
 
-    def wheel_tags(self) -> list[tags.Tag]:
+    def wheel_tags(self) -> "list[Tag]":
+        from packaging import tags
+
         python, platforms = self.python[:2], self.platform_tags()
         abi = "cp{}{}".format(*python)
         return [*tags.cpython_tags(python, [abi], platforms), *tags.compatible_tags(python, abi, platforms)]
 
-    def applies(self, requirement: Requirement, extra: str = "") -> bool:
+    def applies(self, requirement: "Requirement", extra: str = "") -> bool:
         """pip would evaluate the marker for the operator's machine, so it is done here."""
         environment = {
             "python_version": dotted(self.python[:2]),

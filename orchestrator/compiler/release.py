@@ -4,8 +4,6 @@ import functools
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from packaging.requirements import Requirement
-
 from orchestrator.agent.commands import PYTHON
 from orchestrator.agent.services import STARTER
 from orchestrator.agent.status import JOB
@@ -207,4 +205,6 @@ def _pins(payload: Payload, platform: Platform) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=1024)
 def _applies(requirement: str, platform: Platform) -> bool:
+    from packaging.requirements import Requirement  # slow to import
+
     return platform.applies(Requirement(requirement))

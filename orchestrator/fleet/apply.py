@@ -1,6 +1,9 @@
 """Carry out a plan: stage everywhere, and only then switch anywhere."""
 
+from __future__ import annotations
+
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from orchestrator.compiler.release import Environment
 from orchestrator.events import Events
@@ -10,18 +13,19 @@ from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan import DevicePlan, Plan
 from orchestrator.fleet.switchover import STEP_SECONDS, Move, Switchover
 from orchestrator.fleet.transfer import send
-from orchestrator.fleet.wheels import Wheel, Wheels
 from orchestrator.spec.playbook import PlaybookSpec
 from orchestrator.wording import size
+
+if TYPE_CHECKING:
+    from orchestrator.fleet.wheels import Wheel
 
 SPARE_BYTES = 20 << 20  # for logs and compiled bytecode
 
 
 def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, rolls_back: bool, events: Events) -> None:
     changing = {name: device for name, device in plan.devices.items() if device.changes}
-    source = Wheels(playbook.indexes, events)
     environments = {each.name: each for device in changing.values() for each in device.install}
-    wheels = {name: source.fetch(environment) for name, environment in environments.items()}
+    wheels = _fetch(environments, playbook, events) if environments else {}
     _check_disks(changing, fleet, wheels)
 
     def stage(name: str) -> str | None:
@@ -44,6 +48,13 @@ def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, roll
     }
     step_seconds = playbook.when_ready.timeout if playbook.when_ready else STEP_SECONDS
     Switchover(fleet, moves, timeout, step_seconds, events).perform(fleet.strays, rolls_back)
+
+
+def _fetch(environments: dict[str, Environment], playbook: PlaybookSpec, events: Events) -> dict[str, list[Wheel]]:
+    from orchestrator.fleet.wheels import Wheels  # slow to import
+
+    source = Wheels(playbook.indexes, events)
+    return {name: source.fetch(environment) for name, environment in environments.items()}
 
 
 def _check_disks(changing: dict[str, DevicePlan], fleet: Fleet, wheels: dict[str, list[Wheel]]) -> None:

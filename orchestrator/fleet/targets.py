@@ -13,7 +13,7 @@ from orchestrator.events import Events
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.connection import Pipe
 from orchestrator.fleet.local import local_pipe
-from orchestrator.fleet.ssh.config import split_destination
+from orchestrator.fleet.ssh.config import resolve, split_destination
 from orchestrator.fleet.ssh.secrets import Secrets
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster, Hardware
@@ -111,17 +111,19 @@ class DialledTarget(Target):
         super().__init__(cluster)
         self._credentials, self._lock = credentials, threading.Lock()
         self._dialer: Dialer | None = None
+        self._jump_settings: dict[tuple[str, ...], dict[str, list[str]]] = {}
 
     def dial(self, destination: str, config: Path | None) -> Pipe:
+        login = resolve(destination, config, self._jump_settings)
         with self._lock:
-            # Fabric is slow to import.
+            # Fabric is slow to import, and OpenSSH is asked about the other devices meanwhile.
             from orchestrator.fleet.ssh.dialer import Dialer
             from orchestrator.fleet.ssh.host_keys import HostKeys
             from orchestrator.fleet.ssh.pipe import ssh_pipe
 
             given = self._credentials
             self._dialer = self._dialer or Dialer(HostKeys(given.accept_new_host_keys, given.events), given.secrets)
-        return ssh_pipe(destination, config, self._dialer)
+        return ssh_pipe(login, self._dialer)
 
     def hang_up(self) -> None:
         if self._dialer:

@@ -9,7 +9,6 @@ from ipaddress import AddressValueError, IPv4Address
 from pathlib import PurePosixPath
 from typing import Annotated, Any, cast
 
-from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -132,6 +131,8 @@ def _destination(text: str) -> str:
 
 
 def pinned(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
     try:
         pins = list(Requirement(text).specifier)
     except InvalidRequirement:

@@ -4,11 +4,10 @@ import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from orchestrator.fleet.connection import Unreachable
 from orchestrator.fleet.ssh.authentication import Authentication
-from orchestrator.fleet.ssh.config import Login, resolve
+from orchestrator.fleet.ssh.config import Login
 from orchestrator.fleet.ssh.host_keys import HostKeys, UnknownKey
 from orchestrator.fleet.ssh.identities import Keyring
 from orchestrator.fleet.ssh.secrets import Secrets
@@ -29,14 +28,10 @@ class _Jump:
 class Dialer:
     def __init__(self, host_keys: HostKeys, secrets: Secrets) -> None:
         self._host_keys, self._secrets, self._keyring = host_keys, secrets, Keyring(secrets)
-        self._settings: dict[tuple[str, ...], dict[str, list[str]]] = {}
         secrets.begin()
         self._lock = threading.Lock()
         self._jumps: dict[Login, _Jump] = defaultdict(_Jump)
         self._turns: dict[object, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(PENDING_LOGINS))
-
-    def resolve(self, destination: str, config: Path | None) -> Login:
-        return resolve(destination, config, self._settings)
 
     def log_in(self, login: Login, is_jump: bool = False) -> Session:
         through = self._jump(login.jump) if login.jump else None

@@ -2,7 +2,6 @@
 
 import shlex
 import subprocess
-from pathlib import Path
 from typing import Any
 
 import paramiko
@@ -16,8 +15,7 @@ from orchestrator.fleet.ssh.session import Session
 _COMMAND = shlex.join(["python3", *PYTHON_ARGUMENTS])
 
 
-def ssh_pipe(destination: str, config: Path | None, dialer: Dialer) -> Pipe:
-    login = dialer.resolve(destination, config)
+def ssh_pipe(login: Login, dialer: Dialer) -> Pipe:
     if _has_master(login):  # which may have taken a hardware key or Kerberos to open
         options = ("-T", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-oRemoteCommand=none", "-oProxyCommand=false")
         return ProcessPipe(["ssh", *options, "-S", str(login.control), *login.command[1:], _COMMAND], may_outlive=False)
