@@ -4,7 +4,7 @@ import hashlib
 import random
 from typing import Any
 
-import numpy
+import numpy.random  # before a client forks, so that its workers share it
 import torch
 from torch import Tensor
 
