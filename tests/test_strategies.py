@@ -34,6 +34,9 @@ def shared(tmp_path_factory, torch):
     workers = {f"{group}{n}": "mlp" for group in GROUPS for n in range(3)} | {"conv0": "cnn", "conv1": "cnn"}
     groups = {name: group | {"members": [f"{name}{n}" for n in range(3)]} for name, group in GROUPS.items()}
     groups["conv"] = {"strategy": "pipeline", "members": ["conv0", "conv1"]}
+    crowd = {f"crowd{n}": "mlp" for n in range(8)}
+    groups["crowd"] = {"strategy": "parameter_server", "sync": "async", "members": list(crowd)}
+    workers |= crowd
     yield from running(tmp_path_factory, one_device(unique_name(), models, workers, groups=groups, network="trusted"))
 
 
@@ -129,6 +132,15 @@ def test_a_fraction_of_the_members_trains_each_round_and_no_batch_is_left_out(sh
         rounds += 1
     assert reference.distance(mean, reference.trained(result, "mlp", "part")) < 1e-5
     assert counts(result.record["phases"][0]) == 18 and result.record["groups"]["part"]["rounds"] == rounds >= 5
+
+
+@pytest.mark.parametrize("optimizer", [{"type": "sgd", "lr": 0.1, "momentum": 0.9}, {"type": "adam", "lr": 0.03}])
+def test_late_gradients_do_not_wreck_a_rate_that_suits_one_worker(shared, optimizer):
+    streams = [stream("s1", "crowd")]
+    phases = {"epochs": 15, "streams": streams, "optimizer": optimizer}, {"type": "prediction", "streams": streams}
+    result = experiment(shared, *phases, data={"holdout": 0.2})
+    assert result.ok, result.record["error"]
+    assert result.record["phases"][1]["accuracy"] > 0.8
 
 
 @pytest.mark.parametrize("group", GROUPS)

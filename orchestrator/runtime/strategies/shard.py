@@ -23,6 +23,8 @@ class Shard:
         self._receivers: list[set[str]] = []  # of the latest large snapshots, oldest first
         self._updater: Updater | None = None
         self._mean = torch.empty(0)
+        self._steps = self._lags = 0
+        self._sent_at: dict[str, int] = {}  # the step whose weights each member has
         self.attached: dict[str, bytearray] = {}  # parts that came with their call
 
     def create(self, matrix: str, member: str, is_inline: bool, trainable: int) -> None:
@@ -56,7 +58,7 @@ class Shard:
         if not self._updater:
             value.copy_(self._mean)
         elif lr is not None:
-            self._updater.step(lr)
+            self._updater.step(lr, lag=self._count_step([member for member, _ in sources]))
         else:  # the way from the mean to the old weights stands for a gradient
             value[self._trainable :] = self._mean[self._trainable :]
             torch.sub(value, self._mean, out=self._mean)
@@ -68,11 +70,19 @@ class Shard:
 
     def reply(self, members: list[str], fields: dict[str, Any]) -> None:
         payload = b"" if fields["matrix"] is None else self._snapshot(fields["matrix"], members)
+        if fields["matrix"] == WEIGHTS:
+            self._sent_at.update(dict.fromkeys(members, self._steps))
         for member in members:
             self._phase.send(member, "answer", payload, **fields)
 
     def save(self, notes: dict[str, Any]) -> None:
         self._phase.send(self._phase.leader, "note", to_file(self._updater.state() if self._updater else {}), **notes)
+
+    def _count_step(self, members: list[str]) -> float:
+        """Returns its lag, or the mean so far if that is more: a sudden full step among damped ones overshoots."""
+        lag = self._steps - min(self._sent_at.get(member, 0) for member in members)
+        self._steps, self._lags = self._steps + 1, self._lags + lag
+        return max(lag, self._lags / self._steps)
 
     def _snapshot(self, matrix: str, members: list[str]) -> bytes:
         is_large = 4 * len(self._values[matrix]) * self._phase.peers > INBOX_BYTES

@@ -19,6 +19,7 @@ _SUFFICIENT_DECREASE = 1e-4
 class Optimizer:
     def __init__(self, settings: model.Optimizer, weights: Tensor, gradient: Tensor) -> None:
         self.settings, self.weights, self.gradient, self.lr = settings, weights, gradient, settings.lr
+        self.lag = 0.0  # the steps taken since the weights that the gradient is of
         self.state = self._first_state()
 
     def _first_state(self) -> dict[str, Tensor]:
@@ -36,13 +37,15 @@ class Adam(Optimizer):
 
     def step(self, problem: "Problem") -> None:
         settings, state, decay = self.settings, self.state, self.settings.weight_decay or 0.0
+        lr = self.lr / (1 + self.lag) ** 0.5
         if settings.type == "adamw":
-            self.weights.mul_(1 - self.lr * decay)
+            self.weights.mul_(1 - lr * decay)
             decay = 0.0
         tensors: tuple[list[Tensor], ...]
         tensors = [self.weights], [self.gradient], [state["mean"]], [state["square"]], [], [state["steps"]]
-        options = {"beta1": settings.beta1, "beta2": settings.beta2, "eps": settings.eps, "weight_decay": decay}
-        adam(*tensors, lr=self.lr, amsgrad=False, maximize=False, fused=True, **options)
+        beta1 = (settings.beta1 or 0.0) / (1 + self.lag)  # lag acts as momentum, and both together overshoot
+        options = {"beta1": beta1, "beta2": settings.beta2, "eps": settings.eps, "weight_decay": decay}
+        adam(*tensors, lr=lr, amsgrad=False, maximize=False, fused=True, **options)
 
 
 class Descent(Optimizer):
@@ -54,7 +57,8 @@ class Descent(Optimizer):
     def step(self, problem: "Problem") -> None:
         settings, tensors = self.settings, ([self.weights], [self.gradient], [self.state.get("velocity")])
         options = {"momentum": settings.momentum or 0.0, "nesterov": bool(settings.nesterov), "dampening": 0}
-        sgd(*tensors, lr=self.lr, weight_decay=settings.weight_decay, maximize=False, foreach=False, **options)
+        lr = self.lr / (1 + self.lag)
+        sgd(*tensors, lr=lr, weight_decay=settings.weight_decay, maximize=False, foreach=False, **options)
 
 
 class QuasiNewton(Optimizer):

@@ -21,7 +21,7 @@ class Updater:
         """Made at first use: a worker whose server takes the steps needs none of its state."""
         return make_optimizer(self._settings, self._weights, self._gradient)
 
-    def step(self, lr: float, problem: Any = None) -> None:
+    def step(self, lr: float, problem: Any = None, lag: float = 0) -> None:
         self.add_penalty()
         if self._settings.clip_range:
             self._gradient.clamp_(*self._settings.clip_range)
@@ -29,7 +29,7 @@ class Updater:
             norm = math.sqrt(self.whole(float(self._gradient.norm()) ** 2))
             if norm > most:
                 self._gradient.mul_(most / norm)
-        self.optimizer.lr = lr
+        self.optimizer.lr, self.optimizer.lag = lr, lag
         self.optimizer.step(problem)
 
     def add_penalty(self) -> None:
