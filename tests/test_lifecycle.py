@@ -305,3 +305,13 @@ def test_processes_are_found_and_ended_with_and_without_proc(monkeypatch, has_pr
         assert processes.end([recycled], [token], lambda seconds: None) == set()
         assert (marked.wait(5), bystander.poll()) == (-signal.SIGTERM, None)
         bystander.kill()
+
+
+def test_a_parent_is_told_to_stop_before_its_children(monkeypatch):
+    told, send = [], processes.send
+    monkeypatch.setattr(processes, "send", lambda identity, *signals: (told.append(identity), send(identity, *signals)))
+    with subprocess.Popen(["sh", "-c", "sleep 60 & " * 20 + "echo; wait"], stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        root = processes.identify(parent.pid)
+        assert processes.end([root], [], lambda seconds: None) == set()
+    assert told[0] == root and len(told) == 21

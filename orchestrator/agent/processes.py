@@ -129,7 +129,8 @@ def end(
         waited = time.monotonic() - start
         if not living or waited > 2 * GRACE_SECONDS:
             return living
-        for identity in living:
+        # Parents first: one that sees its child die may exit before its own handler runs.
+        for identity in sorted(living, key=lambda each: (each not in roots, each)):
             if waited > GRACE_SECONDS:
                 send(identity, signal.SIGKILL)
             elif identity not in warned:
