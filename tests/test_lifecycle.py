@@ -132,6 +132,16 @@ def test_a_taken_port_names_its_holder_before_anything_changes(workspace):
     assert not workspace.slot("hub").exists()
 
 
+def test_a_port_that_a_crashed_entitys_child_still_holds_is_not_a_strangers(workspace):
+    stubborn = ["sh", "-c", 'trap "" TERM; "$@" & wait', "sh", *WEB_PLAYBOOK["entities"]["default"]["command"]]
+    workspace.with_web(web_with("api_server", command=stubborn)).project().up()
+    workspace.write("web.yaml", yaml.safe_dump(WEB_PLAYBOOK))
+    os.kill(workspace.pids()["apiServer"], signal.SIGKILL)
+    wait_until(lambda: workspace.entities()["apiServer"].state == "restarting")
+    workspace.project().up()
+    assert workspace.entities()["apiServer"].state == "ready"
+
+
 FAMILY = """
 sleep 600 &
 (env -i "$0" -c 'import os, time; os.setsid(); print("daemon", os.getpid(), flush=True); time.sleep(600)' &)

@@ -6,9 +6,9 @@ import _socket as socket  # the module on top of it takes ten times as long to i
 import errno
 import os
 
-from .processes import HAS_PROC
+from .processes import HAS_PROC, family
 from .slot import listing
-from .status import dial
+from .status import dial, running_tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +27,11 @@ def check(request: Request, listeners: list[Any]) -> list[str]:
             _bound(address, port).close()
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
-                cause = f"it is taken by {_holder(port)}. Stop that, or give {name} another `port`."
+                pid, holder = _holder(port)
+                # An entity of ours may be between two lives, with its port held by either or just let go.
+                if pid in dict(family([], running_tokens(request.slot))) or _is_free(address, port):
+                    continue
+                cause = f"it is taken by {holder}. Stop that, or give {name} another `port`."
             elif error.errno == errno.EADDRNOTAVAIL:
                 cause = f"the device has no address {address}. Correct its `ipv4`, or set `bind` if it is behind NAT."
             else:
@@ -41,6 +45,14 @@ def _bound(address: str, port: int) -> socket.socket:
     probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     probe.bind((address, port))
     return probe
+
+
+def _is_free(address: str, port: int) -> bool:
+    try:
+        _bound(address, port).close()
+    except OSError:
+        return False
+    return True
 
 
 def stand_in(request: Request, listeners: list[Any]) -> None:
@@ -61,14 +73,14 @@ def reach(request: Request, addresses: list[Any]) -> list[str | None]:
     return failures
 
 
-def _holder(port: int) -> str:
+def _holder(port: int) -> tuple[int | None, str]:
     try:
         return _holder_from_proc(port) if HAS_PROC else _holder_from_lsof(port)
     except OSError:
-        return "a process that could not be identified"
+        return None, "a process that could not be identified"
 
 
-def _holder_from_proc(port: int) -> str:
+def _holder_from_proc(port: int) -> tuple[int | None, str]:
     sockets = {}
     for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
         with open(table) as file:
@@ -81,17 +93,19 @@ def _holder_from_proc(port: int) -> str:
             held = (os.path.realpath(f"/proc/{pid}/fd/{fd}") for fd in listing(f"/proc/{pid}/fd"))
             if any(os.path.basename(target) in sockets for target in held):
                 with open(f"/proc/{pid}/cmdline", errors="replace") as file:
-                    return "pid {} ({})".format(pid, " ".join(file.read().replace("\0", " ").split())[:200])
+                    return int(pid), "pid {} ({})".format(pid, " ".join(file.read().replace("\0", " ").split())[:200])
         except OSError:
             continue
-    return f"a process of the user with uid {min(sockets.values())}" if sockets else "an outgoing connection"
+    return None, f"a process of the user with uid {min(sockets.values())}" if sockets else "an outgoing connection"
 
 
-def _holder_from_lsof(port: int) -> str:
+def _holder_from_lsof(port: int) -> tuple[int | None, str]:
     import subprocess
 
     command = ["lsof", "-nP", "-S", "5", f"-iTCP:{port}", "-sTCP:LISTEN", "-Fpc"]
     fields = {
         line[0]: line[1:] for line in subprocess.run(command, capture_output=True, text=True).stdout.split("\n") if line
     }
-    return f"pid {fields['p']} ({fields.get('c')})" if "p" in fields else "another user's process"
+    if "p" not in fields:
+        return None, "another user's process"
+    return int(fields["p"]), f"pid {fields['p']} ({fields.get('c')})"
