@@ -112,6 +112,7 @@ print(f"{GREETING} from {dist.get_rank()} of {dist.get_world_size()}: {total.ite
 if "fail" in sys.argv:
     assert dist.get_rank() != 2, "rank 2 gives up"
     time.sleep(600)
+dist.destroy_process_group()
 """
 
 

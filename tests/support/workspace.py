@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -13,11 +14,13 @@ from pathlib import Path
 import psutil
 import yaml
 
+from orchestrator.compiler.placement import _free_port
 from orchestrator.project import Project
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples/digits"
 DEPLOY = [sys.executable, "-m", "orchestrator"]
+USUAL = ("mainServer", "apiServer", "router", "r1", "r2", "r3", "s1", "s2", "c", "c0", "c1", "c2")
 
 WEB_PLAYBOOK = {
     "files": ["bundle.bin"],
@@ -34,7 +37,22 @@ WEB_PLAYBOOK = {
 
 
 def unique_name():
-    return f"test-{secrets.token_hex(4)}"
+    """Ports derive from it. The usual entities get free ones, odd in one test process and even in the other."""
+    side = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 2
+    while True:
+        name = f"test-{secrets.token_hex(4)}"
+        port_of = lambda entity, name=name: _free_port(f"local/{name}/{entity}", set())  # noqa: E731
+        if all(port_of(each) % 2 == side for each in USUAL) and all(is_free(port_of(each)) for each in USUAL):
+            return name
+
+
+def is_free(port):
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
 
 
 def digits_spec(epochs=30):
