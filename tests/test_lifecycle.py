@@ -142,6 +142,16 @@ def test_a_port_that_a_crashed_entitys_child_still_holds_is_not_a_strangers(work
     assert workspace.entities()["apiServer"].state == "ready"
 
 
+def test_local_ports_come_from_the_range_that_is_asked_for(workspace, monkeypatch):
+    monkeypatch.setenv("DEPLOY_LOCAL_PORTS", "9001-9004")
+    assert {each.port for each in workspace.with_web().entities().values()} == {9001, 9002, 9003, 9004}
+    for text, message in (("9001-9003", "9001 to 9003 can hold"), ("9-1", "Set it to a range"), ("x", "is 'x'")):
+        monkeypatch.setenv("DEPLOY_LOCAL_PORTS", text)
+        with pytest.raises(DeployError, match=message):
+            workspace.project().plan()
+    monkeypatch.undo()
+
+
 FAMILY = """
 sleep 600 &
 (env -i "$0" -c 'import os, time; os.setsid(); print("daemon", os.getpid(), flush=True); time.sleep(600)' &)

@@ -1,6 +1,8 @@
 """Give every device an address and every entity a port."""
 
 import hashlib
+import os
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -22,7 +24,16 @@ def place_locally(cluster: Cluster) -> Topology:
         if entity.port and uses[entity.port] == 1 and not cluster.devices[entity.device].ssh
     }
     # Its own ports, so that the simulation can run beside the real thing on a machine that is also a device.
-    return _place(cluster, dict.fromkeys(cluster.devices, Address(LOOPBACK, LOOPBACK)), kept, salt="local")
+    return _place(cluster, dict.fromkeys(cluster.devices, Address(LOOPBACK, LOOPBACK)), kept, "local", local_ports())
+
+
+def local_ports() -> range:
+    if not (text := os.environ.get("DEPLOY_LOCAL_PORTS")):
+        return PORTS
+    ends = re.fullmatch(r"(\d{1,5})-(\d{1,5})", text.replace(" ", ""))
+    if not ends or not 1024 <= int(ends[1]) <= int(ends[2]) <= 65535:
+        raise UsageError(f"DEPLOY_LOCAL_PORTS is '{text}'. Set it to a range within 1024-65535, such as 20000-29999.")
+    return range(int(ends[1]), int(ends[2]) + 1)
 
 
 def place_on_devices(cluster: Cluster, known: dict[str, str]) -> Topology:
@@ -44,22 +55,29 @@ def _written_ports(cluster: Cluster) -> dict[str, int]:
     return {name: entity.port for name, entity in cluster.entities.items() if entity.port}
 
 
-def _place(cluster: Cluster, addresses: dict[str, Address], ports: dict[str, int], salt: str) -> Topology:
+def _place(
+    cluster: Cluster, addresses: dict[str, Address], ports: dict[str, int], salt: str, span: range = PORTS
+) -> Topology:
     taken: dict[str, set[int]] = {address.ipv4: set() for address in addresses.values()}
     for name, port in ports.items():
         taken[addresses[cluster.entities[name].device].ipv4].add(port)
     entities = {}
     for name, entity in cluster.entities.items():
         used = taken[addresses[entity.device].ipv4]
-        entities[name] = replace(entity, port=ports.get(name) or _free_port(f"{salt}/{cluster.name}/{name}", used))
+        entities[name] = replace(
+            entity, port=ports.get(name) or _free_port(f"{salt}/{cluster.name}/{name}", used, span)
+        )
         used.add(entities[name].port)
     return Topology(cluster.name, addresses, entities)
 
 
-def _free_port(seed: str, used: set[int]) -> int:
+def _free_port(seed: str, used: set[int], span: range) -> int:
     """The port depends on the names alone, so it stays put as the spec grows."""
     first = int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4])
-    for step in range(len(PORTS)):
-        if (port := PORTS[(first + step) % len(PORTS)]) not in used:
+    for step in range(len(span)):
+        if (port := span[(first + step) % len(span)]) not in used:
             return port
-    raise UsageError(f"over {len(PORTS):,} entities share one address. Spread them over more devices.")
+    raise UsageError(
+        f"more entities share one address than ports {span[0]} to {span[-1]} can hold. Spread them over more devices, "
+        "or widen DEPLOY_LOCAL_PORTS if it is set."
+    )

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from orchestrator.compiler.placement import _free_port
+from orchestrator.compiler.placement import _free_port, local_ports
 from orchestrator.project import Project
 
 ROOT = Path(__file__).parents[2]
@@ -37,12 +37,10 @@ WEB_PLAYBOOK = {
 
 
 def unique_name():
-    """Ports derive from it. The usual entities get free ones, odd in one test process and even in the other."""
-    side = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 2
+    """Ports derive from it, and the usual entities get ones that no running cluster has."""
     while True:
         name = f"test-{secrets.token_hex(4)}"
-        port_of = lambda entity, name=name: _free_port(f"local/{name}/{entity}", set())  # noqa: E731
-        if all(port_of(each) % 2 == side for each in USUAL) and all(is_free(port_of(each)) for each in USUAL):
+        if all(is_free(_free_port(f"local/{name}/{each}", set(), local_ports())) for each in USUAL):
             return name
 
 
