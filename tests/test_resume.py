@@ -1,6 +1,7 @@
 """Checkpoints, and runs that go on after a kill."""
 
 import shutil
+import time
 
 import pytest
 
@@ -139,5 +140,6 @@ def test_a_dead_member_ends_a_direct_group_by_name_and_the_cluster_recovers(shar
     if fault == "freeze":
         wait_until(lambda: shared.entities()["c0"].restarts)
         shared.project().chaos("restore", "c1")
+        time.sleep(7)  # if it thawed inside the old collective, it restarts itself after 5 s
         shared.project().up()
     assert experiment(shared, {"streams": [stream(f"s_{group}", group, rows=[0, 200])]}).ok
