@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 import psutil
 import yaml
 
+from orchestrator.agent.ports import _is_free
 from orchestrator.compiler.placement import _free_port, local_ports
 from orchestrator.project import Project
 
@@ -40,17 +40,8 @@ def unique_name():
     """Ports derive from it, and the usual entities get ones that no running cluster has."""
     while True:
         name = f"test-{secrets.token_hex(4)}"
-        if all(is_free(_free_port(f"local/{name}/{each}", set(), local_ports())) for each in USUAL):
+        if all(_is_free("127.0.0.1", _free_port(f"local/{name}/{each}", set(), local_ports())) for each in USUAL):
             return name
-
-
-def is_free(port):
-    with socket.socket() as probe:
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError:
-            return False
-    return True
 
 
 def digits_spec(epochs=30):
