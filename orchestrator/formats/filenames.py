@@ -19,6 +19,12 @@ def checkpoint_file(phase: str, owner: str, iteration: int | None = None) -> str
     return f"checkpoints/{phase}/{owner}/{'final' if iteration is None else f'{iteration:08d}'}.safetensors"
 
 
+def latest_file(phase: str, owner: str, iteration: int) -> str:
+    """The checkpoint that nobody asked for. It is replaced by the next, and is left only by a phase that fails."""
+    return f"checkpoints/{phase}/{owner}/latest-{iteration:08d}.safetensors"
+
+
+CHECKPOINT_FORMAT = 2
 PREDICTIONS_FOLDER = "predictions"
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"

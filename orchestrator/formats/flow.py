@@ -48,6 +48,10 @@ class Data:
     def width(self) -> int:
         return self.features + self.targets
 
+    def weights_notes(self) -> dict[str, Any]:
+        """What a weights file says of the data that it was trained on."""
+        return {"classes": self.classes}
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -59,6 +63,11 @@ class Stream:
     is_shuffled: bool = False
     held: tuple[int, int] | None = None  # the rows to validate on
     own_rows: int | None = None  # how many the source's own file has, if it reads one
+    shares: tuple[int, ...] = ()  # the rows of each worker, if a skewed split gives them out
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ def to_json(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
         return {field.name: to_json(item) for field, item in pairs if item != field.default}
-    return [to_json(item) for item in value] if isinstance(value, tuple) else value
+    if isinstance(value, dict):
+        return {key: to_json(item) for key, item in value.items()}
+    return [to_json(item) for item in value] if isinstance(value, tuple | list) else value
 
 
 def from_json(kind: type[T], value: Any) -> T:
@@ -24,15 +26,18 @@ def from_json(kind: type[T], value: Any) -> T:
 def _build(kind: Any, value: Any, holder: Any = None) -> Any:
     if typing.get_origin(kind) in (types.UnionType, typing.Union):
         kind = typing.get_args(kind)[0]  # the other is None
+    if kind is Any or not isinstance(value, dict | list):
+        return value
+    container, inner = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(value, dict) and container is dict:
+        return {key: _build(inner[1], item) for key, item in value.items()}
     if isinstance(value, dict):
         hints = _hints(kind)
         return kind(**{name: _build(hints[name], item, kind) for name, item in value.items()})
-    if not isinstance(value, list):
-        return value
-    inner = typing.get_args(kind)[0]
-    return tuple(
-        _build(holder if isinstance(inner, str) else inner, item) for item in value
-    )  # 3.10 leaves a quoted name
+    if container is None:  # a named tuple of plain values
+        return kind(*value)
+    item_kind = holder if isinstance(inner[0], str) else inner[0]  # 3.10 leaves a quoted name
+    return container(_build(item_kind, item) for item in value)
 
 
 _hints = functools.cache(typing.get_type_hints)

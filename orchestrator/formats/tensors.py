@@ -48,3 +48,11 @@ def under(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
 
 def prefixed(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
     return {prefix + name: each for name, each in tensors.items()}
+
+
+def weights_in(file: bytes) -> bytes:
+    """A checkpoint will do as a weights file."""
+    tensors, notes = unpack(file)
+    if "parts" not in notes:
+        return file
+    return pack(under("weights/", tensors), {key: notes[key] for key in ("classes", "features") if key in notes})

@@ -50,6 +50,11 @@ class Group:
         return self.strategy in ("allreduce", "pipeline")
 
     @property
+    def keeps_rows(self) -> bool:
+        """Whether each member keeps its own share of a source's rows, where others take its batches in turn."""
+        return self.strategy == "fedavg" and not self.stragglers
+
+    @property
     def votes(self) -> bool:
         return self.strategy == "ensemble"
 

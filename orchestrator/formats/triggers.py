@@ -13,7 +13,7 @@ class Moment(NamedTuple):
 
 
 class Standing(NamedTuple):
-    loss: float | None = None  # in training, since the last check
+    loss: float | None = None  # in training, since the trigger's last check
     score: float | None = None  # of the latest validation
     stale: int = 0  # checks since the best loss
 
@@ -52,6 +52,14 @@ class Trigger:
             or any(each.needs_check(before, now) for each in (*self.any, *self.all))
         )
 
+    @property
+    def watches_score(self) -> bool:
+        return any(part.score_above is not None for part in self.parts())
+
+    @property
+    def watches_improvement(self) -> bool:
+        return any(part.no_improvement is not None for part in self.parts())
+
     def parts(self) -> Iterator["Trigger"]:
         yield self
         for each in (*self.any, *self.all):
@@ -77,3 +85,6 @@ class Controls:
 
     def needs_check(self, before: Moment, now: Moment) -> bool:
         return any(each and each.needs_check(before, now) for each in (self.end, self.validate, self.checkpoint))
+
+    def decides_by_validation(self, trigger: Trigger | None) -> bool:
+        return bool(trigger and self.validate and (trigger.watches_score or trigger.watches_improvement))

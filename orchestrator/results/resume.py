@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UsageError
-from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file
+from orchestrator.formats.filenames import CHECKPOINT_FORMAT, PREDICTIONS_FOLDER, checkpoint_file
 from orchestrator.formats.flow import Experiment
 from orchestrator.formats.tensors import unpack
 from orchestrator.results.record import RunResult, runs_in
 from orchestrator.wording import some
-
-CHECKPOINT_FORMAT = 1
 
 
 @dataclass

@@ -1,59 +1,111 @@
-"""Which worker gets which batch, and in what order. It depends only on the seed, never on timing."""
+"""Which worker gets which rows, in which batches and in what order. It depends only on the seed, never on timing."""
 
 import functools
 import heapq
 import itertools
+import math
 import random
+import weakref
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Slot(NamedTuple):
+    """A batch, by its place in an epoch."""
+
+    epoch: int
+    batch: int
+    target: int
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The policy deals each epoch's batches to the targets, unless each target keeps a share of the rows."""
+
     policy: str
     targets: int
-    batches: int  # in one epoch
+    rows: int
+    batch_size: int
     epochs: int
     shuffle: bool
     seed: str
+    shares: tuple[tuple[int, int], ...] = ()  # each target's rows, from a start up to a stop
 
-    def lane(self, target: int) -> Iterator[tuple[int, int]]:
-        """The epoch and index of each batch for one worker. Lanes are independent, so none waits for another."""
+    def lane(self, target: int) -> Iterator[Slot]:
+        """The batches of one target. Lanes are independent, so none waits for another."""
         for epoch in range(self.epochs):
-            for index in self._deal(epoch)[target]:
-                yield epoch, index
+            for batch in self._batches(target, epoch):
+                yield Slot(epoch, batch, target)
 
-    def pool(self, targets: list[int]) -> Iterator[tuple[int, int]]:
+    def pool(self, targets: Sequence[int]) -> Iterator[Slot]:
         """The batches of several lanes, in the order in which they were dealt."""
-        for epoch in range(self.epochs):
-            turns = itertools.zip_longest(*(self._deal(epoch)[target] for target in targets))
-            yield from ((epoch, index) for turn in turns for index in turn if index is not None)
+        return heapq.merge(*map(self.lane, targets))
 
-    def counts(self) -> list[int]:
-        total = self.batches * self.epochs
-        if self.policy == "casting":
-            return [total] * self.targets
+    def count(self, target: int, epochs: int | None = None) -> int:
+        """A target's batches in the first so many epochs, or in all."""
+        epochs = self.epochs if epochs is None else min(epochs, self.epochs)
+        if self.shares or self.policy == "casting":
+            return epochs * len(self._batches(target, 0))
         if self.policy == "round_robin":
-            return [len(range(target, total, self.targets)) for target in range(self.targets)]
-        shares = (self._deal(epoch) for epoch in range(self.epochs))
-        return [sum(sizes) for sizes in zip(*([len(share) for share in epoch] for epoch in shares), strict=True)]
+            return len(range(target, epochs * self._batches_in_epoch, self.targets))
+        return _random_counts(self, epochs)[target]
 
-    @functools.lru_cache(maxsize=4)  # noqa: B019 - the lanes pass through an epoch at about the same time
-    def _deal(self, epoch: int) -> "list[array[int]]":
-        chance = random.Random(f"{self.seed}/{epoch}")
-        order = array("L", range(self.batches))
-        if self.shuffle:
-            chance.shuffle(order)
-        if self.policy == "casting":
-            return [order] * self.targets
+    def share(self, target: int) -> range:
+        """The rows that a target's batches are cut from."""
+        return range(*self.shares[target]) if self.shares else range(self.rows)
+
+    @property
+    def _batches_in_epoch(self) -> int:
+        return math.ceil(self.rows / self.batch_size)
+
+    def _batches(self, target: int, epoch: int) -> Sequence[int]:
+        if self.shares or self.policy == "casting":
+            return range(math.ceil(len(self.share(target)) / self.batch_size))
         if self.policy == "round_robin":
-            turn = epoch * self.batches  # the turn carries over between epochs
-            return [order[(target - turn) % self.targets :: self.targets] for target in range(self.targets)]
-        shares = [array("L") for _ in range(self.targets)]
-        for index in order:
-            shares[chance.randrange(self.targets)].append(index)
-        return shares
+            dealt_before = epoch * self._batches_in_epoch  # the turn carries over between epochs
+            return range((target - dealt_before) % self.targets, self._batches_in_epoch, self.targets)
+        return _deal_at_random(self, epoch)[target]
+
+
+@functools.lru_cache(maxsize=4)  # the lanes pass through an epoch at about the same time
+def _deal_at_random(schedule: Schedule, epoch: int) -> "list[array[int]]":
+    generator = random.Random(f"{schedule.seed}/{epoch}/deal")
+    lanes = [array("I") for _ in range(schedule.targets)]
+    for batch in range(math.ceil(schedule.rows / schedule.batch_size)):
+        lanes[generator.randrange(schedule.targets)].append(batch)
+    return lanes
+
+
+@functools.lru_cache(maxsize=4)
+def _random_counts(schedule: Schedule, epochs: int) -> list[int]:
+    counts = [0] * schedule.targets
+    for epoch in range(epochs):
+        for target, lane in enumerate(_deal_at_random(schedule, epoch)):
+            counts[target] += len(lane)
+    return counts
+
+
+class RowOrders:
+    """Each epoch's order of the rows. Lanes in the same epoch share one, which is freed when the last has left it."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._orders: weakref.WeakValueDictionary[tuple[int, int], array[int]] = weakref.WeakValueDictionary()
+        self._in_use: dict[int, array[int]] = {}
+
+    def rows(self, slot: Slot) -> Sequence[int]:
+        schedule, share = self._schedule, self._schedule.share(slot.target)
+        batch = slice(slot.batch * schedule.batch_size, (slot.batch + 1) * schedule.batch_size)
+        if not schedule.shuffle:
+            return share[batch]
+        order = self._orders.get((share.start, slot.epoch))
+        if order is None:
+            order = self._orders[share.start, slot.epoch] = array("I", share)
+            random.Random(f"{schedule.seed}/{slot.epoch}/{share.start}").shuffle(order)
+        self._in_use[slot.target] = order
+        return order[batch]
 
 
 def interleave(counts: dict[str, int]) -> Iterator[str]:
@@ -62,4 +114,4 @@ def interleave(counts: dict[str, int]) -> Iterator[str]:
     def turns(source: str, count: int) -> Iterator[tuple[float, str]]:
         return (((taken + 1) / count, source) for taken in range(count))
 
-    return (source for _, source in heapq.merge(*(turns(*item) for item in counts.items())))
+    return (source for _, source in heapq.merge(*itertools.starmap(turns, counts.items())))

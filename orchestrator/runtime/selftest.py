@@ -12,7 +12,7 @@ from orchestrator.formats.flow import Data
 from orchestrator.formats.model import Foreign, Loss, Model, Optimizer
 from orchestrator.runtime.training.batch import Batch
 from orchestrator.runtime.training.learner import Learner
-from orchestrator.runtime.training.stored import from_file, load_weights, to_file
+from orchestrator.runtime.training.stored import from_file, to_file
 
 device = sys.argv[1]
 if device == "cuda" and not torch.cuda.is_available():
@@ -21,6 +21,6 @@ module = torch.nn.ModuleDict({"body": torch.nn.Linear(64, 8)})
 model = Model("test", "classification", (), Loss("cross_entropy"), Optimizer.of("adam"), foreign=Foreign())
 learner = Learner(module, model, Data("", 64, 1, tuple("01234567"), (), None, False), {}, device)
 before, after = (learner.train(Batch(torch.ones(32, 64), torch.ones(32)).to(device))[0] for _ in range(2))
-load_weights(module, from_file(to_file(module.state_dict())))
+module.load_state_dict(from_file(to_file(module.state_dict())))
 if not after < before:
     raise SystemExit(f"a training step took the loss from {before} to {after}: PyTorch miscomputes on this device")

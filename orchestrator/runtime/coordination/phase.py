@@ -4,13 +4,14 @@ import time
 
 from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file
 from orchestrator.formats.flow import Phase
+from orchestrator.formats.records import to_json
 from orchestrator.formats.tensors import pack, unpack
 from orchestrator.formats.topology import MAIN_SERVER
 from orchestrator.runtime.coordination.orders import Orders
 from orchestrator.runtime.coordination.referee import Referee
 from orchestrator.runtime.coordination.run import Run
 from orchestrator.runtime.coordination.summary import Summary
-from orchestrator.runtime.coordination.teams import Team, form_teams
+from orchestrator.runtime.coordination.teams import Roster, Team
 from orchestrator.runtime.coordination.watch import Restarted, Watch
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.links.endpoint import Endpoint
@@ -20,10 +21,10 @@ PROGRESS_SECONDS = 0.1
 
 class PhaseDriver:
     def __init__(self, endpoint: Endpoint, run: Run, phase: Phase) -> None:
-        self._run, self._phase, self._teams = run, phase, form_teams(phase, run.workers)
+        roster = Roster(run.experiment, phase, run.topology)
+        self._run, self._phase, self._teams, self._team_of = run, phase, roster.teams, roster.team_of
         self._sources = [stream.source for stream in phase.streams]
         self._servers = [server for team in self._teams for server in team.servers]
-        self._team_of = {name: team for team in self._teams for name in (*team.members, *team.servers)}
         entities = run.topology.entities
         homes = entities | {worker.name: entity for entity in entities.values() for worker in entity.workers}
         seats = {name: run.topology.seat(homes[name]) for name in (*self._sources, *self._team_of)}
@@ -33,7 +34,7 @@ class PhaseDriver:
         self._referees: dict[str, Referee] = {}
         for team in self._teams:
             self._referees |= dict.fromkeys((*team.members, *team.servers), Referee(self._talk, run, phase, team))
-        self._orders = Orders(run, phase, self._team_of, self._referees)
+        self._orders = Orders(run, phase, roster, self._referees)
         self._summary = Summary(phase, self._teams, self._referees, self._talk.members)
         self._started = self._finished = self._reported = 0.0
         self._advanced, self._motion = time.monotonic(), 0
@@ -46,11 +47,13 @@ class PhaseDriver:
         self._prepare_workers()
         self._started = time.monotonic()
         for source in self._sources:
-            talk.send(source, "go")
+            talk.send(source, "request", request="start")
         while len(results) < len(self._summary.members):
             note = talk.take("note")
             if "result" in note.fields:
                 results[note.sender] = note.fields["result"]
+            elif "notice" in note.fields:
+                self._run.notice(f"{self._run.labels[note.sender]} {note.fields['notice']}")
             elif "predictions" in note.fields:
                 self._run.store(
                     f"{PREDICTIONS_FOLDER}/{self._phase.name}/{note.fields['predictions']}.safetensors",
@@ -62,12 +65,14 @@ class PhaseDriver:
         self._finished = time.monotonic()
         weights = {team.name: self._fetch_weights(team) for team in self._teams if self._phase.trains}
         talk.roll_call()
+        self._summary.is_final = True
         self._account()
         self._run.tell("progress", phase=self._summary.heading(self._seconds()), dropped=self._summary.dropped())
         self._run.weights.update(weights)
         for name, content in weights.items():
-            self._run.store(checkpoint_file(self._phase.name, name), content)
+            self._run.store(checkpoint_file(self._phase.name, name), content, self._run.latest_files.pop(name, None))
         self._run.checkpoints.clear()
+        self._run.unsent.clear()
 
     def close(self) -> None:
         """End the conversation, and count what crossed the routers, whether or not the attempt succeeded."""
@@ -85,19 +90,16 @@ class PhaseDriver:
 
     def _prepare_sources(self) -> None:
         for stream in self._phase.streams:
-            self._talk.send(stream.source, "prepare", **self._orders.for_source(stream))
+            self._talk.send(stream.source, "prepare", order=to_json(self._orders.for_source(stream)))
         for source in self._sources:
-            answer = self._talk.take("ready", source).fields
-            self._orders.backlogs[source] = answer["backlog"]
-            for worker, count in answer["counts"].items():
-                self._team_of[worker].counts[worker][source] = count
+            self._talk.take("ready", source)
 
     def _prepare_workers(self) -> None:
         talk, orders, members = self._talk, self._orders, self._summary.members
         for name in members:
-            talk.send(name, "prepare", orders.state(name), **orders.for_member(name))
+            talk.send(name, "prepare", orders.state(name), member=to_json(orders.for_member(name)))
         for name in self._servers:
-            talk.send(name, "prepare", orders.state(name), **orders.for_server(name))
+            talk.send(name, "prepare", orders.state(name), server=to_json(orders.for_server(name)))
         inventories = {name: talk.take("inventory", name).fields for name in members}
         for name in (name for name in members if inventories[name]["lacks_weights"]):
             content = orders.weights(name)[1]
@@ -119,12 +121,18 @@ class PhaseDriver:
         return pack({key: x for file in files for key, x in unpack(file)[0].items()}, unpack(files[0])[1])
 
     def _account(self) -> None:
-        """A batch may go untrained only because a trigger or the user's own task ended the training."""
+        """Every batch that was sent must have come. One may go untrained only because the training was ended."""
+        for source, lanes in self._summary.lanes().items():
+            for name, counts in lanes.items():
+                if counts["lost"]:
+                    cause = f"{source} counts {counts['sent']} batches for {name}, which counts {counts['done']}"
+                    raise RuntimeFault(f"{cause}. Run again, and report this bug.")
         for team in self._teams:
-            unread, model = self._summary.unread(team), self._run.workers[team.members[0]].model
-            if unread > 0 and model.task and not self._referees[team.members[0]].has_ended:
+            missed = sum(self._summary.results[name]["skipped"] for name in team.members)
+            unread, has_ended = self._summary.unread(team) - missed, self._referees[team.members[0]].state.has_ended
+            if unread > 0 and self._run.workers[team.members[0]].model.task and not has_ended:
                 self._run.notice(f"the task of {team.name} returned with {unread} of {team.planned} batches unread")
-            elif unread < 0 or (unread and not self._referees[team.members[0]].has_ended):
+            elif unread < 0 or (unread and not has_ended):
                 raise RuntimeFault(f"{team.name} is {unread} short of its {team.planned} batches. Report this bug.")
         for name, vote in self._summary.votes(self._orders.voters).items():
             if vote["disputed"]:

@@ -2,11 +2,11 @@
 
 import itertools
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.formats.dc import read_topology
 from orchestrator.formats.flow import Phase, read_exp
-from orchestrator.formats.tensors import pack, under, unpack
+from orchestrator.formats.tensors import weights_in
 from orchestrator.runtime.coordination.checkpoint import Checkpoint
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.links.conversation import Traffic
@@ -17,6 +17,11 @@ from orchestrator.runtime.links.window import CHUNK
 TRAFFIC = ("messages", "batches", "bytes")
 
 
+class Unsent(NamedTuple):
+    name: str
+    content: bytes
+
+
 class Run:
     def __init__(self, host: Host, api: Membership, request: dict[str, Any]) -> None:
         self._api = api
@@ -25,9 +30,13 @@ class Run:
         self.pieces: dict[str, str] = request["pieces"]  # by `phase/source`, and by `phase` for its held-out rows
         self._fits: dict[str, dict[str, Any]] = request["fits"]  # what each model needs to know of the training rows
         self.workers = self.topology.workers()
-        self.weights = {team: _weights_in(host.piece(name).read_bytes()) for team, name in request["weights"].items()}
+        self.weights = {team: weights_in(host.piece(name).read_bytes()) for team, name in request["weights"].items()}
         # The latest of each team, in the phase in progress.
-        self.checkpoints = {team: Checkpoint(host.piece(x).read_bytes()) for team, x in request["checkpoints"].items()}
+        self.checkpoints = {
+            team: Checkpoint.read(host.piece(name).read_bytes()) for team, name in request["checkpoints"].items()
+        }
+        self.unsent: dict[str, Unsent] = {}  # each team's automatic checkpoint, if it is newer than any that was stored
+        self.latest_files: dict[str, str] = {}  # each team's automatic checkpoint that was stored
         self.labels, self._hosts = {}, dict[str, str]()
         for entity in self.topology.entities.values():
             self.labels[entity.name] = f"{entity.kind} {entity.name} on {entity.device}"
@@ -59,6 +68,16 @@ class Run:
         self.tell("file", content, name=name, replaces=replaces)
         if len(content) > CHUNK:
             self._api.await_delivery(self._api.leader)
+
+    def send_latest(self, team: str) -> None:
+        name, content = self.unsent.pop(team)
+        if name != (replaced := self.latest_files.get(team)):
+            self.latest_files[team] = name
+            self.store(name, content, replaced)
+
+    def saved_iterations(self) -> int:
+        """It grows whenever a team gets past a checkpoint that it had not reached before."""
+        return sum(checkpoint.moment.iteration for checkpoint in self.checkpoints.values())
 
     def fit(self, phase: Phase, name: str) -> dict[str, Any]:
         """A member without a stream goes by its group's."""
@@ -95,9 +114,3 @@ class Run:
             self._links[key] = {"between": sorted(ends), **dict.fromkeys(TRAFFIC, 0)}
             self.record["links"].append(self._links[key])
         return self._links[key]
-
-
-def _weights_in(file: bytes) -> bytes:
-    """A checkpoint will do as a weights file."""
-    tensors, notes = unpack(file)
-    return pack(under("weights/", tensors)) if "parts" in notes else file

@@ -72,5 +72,4 @@ def by_class(tallies: list[dict[str, Any]], names: tuple[str, ...]) -> dict[str,
 
 
 def batch_counts(sent: int, done: int) -> dict[str, int]:
-    sent = max(sent, done)  # a source's last report can be older than its worker's
     return {"sent": sent, "done": done, "lost": sent - done}

@@ -15,9 +15,10 @@ class Summary:
         self._phase, self._teams, self._referees, self._heard = phase, teams, referees, heard
         self.members = [member for team in teams for member in team.members]
         self.results: dict[str, dict[str, Any]] = {}
+        self.is_final = False  # whether everyone has reported since the last result came
 
     def done(self, member: str) -> int:
-        return int(sum(self._heard[member].progress.get("taken", {}).values()))
+        return int(sum(self._heard[member].progress.get("done", {}).values()))
 
     def unread(self, team: Team) -> int:
         return team.planned - sum(map(self.done, team.members))
@@ -53,6 +54,7 @@ class Summary:
             | {
                 "skipped": sum(map(self.unread, self._teams)) if results else 0,
                 "validation": self._validations(),
+                "best": self._best() if results else {},
                 "votes": {
                     name: scores([vote["tally"]]) | {"samples": vote["samples"], "votes": vote["votes"]}
                     for name, vote in votes.items()
@@ -84,8 +86,13 @@ class Summary:
         return figures | ({"backend": progress["backend"]} if "backend" in progress else {})
 
     def _validations(self) -> dict[str, list[dict[str, Any]]]:
-        curves = ((team.name, self._referees[team.members[0]].state["validations"]) for team in self._teams)
+        curves = ((team.name, self._referees[team.members[0]].state.validations) for team in self._teams)
         return {name: curve for name, curve in curves if curve}
+
+    def _best(self) -> dict[str, dict[str, int]]:
+        """For each team that ended with its best weights, when it had them."""
+        states = {team.name: self._referees[team.members[0]].state for team in self._teams}
+        return {name: state.best_at._asdict() for name, state in states.items() if state.best_at and state.keeps_best}
 
     def dropped(self) -> Counter[str]:
         return sum(
@@ -93,20 +100,23 @@ class Summary:
             Counter(),
         )
 
-    def _lanes(self) -> dict[str, dict[str, dict[str, int]]]:
-        """The batches from each source to each worker. What was sent ahead to one that ended early is not lost."""
+    def lanes(self) -> dict[str, dict[str, dict[str, int]]]:
+        """The batches from each source to each worker. The source counts what it sent, and the worker what came."""
         lanes: dict[str, dict[str, dict[str, int]]] = {}
         for source in (stream.source for stream in self._phase.streams):
             for name, sent in self._heard[source].progress.get("sent", {}).items():
-                done = self._heard[name].progress.get("taken", {}).get(source, 0)
-                lanes.setdefault(source, {})[name] = batch_counts(
-                    min(sent, done) if name in self.results else sent, done
-                )
+                done = self._heard[name].progress.get("done", {}).get(source, 0)
+                if self.is_final:
+                    # What was sent ahead and came, but was not needed any more, is skipped and not lost.
+                    sent -= self.results[name]["received"].get(source, 0) - done
+                else:
+                    sent = max(sent, done)  # the source's last report can be older than its worker's
+                lanes.setdefault(source, {})[name] = batch_counts(sent, done)
         return lanes
 
     def _sent(self) -> Counter[str]:
         sent: Counter[str] = Counter()
-        for lanes in self._lanes().values():
+        for lanes in self.lanes().values():
             sent.update({name: counts["sent"] for name, counts in lanes.items()})
         return sent
 
@@ -116,7 +126,7 @@ class Summary:
                 "batches": batch_counts(*(sum(x[key] for x in lanes.values()) for key in ("sent", "done"))),
                 "workers": lanes,
             }
-            for source, lanes in self._lanes().items()
+            for source, lanes in self.lanes().items()
         }
 
 

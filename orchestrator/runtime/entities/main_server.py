@@ -33,22 +33,30 @@ def _serve_run(host: Host, endpoint: Endpoint, api: Membership) -> None:
 
 def _drive(endpoint: Endpoint, run: Run, phase: Phase) -> str | None:
     """Returns why the phase failed, if it did. Every attempt gives the same result."""
+    failures, saved_iterations = 0, run.saved_iterations()
     for attempt in itertools.count(1):
         logging.info("phase %s starts", phase.name)
         driver, error = PhaseDriver(endpoint, run, phase), None
         try:
             driver.drive()
         except Restarted as death:
-            if attempt <= run.experiment.retries:
-                saved = [f"{name} at iteration {each.notes['iteration']}" for name, each in run.checkpoints.items()]
-                place = f"its last checkpoint ({', '.join(saved[:5])})" if saved else "its start"
-                run.notice(f"{death}; repeating phase {phase.name} from {place}")
+            has_progressed = run.saved_iterations() != saved_iterations
+            failures, saved_iterations = 1 if has_progressed else failures + 1, run.saved_iterations()
+            if failures <= run.experiment.retries:
+                run.notice(f"{death}; repeating phase {phase.name} from {_restart_point(run)}")
                 continue
             error = f"{death}, and experiment.retries ({run.experiment.retries}) is used up. See `deploy logs` for why."
         except RuntimeFault as fault:
             error = str(fault)
         finally:
             driver.close()
+        for team in list(run.unsent):
+            run.send_latest(team)
         driver.record(attempt, is_complete=error is None)
         break
     return error and f"phase {phase.name}: {error}"
+
+
+def _restart_point(run: Run) -> str:
+    saved = [f"{name} at iteration {each.moment.iteration}" for name, each in run.checkpoints.items()]
+    return f"its last checkpoint ({', '.join(saved[:5])})" if saved else "its start"

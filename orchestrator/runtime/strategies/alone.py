@@ -1,5 +1,6 @@
 """A worker on its own. Every other strategy changes some of this."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,23 +10,29 @@ from torch import Tensor
 from orchestrator.formats.flow import Data
 from orchestrator.formats.model import Model
 from orchestrator.formats.triggers import Moment
+from orchestrator.runtime.autosave import Autosave
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.training.batch import Batch
 from orchestrator.runtime.training.initial import new_module
 from orchestrator.runtime.training.learner import Learner
+from orchestrator.runtime.training.modes import batch_norms
+from orchestrator.runtime.training.own_optimizer import OwnOptimizer
 from orchestrator.runtime.training.seat import Seat
+from orchestrator.runtime.training.shared_weights import PACKED, Update
+
+NORM_ROWS = 8
 
 
 class Alone:
     seat: Seat
     held_names: list[str] | None = None  # of the model's tensors, if it holds only some
-
     scores = True  # whether its answers count
-    has_stepped = False
+    allows_own_optimizer = True
 
     def __init__(self) -> None:
         self.clocks: dict[str, int] = {}
         self.device = "cpu"
+        self.own_optimizer: OwnOptimizer | None = None
 
     def processor(self, offered: str) -> str:
         self.device = offered
@@ -42,24 +49,65 @@ class Alone:
             raise RuntimeFault("the task's preprocess must return features and labels, with a row in both at least.")
         return Batch(*map(torch.as_tensor, shaped))
 
+    def rows_at_once(self, batch: Batch) -> int:
+        return len(batch.features)
+
     def begin(self) -> None:
-        pass
+        seat, learner = self.seat, self.seat.own_learner
+        tensors = [*seat.matrices.values(), *(learner.parameters().values() if learner else ())]
+        self.autosave = Autosave(sum(each.nbytes for each in tensors), time.monotonic())
+        if learner and not seat.is_restartable:
+            self.own_optimizer = OwnOptimizer(seat, self.allows_own_optimizer)
 
     def step(self, batch: Batch) -> None:
         seat = self.seat
-        seat.record(batch, *seat.learner.train(batch, seat.rate()))
+        seat.record(batch, *seat.learner.train(batch, seat.own_rate()))
         seat.count_step()
-        seat.reach(self.moment_by_rows())
+        self._reach_alone(self.moment_by_rows())
 
     def advance(self) -> None:
-        self.seat.reach(self.own_moment())
+        self.check_own_optimizer()
+        self._reach_alone(self.own_moment())
+
+    def finish(self) -> None:
+        """Returns once the whole team has finished."""
+        self.check_own_optimizer()
+
+    def check_own_optimizer(self) -> None:
+        if self.own_optimizer:
+            self.own_optimizer.check()
+
+    def require_finite(self, update: Update) -> None:
+        """Each member checks what it sends, so that the error names it and nothing of it reaches the others."""
+        if name := update.first_not_finite():
+            which = "" if name == PACKED else f" to {name}"
+            raise self.seat.ledger.divergence(f"its update{which} is not finite, so it was not applied")
+
+    def cut_batches(self) -> None:
+        """For strategies whose every step is on rows of all members. A batch norm needs a few rows at a time."""
+        if learner := self.seat.own_learner:
+            self.seat.reader.least_part = NORM_ROWS if batch_norms(learner.module) else 1
 
     def moment_by_rows(self) -> Moment:
-        seat = self.seat
-        return Moment(seat.iteration, seat.reader.taken.total() * seat.order["epochs"] // max(1, seat.order["longest"]))
+        seat, team = self.seat, self.seat.order.team
+        return Moment(int(seat.counts.turn), seat.reader.position.turn * team.epochs // max(1, team.turns))
 
     def own_moment(self) -> Moment:
-        return self.moment_by_rows() if self.seat.epoch is None else Moment(self.seat.iteration, self.seat.epoch)
+        counts = self.seat.counts
+        return self.moment_by_rows() if counts.epoch is None else Moment(int(counts.turn), counts.epoch)
+
+    def reach(self, moment: Moment, autosaves: bool) -> None:
+        """For a team whose members all come to the same moments."""
+        seat = self.seat
+        before, seat.counts.moment = seat.counts.moment, moment
+        if autosaves or seat.controls.needs_check(before, moment):
+            started = time.monotonic()
+            seat.meet(moment, autosaves)
+            if autosaves:
+                self.autosave.note_saved(started, time.monotonic())
+
+    def _reach_alone(self, moment: Moment) -> None:
+        self.reach(moment, self.autosave.is_due(self.seat.counts.moment, moment, time.monotonic()))
 
     def predict(self, batch: Batch) -> Tensor:
         return self.answer(self.seat.learner.objective.raw(batch))
@@ -71,9 +119,6 @@ class Alone:
 
     def evaluate(self, batch: Batch) -> tuple[float, Tensor] | None:
         return self.seat.learner.evaluate(batch)
-
-    def finish(self) -> None:
-        """Returns once the whole team has finished."""
 
     def barrier(self) -> None:
         pass
@@ -93,5 +138,5 @@ class Alone:
         self.seat.matrices[name] += change
         self.clocks[name] = self.clocks.get(name, 0) + 1
 
-    def save_servers(self) -> None:
+    def save_servers(self, is_automatic: bool) -> None:
         pass

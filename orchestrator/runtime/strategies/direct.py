@@ -87,6 +87,8 @@ class DirectLinks:
 
 
 class Direct(Alone):
+    allows_own_optimizer = False
+
     def __init__(self, links: DirectLinks) -> None:
         super().__init__()
         self.links = links
@@ -97,6 +99,7 @@ class Direct(Alone):
 
     def advance(self) -> None:
         """Members come to the same moments only through their steps."""
+        self.check_own_optimizer()
 
     def create(self, name: str, initial: torch.Tensor) -> None:
         raise RuntimeFault("matrices need a server. Use the strategy parameter_server for this task.")

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.orders import Vote
 from orchestrator.runtime.training.predictions import Predictions
 from orchestrator.runtime.training.stored import from_file, to_file
 from orchestrator.runtime.training.tally import Answers, Tally
 
 
 class Ballot:
-    def __init__(self, phase: Membership, name: str, order: dict[str, Any]) -> None:
-        """`order` has the `voters`, and for each source the number of its first sample, in `starts`."""
-        self._phase, self._name, self._voters, self._starts = phase, name, order["voters"], order["starts"]
+    def __init__(self, phase: Membership, name: str, order: Vote) -> None:
+        self._phase, self._name, self._voters, self._starts = phase, name, order.voters, order.starts
         self._parts: list[dict[str, Tensor]] = []
 
     def add(self, source: str, offset: int, places: Tensor, answers: Answers) -> None:
@@ -48,7 +48,7 @@ def vote(samples: Tensor, answers: Answers) -> tuple[Answers, Tensor, int]:
     right = answers.right[first]
     disputed = len(place[(right[place] != answers.right).reshape(len(place), -1).any(dim=1)].unique())
     if answers.given.is_floating_point():
-        mean = torch.zeros_like(right).index_add(0, place, answers.given) / counts[:, None]
+        mean = torch.zeros_like(right).index_add(0, place, answers.given.to(right.dtype)) / counts[:, None]
         return Answers(mean, torch.ones(len(counts)), right), first, disputed
     classes = int(answers.given.max()) + 1
     pairs, pair_of = (place * classes + answers.given).unique(return_inverse=True)

@@ -1,6 +1,7 @@
 """Each member holds a stage of the model. One micro-batch goes forward while an earlier one goes backward."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,16 @@ from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
 from orchestrator.formats.flow import Data
 from orchestrator.formats.model import Model
+from orchestrator.formats.triggers import Moment
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.strategies.direct import Direct, DirectLinks
 from orchestrator.runtime.strategies.stages import own_stage
 from orchestrator.runtime.training import chance
 from orchestrator.runtime.training.batch import Batch
 from orchestrator.runtime.training.learner import Learner
+from orchestrator.runtime.training.shared_weights import Update
+
+_AUTOSAVE_STEPS = 16
 
 
 class _Sendable(nn.Module):  # type: ignore[misc]
@@ -56,22 +61,38 @@ class Pipeline(Direct):
 
     def preprocess(self, shape: Callable[[Batch], Any], batch: Batch) -> Batch:
         generators = chance.capture(self.device, everything=True)
-        chance.reseed(f"{self.seat.order['seed']}/{self.seat.reader.taken.total()}")  # so that all stages see the same
+        seed = f"{self.seat.order.team.seed}/{self.seat.reader.batches_taken}/{batch.features.sum().item()}"
+        chance.reseed(seed)  # so that all stages see the same
         shaped = super().preprocess(shape, batch)
         chance.restore(*generators)
         return shaped
 
+    def rows_at_once(self, batch: Batch) -> int:
+        return self._rows
+
     def step(self, batch: Batch) -> None:
-        seat = self.seat
-        for number in range(seat.learner.model.epochs_per_batch):
-            seat.learner.clear_gradient()
+        seat, learner = self.seat, self.seat.learner
+        lr = seat.own_rate()
+        for number in range(learner.model.epochs_per_batch):
+            learner.clear_gradients()
             outcome = self._pass(batch, trains=True)
-            seat.learner.updater.step(seat.rate())
             if outcome and not number:
                 seat.record(batch, *outcome)
+            parameters = learner.parameters()
+            gradients = learner.gradients(parameters)
+            self.require_finite(Update(gradients))
+            learner.updater.step(parameters, gradients, lr)
         seat.count_step()
-        seat.phase.progress["rounds"] = seat.iteration
-        seat.reach(self.moment_by_rows())
+        before = seat.counts.moment
+        reached = self.moment_by_rows()._replace(iteration=before.iteration + 1)
+        seat.phase.progress["rounds"] = reached.iteration
+        self.reach(reached, self._is_autosave_due(before, reached))
+
+    def _is_autosave_due(self, before: Moment, reached: Moment) -> bool:
+        """The stages must agree, which costs a message. So they ask each other only now and then."""
+        if reached.epoch == before.epoch and reached.iteration % _AUTOSAVE_STEPS:
+            return False
+        return self._sum_over_stages(self.autosave.is_due(before, reached, time.monotonic())) == self.links.size
 
     def evaluate(self, batch: Batch) -> tuple[float, Tensor] | None:
         with torch.no_grad():

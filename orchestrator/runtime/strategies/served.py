@@ -1,48 +1,73 @@
-"""Members that talk only to their group's servers. Each server holds an equal part of every matrix."""
+"""Members that talk only to their group's servers. Each server holds an equal part of every tensor."""
 
+import time
 from typing import Any
 
 from torch import Tensor
 
+from orchestrator.formats.tensors import prefixed
 from orchestrator.formats.topology import Group
 from orchestrator.formats.triggers import Moment
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.links.conversation import Message
 from orchestrator.runtime.strategies.alone import Alone
 from orchestrator.runtime.strategies.coordinator import WEIGHTS
-from orchestrator.runtime.training.batch import Batch
-from orchestrator.runtime.training.stored import from_floats, to_floats
+from orchestrator.runtime.training.optimizers import Tensors
+from orchestrator.runtime.training.shared_weights import PACKED, SharedWeights, Update
+from orchestrator.runtime.training.stored import from_messages, index_bytes, index_of, to_message
 
 INBOX_BYTES = 16 << 20  # if a round's updates come to more, a server fetches them a few at a time
+GRADIENT, CHANGE = "g", "c"  # in front of a tensor's name, in a push of the model
 
 
 class Served(Alone):
+    takes_own_steps = False
+    weights: SharedWeights
+
     def __init__(self, group: Group) -> None:
         super().__init__()
         self.group = group
         self._created: set[str] = set()
         self._fresh: set[str] = set()  # matrices that came with the reply to a push, and have not been pulled since
-        self._own = Moment()
-
-    def vector(self) -> Tensor:
-        """What the servers hold of the model."""
-        raise NotImplementedError
+        self._checked = Moment()  # the latest that a task's own iterations have reached
+        self._batches_pushed = 0
+        self._group_turn = 0
 
     def begin(self) -> None:
-        self._own = self.own_moment() if self.seat.iteration else Moment()
-        if learner := self.seat.own_learner:
-            self._place(WEIGHTS, self.vector(), trainable=len(learner.weights))
+        super().begin()
+        seat, learner = self.seat, self.seat.own_learner
+        self._checked, self._batches_pushed = seat.counts.moment, seat.reader.batches_taken
+        seat.reader.await_turn = self.await_turn
+        if learner and seat.late_tensors:
+            self.weights = SharedWeights(learner, seat.late_tensors, self.takes_own_steps)
+            trainable = [PACKED] if learner.is_fixed else list(learner.trainable())
+            self._place(WEIGHTS, self.weights.packed(self.weights.tensors()), trainable=trainable)
+            seat.late_tensors.agree = self._declare
+            seat.late_tensors.watch()
         self.barrier()
-        if not self.seat.order["has_ended"]:
-            self._wait("join", WEIGHTS if learner else None)
+        if not seat.order.has_ended:
+            self._wait("join", self._model)
+
+    def await_turn(self, turn: int) -> None:
+        """A member that has no batch for the next turns sits them out."""
+        seat = self.seat
+        if turn <= seat.reader.position.turn + 1:
+            return
+        self._fresh.clear()
+        self._wait("sit_out", self._model, turn=turn)
+        if not seat.counts.has_stepped:
+            # The others may be about to meet at a turn that it sat out, and must not go on without it.
+            team, missed = seat.order.team, turn - 1 - seat.reader.position.turn
+            epoch = (turn - 1) * team.epochs // team.turns if seat.counts.epoch is None else seat.counts.epoch
+            self._reach_together(Moment(int(seat.counts.turn) + missed, epoch))
 
     def advance(self) -> None:
-        before, self._own = self._own, self.own_moment()
-        self.seat.moment = max(self.seat.moment, self._own)
-        if self.seat.controls.needs_check(before, self._own):
-            self._wait("meet", None, moment=self._own)
+        self.check_own_optimizer()
+        if not self.seat.counts.has_stepped:  # or the servers know how far the group has come
+            self._reach_together(self.own_moment())
 
     def finish(self) -> None:
+        super().finish()
         self._wait("finish", None)
 
     def barrier(self) -> None:
@@ -53,7 +78,7 @@ class Served(Alone):
         super().create(name, initial)
         if name not in self._created:
             self._created.add(name)
-            self._place(name, self.seat.matrices[name])
+            self._place(name, {name: self.seat.matrices[name]})
             self.barrier()
 
     def pull(self, name: str) -> Tensor:
@@ -70,111 +95,109 @@ class Served(Alone):
     def push(self, name: str, change: Tensor) -> None:
         if name not in self._created:
             raise RuntimeFault(f"the matrix {name} is from an earlier phase. Call context.create in this one too.")
-        self._wait("push", name, change)
+        self._wait("push", name, {name: change}, turn=self.seat.reader.position.turn)
         self._fresh.add(name)
+        self._catch_up()
 
-    def save_servers(self) -> None:
+    def save_servers(self, is_automatic: bool) -> None:
         if self.seat.worker.name == self.seat.members[0]:
-            self._call("save", None)
+            self._call("save", None, is_automatic=is_automatic)
 
-    def _place(self, name: str, value: Tensor, **more: Any) -> None:
+    def push_update(self, update: Update, weight: float, iterations: int, lr: float | None = None) -> None:
+        """Returns with the group's new weights."""
+        seat = self.seat
+        self.require_finite(update)
+        batches, self._batches_pushed = seat.reader.batches_taken - self._batches_pushed, seat.reader.batches_taken
+        tensors = prefixed(GRADIENT, update.gradients) | prefixed(CHANGE, update.changes)
+        counts = {"weight": weight, "batches": batches, "iterations": iterations, "turn": seat.reader.position.turn}
+        self._wait("push", WEIGHTS, tensors, lr=lr, **counts)
+        self._catch_up()
+
+    @property
+    def unpushed_batches(self) -> int:
+        return self.seat.reader.batches_taken - self._batches_pushed
+
+    @property
+    def _model(self) -> str | None:
+        return WEIGHTS if self.seat.own_learner else None
+
+    def _catch_up(self) -> None:
+        seat = self.seat
+        if self.group.stragglers and seat.order.team.is_paced and seat.reader.position.is_stepwise:
+            seat.skip_through(self._group_turn)
+
+    def _reach_together(self, moment: Moment) -> None:
+        """The servers do not see a task's own iterations, so the members ask for their meetings."""
+        seat = self.seat
+        before = self._checked
+        self._checked = reached = Moment(max(before.iteration, moment.iteration), max(before.epoch, moment.epoch))
+        seat.counts.moment = max(seat.counts.moment, reached)
+        if seat.controls.needs_check(before, reached):
+            self._wait("meet", None, moment=reached)
+        elif seat.order.holds_weights and self.autosave.is_due(before, reached, started := time.monotonic()):
+            seat.report_weights()
+            self.autosave.note_saved(started, time.monotonic())
+
+    def _declare(self, tensors: Tensors) -> Tensors:
+        return self._call("declare", WEIGHTS, tensors)[1]
+
+    def _place(self, name: str, tensors: Tensors, **more: Any) -> None:
         if self.seat.worker.name == self.seat.members[0]:
-            self._call("create", name, value, **more)
+            self._call("create", name, tensors, **more)
 
-    def _wait(self, operation: str, matrix: str | None, update: Tensor | None = None, **more: Any) -> None:
+    def _wait(self, operation: str, matrix: str | None, tensors: Tensors | None = None, **more: Any) -> None:
         """Makes a call that can be answered with a meeting. After that, what is left of the call is made again."""
-        while (reply := self._call(operation, matrix, update, **more))["signal"] == "meet":
+        while (reply := self._call(operation, matrix, tensors, **more)[0])["signal"] == "meet":
             self._fresh.clear()
-            self.seat.meet(self.seat.moment, reply["is_automatic"])
+            self._checked = self.seat.counts.moment
+            self.seat.meet(self.seat.counts.moment, reply["is_automatic"])
             if operation == "meet":
                 return
-            operation, update, more = "join" if operation == "push" else operation, None, {}
+            if operation == "push":
+                operation, tensors, more = "join", None, {}
 
-    def _call(self, operation: str, matrix: str | None, update: Tensor | None = None, **more: Any) -> dict[str, Any]:
-        seat, servers = self.seat, self.group.servers
-        parts = {} if update is None else dict(zip(servers, update.flatten().tensor_split(len(servers)), strict=True))
-        is_inline = bool(parts) and 4 * len(parts[servers[0]]) * len(seat.members) <= INBOX_BYTES
-        for server in servers[1:] if is_inline else ():
-            seat.phase.send(server, "part", to_floats(parts[server]))
-        fields = {"operation": operation, "matrix": matrix, "is_inline": is_inline, "has_more": seat.reader.has_more}
-        seat.phase.send(servers[0], "call", to_floats(parts[servers[0]]) if is_inline else b"", **fields, **more)
+    def _call(
+        self, operation: str, matrix: str | None, tensors: Tensors | None = None, **more: Any
+    ) -> tuple[dict[str, Any], Tensors]:
+        seat = self.seat
+        fields = {"operation": operation, "matrix": matrix, "has_more": seat.reader.has_more}
+        replies = self._exchange(tensors or {}, **fields, **more)
+        reply = replies[0].fields
+        values = from_messages(reply["index"], [each.payload for each in replies])
+        if operation == "declare":
+            return reply, values
+        seat.counts.moment, seat.counts.consumed = max(seat.counts.moment, Moment(*reply["moment"])), reply["consumed"]
+        self._group_turn = reply["turn"]
+        if reply["matrix"] == WEIGHTS:
+            self.weights.load(values)
+            if self.own_optimizer:
+                self.own_optimizer.note_weights()
+        elif reply["matrix"]:
+            seat.matrices[reply["matrix"]].copy_(values[reply["matrix"]])
+        if matrix:
+            self.clocks[matrix] = reply["clock"]
+        return reply, values
+
+    def _exchange(self, tensors: Tensors, **fields: Any) -> list[Message]:
+        """Sends a call with its tensors, and returns each server's answer."""
+        phase, servers, index = self.seat.phase, self.group.servers, index_of(tensors)
+
+        def part(server: str) -> bytes:
+            return to_message(index, tensors, servers.index(server), len(servers))
+
+        if tensors:
+            size = index_bytes(index)
+            is_inline = size * len(self.seat.members) <= INBOX_BYTES * len(servers)
+            fields |= {"index": index, "size": size, "is_inline": is_inline}
+        if fields.get("is_inline"):
+            for server in servers[1:]:
+                phase.send(server, "part", part(server))
+        phase.send(servers[0], "call", part(servers[0]) if fields.get("is_inline") else b"", **fields)
         replies: dict[str, Message] = {}
         while len(replies) < len(servers):
-            answer = seat.phase.take("answer")
+            answer = phase.take("answer")
             if answer.fields:
                 replies[answer.sender] = answer
             else:  # the server has room for this member's part now
-                seat.phase.send(answer.sender, "part", to_floats(parts[answer.sender]))
-        reply = replies[servers[0]].fields
-        seat.moment, seat.consumed = max(seat.moment, Moment(*reply["moment"])), reply["consumed"]
-        if (name := reply["matrix"]) is not None:
-            target = self.vector() if name == WEIGHTS else seat.matrices[name].view(-1)
-            for server, part in zip(servers, target.tensor_split(len(servers)), strict=True):
-                part.copy_(from_floats(replies[server].payload))
-        if matrix:
-            self.clocks[matrix] = reply["clock"]
-        return reply
-
-
-class ParameterServer(Served):
-    """Members send gradients, and the servers take the steps."""
-
-    def vector(self) -> Tensor:
-        return self.seat.learner.weights
-
-    def step(self, batch: Batch) -> None:
-        seat, learner = self.seat, self.seat.learner
-        lr, passes = seat.rate(), learner.model.epochs_per_batch
-        for number in range(passes):
-            outcome = learner.backward(batch)
-            if not number:
-                seat.record(batch, *outcome)
-                seat.count_step()
-            counts = {"weight": len(batch.features), "batches": int(number == passes - 1)}
-            self._wait("push", WEIGHTS, learner.gradient, lr=lr, is_restartable=seat.is_restartable, **counts)
-
-
-class FederatedAveraging(Served):
-    """Members send their weights after every few batches, and after their last."""
-
-    def __init__(self, group: Group) -> None:
-        super().__init__(group)
-        self._steps = self._batches = self._rows = 0  # steps since the last upload; batches and rows read by then
-
-    def vector(self) -> Tensor:
-        return self.seat.learner.shared
-
-    def begin(self) -> None:
-        self._batches = self.seat.reader.taken.total()
-        super().begin()
-
-    def step(self, batch: Batch) -> None:
-        seat, learner = self.seat, self.seat.learner
-        if self.group.proximal and not self._steps:
-            learner.anchor = self.group.proximal, learner.weights.clone()
-        seat.record(batch, *learner.train(batch, seat.rate()))
-        seat.count_step()
-        self._count()
-
-    def advance(self) -> None:
-        """A task may train the model in a way of its own, and each of its iterations then counts as a step."""
-        if not self.seat.own_learner:
-            super().advance()
-        elif not self.has_stepped:
-            self._count()
-
-    def finish(self) -> None:
-        if self.seat.own_learner and (self._steps or self.seat.reader.rows > self._rows):
-            self._upload()
-        super().finish()
-
-    def _count(self) -> None:
-        self._steps += 1
-        if self._steps == self.group.every:
-            self._upload()
-
-    def _upload(self) -> None:
-        reader = self.seat.reader
-        counts = {"weight": max(1, reader.rows - self._rows), "batches": reader.taken.total() - self._batches}
-        self._steps, self._batches, self._rows = 0, reader.taken.total(), reader.rows
-        self._wait("push", WEIGHTS, self.vector(), is_restartable=self.seat.is_restartable, **counts)
+                phase.send(answer.sender, "part", part(answer.sender))
+        return [replies[server] for server in servers]

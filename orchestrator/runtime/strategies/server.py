@@ -6,17 +6,18 @@ from typing import Any, NoReturn
 from torch import Tensor
 
 from orchestrator.formats.topology import Worker
-from orchestrator.formats.triggers import Controls
 from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.orders import TeamOrder
 from orchestrator.runtime.strategies.coordinator import Call, Coordinator
 from orchestrator.runtime.strategies.shard import Shard
+from orchestrator.runtime.training.optimizer_state import read_from_device
 
 
-def serve_group(
-    phase: Membership, worker: Worker, controls: Controls, order: dict[str, Any], saved: dict[str, Tensor]
-) -> NoReturn:
+def serve_group(phase: Membership, worker: Worker, order: TeamOrder, saved: dict[str, Tensor]) -> NoReturn:
     """Until the phase ends."""
     assert worker.group
+    if order.saved and (file := order.saved.get("optimizer_file")):
+        saved = read_from_device(file, phase)
     shard, (first, *others) = Shard(phase, worker, saved), worker.group.servers
     phase.send(phase.leader, "ready")
     while worker.name != first:
@@ -28,13 +29,14 @@ def serve_group(
             phase.send(other, "command", command=command, arguments=arguments)
         getattr(shard, command)(**arguments)
 
-    coordinator = Coordinator(worker.group, controls, order, emit)
+    coordinator = Coordinator(worker.group, order, emit)
     while True:
         patience = coordinator.patience(time.monotonic())
         if message := phase.poll("call", seconds=1 if patience is None else max(patience, 0)):
-            if message.fields["is_inline"]:
+            call = Call(message.sender, **message.fields)
+            if call.is_inline:
                 shard.attached[message.sender] = message.payload
-            coordinator.on_call(Call(message.sender, **message.fields), time.monotonic())
+            coordinator.on_call(call, time.monotonic())
         phase.progress.update(rounds=coordinator.rounds, dropped=dict(coordinator.dropped))
         coordinator.settle(time.monotonic())
         phase.progress["rounds"] = coordinator.rounds

@@ -1,6 +1,7 @@
 """Cut a model into the stages of a pipeline, and keep one."""
 
 import bisect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,8 @@ def own_stage(
     rank, stages = place
     if model.foreign:
         module = new_module(make, model, seed, fit)
+        _output_like(module.body, sample, model)  # makes lazy layers, the same on every member
+        sample = sample.to(module.body.input_type or sample.dtype)
     else:
         with _WithoutWeights():
             module = new_module(make, model, seed, fit)
@@ -63,7 +66,9 @@ def own_stage(
     if (parts := sum(map(bool, sizes))) < stages:
         cause = f"the model {model.name} has {parts} parts with weights to train, too few for {stages} stages"
         raise RuntimeFault(f"{cause}. Use fewer members, or return an nn.Sequential with more layers.")
-    start, stop = cut_points(sizes, stages)[rank : rank + 2]
+    cuts = cut_points(sizes, stages)
+    _require_no_ties([holder._modules[name] for holder, name in layers], cuts, model)
+    start, stop = cuts[rank : rank + 2]
     values = [sample]
     for index, (holder, name) in enumerate(layers):
         layer = holder._modules[name]
@@ -80,12 +85,26 @@ def own_stage(
 
 
 def _output_like(layer: nn.Module, sample: Tensor, model: Model) -> Tensor:
+    modes = [(part, part.training) for part in layer.modules()]
     try:
         with torch.no_grad():
-            return torch.zeros(layer.eval()(sample).shape)
+            output = layer.eval()(sample)
     except RuntimeError as error:
         cause = f"a pipeline tries the model {model.name} on a blank row, and that failed: {error}"
         raise RuntimeFault(f"{cause}. Say what it takes with the model's `input`.") from None
+    for part, mode in modes:
+        part.training = mode
+    return torch.zeros(output.shape, dtype=output.dtype)
+
+
+def _require_no_ties(layers: list[nn.Module], cuts: list[int], model: Model) -> None:
+    """Two stages would each train their own copy of a parameter that the model has only once."""
+    stage_of: dict[int, int] = {}
+    for stage, (start, stop) in enumerate(itertools.pairwise(cuts)):
+        for parameter in nn.ModuleList(layers[start:stop]).parameters():
+            if stage_of.setdefault(id(parameter), stage) != stage:
+                cause = f"two stages of the model {model.name} share a parameter"
+                raise RuntimeFault(f"{cause}. Use another strategy, or give each layer its own.")
 
 
 def _materialise(layer: nn.Module, model: Model) -> None:

@@ -27,7 +27,11 @@ def from_rows(payload: bytearray, data: Data) -> Batch:
 
 
 def from_records(
-    payload: bytearray, data: Data, parse: Callable[[str], tuple[Sequence[float], Any]], width: int | None
+    payload: bytearray,
+    data: Data,
+    parse: Callable[[str], tuple[Sequence[float], Any]],
+    width: int | None,
+    is_private: bool,
 ) -> Batch:
     """Raw rows are lines of text, filled up with NULs. `width` is what the model takes, if that is known."""
     size = 4 * data.width
@@ -42,7 +46,8 @@ def from_records(
         if len(row) > width if data.pad and width else row.shape != rows[0].shape:
             fix = "Shorten it in parse" if data.pad else "For rows of unequal length, set experiment.data.pad"
             expected = width if data.pad else len(rows[0])
-            raise RuntimeFault(f"the record '{record[:60]}' gives {len(row)} features, not {expected}. {fix}.")
+            which = "a record" if is_private else f"the record '{record[:60]}'"
+            raise RuntimeFault(f"{which} gives {len(row)} features, not {expected}. {fix}.")
     if data.pad and width:
         sides = ((width - len(row), 0) if data.pad.side == "left" else (0, width - len(row)) for row in rows)
         rows = [torch.nn.functional.pad(row, side, value=data.pad.value) for row, side in zip(rows, sides, strict=True)]

@@ -19,8 +19,8 @@ class Context:
         self.name, self.device, self.reader, self.state = seat.worker.name, device, seat.reader, seat.state
         self.config: dict[str, Any] = json.loads(task.config) if task else {}
         self.index, self.count = seat.members.index(self.name), len(seat.members)
-        self.phase: str = seat.order["phase"]
-        self.is_training: bool = seat.order["trains"]  # false during validation too
+        self.phase: str = seat.order.team.phase.name
+        self.is_training: bool = seat.order.team.phase.trains  # false during validation too
 
     @property
     def model(self) -> torch.nn.Module:
@@ -28,26 +28,27 @@ class Context:
 
     @property
     def iteration(self) -> int:
-        return self._seat.iteration
+        return self._seat.counts.iteration
 
     def epochs(self) -> Iterator[Iterator[Batch]]:
         """The batches of each epoch that is left."""
 
         def batches(epoch: int) -> Iterator[Batch]:
             yield from self.reader.through(epoch)
-            self._seat.epoch = epoch + 1
+            counts.epoch = epoch + 1
 
-        self._seat.epoch = self._seat.epoch or 0
-        return map(batches, range(self._seat.epoch, self._seat.order["epochs"]))
+        counts = self._seat.counts
+        counts.epoch = counts.epoch or 0
+        return map(batches, range(counts.epoch, self._seat.order.team.epochs))
 
     def step(self, batch: Batch) -> None:
         """Train the model on a batch as the group's strategy does. This advances the iteration."""
-        self._strategy.has_stepped = True
+        self._seat.counts.has_stepped = True
         self._strategy.step(batch)
 
     def advance(self) -> None:
         """End an iteration of the task's own. Triggers are looked at here, so training may end or be saved."""
-        self._seat.count_step()
+        self._seat.count_iteration()
         self._strategy.advance()
 
     def predict(self, batch: Batch) -> Tensor:
@@ -72,6 +73,7 @@ class Context:
         if change.shape != shape or not change.isfinite().all():
             found = f"the shape {list(change.shape)}" if change.shape != shape else "numbers that are not finite"
             raise RuntimeFault(f"the matrix {name} is {list(shape)}, and was pushed {found}.")
+        self.reader.note_update()
         self._strategy.push(name, change.cpu())
 
     def clock(self, name: str) -> int:

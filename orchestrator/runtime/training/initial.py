@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from orchestrator.formats.model import Model
+from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.training.chance import reseed
 
 
@@ -14,15 +15,22 @@ def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit
     module = make()
     if model.init and (model.init != "default" or (model.foreign and model.foreign.torchscript)):
         draw(module, model.init)
-    buffers = dict(module.named_buffers())
-    for name, values in fit.get("buffers", {}).items():
-        buffers[name].copy_(torch.tensor(values))
+    set_statistics(module, fit.get("buffers", {}))
     return module
+
+
+def set_statistics(module: torch.nn.Module, values: dict[str, list[float]]) -> None:
+    """A stage of a pipeline has only some of the layers that take them."""
+    for name, buffer in module.named_buffers():
+        if name in values:
+            buffer.copy_(torch.tensor(values[name]))
 
 
 def draw(module: torch.nn.Module, initializer: str) -> None:
     """Biases become 0. Other vectors, such as a norm's gains, stay as they are."""
     for name, parameter in module.named_parameters():
+        if torch.nn.parameter.is_lazy(parameter):
+            raise RuntimeFault(f"`init` cannot draw {name}, which a lazy layer has yet to make. Remove `init`.")
         if parameter.dim() > 1 and initializer == "default":
             torch.nn.init.kaiming_uniform_(parameter, a=5**0.5)  # as PyTorch's own layers do
         elif parameter.dim() > 1:

@@ -1,49 +1,66 @@
-"""A model with its parameters in one flat buffer, which makes a step, and a transfer of weights, a single operation."""
+"""A model with its loss and its optimizer.
 
-from collections.abc import Iterator
+The user's own code may do anything to a module that `torch.optim` allows, so its tensors are looked up afresh for each
+step and never moved. Only a generated module that no task can reach is known to stay as it was made.
+"""
+
+import functools
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from orchestrator.formats.flow import Data
 from orchestrator.formats.model import Model
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.training.batch import Batch
 from orchestrator.runtime.training.objective import Objective
+from orchestrator.runtime.training.optimizers import Tensors
+from orchestrator.runtime.training.searches import SEARCHES
 from orchestrator.runtime.training.updater import Updater
 
-_FITTED = ("body.scale.", "head.")  # buffers that come from the data, and are the same for all
 _JACOBIAN_ROWS = 32
+_SEARCH_STATE = ""  # a search has one state for all tensors
 
 
 class Learner:
-    def __init__(self, module: torch.nn.Module, model: Model, data: Data, fit: dict[str, Any], device: str) -> None:
-        self.module, self.device, self.model = module.to(device, torch.float32), device, model
+    def __init__(self, module: nn.Module, model: Model, data: Data, fit: dict[str, Any], device: str) -> None:
+        self.module, self.device, self.model = module.to(device), device, model
         self.objective = Objective(module, model, data, fit)
-        self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        if not self._parameters:
-            raise RuntimeFault(f"the model {model.name} has no parameter to train. Check what makes it.")
-        # Running statistics, such as a batch norm's, are averaged with the weights.
-        moving = [x for name, x in module.named_buffers() if x.is_floating_point() and not name.startswith(_FITTED)]
-        self.shared = torch.cat([each.detach().flatten() for each in (*self._parameters, *moving)])
-        for each, view in _views([*self._parameters, *moving], self.shared):
-            each.data = view
-        self.weights = self.shared[: sum(parameter.numel() for parameter in self._parameters)]
-        self.gradient = torch.zeros_like(self.weights)
-        self._slopes = [view for _, view in _views(self._parameters, self.gradient)]
-        self.updater = Updater(model.optimizer, self.weights, self.gradient, model.l1, model.l2)
-        self.anchor: tuple[float, Tensor] | None = None  # FedProx: how strongly the weights are drawn, and to what
+        self.updater = Updater(model.optimizer, model.l1, model.l2)
+        self.is_fixed = not (model.foreign or model.task)
+        self.proximal = 0.0  # FedProx: how strongly the weights are drawn to the anchor
+        self.anchor: Tensors = {}
+        self.is_in_backward = False
+
+    def parameters(self) -> Tensors:
+        """Those that exist by now, whether they train or not."""
+        return self._first_parameters if self.is_fixed else _parameters(self.module)
+
+    @functools.cached_property
+    def _first_parameters(self) -> Tensors:
+        return _parameters(self.module)
+
+    def trainable(self) -> Tensors:
+        parameters = self.parameters()
+        return parameters if self.is_fixed else {name: x for name, x in parameters.items() if x.requires_grad}
 
     def train(self, batch: Batch, lr: float | None = None) -> tuple[float, Tensor]:
         """Returns the loss and the raw outputs from before the first step."""
-        first = None
+        lr, first = self.model.optimizer.lr if lr is None else lr, None
         for _ in range(self.model.epochs_per_batch):
             loss, raw = self.backward(batch)
-            self.updater.step(self.model.optimizer.lr if lr is None else lr, Problem(self, batch, loss))
+            if self.model.optimizer.searches:
+                self._search(batch, loss, lr)
+            else:
+                self.step(lr)
             first = first or (loss, raw)
         assert first
         return first
+
+    def step(self, lr: float) -> None:
+        parameters = self.parameters()
+        self.updater.step(parameters, self.gradients(parameters), lr)
 
     def evaluate(self, batch: Batch) -> tuple[float, Tensor]:
         with torch.no_grad():
@@ -51,56 +68,112 @@ class Learner:
             return self.objective.loss(raw, batch).item(), raw
 
     def backward(self, batch: Batch) -> tuple[float, Tensor]:
-        raw = self.objective.raw(batch)
-        loss = self.objective.loss(raw, batch)
-        self.clear_gradient()
-        loss.backward()
-        if self.anchor:
-            self.gradient.add_(self.weights - self.anchor[1], alpha=self.anchor[0])
+        self.clear_gradients()
+        self.is_in_backward = True
+        try:
+            raw = self.objective.raw(batch)
+            loss = self.objective.loss(raw, batch)
+            if loss.requires_grad:
+                loss.backward()
+            elif not self.trainable():
+                raise RuntimeFault(f"the model {self.model.name} has no parameter to train. Check what makes it.")
+        finally:
+            self.is_in_backward = False
         return loss.item(), raw
 
-    def clear_gradient(self) -> None:
-        self.gradient.zero_()
-        if self._parameters[-1].grad is not self._slopes[-1]:  # at first, or after a task's zero_grad
-            for parameter, view in zip(self._parameters, self._slopes, strict=True):
-                parameter.grad = view
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters().values():
+            parameter.grad = None
 
-    def jacobian(self, batch: Batch) -> Tensor:
-        """Of the errors, weighted so that their squares add up to the loss."""
-        parts = []
-        for start in range(0, len(batch.features), _JACOBIAN_ROWS):  # each error's pass runs over all the rows given
-            some = batch.rows(slice(start, start + _JACOBIAN_ROWS))
-            errors = self.objective.errors(self.objective.raw(some), some).flatten()
-            each_error = torch.eye(len(errors), device=self.device)
-            slopes = torch.autograd.grad(errors, self._parameters, each_error, is_grads_batched=True, allow_unused=True)
-            blanks = (errors.new_zeros(len(errors), parameter.numel()) for parameter in self._parameters)
-            pairs = zip(slopes, blanks, strict=True)
-            parts.append(torch.cat([blank if x is None else x.reshape(len(errors), -1) for x, blank in pairs], dim=1))
-        whole = torch.cat(parts)
-        return whole * self.objective.error_weight(len(whole)) ** 0.5
+    def gradients(self, parameters: Tensors) -> Tensors:
+        """Of the latest backward pass, with FedProx's term. A penalty reaches every parameter that trains."""
+        gradients, is_penalised = {}, self.model.l1 or self.model.l2 or self.proximal
+        for name, parameter in parameters.items():
+            gradient = parameter.grad
+            if gradient is None and is_penalised and parameter.requires_grad:
+                gradient = torch.zeros_like(parameter)
+            if gradient is not None:
+                gradients[name] = gradient.to_dense() if gradient.is_sparse else gradient
+                self.add_proximal_term(name, parameter, gradients[name])
+        return gradients
+
+    def add_proximal_term(self, name: str, parameter: Tensor, gradient: Tensor) -> None:
+        if self.proximal and name in self.anchor:
+            gradient.add_(parameter.detach() - self.anchor[name], alpha=self.proximal)
+
+    def _search(self, batch: Batch, loss: float, lr: float) -> None:
+        settings, problem = self.model.optimizer, BatchProblem(self, batch, loss)
+        state = self.updater.optimizer.state.setdefault(_SEARCH_STATE, {})
+        SEARCHES[settings.type](settings, lr, problem, state).step(problem)
+        problem.write_weights()
 
 
-class Problem:
-    """What is minimised on one batch, penalty included, for optimizers that look at it more than once."""
+class BatchProblem:
+    """The parameters that train, as one vector, for optimizers that look at a batch more than once."""
 
     def __init__(self, learner: Learner, batch: Batch, loss: float) -> None:
         self._learner, self._batch, self._loss = learner, batch, loss
+        self._parameters = learner.trainable()
+        self.weights = torch.cat([each.detach().flatten() for each in self._parameters.values()])
+        self.gradient = torch.empty_like(self.weights)
+        self._read_gradient()
+
+    def write_weights(self) -> None:
+        parts = self.weights.detach().split([each.numel() for each in self._parameters.values()])
+        for parameter, part in zip(self._parameters.values(), parts, strict=True):
+            parameter.data.copy_(part.view(parameter.shape))
 
     def first_value(self) -> float:
-        return self._loss + self._learner.updater.penalty()
+        return self._loss + self._learner.updater.penalty(self.weights)
 
     def value(self) -> float:
-        return self._learner.evaluate(self._batch)[0] + self._learner.updater.penalty()
+        self.write_weights()
+        return self._learner.evaluate(self._batch)[0] + self._learner.updater.penalty(self.weights)
 
     def value_and_gradient(self) -> float:
+        self.write_weights()
         loss = self._learner.backward(self._batch)[0]
-        self._learner.updater.add_penalty()
-        return loss + self._learner.updater.penalty()
+        self._read_gradient()
+        return loss + self._learner.updater.penalty(self.weights)
 
     def jacobian(self) -> Tensor:
-        return self._learner.jacobian(self._batch)
+        """Of the errors, weighted so that their squares add up to the loss."""
+        self.write_weights()
+        objective, parameters, parts = self._learner.objective, list(self._parameters.values()), []
+        for start in range(0, len(self._batch.features), _JACOBIAN_ROWS):  # each error's pass runs over all rows given
+            some = self._batch.rows(slice(start, start + _JACOBIAN_ROWS))
+            errors = objective.errors(objective.raw(some), some).flatten()
+            each_error = torch.eye(len(errors), dtype=errors.dtype, device=errors.device)
+            slopes = torch.autograd.grad(errors, parameters, each_error, is_grads_batched=True, allow_unused=True)
+            columns = [
+                errors.new_zeros(len(errors), parameter.numel()) if slope is None else slope.reshape(len(errors), -1)
+                for slope, parameter in zip(slopes, parameters, strict=True)
+            ]
+            parts.append(torch.cat(columns, dim=1))
+        whole = torch.cat(parts)
+        return whole * objective.error_weight(len(whole)) ** 0.5
+
+    def _read_gradient(self) -> None:
+        gradients = self._learner.gradients(self._parameters)
+        parts = self.gradient.split([each.numel() for each in self._parameters.values()])
+        for name, part in zip(self._parameters, parts, strict=True):
+            if name in gradients:
+                part.copy_(gradients[name].flatten())
+            else:
+                part.zero_()
+        self._learner.updater.penalise(self.weights.detach(), self.gradient)
 
 
-def _views(tensors: list[Tensor], flat: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-        yield tensor, part.view(tensor.shape)
+def _parameters(module: nn.Module) -> Tensors:
+    return {name: each for name, each in module.named_parameters() if not nn.parameter.is_lazy(each)}
+
+
+def saved_buffers(module: nn.Module) -> Tensors:
+    """Those that belong to the weights. The others are a module's own caches."""
+    buffers = {}
+    for prefix, part in module.named_modules():
+        caches = getattr(part, "_non_persistent_buffers_set", ())
+        for name, buffer in part._buffers.items():
+            if buffer is not None and name not in caches and not nn.parameter.is_lazy(buffer):
+                buffers[f"{prefix}.{name}" if prefix else name] = buffer
+    return buffers

@@ -21,13 +21,16 @@ class Objective:
     def __init__(self, module: torch.nn.Module, model: Model, data: Data, fit: dict[str, Any]) -> None:
         self._module, self._model, self._data, self._loss = module, model, data, model.loss.type
         self._head, self._gives_logits = model.head, model.gives_logits
-        self._variance, self._class_weights = fit.get("variance", 1.0), torch.tensor(fit.get("class_weights", []))
+        self.use_statistics(fit)
         self._reconstructs = model.predicts == codes.INPUTS
         is_classifier = model.predicts in (codes.CLASSES, codes.TOKENS) or (
             data.is_raw and self._loss == "cross_entropy"
         )
         self.has_classes = not self._reconstructs and bool(data.classes or is_classifier)
         self._is_checked = False
+
+    def use_statistics(self, fit: dict[str, Any]) -> None:
+        self._variance, self._class_weights = fit.get("variance", 1.0), torch.tensor(fit.get("class_weights", []))
 
     def raw(self, batch: Batch) -> Tensor:
         return self.shaped(self._module.body(batch.features), batch)
@@ -42,7 +45,7 @@ class Objective:
         if self.has_classes:
             return batch.labels.flatten().long()
         values = batch.features if self._reconstructs else batch.labels
-        return values.reshape(len(values), -1).float()
+        return values.reshape(len(values), -1).to(torch.promote_types(values.dtype, torch.float32))
 
     def loss(self, raw: Tensor, batch: Batch) -> Tensor:
         targets = self.targets(batch)
@@ -58,7 +61,7 @@ class Objective:
         targets = self.targets(batch)
         errors = self._estimate(raw) - self._columns(targets, raw)
         if self._loss == "weighted_se" and len(self._class_weights):
-            return errors * self._class_weights.to(raw.device)[targets, None].sqrt()
+            return errors * self._class_weights.to(raw.device, raw.dtype)[targets, None].sqrt()
         return errors
 
     def error_weight(self, count: int) -> float:
@@ -71,8 +74,9 @@ class Objective:
     def _columns(self, targets: Tensor, raw: Tensor) -> Tensor:
         if self.has_classes:
             width = raw.shape[1]
-            targets = (functional.one_hot(targets, width) if width > 1 else targets[:, None]).to(raw.dtype)
-        return self._module.head.unscale.invert(targets) if self._head == "unscaling" else targets
+            targets = functional.one_hot(targets, width) if width > 1 else targets[:, None]
+        targets = self._module.head.unscale.invert(targets) if self._head == "unscaling" else targets
+        return targets.to(raw.dtype)
 
     def _cross_entropy(self, raw: Tensor, targets: Tensor) -> Tensor:
         if self._head == "softmax" or (self._gives_logits and raw.shape[1] > 1 and not self._reconstructs):

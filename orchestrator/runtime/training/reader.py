@@ -1,12 +1,18 @@
-"""A worker's batches, in the order that the seed fixes, and its place among them."""
+"""A worker's batches, in the order that the seed fixes, and its place among them.
+
+Members with rows of their own must get through them together, or training would end on the largest member's alone. So
+a phase has as many turns as the largest member has batches, and every other member's batches are spread evenly over
+those turns.
+"""
 
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from orchestrator.runtime.links.conversation import Message
 from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.orders import MemberOrder, RowRequest, backlog
+from orchestrator.runtime.saved_state import Position
 from orchestrator.runtime.schedule import interleave
 from orchestrator.runtime.training.batch import Batch
 
@@ -14,60 +20,135 @@ from orchestrator.runtime.training.batch import Batch
 class Reader:
     """Iterating gives the batches of all epochs. A loop that is left can be taken up again where it was."""
 
-    def __init__(self, phase: Membership, order: dict[str, Any], decode: Callable[[bytearray], Batch]) -> None:
-        self._phase, self._decode, self._backlogs = phase, decode, order["backlogs"]
-        self._counts: dict[str, int] = order["counts"]
-        self._pools = set(self._counts) if order["is_pooled"] else None  # those that may have more
-        self.taken: Counter[str] = Counter(order["position"])
+    decode: Callable[[bytearray], Batch]
+
+    def __init__(self, phase: Membership, order: MemberOrder, position: Position) -> None:
+        self._phase, self._order = phase, order
+        self.position = position
         self.numbers: dict[str, list[int]] = {}  # in a pool, of the batches taken since the last checkpoint
-        self.rows = 0  # since the start, or a resume
-        self._received = self.taken.copy()
-        self._turns = itertools.islice(interleave(self._counts), self.taken.total(), None)
-        self._ahead: Message | None = None
         self.latest = Message("", {"epoch": 0, "index": 0, "is_last": False}, bytearray())
+        self.received = Counter(position.taken)
+        self.handed_out = 0  # batches and parts, since the start or a resume
+        self.rows_read = 0
+        self.least_part: int | None = None  # if set, a batch is cut into parts of at least this many rows
+        self.await_turn: Callable[[int], None] = lambda turn: None
+        self._row_bytes = 4 * order.team.phase.data.width
+        self._backlog = backlog(order.batch_size * self._row_bytes)
+        self._batches = sum(order.counts.values())
+        self._turns = order.team.turns if order.team.is_paced else self._batches
+        self._sources = itertools.islice(interleave(order.counts), self.batches_taken, None)
+        self._open = set(order.counts)  # the sources that have not said that they are done
+        self._ahead: Message | None = None
+        self.is_inside_pass = False
 
     def __iter__(self) -> "Reader":
         return self
 
     def __next__(self) -> Batch:
-        message, self._ahead = self._ahead or self._receive(), None
+        while self.position.is_stepwise and self._peek():
+            turn_before = self.position.turn
+            self.await_turn(self._next_part()[0])
+            if self.position.turn == turn_before:  # or the wait made it skip batches
+                break
+        message = self._peek()
         if not message:
+            self.is_inside_pass = False
             raise StopIteration
-        self.latest = message
-        self.taken[message.sender] += 1
-        if self._pools is not None:
-            self.numbers.setdefault(message.sender, []).append(message.fields["number"])
-        batch = self._decode(message.payload)
-        self.rows += len(batch.features)
-        return batch
+        payload = self._take_part(message)
+        self.latest, self.is_inside_pass = message, True
+        self.handed_out += 1
+        self.rows_read += len(payload) // self._row_bytes
+        return self.decode(payload)
+
+    @property
+    def batches_taken(self) -> int:
+        return sum(self.position.taken.values())
 
     @property
     def has_more(self) -> bool:
-        return bool(self._pools) if self._pools is not None else self.taken.total() < sum(self._counts.values())
+        return bool(self._open) if self._order.team.is_pooled else self.batches_taken < self._batches
 
     def through(self, epoch: int) -> Iterator[Batch]:
-        while True:
-            self._ahead = self._ahead or self._receive()
-            if not self._ahead or self._ahead.fields["epoch"] > epoch:
-                return
-            yield next(self)
+        while (message := self._peek()) and message.fields["epoch"] <= epoch:
+            yield from itertools.islice(self, 1)
+        self.is_inside_pass = False
 
-    def held_out(self, source: str, indexes: range) -> Iterator[Batch]:
-        window = self._backlogs[source]
-        for start in range(0, len(indexes), window):
-            self._phase.send(source, "request", held=list(indexes[start : start + window]))
-            for _ in indexes[start : start + window]:
-                yield self._decode(self._phase.take("held", source).payload)
+    def note_update(self) -> None:
+        """A task that updates once in a pass is in step with the others already, so it need not wait for turns."""
+        self.position.is_stepwise = self.is_inside_pass
 
-    def _receive(self) -> Message | None:
-        message = None
-        if self._pools is None and (source := next(self._turns, None)):
+    def skip_through(self, turn: int) -> None:
+        while (message := self._peek()) and self._next_part()[0] <= turn:
+            self._take_part(message)
+            if self._ahead is None:
+                self.position.skipped[message.sender] = self.position.skipped.get(message.sender, 0) + 1
+
+    def processed(self) -> dict[str, int]:
+        """The batches from each source that were handed out whole."""
+        return {source: count - self.position.skipped.get(source, 0) for source, count in self.position.taken.items()}
+
+    def fetch(self, kind: str, request: RowRequest) -> Iterator[bytearray]:
+        """Rows of the source's training or validation piece, apart from the stream."""
+        size = self._order.batch_size
+        starts = range(request.start, request.stop, size)[request.first :: request.step]
+        for first in range(0, len(starts), self._backlog):
+            ranges = [(start, min(start + size, request.stop)) for start in starts[first : first + self._backlog]]
+            self._phase.send(request.source, "request", request="rows", kind=kind, ranges=ranges)
+            for _ in ranges:
+                yield self._phase.take("held", request.source).payload
+
+    def close(self) -> None:
+        """Stop the sources, and count the batches that were on their way."""
+        for source in self._open:
+            self._phase.send(source, "request", request="stop")
+        while self._open:
+            self._count_arrival(self._phase.take("batch"))
+
+    def _next_part(self) -> tuple[int, slice]:
+        """The turn and the rows of what is handed out next."""
+        assert self._ahead
+        rows, taken, part = len(self._ahead.payload) // self._row_bytes, self.batches_taken, self.position.part
+        if self._turns == self._batches:
+            return taken + 1, slice(0, rows)
+        start, end = (-(-count * self._turns // self._batches) for count in (taken, taken + 1))
+        parts = max(1, min(end - start, rows // self.least_part)) if self.least_part else 1
+        turn = start - (-(part + 1) * (end - start) // parts)
+        # Nobody waits for its first batch, since only then does a task show how it reads.
+        return turn if taken or part else 1, slice(part * rows // parts, (part + 1) * rows // parts)
+
+    def _take_part(self, message: Message) -> bytearray:
+        position = self.position
+        position.turn, rows = self._next_part()
+        if rows.stop * self._row_bytes < len(message.payload):
+            position.part += 1
+        else:
+            self._ahead, position.part = None, 0
+            position.taken[message.sender] = position.taken.get(message.sender, 0) + 1
+            if self._order.team.is_pooled:
+                self.numbers.setdefault(message.sender, []).append(message.fields["number"])
+            if not rows.start:
+                return message.payload
+        return message.payload[rows.start * self._row_bytes : rows.stop * self._row_bytes]
+
+    def _peek(self) -> Message | None:
+        is_pooled = self._order.team.is_pooled
+        while self._ahead is None and self._open:
+            source = None if is_pooled else next(self._sources, None)
+            if not is_pooled and source is None:
+                break
+            if not is_pooled and source not in self._open:
+                continue  # a batch never came, which the main server's count will show
             message = self._phase.take("batch", source)
-        while self._pools and not (message := self._phase.take("batch")).payload:
-            self._pools.remove(message.sender)  # an empty batch ends a pool
-            message = None
-        if message:
-            count = self._received[message.sender] = self._received[message.sender] + 1
-            if self._pools is not None or count % (self._backlogs[message.sender] // 2) == 0:
-                self._phase.send(message.sender, "request", taken=count)
-        return message
+            if self._count_arrival(message):
+                self._ahead = message
+                if is_pooled or self.received[message.sender] % (self._backlog // 2) == 0:
+                    self._phase.send(message.sender, "request", request="more", taken=self.received[message.sender])
+        return self._ahead
+
+    def _count_arrival(self, message: Message) -> bool:
+        """Returns whether it is a batch, and not the empty one that ends a lane."""
+        if message.payload:
+            self.received[message.sender] += 1
+        else:
+            self._open.remove(message.sender)
+        return bool(message.payload)

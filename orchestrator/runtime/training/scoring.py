@@ -55,26 +55,25 @@ def score(task: Task, strategy: Alone, batch: Batch, tally: Tally) -> tuple[floa
 def predict_all(seat: Seat, strategy: Alone, task: Task) -> dict[str, Any] | None:
     """Returns the outcome of an ensemble's vote, if this worker counted it."""
     order, reader, worker = seat.order, seat.reader, seat.worker
-    ballot = Ballot(seat.phase, worker.name, order["vote"]) if order["vote"] else None
-    name = worker.weights_name if order["is_joint"] else worker.name
+    ballot = Ballot(seat.phase, worker.name, order.vote) if order.vote else None
+    name = worker.weights_name if order.is_joint else worker.name
     predictions = Predictions(seat.phase, name, worker.model, is_own=overrides(task, "predict"))
+    row_bytes = 4 * order.team.phase.data.width
     for batch in reader:
         loss, answers = score(task, strategy, batch, seat.tally)
         if loss is not None:
-            seat.ledger.add_loss(0, loss, len(batch.features), seat.iteration + 1)
+            seat.ledger.add_loss(0, loss, len(batch.features), seat.counts.iteration + 1)
         if answers:
-            source, offset = reader.latest.sender, reader.latest.fields["index"] * order["batch_size"]
+            source, offset = reader.latest.sender, reader.latest.fields["index"] * order.batch_size
             # Rows that a task has added or removed cannot be traced to the input.
-            is_traced = (
-                source in order["streams"] and len(answers.given) == len(reader.latest.payload) // order["row_bytes"]
-            )
+            is_traced = source in order.streams and len(answers.given) == len(reader.latest.payload) // row_bytes
             places = (
-                torch.arange(len(answers.given)) + offset + (order["streams"][source] << 40 if is_traced else _NOWHERE)
+                torch.arange(len(answers.given)) + offset + (order.streams[source] << 40 if is_traced else _NOWHERE)
             )
             predictions.add(places, answers)
             if ballot:
                 ballot.add(source, offset, places, answers)
-        seat.count_step()
+        seat.count_iteration()
     predictions.flush()
     if not ballot or not worker.group:
         return None

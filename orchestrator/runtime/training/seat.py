@@ -1,8 +1,8 @@
 """A worker's place in one phase: all that its strategy, its task and its meetings share."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch import Tensor
 
@@ -10,7 +10,10 @@ from orchestrator.formats.topology import Worker
 from orchestrator.formats.triggers import Controls, Moment
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.orders import MemberOrder
+from orchestrator.runtime.saved_state import Counts
 from orchestrator.runtime.training.batch import Batch
+from orchestrator.runtime.training.late_tensors import LateTensors
 from orchestrator.runtime.training.learner import Learner
 from orchestrator.runtime.training.ledger import Ledger
 from orchestrator.runtime.training.reader import Reader
@@ -22,20 +25,21 @@ from orchestrator.runtime.training.updater import learning_rate
 class Seat:
     phase: Membership
     worker: Worker
-    order: dict[str, Any]
-    controls: Controls
+    order: MemberOrder
     reader: Reader
     ledger: Ledger
     tally: Tally
     own_learner: Learner | None  # a task may do without a model
+    late_tensors: LateTensors | None
     matrices: dict[str, Tensor]  # as last seen
+    counts: Counts
     state: dict[str, Tensor] = field(default_factory=dict)  # the task's own
-    iteration: int = 0  # its own count
-    epoch: int | None = None  # those that a task has read to their end, if it reads by epoch
-    moment: Moment = field(default_factory=Moment)  # its team's
-    consumed: int = 0  # batches, by its whole team
     is_restartable: bool = True  # whether a checkpoint is sure to hold all of the task's state
     meet: Callable[[Moment, bool], None] = lambda moment, is_automatic: None
+    report_weights: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        self._read_until = self.reader.handed_out, self.reader.position.turn  # at the end of the latest iteration
 
     @property
     def learner(self) -> Learner:
@@ -44,21 +48,31 @@ class Seat:
         return self.own_learner
 
     @property
-    def members(self) -> list[str]:
-        return list(self.order["members"])
+    def members(self) -> tuple[str, ...]:
+        return self.order.team.members
 
-    def rate(self) -> float:
-        order = self.order
-        # In a pool, a member's own count says nothing of how far the phase has come.
-        iteration = (
-            self.consumed * order["longest"] // max(1, order["planned"]) if order["is_pooled"] else self.iteration
-        )
-        return learning_rate(self.learner.model.optimizer, iteration, order["longest"], order["epochs"])
+    @property
+    def controls(self) -> Controls:
+        return self.order.team.phase.controls
+
+    @property
+    def runs_own_code(self) -> bool:
+        return bool(self.worker.model.task or self.worker.model.foreign)
+
+    def rate(self, steps_done: int) -> float:
+        team = self.order.team
+        if team.is_pooled:  # a member's own count then says nothing of how far the phase has come
+            steps_done = self.counts.consumed * team.turns // max(1, team.planned)
+        return learning_rate(self.learner.model.optimizer, steps_done, team.turns, team.epochs)
+
+    def own_rate(self) -> float:
+        """For a member whose steps are not in lockstep with its group's."""
+        return self.rate(math.floor(self.counts.turn + self._turns_of_iteration()) - 1 - self.counts.extra_iterations)
 
     def record(self, batch: Batch, loss: float, raw: Tensor) -> None:
-        """Scores are of the last epoch, and with an end trigger any may be that."""
+        """The scores are those of the last epoch. With an end trigger, any epoch may turn out to be the last."""
         fields, entries = self.reader.latest.fields, self.ledger.entries
-        self.ledger.add_loss(fields["epoch"], loss, len(batch.features), self.iteration + 1)
+        self.ledger.add_loss(fields["epoch"], loss, len(batch.features), self.counts.iteration + 1)
         if self.controls.end or self.worker.model.detector:
             if fields["epoch"] > entries["scored"]:
                 entries["scored"] = fields["epoch"]
@@ -68,17 +82,34 @@ class Seat:
             self.tally.add_batch(batch, raw, loss)
 
     def count_step(self) -> None:
-        self.iteration += 1
+        self.counts.turn += self._turns_of_iteration()
+        self.reader.note_update()
+        self._read_until = self.reader.handed_out, self.reader.position.turn
+        self.counts.iteration += 1
         self.show_progress()
 
+    def count_iteration(self) -> None:
+        """One that is not a step of the model's. In a task that takes steps too, it must not hasten the schedule."""
+        if self.counts.has_stepped:
+            self.counts.extra_iterations += 1
+            self.counts.turn += 1
+            self.counts.iteration += 1
+        else:
+            self.count_step()
+
+    def skip_through(self, turn: int) -> None:
+        """A straggler leaves out the batches of the rounds that it missed, or it would end the training alone."""
+        before = self.reader.position.turn
+        self.reader.skip_through(turn)
+        self.counts.turn += self.reader.position.turn - before
+        self._read_until = self.reader.handed_out, self.reader.position.turn
+
     def show_progress(self) -> None:
-        self.phase.progress.update(taken=dict(self.reader.taken), iteration=self.iteration)
+        self.phase.progress.update(done=self.reader.processed(), iteration=self.counts.iteration)
 
-    def epoch_at(self, consumed: int) -> int:
-        return int(consumed * self.order["epochs"] // max(1, self.order["planned"]))
-
-    def reach(self, moment: Moment) -> None:
-        """For a team whose members all come to the same moments."""
-        before, self.moment = self.moment, moment
-        if self.controls.needs_check(before, moment):
-            self.meet(moment, False)
+    def _turns_of_iteration(self) -> float:
+        """An iteration between two batches lasts as many turns as a batch does. One after a whole pass lasts one."""
+        batches = self.reader.handed_out - self._read_until[0]
+        if not batches or not self.reader.is_inside_pass:
+            return 1
+        return (self.reader.position.turn - self._read_until[1]) / batches

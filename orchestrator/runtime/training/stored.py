@@ -1,12 +1,14 @@
 """Tensors to bytes and back. Nothing is pickled."""
 
+import math
+
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from orchestrator.runtime.host import RuntimeFault
-
 MATRICES = "matrices."  # a task's, beside the module's own tensors in a weights file
+
+Index = list[tuple[str, str, list[int]]]  # each tensor's name, type and whole shape
 
 
 def to_file(tensors: dict[str, Tensor]) -> bytes:
@@ -18,24 +20,53 @@ def from_file(content: bytes | bytearray) -> dict[str, Tensor]:
     return dict(safetensors.torch.load(bytes(content))) if content else {}
 
 
-def to_floats(vector: Tensor) -> bytes:
-    return bytes(vector.cpu().numpy().data)
+def index_of(tensors: dict[str, Tensor]) -> Index:
+    """The widest come first, so that each starts at a multiple of its width in a message."""
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].element_size())
+    return [(name, str(x.dtype).removeprefix("torch."), list(x.shape)) for name, x in ordered]
 
 
-def from_floats(content: bytearray) -> Tensor:
-    return torch.frombuffer(content, dtype=torch.float32) if content else torch.empty(0)
+def index_bytes(index: Index) -> int:
+    return sum(math.prod(shape) * int(getattr(torch, dtype).itemsize) for _, dtype, shape in index)
 
 
-def load_weights(module: torch.nn.Module, tensors: dict[str, Tensor]) -> None:
-    """A file need not know that the user's own module is wrapped. Buffers that it lacks stay as they are."""
-    own = module.state_dict()
-    given = {
-        name if name in own else f"body.net.{name}": x for name, x in tensors.items() if not name.startswith(MATRICES)
+def shard_range(size: int, shard: int, shards: int) -> range:
+    """Each server holds an equal part of every tensor."""
+    quotient, remainder = divmod(size, shards)
+    start = shard * quotient + min(shard, remainder)
+    return range(start, start + quotient + (shard < remainder))
+
+
+def to_message(index: Index, tensors: dict[str, Tensor], shard: int = 0, shards: int = 1) -> bytes:
+    """One server's part of each tensor. A message has none of a file's copies and headers."""
+    parts = []
+    for name, _, _ in index:
+        flat = tensors[name].detach().reshape(-1)
+        if shards > 1:
+            own = shard_range(len(flat), shard, shards)
+            flat = flat[own.start : own.stop]
+        if flat.numel():
+            parts.append(flat.cpu().contiguous().view(torch.uint8).numpy().data)
+    return b"".join(parts)
+
+
+def from_message(index: Index, content: bytearray, shard: int = 0, shards: int = 1) -> dict[str, Tensor]:
+    """The parts are flat, and share the message's memory."""
+    parts, offset = {}, 0
+    for name, type_name, shape in index:
+        dtype, count = getattr(torch, type_name), len(shard_range(math.prod(shape), shard, shards))
+        if count:
+            parts[name] = torch.frombuffer(content, dtype=dtype, count=count, offset=offset)
+        else:
+            parts[name] = torch.empty(0, dtype=dtype)
+        offset += count * dtype.itemsize
+    return parts
+
+
+def from_messages(index: Index, contents: list[bytearray]) -> dict[str, Tensor]:
+    """Whole tensors, from every server's part."""
+    shards = [from_message(index, content, shard, len(contents)) for shard, content in enumerate(contents)]
+    return {
+        name: (torch.cat([parts[name] for parts in shards]) if len(shards) > 1 else shards[0][name]).view(shape)
+        for name, _, shape in index
     }
-    misfits = [f"it has {name.removeprefix('body.net.')}, which the model lacks" for name in given if name not in own]
-    misfits += [f"it lacks {name}" for name, _ in module.named_parameters() if name not in given]
-    for name in (name for name in own if name in given and own[name].shape != given[name].shape):
-        misfits.insert(0, f"{name} is {list(given[name].shape)} there, and {list(own[name].shape)} in the model")
-    if misfits:
-        raise RuntimeFault(f"the initial weights do not fit: {'; '.join(misfits[:6])}. Check the model's `weights`.")
-    module.load_state_dict(given, strict=False)

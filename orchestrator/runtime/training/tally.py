@@ -46,6 +46,7 @@ class Tally:
         assert self._learner
         module, objective, rows = self._learner.module, self._learner.objective, batch.features
         with torch.no_grad():
+            raw = raw.to(torch.promote_types(raw.dtype, torch.float32))
             outputs, right = module.head(raw), objective.targets(batch)
             if self._model.detector:
                 errors = objective.errors(raw, batch).square().sum(dim=1)

@@ -1,53 +1,66 @@
-"""From a gradient to new weights: penalties, clipping and the optimizer, wherever the weights are held."""
+"""From gradients to new weights: penalties, clipping and the optimizer, wherever the weights are held."""
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
+import torch
 from torch import Tensor
 
 from orchestrator.formats import model
-from orchestrator.runtime.training.optimizers import Optimizer, make_optimizer
+from orchestrator.runtime.training.optimizers import Tensors, make_optimizer
+
+_NORM_MARGIN = 1e-6  # as in `clip_grad_norm_`
 
 
 class Updater:
-    def __init__(self, settings: model.Optimizer, weights: Tensor, gradient: Tensor, l1: float, l2: float) -> None:
-        self._settings, self._weights, self._gradient, self._l1, self._l2 = settings, weights, gradient, l1, l2
+    def __init__(self, settings: model.Optimizer, l1: float = 0, l2: float = 0) -> None:
+        self.optimizer = make_optimizer(settings)
+        self._settings, self._l1, self._l2 = settings, l1, l2
         self.whole: Callable[[float], float] = lambda part: part  # sums a figure over the holders of a split model
 
-    @functools.cached_property
-    def optimizer(self) -> Optimizer:
-        """Made at first use: a worker whose server takes the steps needs none of its state."""
-        return make_optimizer(self._settings, self._weights, self._gradient)
+    def step(self, weights: Tensors, gradients: Tensors, lr: float, lag: float = 0) -> None:
+        """The gradients are changed too."""
+        with torch.no_grad():
+            self.add_penalty(weights, gradients)
+            self._clip(list(gradients.values()))
+            if gradients:
+                self.optimizer.step(weights, gradients, lr, lag)
 
-    def step(self, lr: float, problem: Any = None, lag: float = 0) -> None:
-        self.add_penalty()
-        if self._settings.clip_range:
-            self._gradient.clamp_(*self._settings.clip_range)
-        if most := self._settings.clip_norm:
-            norm = math.sqrt(self.whole(float(self._gradient.norm()) ** 2))
-            if norm > most:
-                self._gradient.mul_(most / norm)
-        self.optimizer.lr, self.optimizer.lag = lr, lag
-        self.optimizer.step(problem)
+    def add_penalty(self, weights: Tensors, gradients: Tensors) -> None:
+        if self._l1 or self._l2:
+            for name, gradient in gradients.items():
+                self.penalise(weights[name].detach(), gradient)
 
-    def add_penalty(self) -> None:
+    def penalise(self, weight: Tensor, gradient: Tensor) -> None:
         if self._l1:
-            self._gradient.add_(self._weights.sign(), alpha=self._l1)
+            gradient.add_(weight.sgn(), alpha=self._l1)
         if self._l2:
-            self._gradient.add_(self._weights, alpha=2 * self._l2)
+            gradient.add_(weight, alpha=2 * self._l2)
 
-    def penalty(self) -> float:
-        weights = self._weights
-        return float((self._l1 and self._l1 * weights.abs().sum()) + (self._l2 and self._l2 * weights.square().sum()))
+    def penalty(self, weights: Tensor) -> float:
+        if not (self._l1 or self._l2):
+            return 0.0
+        return float(self._l1 * weights.abs().sum() + self._l2 * weights.square().sum())
 
-    def state(self) -> dict[str, Tensor]:
-        return self.optimizer.state if "optimizer" in vars(self) else {}
+    def state(self) -> Tensors:
+        """Each is named `slot/tensor`."""
+        return {f"{slot}/{name}": x for name, slots in self.optimizer.state.items() for slot, x in slots.items()}
 
-    def restore(self, state: dict[str, Tensor]) -> None:
-        for name, value in state.items():
-            self.optimizer.state[name].copy_(value)
+    def restore(self, state: Tensors, device: str) -> None:
+        for key, value in state.items():
+            slot, _, name = key.partition("/")
+            self.optimizer.state.setdefault(name, {})[slot] = value.to(device, copy=True)
+
+    def _clip(self, gradients: list[Tensor]) -> None:
+        if bounds := self._settings.clip_range:
+            for gradient in gradients:
+                gradient.clamp_(*bounds)
+        if most := self._settings.clip_norm:
+            squares = sum(float(torch.linalg.vector_norm(gradient)) ** 2 for gradient in gradients)
+            factor = most / (math.sqrt(self.whole(squares)) + _NORM_MARGIN)
+            if factor < 1:
+                for gradient in gradients:
+                    gradient.mul_(factor)
 
 
 def learning_rate(settings: model.Optimizer, iteration: int, iterations: int, epochs: int) -> float:

@@ -1,6 +1,7 @@
 """A worker's part in a phase. It starts each from weights that the main server names, and holds no other state."""
 
 import contextlib
+import functools
 import hashlib
 import logging
 import pkgutil
@@ -13,12 +14,14 @@ from typing import Any
 import torch
 
 from orchestrator.formats.filenames import CODE_FOLDER, model_file
-from orchestrator.formats.flow import Data, Phase
+from orchestrator.formats.flow import Data
 from orchestrator.formats.records import from_json
 from orchestrator.formats.tensors import pack, under, unpack
 from orchestrator.formats.topology import Worker
 from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
 from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.orders import MemberOrder, TeamOrder
+from orchestrator.runtime.saved_state import MemberState
 from orchestrator.runtime.strategies.alone import Alone
 from orchestrator.runtime.strategies.choice import choose_strategy
 from orchestrator.runtime.strategies.server import serve_group
@@ -27,12 +30,16 @@ from orchestrator.runtime.training.batch import Batch, from_records, from_rows
 from orchestrator.runtime.training.blame import users_traceback
 from orchestrator.runtime.training.chance import reseed
 from orchestrator.runtime.training.context import Context
+from orchestrator.runtime.training.hook_statistics import LOSS_STATISTICS, fit_to_hooks
+from orchestrator.runtime.training.late_tensors import LateTensors
 from orchestrator.runtime.training.ledger import Ledger
 from orchestrator.runtime.training.meetings import Meetings, Stop
+from orchestrator.runtime.training.member_checkpoint import MemberCheckpoint
+from orchestrator.runtime.training.modes import SingleRows, start_training
 from orchestrator.runtime.training.reader import Reader
 from orchestrator.runtime.training.scoring import overrides, predict_all
 from orchestrator.runtime.training.seat import Seat
-from orchestrator.runtime.training.stored import MATRICES, from_file, load_weights, to_file
+from orchestrator.runtime.training.stored import MATRICES, from_file, to_file
 from orchestrator.runtime.training.tally import Tally
 
 
@@ -44,35 +51,58 @@ class PhaseWorker:
         self._saved, self._digest = b"", ""  # the last weights seen, which the next phase usually starts from
 
     def serve(self, phase: Membership) -> None:
-        _, order, checkpoint = phase.take("prepare")
-        if order["worker"] != repr(self._worker):
+        _, fields, state = phase.take("prepare")
+        order = from_json(MemberOrder, fields["member"]) if "member" in fields else None
+        team = order.team if order else from_json(TeamOrder, fields["server"])
+        if team.worker != repr(self._worker):
             raise RuntimeFault(RECONFIGURED)
-        settings = from_json(Phase, order["settings"])
-        worker = replace(self._worker, model=settings.adapt(self._worker.model))
-        if worker.is_server and settings.trains:
-            serve_group(phase, worker, settings.controls, order, from_file(checkpoint))
-        with users_traceback(self._host.release), choose_strategy(self._host, worker, phase, order) as strategy:
-            task = self._new_task(settings.data)
-            seat = self._take_seat(phase, worker, settings, order, strategy, task)
-            meetings = Meetings(seat, strategy, task)
-            seat.meet = meetings.attend
-            reseed(f"{order['seed']}/{settings.name}/{worker.name}")
-            if order["resumes"]:
-                meetings.restore(from_file(checkpoint), order["resumes"])
-            seat.show_progress()
-            phase.send(phase.leader, "ready")
-            vote = None if settings.trains else predict_all(seat, strategy, task)
-            if settings.trains:
-                self._train(seat, strategy, task, meetings)
-                self._remember(pack(unpack(to_file(meetings.weights()))[0], {"classes": settings.data.classes}))
-        seat.show_progress()
-        result = {"tally": seat.tally.to_json(), "vote": vote, "processor": task.context.device, **seat.ledger.entries}
-        phase.send(
-            phase.leader, "note", result=result | {"iterations": seat.moment.iteration, "torch": torch.__version__}
-        )
-        logging.info("phase %s: %s processed %d batches", settings.name, worker.name, seat.reader.taken.total())
+        worker = replace(self._worker, model=team.phase.adapt(self._worker.model))
+        if order is None:
+            serve_group(phase, worker, team, from_file(state))
+        with (
+            users_traceback(self._host.release, worker.name, order.has_private_rows),
+            choose_strategy(self._host, worker, phase, order) as strategy,
+        ):
+            result = self._take_part(phase, worker, order, strategy, state)
+        phase.send(phase.leader, "note", result=result)
         phase.take("fetch")
         phase.send(phase.leader, "weights", self._saved)
+
+    def _take_part(
+        self, phase: Membership, worker: Worker, order: MemberOrder, strategy: Alone, own_state: bytearray
+    ) -> dict[str, Any]:
+        settings = order.team.phase
+        saved = from_json(MemberState, order.team.saved or {})
+        task = self._new_task(settings.data)
+        seat = self._take_seat(phase, worker, order, strategy, task, saved)
+        notes = self._start_from_weights(seat, strategy)
+        checkpoint = MemberCheckpoint(seat, strategy)
+        checkpoint.ends_with_best = order.ends_with_best
+        meetings = Meetings(seat, strategy, task, checkpoint)
+        seat.meet, seat.report_weights = meetings.attend, meetings.report_weights
+        reseed(f"{order.team.seed}/{settings.name}/{worker.name}")
+        if order.team.saved:
+            checkpoint.restore(from_file(own_state), saved)
+        seat.show_progress()
+        phase.send(phase.leader, "ready")
+        vote = None
+        if settings.trains:
+            self._train(seat, strategy, task, meetings)
+            self._remember(pack(unpack(to_file(checkpoint.final_weights()))[0], notes))
+        else:
+            vote = predict_all(seat, strategy, task)
+        seat.reader.close()
+        seat.show_progress()
+        logging.info("phase %s: %s processed %d batches", settings.name, worker.name, seat.reader.batches_taken)
+        return seat.ledger.entries | {
+            "tally": seat.tally.to_json(),
+            "vote": vote,
+            "processor": strategy.device,
+            "iterations": seat.counts.moment.iteration,
+            "torch": torch.__version__,
+            "skipped": sum(seat.reader.position.skipped.values()),
+            "received": seat.reader.received,
+        }
 
     def _remember(self, weights: bytes) -> None:
         self._saved, self._digest = weights, hashlib.sha256(weights).hexdigest()
@@ -91,57 +121,83 @@ class PhaseWorker:
         return task
 
     def _take_seat(
-        self, phase: Membership, worker: Worker, settings: Phase, order: dict[str, Any], strategy: Alone, task: Task
+        self, phase: Membership, worker: Worker, order: MemberOrder, strategy: Alone, task: Task, saved: MemberState
     ) -> Seat:
-        model, data, fit = worker.model, settings.data, order["fit"]
+        model, data = worker.model, order.team.phase.data
         device = strategy.processor(self._device)
-        if overrides(task, "preprocess"):  # the statistics are of other rows than those that the model will see
-            fit = fit | {"buffers": {name: x for name, x in fit.get("buffers", {}).items() if "body." not in name}}
         # Members that share weights share this seed, and so start alike.
-        seed = f"{order['seed']}/{worker.weights_name}"
-        learner = strategy.new_learner(self._make_module, model, data, fit, seed) if self._make_module else None
-        weights = from_file(self._first_weights(phase, order, strategy))
-        if learner:
-            learner.module.train(settings.trains)
-            if weights:
-                load_weights(learner.module, weights)
-        shapes = task.preprocess if overrides(task, "preprocess") else None
-
-        def decode(payload: bytearray) -> Batch:
-            batch = from_records(payload, data, task.parse, model.inputs) if data.is_raw else from_rows(payload, data)
-            batch = batch if device == "cpu" else batch.to(device)
-            return strategy.preprocess(shapes, batch) if shapes else batch
-
-        ledger = Ledger(phase, model.name, order["epochs"], (order["resumes"] or {}).get("ledger"))
-        parts = Reader(phase, order, decode), ledger, Tally(learner, model), learner, under(MATRICES, weights)
-        seat = strategy.seat = Seat(phase, worker, order, settings.controls, *parts)
-        seat.is_restartable = not overrides(task, "train")
+        seed = f"{order.team.seed}/{worker.weights_name}"
+        learner = strategy.new_learner(self._make_module, model, data, order.fit, seed) if self._make_module else None
+        if learner and order.team.phase.trains:
+            start_training(learner.module)
+        elif learner:
+            learner.module.eval()
+        seat = strategy.seat = Seat(
+            phase=phase,
+            worker=worker,
+            order=order,
+            reader=Reader(phase, order, saved.position),
+            ledger=Ledger(phase, model.name, order.team.epochs, saved.ledger),
+            tally=Tally(learner, model),
+            own_learner=learner,
+            late_tensors=LateTensors(learner) if learner else None,
+            matrices={},
+            counts=saved.counts,
+            is_restartable=not overrides(task, "train"),
+        )
         task.context = Context(seat, strategy, device)
+        single_rows = SingleRows(learner.module) if learner and not learner.is_fixed else None
+        seat.reader.decode = functools.partial(_decode, task, seat, strategy, single_rows)
         return seat
 
-    def _first_weights(self, phase: Membership, order: dict[str, Any], strategy: Alone) -> bytes:
-        lacks_weights = order["weights"] not in (None, self._digest)
+    def _start_from_weights(self, seat: Seat, strategy: Alone) -> dict[str, Any]:
+        """Returns the notes for the weights that it will save."""
+        phase, order, data = seat.phase, seat.order, seat.order.team.phase.data
+        lacks_weights = order.weights not in (None, self._digest)
         phase.send(phase.leader, "inventory", lacks_weights=lacks_weights, names=strategy.held_names)
         if lacks_weights:
             self._remember(bytes(phase.take("weights").payload))
-        return self._saved if order["weights"] else b""
+        weights = from_file(self._saved) if order.weights else {}
+        notes = data.weights_notes()
+        if order.weights and LOSS_STATISTICS in (earlier := unpack(self._saved)[1]):
+            notes[LOSS_STATISTICS] = earlier[LOSS_STATISTICS]
+        seat.matrices.update(under(MATRICES, weights))
+        own = {name: tensor for name, tensor in weights.items() if not name.startswith(MATRICES)}
+        if seat.late_tensors and own:
+            seat.late_tensors.load(own)
+            seat.late_tensors.expect_all(order.team.phase.trains)
+            if order.team.saved:
+                seat.late_tensors.expect_remade(own)
+        if order.statistics is not None:
+            measuring = self._new_task(data)  # another, so that whatever its hooks remember is thrown away
+            measuring.context = Context(seat, strategy, strategy.device)
+            decode = functools.partial(_decode, measuring, seat, strategy, None)
+            notes |= fit_to_hooks(seat, measuring, decode, loaded=set(own))
+        elif seat.own_learner and LOSS_STATISTICS in notes:
+            seat.own_learner.objective.use_statistics(notes[LOSS_STATISTICS])
+        return notes
 
     def _train(self, seat: Seat, strategy: Alone, task: Task, meetings: Meetings) -> None:
         with contextlib.suppress(Stop):
             strategy.begin()
-            if not seat.order["has_ended"]:
-                learner, group = seat.own_learner, seat.worker.group
-                is_watched = not seat.is_restartable and seat.order["is_joint"] and group and group.strategy != "fedavg"
-                before = learner.weights.clone() if learner and is_watched else None
-                task.train(task.context)
-                if (
-                    learner
-                    and before is not None
-                    and not strategy.has_stepped
-                    and seat.reader.rows
-                    and not torch.equal(before, learner.weights)
-                ):
-                    raise RuntimeFault("the task changed the model itself, which only fedavg shares. Use context.step.")
-                strategy.finish()
-                if seat.controls.validate:
-                    meetings.attend(seat.moment, is_automatic=False, is_final=True)
+            if seat.order.has_ended:
+                return
+            task.train(task.context)
+            strategy.finish()
+            if seat.controls.validate or seat.controls.end:
+                meetings.attend(seat.counts.moment, is_automatic=False, is_final=True)
+
+
+def _decode(task: Task, seat: Seat, strategy: Alone, single_rows: SingleRows | None, payload: bytearray) -> Batch:
+    data = seat.order.team.phase.data
+    if data.is_raw:
+        batch = from_records(payload, data, task.parse, seat.worker.model.inputs, seat.order.has_private_rows)
+    else:
+        batch = from_rows(payload, data)
+    if strategy.device != "cpu":
+        batch = batch.to(strategy.device)
+    if overrides(task, "preprocess"):
+        batch = strategy.preprocess(task.preprocess, batch)
+    if single_rows:
+        single_rows.before_batch(strategy.rows_at_once(batch), task.context.is_training)
+    return batch

@@ -1,0 +1,80 @@
+"""Members train alone for a round, and the server averages their weights by the rows that each holds."""
+
+from orchestrator.runtime.strategies.served import Served
+from orchestrator.runtime.training.batch import Batch
+from orchestrator.runtime.training.shared_weights import Update
+
+
+class FederatedAveraging(Served):
+    """A round is `every` turns, so members with fewer rows train fewer batches in it, and all end together."""
+
+    takes_own_steps = True
+
+    def begin(self) -> None:
+        seat = self.seat
+        self._has_trained = False  # since its last push
+        self._rows_pushed = 0
+        if seat.own_learner:
+            seat.own_learner.proximal = self.group.proximal
+        super().begin()
+        self._pushed_turn = min(self._turn, seat.counts.rounds * self.group.every)
+        if seat.own_learner:
+            seat.own_learner.anchor = self.weights.base
+
+    def step(self, batch: Batch) -> None:
+        seat = self.seat
+        seat.record(batch, *seat.learner.train(batch, seat.own_rate()))
+        seat.count_step()
+        self._has_trained = True
+        self._end_rounds(self._turn)
+
+    def advance(self) -> None:
+        """A task may train the model in a way of its own, and each of its iterations then counts as a step."""
+        if not self.seat.own_learner:
+            super().advance()
+        elif not self.seat.counts.has_stepped:
+            self.check_own_optimizer()
+            self._has_trained = True
+            self._end_rounds(self._turn)
+
+    def await_turn(self, turn: int) -> None:
+        if self.seat.own_learner:
+            self._end_rounds(self._turn + turn - 1 - self.seat.reader.position.turn)
+        else:
+            super().await_turn(turn)
+
+    def finish(self) -> None:
+        self.check_own_optimizer()
+        if self.seat.own_learner and self.seat.reader.batches_taken:
+            self._has_trained = self._has_trained or self.weights.has_changed()  # after its last iteration
+            if self._has_trained:
+                self._push(self._turn)
+        super().finish()
+
+    @property
+    def _turn(self) -> int:
+        return int(self.seat.counts.turn) - self.seat.counts.extra_iterations
+
+    def _end_rounds(self, turn: int) -> None:
+        """Take part in each round that ends by this turn."""
+        counts, every = self.seat.counts, self.group.every
+        while (counts.rounds + 1) * every <= turn:
+            self._push((counts.rounds + 1) * every)
+
+    def _push(self, turn: int) -> None:
+        seat, counts = self.seat, self.seat.counts
+        counts.rounds += 1
+        update, weight = Update(), 0
+        if self._has_trained:
+            # A member with less than a batch for each round speaks for the rounds that it had none in, too.
+            update, weight = self.weights.trained_update(), seat.order.rows * (counts.rounds - counts.last_update)
+            if seat.order.team.is_pooled:
+                weight = seat.reader.rows_read - self._rows_pushed
+            counts.last_update = counts.rounds
+        iterations = max(turn - self._pushed_turn, self.unpushed_batches)
+        self._has_trained, self._pushed_turn, self._rows_pushed = False, turn, seat.reader.rows_read
+        before = self._turn
+        self.push_update(update, max(weight, bool(update)), iterations)
+        if self._turn > before:  # it was late, and has left out the batches of the rounds that it missed
+            counts.rounds = counts.last_update = max(counts.rounds, self._turn // self.group.every)
+            self._pushed_turn = self._turn

@@ -1,0 +1,94 @@
+"""A member's own part of its team's checkpoint, and the weights that it ends with."""
+
+from typing import Any
+
+import torch
+
+from orchestrator.formats.records import to_json
+from orchestrator.formats.tensors import prefixed, under
+from orchestrator.runtime.saved_state import MemberState
+from orchestrator.runtime.strategies.alone import Alone
+from orchestrator.runtime.training import chance
+from orchestrator.runtime.training.learner import Learner, saved_buffers
+from orchestrator.runtime.training.optimizer_state import by_tensor, keep_on_device, read_from_device
+from orchestrator.runtime.training.optimizers import Tensors
+from orchestrator.runtime.training.seat import Seat
+from orchestrator.runtime.training.shared_weights import is_finite
+from orchestrator.runtime.training.snapshot import put_back
+from orchestrator.runtime.training.stored import MATRICES, to_file
+
+
+class MemberCheckpoint:
+    def __init__(self, seat: Seat, strategy: Alone) -> None:
+        self._seat, self._strategy = seat, strategy
+        self._best: Tensors = {}
+        self.ends_with_best = False
+
+    def keep_as_best(self) -> None:
+        self._best = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._weights().items()}
+
+    def final_weights(self) -> Tensors:
+        return self._best if self.ends_with_best and self._best else self._weights()
+
+    def save_weights(self) -> bytes:
+        return to_file(prefixed("weights/", self._weights()) if self._seat.order.holds_weights else {})
+
+    def save(self, is_automatic: bool) -> tuple[bytes, dict[str, Any]]:
+        seat, learner = self._seat, self._seat.own_learner
+        generators, others = chance.capture(self._strategy.device, everything=seat.runs_own_code)
+        state = MemberState(
+            seat.reader.position, seat.counts, seat.ledger.entries, seat.tally.to_json(), self._strategy.clocks, others
+        )
+        tensors = prefixed("task/", {name: torch.as_tensor(value) for name, value in seat.state.items()})
+        tensors |= prefixed("random/", generators) | prefixed("best/", self._best)
+        if seat.order.holds_weights:
+            tensors |= prefixed("weights/", self._weights())
+        if learner:
+            optimizer = learner.updater.state()
+            state.optimizer_file = keep_on_device(seat.worker.name, optimizer) if is_automatic else None
+            tensors |= prefixed("buffers/", _caches(learner))
+            tensors |= {} if state.optimizer_file else prefixed("optimizer/", optimizer)
+            state.frozen = [name for name, each in learner.parameters().items() if not each.requires_grad]
+            state.in_eval_mode = [name for name, part in learner.module.named_modules() if not part.training]
+        return to_file(tensors), to_json(state)
+
+    def restore(self, tensors: Tensors, state: MemberState) -> None:
+        seat, learner = self._seat, self._seat.own_learner
+        seat.state.update({name: x.to(self._strategy.device) for name, x in under("task/", tensors).items()})
+        seat.tally.restore(state.tally)
+        self._best = under("best/", tensors)
+        self._strategy.clocks.update(state.clocks)
+        if generators := under("random/", tensors):
+            chance.restore(generators, state.random)
+        if not learner:
+            return
+        optimizer = under("optimizer/", tensors)
+        if state.optimizer_file:
+            optimizer = read_from_device(state.optimizer_file, seat.phase)
+        if (held := self._strategy.held_names) is not None:  # a stage is offered the state of all stages
+            optimizer = {key: x for key, x in optimizer.items() if "/" not in key or key.partition("/")[2] in held}
+        shapes = {name: list(each.shape) for name, each in learner.trainable().items()}
+        learner.updater.restore(by_tensor(optimizer, shapes), learner.device)
+        put_back(_caches(learner), under("buffers/", tensors))
+        if state.frozen is not None and state.in_eval_mode is not None:
+            for name, parameter in learner.parameters().items():
+                parameter.requires_grad_(name not in state.frozen)
+            for name, part in learner.module.named_modules():
+                part.training = name not in state.in_eval_mode
+
+    def _weights(self) -> Tensors:
+        seat, learner, weights = self._seat, self._seat.own_learner, {}
+        if learner and seat.late_tensors:
+            if not all(is_finite(each.detach()) for each in learner.parameters().values()):
+                raise seat.ledger.divergence("its weights are no longer finite")
+            own = learner.module.state_dict(keep_vars=True)
+            weights = {name: x for name, x in own.items() if not torch.nn.parameter.is_lazy(x)}
+            weights |= seat.late_tensors.waiting
+        return weights | {MATRICES + name: self._strategy.latest(name) for name in list(seat.matrices)}
+
+
+def _caches(learner: Learner) -> Tensors:
+    """The buffers that are not among the weights."""
+    saved = saved_buffers(learner.module)
+    buffers = learner.module.named_buffers()
+    return {name: x for name, x in buffers if name not in saved and not torch.nn.parameter.is_lazy(x)}
