@@ -46,9 +46,12 @@ class FederatedAveraging(Served):
     def finish(self) -> None:
         self.check_own_optimizer()
         if self.seat.own_learner and self.seat.reader.batches_taken:
-            self._has_trained = self._has_trained or self.weights.has_changed()  # after its last iteration
-            if self._has_trained:
+            changes = {} if self._has_trained or self.seat.learner.is_fixed else self.weights.changes()
+            if self._has_trained or (changes and self.unpushed_batches):
+                self._has_trained = True
                 self._push(self._turn)
+            elif changes:  # the task made them after the last round, and they are no step for a server to follow up
+                self.push_update(Update(changes=changes), self.seat.order.rows, iterations=0)
         super().finish()
 
     @property

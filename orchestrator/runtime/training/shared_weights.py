@@ -104,9 +104,6 @@ class SharedWeights:
             if name not in (leaving_out or ()) and not _is_same(tensor, self.base[name])
         }
 
-    def has_changed(self) -> bool:
-        return not self._learner.is_fixed and bool(self.changes())
-
     def load(self, values: Tensors) -> None:
         """Take the group's values. A tensor without one goes back to the last that the group had."""
         values, device = self.unpacked(values), self._learner.device

@@ -1,0 +1,1 @@
+"""Random combinations of settings, each trained by a cluster and by plain PyTorch, which must agree."""
