@@ -47,7 +47,11 @@ class Running:
         require_ready(plan, fleet)
         if any(entity.file for entity in plan.topology.entities.values()):
             self._events.step("Reading the sources' own files on their devices")
+            told = checked.warnings()
             checked = check(self._chosen.cluster, needs_data=True, remote=DeviceData(plan, fleet).open)
+            for text in dict.fromkeys(checked.warnings()):
+                if text not in told:
+                    self._events.warning(text)
             plan = self._plan(checked)
         experiment, recipe, start = checked.experiment, checked.recipe(), Start(dict(checked.initial_weights))
         assert experiment
