@@ -18,16 +18,56 @@ CALL_SECONDS = 10
 READ_BYTES = 4 << 20
 
 
-def keep_data(request: Request, names: list[str]) -> list[str]:
-    """Drop the pieces that are not named, and return the named ones that are missing."""
-    present = set(listing(request.slot.path("data")))
-    for stale in present - set(names):
-        os.unlink(request.slot.path("data", stale))
-    return [name for name in names if name not in present]
+def keep_data(request: Request, names: list[str]) -> dict[str, list[str]]:
+    """Keep only the named pieces that are as they were written.
+
+    Returns those that are `missing` now, and those among them that had `changed`.
+    """
+    slot = request.slot
+    # Without its hash, nothing says what a piece should hold.
+    present = set(names) & set(listing(slot.path("data"))) & set(listing(slot.path("data_hashes")))
+    changed = [name for name in sorted(present) if not _is_intact(request, name)]
+    kept = present - set(changed)
+    for folder in ("data_hashes", "data"):
+        for stale in set(listing(slot.path(folder))) - kept:
+            os.unlink(slot.path(folder, stale))
+    return {"missing": [name for name in names if name not in kept], "changed": changed}
 
 
 def put_data(request: Request, name: str, digest: str) -> None:
     receive(request, request.slot.path("data", name), request.unread, digest)
+    _record_hash(request, name, digest)
+
+
+def hash_data(request: Request, names: list[str]) -> None:
+    """For pieces that have just been cut on this device. Their hashes stay here, as their rows do."""
+    for name in names:
+        _record_hash(request, name, _hash(request, name))
+
+
+def _record_hash(request: Request, name: str, digest: str) -> None:
+    os.makedirs(request.slot.path("data_hashes"), exist_ok=True)
+    with open(request.slot.path("data_hashes", name), "w") as file:
+        file.write(digest)
+
+
+def _is_intact(request: Request, name: str) -> bool:
+    try:
+        with open(request.slot.path("data_hashes", name), "rb") as file:
+            return file.read() == _hash(request, name).encode()
+    except OSError:  # such as a bad sector
+        return False
+
+
+def _hash(request: Request, name: str) -> str:
+    import hashlib
+
+    digest = hashlib.sha256()
+    with open(request.slot.path("data", name), "rb") as file:
+        for chunk in iter(lambda: file.read(READ_BYTES), b""):
+            digest.update(chunk)
+            request.tick()
+    return digest.hexdigest()
 
 
 def call(request: Request, entity: str, question: dict[str, Any]) -> Any:

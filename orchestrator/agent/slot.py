@@ -5,7 +5,7 @@
 <home>/<realm>/<cluster>/<device>/
     staged/<name>/  releases/<name>/  current -> releases/<name>
     entities/<name>/  unit.json, state.json, log
-    data/<hash>  history.json  undo.json
+    data/<name>  data_hashes/<name>  history.json  undo.json
 """
 
 from __future__ import annotations

@@ -3,18 +3,20 @@
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from gzip import BadGzipFile
 from pathlib import Path
 
 from orchestrator import locations
+from orchestrator.datasets.checksums import is_cached, is_intact, record_checksum
 from orchestrator.datasets.fingerprint import fingerprint
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from orchestrator.formats.records import from_json, to_json
 from orchestrator.storage import json_bytes, short_hash, write_private
 
-FORMAT = 3
+FORMAT = 3  # of the matrix. It is part of a dataset's name, and so of the recipe by which a run is resumed
+SUMMARY_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Dataset:
     counts: tuple[int, ...] = ()  # of each class's rows
     label_names: tuple[str, ...] = ()  # one for each label column of the file; blank without a header
     shape: tuple[int, ...] | None = None  # of a sample, where the file says so
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def matrix(self) -> Path:
@@ -56,12 +58,20 @@ def open_dataset(path: Path, reading: Reading) -> Dataset:
         reading = replace(reading, labels_file=str(beside))
     labels = reading.labels_file and fingerprint(Path(reading.labels_file))
     name = short_hash([FORMAT, fingerprint(path), to_json(replace(reading, labels_file=labels))])
-    summary = matrix_path(name).with_suffix(".json")
-    if not (summary.exists() and matrix_path(name).exists()):
-        from orchestrator.datasets.convert import convert  # NumPy is slow to import, and a cached file needs none
+    matrix = matrix_path(name)
+    summary = matrix.with_suffix(f".summary{SUMMARY_FORMAT}.json")
+    if is_intact(summary, matrix):
+        return from_json(Dataset, json.loads(summary.read_bytes()))
+    from orchestrator.datasets.convert import convert  # NumPy is slow to import, and a cached file needs none
 
-        try:
-            write_private(summary, json_bytes(to_json(convert(path, reading, name))))
-        except (EOFError, BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-            raise DataError(1, f"the packed file is damaged: {error}", "copy it again") from None
-    return from_json(Dataset, json.loads(summary.read_bytes()))
+    was_damaged = is_cached(summary, matrix)
+    try:
+        dataset = convert(path, reading, name)
+    except (EOFError, BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(1, f"the packed file is damaged: {error}", "copy it again") from None
+    write_private(summary, json_bytes(to_json(dataset)))
+    record_checksum(summary, matrix)
+    if was_damaged:
+        note = f"its converted copy {matrix} had changed, so it was converted again. If that recurs, check the disk"
+        return replace(dataset, notes=(*dataset.notes, note))
+    return dataset

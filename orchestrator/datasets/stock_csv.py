@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.datasets.checksums import is_intact, record_checksum
 from orchestrator.datasets.dataset import Dataset, matrix_path
 from orchestrator.datasets.pieces import PreparedData
 from orchestrator.formats.flow import Data, Experiment
@@ -24,8 +25,9 @@ def write_stock_csv(dataset: Dataset, experiment: Experiment) -> Path:
     cuts = {0, dataset.rows, *(end for phase in experiment.phases for s in phase.streams for end in (s.start, s.stop))}
     spans = [(a, b, data.shuffle and any(x <= a < y for x, y in ranges)) for a, b in itertools.pairwise(sorted(cuts))]
     path = matrix_path(short_hash([dataset.name, to_json(data), experiment.seed, spans])).with_suffix(".csv")
-    if not path.exists():
+    if not is_intact(path):
         write_whole(path, _lines(PreparedData(dataset, data, experiment.seed), data, spans))
+        record_checksum(path)
     return path
 
 

@@ -23,6 +23,7 @@ from orchestrator.formats.flow import Phase, Stream
 from orchestrator.formats.topology import MAIN_SERVER
 from orchestrator.results.resume import Start
 from orchestrator.storage import file_hash, short_hash
+from orchestrator.wording import some
 
 Feed = tuple[Dataset, str | None]  # with the source whose own file it is
 
@@ -33,6 +34,7 @@ class Load:
 
     pieces: dict[str, tuple[Feed, Cut]] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
+    purposes: dict[str, str] = field(default_factory=dict)  # what messages call each
 
 
 class Shipment:
@@ -84,20 +86,31 @@ class Shipment:
         order = [data.is_mixed, vars(data.skew) if data.skew and is_skewed else None, cut.is_shuffled]
         seed = self._experiment.seed if any(order) else None
         name = short_hash([feed[0].name, feed[0].classes, data.classes, cut.start, cut.stop, order, seed])
-        self._loads.setdefault(self._entities[source].device, Load()).pieces[name] = feed, cut
+        load = self._loads.setdefault(self._entities[source].device, Load())
+        load.pieces[name] = feed, cut
+        load.purposes[name] = f"the piece of {source} with rows {cut.start} to {cut.stop}"
         return name
 
     def _add_file(self, path: Path) -> str:
-        self._loads.setdefault(self._entities[MAIN_SERVER].device, Load()).files[name := file_hash(path)] = path
+        load, name = self._loads.setdefault(self._entities[MAIN_SERVER].device, Load()), file_hash(path)
+        load.files[name] = path
+        load.purposes[name] = f"the copy of {path}"
         return name
 
     def _ship_to(self, device: str) -> None:
         load, connection = self._loads[device], self._fleet.connections[device]
-        missing = connection.request("runs.keep_data", names=[*load.pieces, *load.files])
+        kept = connection.request("runs.keep_data", names=[*load.pieces, *load.files])
+        missing = kept["missing"]
+        if kept["changed"]:
+            what = some(load.purposes[name] for name in kept["changed"])
+            self._events.warning(
+                f"{device}: {what} had changed there, so it is replaced. If that recurs, check the disk"
+            )
         for feed in dict.fromkeys(feed for feed, _ in load.pieces.values() if feed[1]):
             cuts = {name: cut for name, (each, cut) in load.pieces.items() if each == feed and name in missing}
             sums = self._own.cut(str(feed[1]), feed[0], self._experiment.seed, cuts, self._trained.get(feed))
             self._sums |= {feed: sums} if sums else {}
+            connection.request("runs.hash_data", names=list(cuts))
         for name in missing:
             if name in load.files:
                 self._send(device, name, load.files[name])
