@@ -1,100 +1,137 @@
 """Open an experiment's data as its models need it, or take the spec's word for files that are not here."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from orchestrator.compiler.classes import unite_classes
+from orchestrator.compiler.columns import Columns, Match, Matcher
+from orchestrator.compiler.data_files import DataFile, DataFiles, Remote
+from orchestrator.compiler.history import History
 from orchestrator.compiler.reading import padding, plan_reading
-from orchestrator.datasets.cells import in_class_order
-from orchestrator.datasets.dataset import Dataset, open_dataset
+from orchestrator.datasets.columns import name_key
+from orchestrator.datasets.dataset import Dataset, open_headers
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, Reading
-from orchestrator.errors import Problem
 from orchestrator.formats.flow import Data
+from orchestrator.formats.layers import shape_text
 from orchestrator.formats.model import Model
-from orchestrator.formats.topology import Entity
-from orchestrator.spec.document import Document, KeyPath, nearest
+from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.experiment_schema import DataSpec
 from orchestrator.wording import some
-
-Remote = Callable[[list[Entity], Reading], dict[str, Dataset | DataError]]  # opens sources' own files on their devices
 
 
 @dataclass(frozen=True)
 class Opened:
     data: Data
     datasets: dict[str | None, Dataset]  # by the source whose own file it is; None for the experiment's, if it is here
+    guide: Columns | None = None  # of the first file, for those that are read as it is
+    is_pending: bool = False  # only a run can tell what it holds, once it has asked the devices
 
 
 @dataclass(frozen=True)
 class Opener:
-    """Mistakes are added to the document's."""
+    """Opens one `data` of the spec. Mistakes are added to the document's."""
 
     document: Document
     path: KeyPath
     spec: DataSpec
     models: list[Model]
+    history: History
+    remote: Remote | None
+    is_inherited: bool = False  # whether its keys are those of other data
+    guide: Columns | None = None  # that data's
 
-    def open(
-        self,
-        kind: str | None,
-        sources: list[Entity],
-        remote: Remote | None,
-        known: tuple[str, ...],
-        may_be_absent: bool,
-    ) -> Opened | None:
-        """`known` are the classes of an earlier file, which keep their numbers if there are no others."""
+    def open(self, kind: str | None, files: list[DataFile], may_be_absent: bool, must_wait: bool) -> Opened | None:
+        """It `must_wait` if it is read as a file on a device is, which has not been seen yet."""
         spec, reading = self.spec, plan_reading(self.document, self.path, self.spec, self.models, kind)
-        readers, datasets = [source for source in sources if source.file], dict[str | None, Dataset | None]()
         if not reading:
             return None
-        if len(readers) < len(sources):
+        reader = DataFiles(self.document, self.path, spec, self.remote)
+        if any(not file.source for file in files):
             is_absent = may_be_absent and spec.path and spec.features and not self.document.resolve(spec.path).exists()
             if is_absent and (data := self._stated(reading, spec.features or 0, spec.classes)):
                 return Opened(data, {})
-            datasets[None] = self._open_here(reading)
-        if remote and readers:
-            found = remote(readers, replace(reading, labels_file=spec.labels))
-            datasets |= {each.name: self._accept(f"{each.device}:{each.file}", found[each.name]) for each in readers}
-        if not datasets:  # until a run asks the devices, the models say what their data must be like
-            first = self.models[0]
-            data = self._stated(reading, spec.features or first.inputs or 0, spec.classes or max(2, first.outputs or 0))
-            return Opened(data, {}) if data else None
-        whole = {key: dataset for key, dataset in datasets.items() if dataset}
-        return self._unite(whole, known) if len(whole) == len(datasets) else None
-
-    def _open_here(self, reading: Reading) -> Dataset | None:
-        document, spec = self.document, self.spec
-        if not spec.path:
-            document.report((*self.path, "path"), "this required key is missing", "add `path`")
-            return None
-        for key, path in (("path", document.resolve(spec.path)), ("labels", document.resolve(spec.labels or "."))):
-            if not path.exists():
-                near = nearest(path.name, (each.name for each in path.parent.glob("*") if each.suffix == path.suffix))
-                fix = f"did you mean '{near}'?" if near else "correct the path, which is relative to the spec"
-                document.report((*self.path, key), f"there is no data file {path}", fix)
+            if not reader.exists_here():
                 return None
-        path = document.resolve(spec.path)
-        dataset = self._accept(str(path), try_open(path, reading))
-        for key, found in (("rows", dataset.rows), ("features", dataset.features)) if dataset else ():
-            if getattr(spec, key) not in (None, found):
-                document.report((*self.path, key), f"{spec.path} has {found} {key}", f"write {found}, or leave it out")
-        return dataset
+        reachable = [file for file in files if self.remote or not file.source]
+        if must_wait or all(map(self.history.is_awaiting, reachable)):
+            self.history.await_files(files)
+            first = self.models[0]  # until a run asks the devices, the models say what their data must be like
+            data = self._stated(reading, spec.features or first.inputs or 0, spec.classes or max(2, first.outputs or 0))
+            return Opened(data, {}, is_pending=True) if data else None
+        opened = self._open(reader, reachable, reading)
+        self.history.await_files(files)
+        return opened
 
-    def _accept(self, label: str, found: Dataset | DataError) -> Dataset | None:
-        if isinstance(found, DataError):
-            device = label.partition(":")[0] + ":" if ":" in label else ""
-            file = f"{device}{found.file}" if found.file else label
-            self.document.problems.append(Problem(file, int(found.line), "", found.cause, found.fix))
+    def columns_here(self, kind: str | None) -> Columns | None:
+        """Those of its file, if that is here and can be read, without converting it."""
+        reading = plan_reading(self.document, self.path, self.spec, self.models, kind)
+        if not reading or not self.spec.path:
             return None
-        self.document.notes += [f"{label}: {note}" for note in found.notes]
-        names = self.spec.label_names()
-        if not names or not all(names):
-            return found
-        return replace(found, label_names=names, classes=names if len(names) == len(found.classes) else found.classes)
+        try:
+            headers = open_headers(self.document.resolve(self.spec.path), reading)
+            if not headers:
+                return None
+            return Matcher(self.spec.path, headers, reading, self._titles, None).match([], False).columns
+        except (DataError, OSError):
+            return None
 
-    def _unite(self, datasets: dict[str | None, Dataset], known: tuple[str, ...]) -> Opened | None:
-        spec, report, first = self.spec, self.document.report, next(iter(datasets.values()))
+    @property
+    def _titles(self) -> tuple[str, ...]:
+        names = self.spec.label_names() or ()
+        return names if all(names) else ()
+
+    def _open(self, reader: DataFiles, files: list[DataFile], reading: Reading) -> Opened | None:
+        if not (matches := self._match(reader, files, reading)):
+            return None
+        datasets = reader.open({file: match.reading for file, match in matches.items()})
+        if len(datasets) < len(files):
+            return None
+        for file, match in matches.items():
+            self.document.notes += [f"{reader.label(file)}: {note}" for note in match.notes]
+            datasets[file] = self._titled(datasets[file], match.columns.titles)
+            self._check_shape(reader, file, datasets[file])
+        return self._unite(datasets, {file: match.columns for file, match in matches.items()})
+
+    def _match(self, reader: DataFiles, files: list[DataFile], reading: Reading) -> dict[DataFile, Match] | None:
+        """All of them, or none. The keys are taken for the first file's, and the others follow that."""
+        titles, guide, matches = self._titles, self.guide, dict[DataFile, Match]()
+        for file, headers in reader.headers(files, reading).items():
+            origin = reader.origin(file)
+            if headers is None:
+                matches[file] = Match(reading, Columns(origin, (), (), titles), ())
+                continue
+            try:
+                matcher = Matcher(origin, headers, reading, titles, guide)
+                matches[file] = matcher.match(self.history.columns(file), self.is_inherited)
+            except DataError as error:
+                reader.report(file, error)
+                continue
+            guide = guide or matches[file].columns
+            self.history.add(file, matches[file].columns)
+        return matches if len(matches) == len(files) else None
+
+    def _titled(self, dataset: Dataset, titles: tuple[str, ...]) -> Dataset:
+        if titles and dataset.is_one_hot:
+            dataset = replace(dataset, classes=titles)
+        return replace(dataset, label_names=titles) if titles and self._titles else dataset
+
+    def _check_shape(self, reader: DataFiles, file: DataFile, dataset: Dataset) -> None:
+        """The same count of numbers in another shape would scramble every picture without an error."""
+        if not dataset.shape:
+            return
+        for owner in file.owners:
+            first = self.history.shapes.setdefault(owner, dataset.shape)
+            sides = [[side for side in shape if side > 1] for shape in (first, dataset.shape)]
+            if math.prod(first) == dataset.features and min(map(len, sides)) > 1 and sides[0] != sides[1]:
+                cause = f"the samples of {reader.origin(file)} are {shape_text(dataset.shape)}"
+                cause += f", and {owner} has had {shape_text(first)}"
+                self.document.report(self.path, cause, "give both files the same `image` and `channels_first`")
+                return
+
+    def _unite(self, opened: dict[DataFile, Dataset], columns: dict[DataFile, Columns]) -> Opened | None:
+        spec, report, first = self.spec, self.document.report, next(iter(opened.values()))
+        datasets = {file.key: dataset for file, dataset in opened.items()}
         shapes = {(each.features, each.targets, bool(each.classes)): key or spec.path for key, each in datasets.items()}
         if len(shapes) > 1 and not spec.raw:
             listed = (
@@ -109,11 +146,7 @@ class Opener:
             report(
                 (*self.path, "raw"), "raw lines can come from only one file", "read the experiment's file everywhere"
             )
-        found, is_one_order = (
-            {name for each in datasets.values() for name in each.classes},
-            len({each.classes for each in datasets.values()}) == 1,
-        )
-        classes = known if found and found <= {*known} else first.classes if is_one_order else in_class_order(found)
+        classes, datasets = unite_classes(datasets, self.history.classes)
         if len(classes) == 1:
             report(
                 (*self.path, "path"), f"every row has the label {classes[0]}", "set `label` to the column of classes"
@@ -126,7 +159,14 @@ class Opener:
                 f"write {len(classes)}, or leave it out",
             )
         rows = datasets[None].rows if None in datasets else None
-        return Opened(self._data(rows, first.features, first.targets, classes, first.label_names), datasets)
+        data = self._data(rows, first.features, first.targets, classes, first.label_names)
+        named = [each if each.features else self.history.first_named(file) or each for file, each in columns.items()]
+        data = replace(
+            data,
+            feature_names=_shared([each.features for each in named], first.features),
+            target_names=_shared([each.labels for each in named], len(first.label_names)),
+        )
+        return Opened(data, datasets, next(iter(columns.values())))
 
     def _stated(self, reading: Reading, features: int, count: int | None) -> Data | None:
         spec, models, names = self.spec, self.models, self.spec.label_names()
@@ -155,8 +195,8 @@ class Opener:
         return replace(data, is_mixed=bool(spec.holdout), is_raw=spec.raw, pad=padding(spec, self.models))
 
 
-def try_open(path: Path, reading: Reading) -> Dataset | DataError:
-    try:
-        return open_dataset(path, reading)
-    except DataError as error:
-        return error
+def _shared(namings: list[tuple[str, ...]], count: int) -> tuple[str, ...]:
+    """The names that all files agree on. Those of different models, such as tiles, need not."""
+    given = [names for names in namings if any(names) and len(names) == count]
+    keys = {tuple(map(name_key, names)) for names in given}
+    return given[0] if len(keys) == 1 else ()

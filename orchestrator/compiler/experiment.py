@@ -2,36 +2,35 @@
 
 from dataclasses import replace
 
-from orchestrator.compiler.data import Opened, Opener, Remote
+from orchestrator.compiler.data import Opened
+from orchestrator.compiler.data_files import Remote
 from orchestrator.compiler.fit import misfits
+from orchestrator.compiler.history import History
+from orchestrator.compiler.phase_data import PhaseData, models_of, place_of
 from orchestrator.compiler.rows import Rows
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.formats import codes
 from orchestrator.formats.flow import Experiment, Phase
 from orchestrator.formats.model import Model
 from orchestrator.spec.cluster import Cluster, PhaseDraft
-from orchestrator.spec.document import KeyPath
 from orchestrator.spec.experiment_schema import ExperimentSpec
-from orchestrator.wording import some
 
-DATA = ("experiment", "data")
 MAX_BATCH_BYTES = 256 << 20
 
 Feeds = dict[tuple[str, str], Dataset]  # by phase and source, for the files that could be opened
 
 
 def compile_experiment(
-    cluster: Cluster, needs_file: bool, remote: Remote | None, known: tuple[str, ...]
+    cluster: Cluster, needs_file: bool, remote: Remote | None, history: History
 ) -> tuple[Experiment | None, Feeds]:
-    """`known` are the classes of the first weights. Mistakes are added to the cluster's."""
+    """`history` is that of the first weights. Mistakes are added to the cluster's."""
     spec, workers, drafts = cluster.experiment, cluster.workers(), cluster.phases
     streamed = [[name for stream in phase.streams for name in stream.workers] for phase in drafts]
     # Without their models, nothing says how to read the labels.
     if spec is None or not all(streamed or [[]]) or any(name not in workers for names in streamed for name in names):
         return None, {}
-    models = [list({workers[name].model.name: workers[name].model for name in names}.values()) for names in streamed]
-    places = [(*phase.path, "data") if phase.spec.data else DATA for phase in drafts]
-    if not (opened := _open_all(cluster, spec, places, models, needs_file, remote, known)):
+    models, places = [models_of(cluster, [phase]) for phase in drafts], list(map(place_of, drafts))
+    if not (opened := PhaseData(cluster, spec, history, remote, needs_file).open_all()):
         return None, {}
     counted = {place for place, each in zip(places, drafts, strict=True) if each.names_rows}
     phases: list[Phase] = []
@@ -59,36 +58,6 @@ def compile_experiment(
     return experiment, {key: dataset for key, dataset in feeds.items() if dataset}
 
 
-def _open_all(
-    cluster: Cluster,
-    spec: ExperimentSpec,
-    places: list[KeyPath],
-    models: list[list[Model]],
-    needs_file: bool,
-    remote: Remote | None,
-    known: tuple[str, ...],
-) -> dict[KeyPath, Opened]:
-    """All of them, or none."""
-    document, found = cluster.document, dict[KeyPath, Opened]()
-    for place in dict.fromkeys(places):
-        users = [index for index, each in enumerate(places) if each == place]
-        first, streams = cluster.phases[users[0]], [each for index in users for each in cluster.phases[index].streams]
-        data = first.spec.data or spec.data
-        if any(path[: len(place)] == place and path[-1] not in ("holdout", "shuffle") for path in document.dropped):
-            continue
-        may_be_absent = bool(data.rows or (all(each.rows for each in streams) and not data.holdout)) and not needs_file
-        sources = [cluster.entities[name] for name in dict.fromkeys(stream.source for stream in streams)]
-        using = list({model.name: model for index in users for model in models[index]}.values())
-        if not (opened := Opener(document, place, data, using).open(spec.type, sources, remote, known, may_be_absent)):
-            continue
-        found[place], classes = opened, opened.data.classes if opened.datasets else ()
-        if known and classes not in ((), known) and first.spec.type != "training":
-            cause = f"{data.path} has new classes: {some(sorted({*classes} - {*known}))}"
-            document.report((*place, "path"), cause, "name them as they were in training")
-        known = classes or known
-    return found if len(found) == len(set(places)) else {}
-
-
 def _phase(
     cluster: Cluster, spec: ExperimentSpec, draft: PhaseDraft, opened: Opened, models: list[Model], may_mix: bool
 ) -> Phase:
@@ -109,8 +78,7 @@ def _phase(
     scores = any(
         part.score_above is not None for each in vars(draft.controls).values() if each for part in each.parts()
     )
-    is_known = opened.datasets or not all(cluster.entities[stream.source].file for stream in phase.streams)
-    for model in map(phase.adapt, models if is_known else ()):
+    for model in map(phase.adapt, () if opened.is_pending else models):
         for key, cause, fix in misfits(model, opened, batch):
             document.report(("models", model.name, key), cause, fix)
         if scores and model.predicts == codes.INPUTS and not (model.detector and phase.data.targets):

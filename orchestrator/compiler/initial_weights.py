@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
+from orchestrator.compiler.columns import Columns
+from orchestrator.compiler.history import History
 from orchestrator.formats.filenames import weights_file
 from orchestrator.formats.tensors import unpack
 from orchestrator.spec.cluster import Cluster
 
 
-def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, Path], tuple[str, ...]]:
-    """By the name of a lone worker or a group; and the classes that they were trained on, if they say.
+def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, Path], History]:
+    """By the name of a lone worker or a group; and the classes and columns that they were trained on, if they say.
 
     Mistakes are added to the cluster's.
     """
-    classes: tuple[str, ...] = ()
-    document, found, checked = cluster.document, dict[str, Path](), set[Path]()
+    document, history = cluster.document, History()
+    found, columns = dict[str, Path](), dict[Path, Columns | None]()
     for worker in cluster.workers().values():
         written, place = cluster.written_models[worker.model.name].weights, ("models", worker.model.name, "weights")
         if not written or worker.weights_name in found:
@@ -30,10 +32,13 @@ def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, 
             path = own if own in files else files[0]
         found[worker.weights_name] = path
         try:
-            if path not in checked:
-                checked.add(path)
+            if path not in columns:
                 notes = unpack(path.read_bytes())[1]
-                classes = classes or tuple(notes.get("classes", ()))
+                history.classes = history.classes or tuple(notes.get("classes", ()))
+                features, labels = tuple(notes.get("features", ())), tuple(notes.get("labels", ()))
+                columns[path] = Columns(written, features, labels) if features or labels else None
+            if trained_on := columns[path]:
+                history.by_owner[worker.weights_name] = [trained_on]
         except OSError as error:
             document.report(
                 place, f"cannot read {path}: {error.strerror}", "name a .safetensors file, or a run's folder"
@@ -42,4 +47,4 @@ def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, 
             document.report(
                 place, f"{path} is not a whole safetensors file", "save it with safetensors.torch.save_file"
             )
-    return found, classes
+    return found, history

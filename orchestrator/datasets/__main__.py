@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.datasets.cutting import Cut, Cutter
-from orchestrator.datasets.dataset import Dataset, open_dataset
+from orchestrator.datasets.dataset import Dataset, open_dataset, open_headers
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from orchestrator.formats.records import from_json, to_json
 from orchestrator.storage import write_whole
 
 
-def describe(path: str, reading: Any) -> dict[str, Any]:
+def describe(path: str, reading: Any, only_headers: bool) -> dict[str, Any]:
     how = from_json(Reading, reading)
     how = replace(how, labels_file=how.labels_file and os.path.expanduser(how.labels_file))
     try:
-        return {"dataset": to_json(open_dataset(Path(path).expanduser(), how))}
+        return {"found": to_json((open_headers if only_headers else open_dataset)(Path(path).expanduser(), how))}
     except DataError as error:
         return {"problem": [error.line, error.cause, error.fix, error.file]}
     except OSError as error:

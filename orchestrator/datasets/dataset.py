@@ -1,17 +1,20 @@
 """A data file, converted once and cached by its content."""
 
+import contextlib
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from gzip import BadGzipFile
 from pathlib import Path
 
 from orchestrator import locations
 from orchestrator.datasets.checksums import is_cached, is_intact, record_checksum
+from orchestrator.datasets.columns import Headers
 from orchestrator.datasets.fingerprint import fingerprint
 from orchestrator.datasets.problem import DataError
-from orchestrator.datasets.reading import Reading
+from orchestrator.datasets.reading import RAW, Reading
 from orchestrator.formats.records import from_json, to_json
 from orchestrator.storage import json_bytes, short_hash, write_private
 
@@ -42,6 +45,10 @@ class Dataset:
     notes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
+    def is_one_hot(self) -> bool:
+        return bool(self.classes) and len(self.label_names) > 1
+
+    @property
     def matrix(self) -> Path:
         """Little-endian float32: all the rows' features, then all their targets."""
         return matrix_path(self.name)
@@ -53,25 +60,60 @@ def matrix_path(name: str) -> Path:
 
 def open_dataset(path: Path, reading: Reading) -> Dataset:
     """Raises DataError for what is wrong in the files, and OSError if they cannot be read."""
-    beside = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))  # as MNIST names them
-    if not reading.labels_file and reading.trailing != 0 and "idx3" in path.name and beside.is_file():
-        reading = replace(reading, labels_file=str(beside))
-    labels = reading.labels_file and fingerprint(Path(reading.labels_file))
-    name = short_hash([FORMAT, fingerprint(path), to_json(replace(reading, labels_file=labels))])
-    matrix = matrix_path(name)
-    summary = matrix.with_suffix(f".summary{SUMMARY_FORMAT}.json")
+    reading = _with_labels_beside(path, reading)
+    name = _name(path, reading)
+    matrix, summary = matrix_path(name), _summary_path(name)
     if is_intact(summary, matrix):
         return from_json(Dataset, json.loads(summary.read_bytes()))
     from orchestrator.datasets.convert import convert  # NumPy is slow to import, and a cached file needs none
 
     was_damaged = is_cached(summary, matrix)
-    try:
+    with _unpacking():
         dataset = convert(path, reading, name)
-    except (EOFError, BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(1, f"the packed file is damaged: {error}", "copy it again") from None
     write_private(summary, json_bytes(to_json(dataset)))
     record_checksum(summary, matrix)
     if was_damaged:
         note = f"its converted copy {matrix} had changed, so it was converted again. If that recurs, check the disk"
         return replace(dataset, notes=(*dataset.notes, note))
     return dataset
+
+
+def open_headers(path: Path, reading: Reading) -> Headers | None:
+    """None for raw lines and folders, which have no columns to match. It raises what `open_dataset` does."""
+    if reading.meaning == RAW or path.is_dir():
+        return None
+    reading = _with_labels_beside(path, reading)
+    cached = locations.cache("data", f"{_name(path, reading)}.headers{SUMMARY_FORMAT}.json")
+    if is_intact(cached):
+        return from_json(Headers, json.loads(cached.read_bytes()))
+    from orchestrator.datasets.headers import read_headers  # NumPy is slow to import
+
+    with _unpacking():
+        headers = read_headers(path, reading)
+    write_private(cached, json_bytes(to_json(headers)))
+    record_checksum(cached)
+    return headers
+
+
+def _with_labels_beside(path: Path, reading: Reading) -> Reading:
+    beside = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))  # as MNIST names them
+    if not reading.labels_file and reading.trailing != 0 and "idx3" in path.name and beside.is_file():
+        return replace(reading, labels_file=str(beside))
+    return reading
+
+
+def _name(path: Path, reading: Reading) -> str:
+    labels = reading.labels_file and fingerprint(Path(reading.labels_file))
+    return short_hash([FORMAT, fingerprint(path), to_json(replace(reading, labels_file=labels))])
+
+
+def _summary_path(name: str) -> Path:
+    return locations.cache("data", f"{name}.summary{SUMMARY_FORMAT}.json")
+
+
+@contextlib.contextmanager
+def _unpacking() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(1, f"the packed file is damaged: {error}", "copy it again") from None

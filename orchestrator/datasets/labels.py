@@ -73,7 +73,11 @@ class LabelColumns:
                 cause = f"the {width} label columns are not one-hot here: one must be 1, and the others 0"
                 fix = "correct the row; for real values, set experiment.type: regression"
                 raise DataError(self._table.line_of(self._first_other), cause, fix)
-            return tuple(name or str(index) for index, name in enumerate(self._names)), lambda x: x.argmax(axis=1)
+            classes = tuple(name or str(index) for index, name in enumerate(self._names))
+            if len(set(classes)) < width:
+                cause = "several one-hot columns have one name, so their classes would be taken for one"
+                raise DataError(self._table.header_line, cause, "give each column a name of its own")
+            return classes, lambda x: x.argmax(axis=1)
         if width == 1 and may_be and span and span.is_whole:
             values = np.unique(np.memmap(self._scratch, "<f4", mode="r")) if self._meaning == WHOLE else np.arange(2)
             if len(values) <= MAX_CLASSES if self._meaning == WHOLE else (span.low, span.high) == (0, 1):

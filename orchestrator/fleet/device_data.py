@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.agent.commands import PYTHON
+from orchestrator.datasets.columns import Headers
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
@@ -11,7 +12,6 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import on_each
 from orchestrator.fleet.plan import Plan
 from orchestrator.formats.records import from_json, to_json
-from orchestrator.formats.topology import Entity
 
 if TYPE_CHECKING:
     from orchestrator.datasets.cutting import Cut
@@ -21,14 +21,25 @@ class DeviceData:
     def __init__(self, plan: Plan, fleet: Fleet) -> None:
         self._plan, self._fleet = plan, fleet
 
-    def open(self, sources: list[Entity], reading: Reading) -> dict[str, Dataset | DataError]:
+    def headers(self, readings: dict[str, Reading]) -> dict[str, Headers | DataError | None]:
+        return self._describe(Headers, readings)
+
+    def open(self, readings: dict[str, Reading]) -> dict[str, Dataset | DataError]:
+        return self._describe(Dataset, readings)
+
+    def _describe(self, kind: type, readings: dict[str, Reading]) -> dict[str, Any]:
+        sources = [self._plan.topology.entities[name] for name in readings]
+
         def describe(device: str) -> dict[str, Any]:
-            own = (source for source in sources if source.device == device)
-            return {source.name: self._ask(source.name, path=source.file, reading=to_json(reading)) for source in own}
+            return {
+                x.name: self._ask(x.name, path=x.file, reading=to_json(readings[x.name]), only_headers=kind is Headers)
+                for x in sources
+                if x.device == device
+            }
 
         answers = on_each({source.device for source in sources}, describe, "not every source could read its own data")
         return {
-            name: DataError(*answer["problem"]) if "problem" in answer else from_json(Dataset, answer["dataset"])
+            name: DataError(*answer["problem"]) if "problem" in answer else from_json(kind, answer["found"])
             for some in answers.values()
             for name, answer in some.items()
         }

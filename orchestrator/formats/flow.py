@@ -43,6 +43,8 @@ class Data:
     skew: Skew | None = None
     is_raw: bool = False  # then a row is a line of text, for a task to parse
     pad: Padding | None = None
+    feature_names: tuple[str, ...] = ()  # of the columns, if they have any. Later files are matched to these
+    target_names: tuple[str, ...] = ()  # the same for the label columns
 
     @property
     def width(self) -> int:

@@ -26,6 +26,7 @@ from orchestrator.spec.trigger_schema import TriggerField
 MAX_CLASSES = 100_000
 Epochs = Annotated[int, Field(ge=1, le=100_000)]
 _COLUMNS = WithJsonSchema({"type": ["string", "integer", "array"]})
+_READING_KEYS = {"columns", "ignore", "arrays", "image", "channels_first", "label", "label_columns", "pad", "raw"}
 
 
 def _count_or_names(value: Any) -> Any:
@@ -81,6 +82,21 @@ class DataSpec(Section):
     classes: int | None = Field(None, ge=2, le=MAX_CLASSES)
     """How many there are."""
 
+    @property
+    def says_how_to_read(self) -> bool:
+        return not _READING_KEYS.isdisjoint(self.model_fields_set)
+
+    def read_as(self, first: "DataSpec", trains: bool) -> "DataSpec":
+        """With the first data's keys on how to read, unless it has any such key of its own."""
+        if self.says_how_to_read:
+            return self
+        keys = set(_READING_KEYS)
+        if bool(self.labels) != bool(first.labels):
+            keys.remove("label")  # it is a column of the file of labels for one of them, and not for the other
+        if trains and "shuffle" not in self.model_fields_set:
+            keys.add("shuffle")
+        return self.model_copy(update={key: getattr(first, key) for key in keys})
+
     def label_names(self) -> tuple[str, ...] | None:
         """A name, or a blank, for each of `label_columns`."""
         if isinstance(self.label_columns, int):
@@ -122,7 +138,8 @@ class PhaseSpec(Section):
     streams: list[StreamSpec] = Field(min_length=1)
     """Who feeds whom."""
     data: Annotated[DataSpec, short_for("path", DataSpec)] | None = None
-    """In place of the experiment's. The first data's scaling and class numbers carry over."""
+    """In place of the experiment's. A path alone is read as that is. Columns are matched by name, and scaling and class
+    numbers carry over."""
     split: Annotated[SplitSpec, BeforeValidator(_split, SplitSpec | str)] = Field(default_factory=lambda: SplitSpec())
     """How streams without `rows` share them: even, or with a Dirichlet label skew."""
     loss: LossField | None = None

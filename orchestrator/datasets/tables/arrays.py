@@ -47,6 +47,14 @@ class Array:
         self.kinds = [self.dtype[name] for name in self.dtype.names] if self.dtype.names else [self.dtype]
         self.widths = [math.prod(self.shape[1:]) * math.prod(kind.shape) for kind in self.kinds]
 
+    def column_names(self) -> Iterator[str]:
+        """A field of several numbers is named as a list in Parquet is. A plain array's columns are blank."""
+        for name, width in zip(self.dtype.names or ("",), self.widths, strict=True):
+            if width == 1 or not name:
+                yield from [name] * width
+            else:
+                yield from (f"{name}[{index}]" for index in range(width))
+
     def parts(self, rows: int) -> Iterator[list[NDArray[Any]]]:
         """Rows of it, with a part for each field."""
         with self.open() as file:
@@ -89,8 +97,8 @@ class ArrayTable(Table):
             self.shape, self.labels = first.shape[1:], 0
         if arrays[1:]:
             self.labels = sum(arrays[1].widths)
-        elif first.dtype.names and set(first.widths) == {1}:
-            self.header = first.dtype.names
+        if first.dtype.names and len(first.shape) == 1:
+            self.header = tuple(name for array in arrays for name in array.column_names())
 
     def holds_words(self, column: int) -> bool:
         kinds = [kind for array in self._arrays for kind in zip(array.kinds, array.widths, strict=True)]

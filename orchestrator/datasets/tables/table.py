@@ -24,7 +24,7 @@ class Table:
     kind: str
     columns: int
     header: tuple[str, ...] = ()
-    first_line = 1
+    header_line = 1
     labels: int | None = None  # how many columns at the end are labels, where the format says so
     shape: tuple[int, ...] | None = None  # of a sample, where the format says so
     notes: tuple[str, ...] = ()

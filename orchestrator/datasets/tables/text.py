@@ -31,14 +31,16 @@ class TextTable(Table):
     def __init__(self, path: Path, reading: Reading, layout: Layout | None = None) -> None:
         self._path, self._reading = path, reading
         sample = list(itertools.islice(filter(is_filled, all_lines(path)), SAMPLE_LINES))
-        self._layout = layout or detect(sample, bool(reading.pad), bool(reading.ignore or reading.columns))
+        self._layout = layout or detect(sample, bool(reading.pad), reading.picks_columns)
         self.first_line, self.header = self._layout.first_line, self._layout.header
         self._first = next(self._rows(all_lines(path)))[1]
         if reading.pad:
             self._layout = replace(self._layout, columns=len(self._first))
             self.labels = len(self._first) - (reading.pad.length or 0)
         self.columns = self._layout.columns
-        if titles := [number for number, _ in sample if number < self.first_line][: -1 if self.header else None]:
+        above = [number for number, _ in sample if number < self.first_line]
+        self.header_line = above[-1] if self.header else self.first_line
+        if titles := above[:-1] if self.header else above:
             self.notes = (f"the first {len(titles)} filled lines are taken for a title",)
 
     def holds_words(self, column: int) -> bool:

@@ -1,0 +1,120 @@
+"""The files behind one `data` of the spec, whether they are here or on their sources' devices."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from orchestrator.datasets.columns import Headers
+from orchestrator.datasets.dataset import Dataset, open_dataset, open_headers
+from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.reading import Reading
+from orchestrator.errors import Problem
+from orchestrator.formats.topology import Entity
+from orchestrator.spec.document import Document, KeyPath, nearest
+from orchestrator.spec.experiment_schema import DataSpec
+
+
+class Remote(Protocol):
+    """Reads sources' own files on their devices. Everything goes by the source's name."""
+
+    def headers(self, readings: dict[str, Reading]) -> dict[str, Headers | DataError | None]: ...
+
+    def open(self, readings: dict[str, Reading]) -> dict[str, Dataset | DataError]: ...
+
+
+@dataclass(frozen=True)
+class DataFile:
+    source: Entity | None  # whose own it is; None for the one in the spec's `path`
+    owners: tuple[str, ...]  # the lone workers and groups that it feeds
+
+    @property
+    def key(self) -> str | None:
+        return self.source.name if self.source else None
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    """A file that cannot be read is left out of what a method returns, and its mistake is added to the document's."""
+
+    document: Document
+    path: KeyPath
+    spec: DataSpec
+    remote: Remote | None
+
+    def exists_here(self) -> bool:
+        document, spec = self.document, self.spec
+        if not spec.path:
+            document.report((*self.path, "path"), "this required key is missing", "add `path`")
+            return False
+        for key, path in (("path", document.resolve(spec.path)), ("labels", document.resolve(spec.labels or "."))):
+            if not path.exists():
+                near = nearest(path.name, (each.name for each in path.parent.glob("*") if each.suffix == path.suffix))
+                fix = f"did you mean '{near}'?" if near else "correct the path, which is relative to the spec"
+                document.report((*self.path, key), f"there is no data file {path}", fix)
+                return False
+        return True
+
+    def headers(self, files: list[DataFile], reading: Reading) -> dict[DataFile, Headers | None]:
+        far = self.remote.headers(self._on_devices(dict.fromkeys(files, reading))) if self.remote else {}
+        found: dict[DataFile, Headers | None] = {}
+        for file in files:
+            try:
+                answer = far[file.source.name] if file.source else open_headers(self._here, reading)
+            except DataError as error:
+                answer = error
+            if isinstance(answer, DataError):
+                self.report(file, answer)
+            else:
+                found[file] = answer
+        return found
+
+    def open(self, readings: dict[DataFile, Reading]) -> dict[DataFile, Dataset]:
+        far = self.remote.open(self._on_devices(readings)) if self.remote else {}
+        found = {}
+        for file, reading in readings.items():
+            answer = far[file.source.name] if file.source else try_open(self._here, reading)
+            if isinstance(answer, DataError):
+                self.report(file, answer)
+                continue
+            found[file] = answer
+            self.document.notes += [f"{self.label(file)}: {note}" for note in answer.notes]
+            if not file.source:
+                self._check_stated(answer)
+        return found
+
+    def report(self, file: DataFile, error: DataError) -> None:
+        place = error.file or self.label(file)
+        if file.source and error.file:
+            place = f"{file.source.device}:{self.spec.labels or error.file}"
+        self.document.problems.append(Problem(place, int(error.line), "", error.cause, error.fix))
+
+    def label(self, file: DataFile) -> str:
+        return self.origin(file) if file.source else str(self._here)
+
+    def origin(self, file: DataFile) -> str:
+        return f"{file.source.device}:{file.source.file}" if file.source else str(self.spec.path)
+
+    @property
+    def _here(self) -> Path:
+        return self.document.resolve(self.spec.path or ".")
+
+    def _on_devices(self, readings: dict[DataFile, Reading]) -> dict[str, Reading]:
+        """There, the path of the labels is not relative to the spec."""
+        return {
+            file.source.name: replace(reading, labels_file=reading.labels_file and self.spec.labels)
+            for file, reading in readings.items()
+            if file.source
+        }
+
+    def _check_stated(self, dataset: Dataset) -> None:
+        for key, found in (("rows", dataset.rows), ("features", dataset.features)):
+            if getattr(self.spec, key) not in (None, found):
+                cause = f"{self.spec.path} has {found} {key}"
+                self.document.report((*self.path, key), cause, f"write {found}, or leave it out")
+
+
+def try_open(path: Path, reading: Reading) -> Dataset | DataError:
+    try:
+        return open_dataset(path, reading)
+    except DataError as error:
+        return error
