@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.compiler.data import Remote
+from orchestrator.compiler.data_files import Remote
 from orchestrator.compiler.documents import compile_files, worker_files
 from orchestrator.compiler.experiment import Feeds, compile_experiment
 from orchestrator.compiler.files import File, gather
@@ -74,6 +74,8 @@ class Checked:
         phases = [to_json(phase) for phase in self.experiment.phases]
         for phase in phases:  # the data counts by its content, wherever it lies
             phase["data"]["path"] = [self.feeds[phase["name"], each["source"]].name for each in phase["streams"]]
+            for key in ("feature_names", "target_names"):  # they are part of that content
+                phase["data"].pop(key, None)
         policies = {name: entity.policy for name, entity in self.cluster.entities.items() if entity.policy}
         workers = {name: to_json(worker) for name, worker in self.cluster.workers().items()}
         return short_hash([self.experiment.seed, self.experiment.batch_size, phases, policies, workers])
@@ -96,8 +98,8 @@ class Checked:
 def check(
     cluster: Cluster, needs_data: bool = False, needs_models: bool = False, remote: Remote | None = None
 ) -> Checked:
-    weights, classes = find_initial_weights(cluster, needs_data)
-    experiment, feeds = compile_experiment(cluster, needs_data, remote, classes)
+    weights, history = find_initial_weights(cluster, needs_data)
+    experiment, feeds = compile_experiment(cluster, needs_data, remote, history)
     torchscripts = find_torchscripts(cluster, needs_models or needs_data)
     if cluster.playbook and cluster.playbook.spec.stock and not cluster.problems:
         check_stock_limits(cluster, experiment)

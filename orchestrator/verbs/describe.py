@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.compiler.data import try_open
+from orchestrator.compiler.data_files import try_open
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import WHOLE, Reading
 from orchestrator.errors import Problem, SpecError, UsageError

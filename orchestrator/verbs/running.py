@@ -48,7 +48,7 @@ class Running:
         if any(entity.file for entity in plan.topology.entities.values()):
             self._events.step("Reading the sources' own files on their devices")
             told = checked.warnings()
-            checked = check(self._chosen.cluster, needs_data=True, remote=DeviceData(plan, fleet).open)
+            checked = check(self._chosen.cluster, needs_data=True, remote=DeviceData(plan, fleet))
             for text in dict.fromkeys(checked.warnings()):
                 if text not in told:
                     self._events.warning(text)
