@@ -1,7 +1,7 @@
 """Open an experiment's data as its models need it, or take the spec's word for files that are not here."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from orchestrator.compiler.classes import unite_classes
 from orchestrator.compiler.columns import Columns, Match, Matcher
@@ -24,8 +24,13 @@ from orchestrator.wording import some
 class Opened:
     data: Data
     datasets: dict[str | None, Dataset]  # by the source whose own file it is; None for the experiment's, if it is here
-    guide: Columns | None = None  # of the first file, for those that are read as it is
+    columns: dict[str | None, Columns] = field(default_factory=dict)  # by the same keys
     is_pending: bool = False  # only a run can tell what it holds, once it has asked the devices
+
+    @property
+    def guide(self) -> Columns | None:
+        """The first file's columns, for files that are read as it is."""
+        return next(iter(self.columns.values()), None)
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,15 @@ class Opener:
     remote: Remote | None
     is_inherited: bool = False  # whether its keys are those of other data
     guide: Columns | None = None  # that data's
+    meaning: str | None = None  # what the labels are taken for, if that is settled
 
     def open(self, kind: str | None, files: list[DataFile], may_be_absent: bool, must_wait: bool) -> Opened | None:
         """It `must_wait` if it is read as a file on a device is, which has not been seen yet."""
         spec, reading = self.spec, plan_reading(self.document, self.path, self.spec, self.models, kind)
         if not reading:
             return None
+        if self.meaning and not spec.raw:
+            reading = replace(reading, meaning=self.meaning)
         reader = DataFiles(self.document, self.path, spec, self.remote)
         if any(not file.source for file in files):
             is_absent = may_be_absent and spec.path and spec.features and not self.document.resolve(spec.path).exists()
@@ -60,7 +68,7 @@ class Opener:
             data = self._stated(reading, spec.features or first.inputs or 0, spec.classes or max(2, first.outputs or 0))
             return Opened(data, {}, is_pending=True) if data else None
         opened = self._open(reader, reachable, reading)
-        self.history.await_files(files)
+        self.history.await_files([file for file in files if file not in reachable])
         return opened
 
     def columns_here(self, kind: str | None) -> Columns | None:
@@ -100,6 +108,7 @@ class Opener:
             origin = reader.origin(file)
             if headers is None:
                 matches[file] = Match(reading, Columns(origin, (), (), titles), ())
+                self.history.add(file, matches[file].columns)
                 continue
             try:
                 matcher = Matcher(origin, headers, reading, titles, guide)
@@ -166,7 +175,7 @@ class Opener:
             feature_names=_shared([each.features for each in named], first.features),
             target_names=_shared([each.labels for each in named], len(first.label_names)),
         )
-        return Opened(data, datasets, next(iter(columns.values())))
+        return Opened(data, datasets, {file.key: each for file, each in columns.items()})
 
     def _stated(self, reading: Reading, features: int, count: int | None) -> Data | None:
         spec, models, names = self.spec, self.models, self.spec.label_names()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from orchestrator.compiler.data import Opened
 from orchestrator.compiler.data_files import Remote
-from orchestrator.compiler.fit import misfits
+from orchestrator.compiler.fit import misfit_values, misfits
 from orchestrator.compiler.history import History
 from orchestrator.compiler.phase_data import PhaseData, models_of, place_of
 from orchestrator.compiler.rows import Rows
@@ -17,7 +17,9 @@ from orchestrator.spec.experiment_schema import ExperimentSpec
 
 MAX_BATCH_BYTES = 256 << 20
 
-Feeds = dict[tuple[str, str], Dataset]  # by phase and source, for the files that could be opened
+VALIDATION = "/validation"  # no source can have this name
+
+Feeds = dict[tuple[str, str], Dataset]  # by phase, and source or VALIDATION, for the files that could be opened
 
 
 def compile_experiment(
@@ -30,12 +32,18 @@ def compile_experiment(
     if spec is None or not all(streamed or [[]]) or any(name not in workers for names in streamed for name in names):
         return None, {}
     models, places = [models_of(cluster, [phase]) for phase in drafts], list(map(place_of, drafts))
-    if not (opened := PhaseData(cluster, spec, history, remote, needs_file).open_all()):
+    data = PhaseData(cluster, spec, history, remote, needs_file)
+    if not (opened := data.open_all()):
+        return None, {}
+    validations = {each.spec.name: data.open_validation(each, opened[place_of(each)]) for each in drafts}
+    if any(each.spec.validation_data and not validations[each.spec.name] for each in drafts):
         return None, {}
     counted = {place for place, each in zip(places, drafts, strict=True) if each.names_rows}
     phases: list[Phase] = []
     for draft, place, own in zip(drafts, places, models, strict=True):
-        phase = _phase(cluster, spec, draft, opened[place], own, may_mix=place not in counted)
+        phase = _phase(
+            cluster, spec, draft, opened[place], validations[draft.spec.name], own, may_mix=place not in counted
+        )
         phases.append(phase if phase.trains or _needs_order(cluster, phase) else _reusing_pieces(phase, phases))
     gives_values = any(model.predicts in (None, codes.VALUES) for model in models[0]) and not phases[0].data.classes
     experiment = Experiment(
@@ -55,22 +63,33 @@ def compile_experiment(
         for phase, place in zip(phases, places, strict=True)
         for stream in phase.streams
     }
+    feeds |= {(name, VALIDATION): each.datasets.get(None) for name, each in validations.items() if each}
     return experiment, {key: dataset for key, dataset in feeds.items() if dataset}
 
 
 def _phase(
-    cluster: Cluster, spec: ExperimentSpec, draft: PhaseDraft, opened: Opened, models: list[Model], may_mix: bool
+    cluster: Cluster,
+    spec: ExperimentSpec,
+    draft: PhaseDraft,
+    opened: Opened,
+    validation: Opened | None,
+    models: list[Model],
+    may_mix: bool,
 ) -> Phase:
-    document, rows = cluster.document, Rows(cluster, spec, draft, opened, may_mix)
+    document, rows = cluster.document, Rows(cluster, spec, draft, opened, may_mix, validation)
+    data, has_file = rows.data, validation is not None and bool(validation.datasets)
+    if validation and has_file and data.is_raw:  # a row must have room for the longest line of either file
+        data = replace(data, features=max(data.features, validation.data.features))
     phase = Phase(
         name=draft.spec.name,
         type=draft.spec.type,
-        data=rows.data,
+        data=data,
         streams=rows.streams(),
         controls=draft.controls,
         overwrites_checkpoints=draft.spec.overwrite_checkpoints,
         loss=draft.loss,
         optimizer=draft.optimizer,
+        validation_file=draft.spec.validation_data.path if draft.spec.validation_data else None,
     )
     batch = min(spec.batch_size, max((stream.stop - stream.start for stream in phase.streams), default=0))
     if batch * phase.data.width * 4 > MAX_BATCH_BYTES:
@@ -79,7 +98,10 @@ def _phase(
         part.score_above is not None for each in vars(draft.controls).values() if each for part in each.parts()
     )
     for model in map(phase.adapt, () if opened.is_pending else models):
-        for key, cause, fix in misfits(model, opened, batch):
+        found = list(misfits(model, opened, batch))
+        if validation and has_file:
+            found += misfit_values(model, validation)
+        for key, cause, fix in found:
             document.report(("models", model.name, key), cause, fix)
         if scores and model.predicts == codes.INPUTS and not (model.detector and phase.data.targets):
             document.report(

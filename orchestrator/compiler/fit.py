@@ -18,10 +18,7 @@ def misfits(model: Model, table: Opened, batch_size: int) -> Iterator[Misfit]:
     if model.task:  # it may reshape the rows, so only a run can tell
         return
     yield from _widths(model, table)
-    for source, dataset in table.datasets.items():
-        label = f"the file of {source}" if source else table.data.path
-        yield from _values(model, label, dataset.feature_span, dataset.target_span)
-        yield from _layout(model, label, dataset.shape or ())
+    yield from misfit_values(model, table)
     has_classes = model.predicts == codes.CLASSES or (model.predicts is None and table.data.classes)
     if model.loss.type == "weighted_se" and not has_classes:
         yield "loss", "weighted_se weighs classes by how rare they are, and this model has none", "use mse"
@@ -29,6 +26,15 @@ def misfits(model: Model, table: Opened, batch_size: int) -> Iterator[Misfit]:
     if model.optimizer.type == "levenberg_marquardt" and cells > MAX_JACOBIAN:
         cause = f"levenberg_marquardt needs rows x outputs x parameters numbers: {cells:,}, past {MAX_JACOBIAN:,}"
         yield "optimizer", cause, "use a smaller batch or model, or quasi_newton"
+
+
+def misfit_values(model: Model, table: Opened) -> Iterator[Misfit]:
+    if model.task:
+        return
+    for source, dataset in table.datasets.items():
+        label = f"the file of {source}" if source else table.data.path
+        yield from _values(model, label, dataset.feature_span, dataset.target_span)
+        yield from _layout(model, label, dataset.shape or ())
 
 
 def _widths(model: Model, table: Opened) -> Iterator[Misfit]:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from orchestrator.compiler.data import Opened, Opener
 from orchestrator.compiler.data_files import DataFile, Remote
 from orchestrator.compiler.history import History
+from orchestrator.datasets.reading import CLASSES, IGNORED, VALUES
+from orchestrator.formats.flow import Data
 from orchestrator.formats.model import Model
 from orchestrator.spec.cluster import Cluster, PhaseDraft
 from orchestrator.spec.document import KeyPath
 from orchestrator.spec.experiment_schema import DataSpec, ExperimentSpec
-from orchestrator.wording import some
+from orchestrator.wording import count, some
 
 DATA = ("experiment", "data")
 
@@ -68,6 +70,32 @@ class PhaseData:
         knows_rows = bool(data.rows or (all(each.rows for each in streams) and not data.holdout))
         return opener.open(self.spec.type, files, knows_rows and not self.needs_files, must_wait)
 
+    def open_validation(self, phase: PhaseDraft, trained: Opened) -> Opened | None:
+        """Its `validation_data`, which must be like what it trains on."""
+        place, own = (*phase.path, "validation_data"), phase.spec.validation_data
+        if not own or self._is_damaged(place):
+            return None
+        history, files = History(trained.data.classes), self._files([phase])
+        for file in files:
+            if file.key in trained.columns:
+                history.add(file, trained.columns[file.key])
+        data, models = own.read_as(self._effective(phase), trains=False), models_of(self.cluster, [phase])
+        meaning = CLASSES if trained.data.classes else VALUES if trained.data.targets else IGNORED
+        opener = Opener(self.cluster.document, place, data, models, history, None, meaning=meaning)
+        if not own.says_how_to_read:
+            opener = replace(opener, is_inherited=True, guide=trained.guide)
+        if not trained.datasets:  # there is nothing to compare it with yet
+            is_absent = own.path and not self.cluster.document.resolve(own.path).exists()
+            if is_absent and not self.needs_files:
+                return Opened(replace(trained.data, rows=own.rows), {})
+        owners = tuple(dict.fromkeys(owner for file in files for owner in file.owners))
+        opened = opener.open(self.spec.type, [DataFile(None, owners)], False, must_wait=not trained.datasets)
+        if opened and opened.datasets and (cause := _difference(trained.data, opened.data)):
+            fix = "give it the same columns and classes, and read it in the same way"
+            self.cluster.document.report(place, cause, fix)
+            return None
+        return opened
+
     def _effective(self, phase: PhaseDraft) -> DataSpec:
         own = phase.spec.data
         return own.read_as(self.spec.data, trains=phase.spec.type == "training") if own else self.spec.data
@@ -93,3 +121,15 @@ class PhaseData:
             cause = f"{opened.data.path} has new classes: {some(sorted({*classes} - {*known}))}"
             self.cluster.document.report((*place, "path"), cause, "name them as they were in training")
         self.history.classes = classes or known
+
+
+def _difference(trained: Data, held: Data) -> str | None:
+    if held.is_raw != trained.is_raw:
+        return f"only one of {held.path} and the training data is `raw`"
+    if held.features != trained.features and not held.is_raw:
+        return f"{held.path} has {held.features} features, and the training data has {trained.features}"
+    if held.targets != trained.targets:
+        return f"{held.path} has {count(held.targets, 'label column')}, and the training data has {trained.targets}"
+    if new := sorted(set(held.classes) - set(trained.classes)):
+        return f"{held.path} has classes that the training data lacks: {some(new)}"
+    return None

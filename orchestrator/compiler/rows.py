@@ -15,12 +15,18 @@ class Rows:
     """Mistakes are added to the cluster's."""
 
     def __init__(
-        self, cluster: Cluster, spec: ExperimentSpec, phase: PhaseDraft, opened: Opened, may_mix: bool
+        self,
+        cluster: Cluster,
+        spec: ExperimentSpec,
+        phase: PhaseDraft,
+        opened: Opened,
+        may_mix: bool,
+        validation: Opened | None,
     ) -> None:
         """`may_mix` if no phase counts rows of this data in the file's order."""
         self._cluster, self._spec, self._phase, self._opened = cluster, spec, phase, opened
         self._document, self._trains, self.data = cluster.document, phase.spec.type == "training", opened.data
-        self._workers = cluster.workers()
+        self._workers, self._validation = cluster.workers(), validation
         self._sharers = [
             each.source for each in phase.streams if not each.rows and not cluster.entities[each.source].file
         ]
@@ -75,7 +81,7 @@ class Rows:
         elif total and self._trains and self.data.holdout and stop > held_from:
             cause = f"rows from {held_from} on are held out, and this would train on them"
             report(place, cause, f"stop at {held_from} or sooner, or remove `holdout`")
-        elif held and start < held[1] and held[0] < stop:
+        elif held and not self._validation and start < held[1] and held[0] < stop:
             cause = f"this trains on rows {start} to {stop}, and those from {held[0]} to {held[1]} are for validation"
             report(place, cause, "give the stream `rows` that leave them out")
         elif total and start == stop:
@@ -93,13 +99,15 @@ class Rows:
 
     def _held(self, total: int | None, label: str | None) -> Range | None:
         phase = self._phase
+        if self._validation:
+            return 0, self._validation.data.rows or 0
         if (rows := phase.spec.validation_rows) and total and rows[1] > total:
             self._document.report(
                 (*phase.path, "validation_rows"), _past_end(rows[1], label, total), f"stop at {total}"
             )
             return None
         if not rows and (not self.data.holdout or (total and self._held_from(total) == total)):
-            fix = "set experiment.data.holdout, or this phase's `validation_rows`"
+            fix = "set experiment.data.holdout, or this phase's `validation_rows` or `validation_data`"
             self._document.report((*phase.path, "validation"), "no rows are held out to validate on", fix)
         return rows or ((self._held_from(total), total) if total and self.data.holdout else None)
 

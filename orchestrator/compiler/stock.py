@@ -101,7 +101,16 @@ def _layer(layer: Layer) -> str | None:
 def _experiment(cluster: Cluster, experiment: Experiment) -> Iterator[Limit]:
     workers, epochs = cluster.workers(), dict[str, int]()
     for index, (draft, phase) in enumerate(zip(cluster.phases, experiment.phases, strict=True)):
-        for key in ("data", "loss", "optimizer", "end", "validation", "validation_rows", "checkpoint"):
+        for key in (
+            "data",
+            "loss",
+            "optimizer",
+            "end",
+            "validation",
+            "validation_rows",
+            "validation_data",
+            "checkpoint",
+        ):
             if getattr(draft.spec, key):
                 yield (*draft.path, key), f"give a phase its own `{key}`"
         if phase.data.skew and experiment.data.skew != phase.data.skew:

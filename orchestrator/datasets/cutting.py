@@ -26,7 +26,10 @@ class Cutter:
         self._prepared = functools.cache(lambda data: PreparedData(dataset, data, seed))
 
     def content(self, cut: Cut) -> Iterator[bytes]:
-        return (block.tobytes() for block in self._prepared(cut.data).piece(cut.start, cut.stop, cut.is_shuffled))
+        for block in self._prepared(cut.data).piece(cut.start, cut.stop, cut.is_shuffled):
+            if cut.data.is_raw:  # another file of the phase may have longer lines
+                block = np.pad(block, ((0, 0), (0, cut.data.width - block.shape[1])))
+            yield block.tobytes()
 
     def measure(self, trained: list[Cut]) -> dict[str, Any]:
         """Each row counts once, however many streams have it."""

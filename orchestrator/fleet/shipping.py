@@ -9,6 +9,7 @@ from typing import Any
 
 from orchestrator import locations
 from orchestrator.compiler.build import Checked
+from orchestrator.compiler.experiment import VALIDATION
 from orchestrator.compiler.files import File
 from orchestrator.datasets.cutting import Cut, Cutter
 from orchestrator.datasets.dataset import Dataset
@@ -61,7 +62,11 @@ class Shipment:
                 data = replace(phase.data, is_mixed=bool(phase.data.holdout), skew=None) if feed[1] else phase.data
                 cut = Cut(data, stream.start, stream.stop, stream.is_shuffled)
                 pieces[key] = self._add_piece(stream.source, feed, cut)
-                if stream.held:
+                if stream.held and phase.validation_file:
+                    whole = Cut(replace(data, is_mixed=False, skew=None), *stream.held, False)
+                    file = self._checked.feeds[phase.name, VALIDATION]
+                    pieces[f"{key}/held"] = self._add_piece(stream.source, (file, None), whole)
+                elif stream.held:
                     pieces[f"{key}/held"] = self._add_piece(stream.source, feed, Cut(data, *stream.held, False))
                 if phase.trains and not data.is_raw:
                     self._trained.setdefault(feed, []).append(cut)
@@ -85,7 +90,7 @@ class Shipment:
         is_skewed = data.skew and cut.start < data.skew.rows
         order = [data.is_mixed, vars(data.skew) if data.skew and is_skewed else None, cut.is_shuffled]
         seed = self._experiment.seed if any(order) else None
-        name = short_hash([feed[0].name, feed[0].classes, data.classes, cut.start, cut.stop, order, seed])
+        name = short_hash([feed[0].name, feed[0].classes, data.classes, data.width, cut.start, cut.stop, order, seed])
         load = self._loads.setdefault(self._entities[source].device, Load())
         load.pieces[name] = feed, cut
         load.purposes[name] = f"the piece of {source} with rows {cut.start} to {cut.stop}"

@@ -73,6 +73,7 @@ class Phase:
     overwrites_checkpoints: bool = False
     loss: Loss | None = None
     optimizer: Optimizer | None = None
+    validation_file: str | None = None  # then every stream's `held` is all the rows of this file
 
     @property
     def trains(self) -> bool:

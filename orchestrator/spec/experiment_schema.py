@@ -152,6 +152,8 @@ class PhaseSpec(Section):
     """When to score the held-out rows."""
     validation_rows: Rows | None = None
     """[start, stop], in place of the holdout."""
+    validation_data: Annotated[DataSpec, short_for("path", DataSpec)] | None = None
+    """A file to validate on, in place of the holdout. A path alone is read as the data that the phase trains on is."""
     checkpoint: TriggerField | None = None
     """When to save all that `run --resume` needs."""
     overwrite_checkpoints: bool = False

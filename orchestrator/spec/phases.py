@@ -10,7 +10,15 @@ from orchestrator.spec.experiment_schema import ExperimentSpec, PhaseSpec
 from orchestrator.spec.groups import check_optimizer
 from orchestrator.spec.models import check_training, resolve_loss, resolve_optimizer
 
-_TRAINING_KEYS = ("optimizer", "end", "validation", "validation_rows", "checkpoint", "overwrite_checkpoints")
+_TRAINING_KEYS = (
+    "optimizer",
+    "end",
+    "validation",
+    "validation_rows",
+    "validation_data",
+    "checkpoint",
+    "overwrite_checkpoints",
+)
 
 
 def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Entities) -> tuple[PhaseDraft, ...]:
@@ -28,6 +36,8 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
                 document.report((*path, "split"), "this is for training phases", "remove it")
             for key in (key for key in _TRAINING_KEYS if getattr(phase, key)):
                 document.report((*path, key), "this is for training phases", "remove it")
+        else:
+            _check_validation_data(document, path, phase)
         draft = PhaseDraft(
             path=path,
             spec=phase,
@@ -41,12 +51,23 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
     return tuple(phases)
 
 
+def _check_validation_data(document: Document, path: KeyPath, phase: PhaseSpec) -> None:
+    if not phase.validation_data:
+        return
+    place = (*path, "validation_data")
+    if phase.validation_rows:
+        document.report(place, "`validation_rows` already says what to validate on", "keep one of the two")
+    for key in sorted(phase.validation_data.model_fields_set & {"holdout", "shuffle"}):
+        document.report((*place, key), "validation scores every row of this file, in order", "remove it")
+
+
 def _controls(phase: PhaseSpec) -> Controls:
     controls = Controls(
         *(each.resolved() if each else None for each in (phase.end, phase.validation, phase.checkpoint))
     )
     parts = [part for each in (controls.end, controls.checkpoint) if each for part in each.parts()]
-    if not controls.validate and (phase.validation_rows or any(part.score_above is not None for part in parts)):
+    needs_score = any(part.score_above is not None for part in parts)
+    if not controls.validate and (phase.validation_rows or phase.validation_data or needs_score):
         return replace(controls, validate=Trigger(every_epochs=1))
     return controls
 
