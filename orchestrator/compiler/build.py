@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.compiler.data_files import Remote
 from orchestrator.compiler.documents import compile_files, worker_files
-from orchestrator.compiler.experiment import Feeds, compile_experiment
+from orchestrator.compiler.experiment import VALIDATION, Feeds, compile_experiment
 from orchestrator.compiler.files import File, gather
 from orchestrator.compiler.initial_weights import find_initial_weights
 from orchestrator.compiler.own_files import find_code_files, find_torchscripts
@@ -76,6 +76,8 @@ class Checked:
             phase["data"]["path"] = [self.feeds[phase["name"], each["source"]].name for each in phase["streams"]]
             for key in ("feature_names", "target_names"):  # they are part of that content
                 phase["data"].pop(key, None)
+            if "validation_file" in phase:
+                phase["validation_file"] = self.feeds[phase["name"], VALIDATION].name
         policies = {name: entity.policy for name, entity in self.cluster.entities.items() if entity.policy}
         workers = {name: to_json(worker) for name, worker in self.cluster.workers().items()}
         return short_hash([self.experiment.seed, self.experiment.batch_size, phases, policies, workers])
