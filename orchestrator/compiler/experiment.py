@@ -2,41 +2,48 @@
 
 from dataclasses import replace
 
-from orchestrator.compiler.data import Opened, Opener, Remote
-from orchestrator.compiler.fit import misfits
+from orchestrator.compiler.data import Opened
+from orchestrator.compiler.data_files import Remote
+from orchestrator.compiler.fit import misfit_values, misfits
+from orchestrator.compiler.history import History
+from orchestrator.compiler.phase_data import PhaseData, models_of, place_of
 from orchestrator.compiler.rows import Rows
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.formats import codes
 from orchestrator.formats.flow import Experiment, Phase
 from orchestrator.formats.model import Model
 from orchestrator.spec.cluster import Cluster, PhaseDraft
-from orchestrator.spec.document import KeyPath
 from orchestrator.spec.experiment_schema import ExperimentSpec
-from orchestrator.wording import some
 
-DATA = ("experiment", "data")
 MAX_BATCH_BYTES = 256 << 20
 
-Feeds = dict[tuple[str, str], Dataset]  # by phase and source, for the files that could be opened
+VALIDATION = "/validation"  # no source can have this name
+
+Feeds = dict[tuple[str, str], Dataset]  # by phase, and source or VALIDATION, for the files that could be opened
 
 
 def compile_experiment(
-    cluster: Cluster, needs_file: bool, remote: Remote | None, known: tuple[str, ...]
+    cluster: Cluster, needs_file: bool, remote: Remote | None, history: History
 ) -> tuple[Experiment | None, Feeds]:
-    """`known` are the classes of the first weights. Mistakes are added to the cluster's."""
+    """`history` is that of the first weights. Mistakes are added to the cluster's."""
     spec, workers, drafts = cluster.experiment, cluster.workers(), cluster.phases
     streamed = [[name for stream in phase.streams for name in stream.workers] for phase in drafts]
     # Without their models, nothing says how to read the labels.
     if spec is None or not all(streamed or [[]]) or any(name not in workers for names in streamed for name in names):
         return None, {}
-    models = [list({workers[name].model.name: workers[name].model for name in names}.values()) for names in streamed]
-    places = [(*phase.path, "data") if phase.spec.data else DATA for phase in drafts]
-    if not (opened := _open_all(cluster, spec, places, models, needs_file, remote, known)):
+    models, places = [models_of(cluster, [phase]) for phase in drafts], list(map(place_of, drafts))
+    data = PhaseData(cluster, spec, history, remote, needs_file)
+    if not (opened := data.open_all()):
+        return None, {}
+    validations = {each.spec.name: data.open_validation(each, opened[place_of(each)]) for each in drafts}
+    if any(each.spec.validation_data and not validations[each.spec.name] for each in drafts):
         return None, {}
     counted = {place for place, each in zip(places, drafts, strict=True) if each.names_rows}
     phases: list[Phase] = []
     for draft, place, own in zip(drafts, places, models, strict=True):
-        phase = _phase(cluster, spec, draft, opened[place], own, may_mix=place not in counted)
+        phase = _phase(
+            cluster, spec, draft, opened[place], validations[draft.spec.name], own, may_mix=place not in counted
+        )
         phases.append(phase if phase.trains or _needs_order(cluster, phase) else _reusing_pieces(phase, phases))
     gives_values = any(model.predicts in (None, codes.VALUES) for model in models[0]) and not phases[0].data.classes
     experiment = Experiment(
@@ -56,52 +63,33 @@ def compile_experiment(
         for phase, place in zip(phases, places, strict=True)
         for stream in phase.streams
     }
+    feeds |= {(name, VALIDATION): each.datasets.get(None) for name, each in validations.items() if each}
     return experiment, {key: dataset for key, dataset in feeds.items() if dataset}
 
 
-def _open_all(
+def _phase(
     cluster: Cluster,
     spec: ExperimentSpec,
-    places: list[KeyPath],
-    models: list[list[Model]],
-    needs_file: bool,
-    remote: Remote | None,
-    known: tuple[str, ...],
-) -> dict[KeyPath, Opened]:
-    """All of them, or none."""
-    document, found = cluster.document, dict[KeyPath, Opened]()
-    for place in dict.fromkeys(places):
-        users = [index for index, each in enumerate(places) if each == place]
-        first, streams = cluster.phases[users[0]], [each for index in users for each in cluster.phases[index].streams]
-        data = first.spec.data or spec.data
-        if any(path[: len(place)] == place and path[-1] not in ("holdout", "shuffle") for path in document.dropped):
-            continue
-        may_be_absent = bool(data.rows or (all(each.rows for each in streams) and not data.holdout)) and not needs_file
-        sources = [cluster.entities[name] for name in dict.fromkeys(stream.source for stream in streams)]
-        using = list({model.name: model for index in users for model in models[index]}.values())
-        if not (opened := Opener(document, place, data, using).open(spec.type, sources, remote, known, may_be_absent)):
-            continue
-        found[place], classes = opened, opened.data.classes if opened.datasets else ()
-        if known and classes not in ((), known) and first.spec.type != "training":
-            cause = f"{data.path} has new classes: {some(sorted({*classes} - {*known}))}"
-            document.report((*place, "path"), cause, "name them as they were in training")
-        known = classes or known
-    return found if len(found) == len(set(places)) else {}
-
-
-def _phase(
-    cluster: Cluster, spec: ExperimentSpec, draft: PhaseDraft, opened: Opened, models: list[Model], may_mix: bool
+    draft: PhaseDraft,
+    opened: Opened,
+    validation: Opened | None,
+    models: list[Model],
+    may_mix: bool,
 ) -> Phase:
-    document, rows = cluster.document, Rows(cluster, spec, draft, opened, may_mix)
+    document, rows = cluster.document, Rows(cluster, spec, draft, opened, may_mix, validation)
+    data, has_file = rows.data, validation is not None and bool(validation.datasets)
+    if validation and has_file and data.is_raw:  # a row must have room for the longest line of either file
+        data = replace(data, features=max(data.features, validation.data.features))
     phase = Phase(
         name=draft.spec.name,
         type=draft.spec.type,
-        data=rows.data,
+        data=data,
         streams=rows.streams(),
         controls=draft.controls,
         overwrites_checkpoints=draft.spec.overwrite_checkpoints,
         loss=draft.loss,
         optimizer=draft.optimizer,
+        validation_file=draft.spec.validation_data.path if draft.spec.validation_data else None,
     )
     batch = min(spec.batch_size, max((stream.stop - stream.start for stream in phase.streams), default=0))
     if batch * phase.data.width * 4 > MAX_BATCH_BYTES:
@@ -109,9 +97,11 @@ def _phase(
     scores = any(
         part.score_above is not None for each in vars(draft.controls).values() if each for part in each.parts()
     )
-    is_known = opened.datasets or not all(cluster.entities[stream.source].file for stream in phase.streams)
-    for model in map(phase.adapt, models if is_known else ()):
-        for key, cause, fix in misfits(model, opened, batch):
+    for model in map(phase.adapt, () if opened.is_pending else models):
+        found = list(misfits(model, opened, batch))
+        if validation and has_file:
+            found += misfit_values(model, validation)
+        for key, cause, fix in found:
             document.report(("models", model.name, key), cause, fix)
         if scores and model.predicts == codes.INPUTS and not (model.detector and phase.data.targets):
             document.report(
