@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from orchestrator.compiler.data import Opened
 from orchestrator.compiler.data_files import Remote
+from orchestrator.compiler.epochs import with_epochs
 from orchestrator.compiler.fit import misfit_values, misfits
 from orchestrator.compiler.history import History
 from orchestrator.compiler.phase_data import PhaseData, models_of, place_of
-from orchestrator.compiler.rows import Rows
+from orchestrator.compiler.rows import Rows, Table
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.formats import codes
-from orchestrator.formats.flow import Experiment, Phase
+from orchestrator.formats.flow import Data, Experiment, Phase
 from orchestrator.formats.model import Model
 from orchestrator.spec.cluster import Cluster, PhaseDraft
 from orchestrator.spec.experiment_schema import ExperimentSpec
@@ -38,12 +39,10 @@ def compile_experiment(
     validations = {each.spec.name: data.open_validation(each, opened[place_of(each)]) for each in drafts}
     if any(each.spec.validation_data and not validations[each.spec.name] for each in drafts):
         return None, {}
-    counted = {place for place, each in zip(places, drafts, strict=True) if each.names_rows}
+    tables = {place: _table(cluster, opened[place], [x for x in drafts if place_of(x) == place]) for place in opened}
     phases: list[Phase] = []
     for draft, place, own in zip(drafts, places, models, strict=True):
-        phase = _phase(
-            cluster, spec, draft, opened[place], validations[draft.spec.name], own, may_mix=place not in counted
-        )
+        phase = _phase(cluster, spec, draft, tables[place], validations[draft.spec.name], own)
         phases.append(phase if phase.trains or _needs_order(cluster, phase) else _reusing_pieces(phase, phases))
     gives_values = any(model.predicts in (None, codes.VALUES) for model in models[0]) and not phases[0].data.classes
     experiment = Experiment(
@@ -67,16 +66,30 @@ def compile_experiment(
     return experiment, {key: dataset for key, dataset in feeds.items() if dataset}
 
 
+def _table(cluster: Cluster, opened: Opened, phases: list[PhaseDraft]) -> Table:
+    """Rows that are windows on one series share values with their neighbours, so their holdout is the file's end."""
+    data = opened.data
+    steps = [_window_steps(model, data) for model in models_of(cluster, phases) if model.type in codes.SERIES_TYPES]
+    if steps:
+        data = replace(data, is_mixed=False, overlap=max(steps) + max(1, data.targets) - 1)
+    return Table(opened, data, tuple(phases))
+
+
+def _window_steps(model: Model, data: Data) -> int:
+    if model.layers:
+        return model.layers[0].input[0]
+    return max(model.foreign.input) if model.foreign and model.foreign.input else data.features
+
+
 def _phase(
     cluster: Cluster,
     spec: ExperimentSpec,
     draft: PhaseDraft,
-    opened: Opened,
+    table: Table,
     validation: Opened | None,
     models: list[Model],
-    may_mix: bool,
 ) -> Phase:
-    document, rows = cluster.document, Rows(cluster, spec, draft, opened, may_mix, validation)
+    document, opened, rows = cluster.document, table.opened, Rows(cluster, spec.seed, draft, table, validation)
     data, has_file = rows.data, validation is not None and bool(validation.datasets)
     if validation and has_file and data.is_raw:  # a row must have room for the longest line of either file
         data = replace(data, features=max(data.features, validation.data.features))
@@ -84,7 +97,7 @@ def _phase(
         name=draft.spec.name,
         type=draft.spec.type,
         data=data,
-        streams=rows.streams(),
+        streams=with_epochs(cluster, draft, rows.streams(), spec.batch_size),
         controls=draft.controls,
         overwrites_checkpoints=draft.spec.overwrite_checkpoints,
         loss=draft.loss,
@@ -94,9 +107,7 @@ def _phase(
     batch = min(spec.batch_size, max((stream.stop - stream.start for stream in phase.streams), default=0))
     if batch * phase.data.width * 4 > MAX_BATCH_BYTES:
         document.report(("experiment", "batch_size"), f"a batch would exceed {MAX_BATCH_BYTES >> 20} MiB", "lower it")
-    scores = any(
-        part.score_above is not None for each in vars(draft.controls).values() if each for part in each.parts()
-    )
+    scores = any(trigger.watches_score for trigger in vars(draft.controls).values() if trigger)
     for model in map(phase.adapt, () if opened.is_pending else models):
         found = list(misfits(model, opened, batch))
         if validation and has_file:
@@ -126,7 +137,7 @@ def _reusing_pieces(phase: Phase, earlier: list[Phase]) -> Phase:
         return {(stream.source, stream.start, stream.stop) for stream in of.streams}
 
     mixed = replace(phase.data, is_mixed=True)
-    if any(each.data == mixed and ranges(each) == ranges(phase) for each in earlier):
+    if phase.data.overlap is None and any(each.data == mixed and ranges(each) == ranges(phase) for each in earlier):
         phase = replace(phase, data=mixed)
     alike = (stream for each in earlier if each.data == phase.data for stream in each.streams)
     held = {(stream.source, stream.start, stream.stop) for stream in alike if stream.is_shuffled}

@@ -1,127 +1,183 @@
-"""Settle which rows each stream has, how often, and which are kept for validation."""
+"""Settle which rows each stream has, and which are kept for validation."""
 
-from dataclasses import replace
+import itertools
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from orchestrator.compiler.data import Opened
-from orchestrator.formats.flow import Skew, Stream
+from orchestrator.formats.flow import Data, SetAside, Skew, Stream
+from orchestrator.formats.topology import splits_rows, target_of
 from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft
-from orchestrator.spec.experiment_schema import ExperimentSpec
 
-MAX_EPOCHS = 100_000
+if TYPE_CHECKING:
+    from orchestrator.datasets.order import Order
+
 Range = tuple[int, int]
 
 
-class Rows:
-    """Mistakes are added to the cluster's."""
+@dataclass(frozen=True)
+class Table:
+    """One `data` of the spec, and what all the phases that use it have in common."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        spec: ExperimentSpec,
-        phase: PhaseDraft,
-        opened: Opened,
-        may_mix: bool,
-        validation: Opened | None,
-    ) -> None:
-        """`may_mix` if no phase counts rows of this data in the file's order."""
-        self._cluster, self._spec, self._phase, self._opened = cluster, spec, phase, opened
-        self._document, self._trains, self.data = cluster.document, phase.spec.type == "training", opened.data
-        self._workers, self._validation = cluster.workers(), validation
-        self._sharers = [
-            each.source for each in phase.streams if not each.rows and not cluster.entities[each.source].file
-        ]
-        if self._trains and len(self._sharers) > 1 and may_mix and self.data.shuffle:
+    opened: Opened
+    data: Data
+    phases: tuple[PhaseDraft, ...]
+
+    @property
+    def may_mix(self) -> bool:
+        """Whether no phase counts its rows in the file's order."""
+        return not any(phase.names_rows for phase in self.phases)
+
+
+class Rows:
+    """Mistakes are added to the cluster's. Each stream's `epochs` is left for later, as it may depend on the others."""
+
+    def __init__(self, cluster: Cluster, seed: int, phase: PhaseDraft, table: Table, validation: Opened | None) -> None:
+        self._cluster, self._seed, self._phase, self._table, self._validation = cluster, seed, phase, table, validation
+        self._document, self._trains, self.data = cluster.document, phase.spec.type == "training", table.data
+        self._workers = cluster.workers()
+        self._set_aside_rows: dict[str | None, SetAside | None] = {}  # for each source's own file, and the experiment's
+        self._sharers = [each for each in phase.streams if not each.rows and not cluster.entities[each.source].file]
+        if self._trains and len(self._sharers) > 1 and table.may_mix and self.data.shuffle:
             self.data = replace(self.data, is_mixed=True)  # or rows sorted by class would give each stream its own
         low, high = self._own_part(self.data.rows or 0)
-        count = len(self._sharers)
-        self._shares = [(low + (high - low) * n // count, low + (high - low) * (n + 1) // count) for n in range(count)]
+        cuts = [low + (high - low) * n // max(1, len(self._sharers)) for n in range(len(self._sharers) + 1)]
+        self._ranges = {each.source: (cuts[n], cuts[n + 1]) for n, each in enumerate(self._sharers)}
+        self._shares: dict[str, tuple[int, ...]] = {}
+        self._orders: dict[tuple[int, Data], Order] = {}
         if phase.spec.split.dirichlet:
-            self._skew(phase.spec.split.dirichlet, high, may_mix)
+            self._skew(phase.spec.split.dirichlet, high)
 
     def streams(self) -> tuple[Stream, ...]:
-        shares = dict(zip(self._sharers, self._shares, strict=True))
-        return tuple(self._stream(stream, shares.get(stream.source)) for stream in self._phase.streams)
-
-    def _held_from(self, total: int) -> int:
-        return total - round(total * (self.data.holdout or 0))
+        return tuple(map(self._stream, self._phase.streams))
 
     def _own_part(self, total: int) -> Range:
-        return (0, self._held_from(total)) if self._trains or not self.data.holdout else (self._held_from(total), total)
+        if self._trains or not self.data.holdout:
+            return 0, self.data.training_stop(total)
+        return self.data.held_from(total), total
 
-    def _skew(self, alpha: float, rows: int, may_mix: bool) -> None:
-        place, dataset = (*self._phase.path, "split"), self._opened.datasets.get(None)
-        if (
-            len(self._sharers) < 2
-            or len(self._sharers) < len(self._phase.streams)
-            or not (may_mix or self.data.holdout)
-        ):
-            cause = "this splits the experiment's rows among several streams that name no rows of their own"
-            self._document.report(place, cause, "give each worker a source, as with `paired: true`, and remove `rows`")
+    def _total(self, source: str) -> int | None:
+        if not self._cluster.entities[source].file:
+            return self.data.rows
+        own = self._table.opened.datasets.get(source)
+        return own.rows if own else None
+
+    def _set_aside(self, source: str) -> SetAside | None:
+        file = source if self._cluster.entities[source].file else None
+        if file not in self._set_aside_rows:
+            self._set_aside_rows[file] = self._choose_set_aside(source)
+        return self._set_aside_rows[file]
+
+    def _choose_set_aside(self, source: str) -> SetAside | None:
+        """If one phase ends by validation, no phase may train on the rows that it validates on."""
+        entities, total = self._cluster.entities, self._total(source)
+        if not self._trains or not total:
+            return None
+        ranges, is_needed = set(), False
+        for phase in (each for each in self._table.phases if each.spec.type == "training"):
+            for stream in phase.streams:
+                if stream.source == source or not (entities[stream.source].file or entities[source].file):
+                    ranges.add(stream.rows or (0, self.data.training_stop(total)))
+                    is_needed = is_needed or phase.sets_rows_aside
+        return SetAside(tuple(sorted(ranges))) if is_needed else None
+
+    def _skew(self, alpha: float, rows: int) -> None:
+        place, dataset = (*self._phase.path, "split"), self._table.opened.datasets.get(None)
+        parts = [self._share_count(stream) for stream in self._sharers]
+        may_reorder = self._table.may_mix or self.data.is_mixed
+        if sum(parts) < 2 or len(self._sharers) < len(self._phase.streams) or not may_reorder:
+            cause = "this splits the experiment's rows among a fedavg group, or among streams that name no rows"
+            fix = "remove `rows`, and stream to such a group or give each worker a source, as with `paired: true`"
+            self._document.report(place, cause, fix)
         elif not self.data.classes:
             self._document.report(place, "the data has no classes to skew", "use `split: even`")
         elif dataset:
             from orchestrator.datasets.pieces import PreparedData  # NumPy is slow to import
 
-            self.data = replace(self.data, is_mixed=True, skew=Skew(alpha, len(self._sharers), rows))
-            if not (shares := PreparedData(dataset, self.data, self._spec.seed).order.shares):
-                self._document.report(place, "some stream would get no row", "raise `dirichlet`, or use fewer streams")
-            self._shares = shares or self._shares
+            self.data = replace(self.data, is_mixed=True, skew=Skew(alpha, sum(parts), rows))
+            data = replace(self.data, set_aside=self._set_aside(self._sharers[0].source))
+            shares = PreparedData(dataset, data, self._seed).order.shares
+            if not shares:
+                self._document.report(place, "some worker would get no row", "raise `dirichlet`, or use fewer workers")
+                return
+            for stream, (first, end) in zip(
+                self._sharers, itertools.pairwise([0, *itertools.accumulate(parts)]), strict=True
+            ):
+                self._ranges[stream.source] = shares[first][0], shares[end - 1][1]
+                if end - first > 1:
+                    self._shares[stream.source] = tuple(stop - start for start, stop in shares[first:end])
 
-    def _stream(self, stream: StreamDraft, share: Range | None) -> Stream:
-        report, source, place = self._document.report, self._cluster.entities[stream.source], (*stream.path, "rows")
-        own = self._opened.datasets.get(source.name) if source.file else None
-        total, label = (own.rows if own else None, source.file) if source.file else (self.data.rows, self.data.path)
-        start, stop = stream.rows or share or self._own_part(total or 0)
-        held_from, held = (
-            self._held_from(total or 0),
-            self._held(total, label) if self._phase.controls.validate else None,
+    def _share_count(self, stream: StreamDraft) -> int:
+        workers = [self._workers[name] for name in stream.workers]
+        return len(set(map(target_of, workers))) if splits_rows(self._cluster.entities[stream.source], workers) else 1
+
+    def _stream(self, draft: StreamDraft) -> Stream:
+        source, total = self._cluster.entities[draft.source], self._total(draft.source)
+        start, stop = draft.rows or self._ranges.get(draft.source) or self._own_part(total or 0)
+        is_reordered = self._trains and not self.data.skew  # a skewed split has put each share in its order
+        stream = Stream(
+            source=draft.source,
+            workers=draft.workers,
+            start=start,
+            stop=stop,
+            epochs=draft.epochs or 1,
+            is_shuffled=is_reordered and self.data.shuffle,
+            is_in_file_order=is_reordered and not self.data.shuffle,
+            own_rows=total if source.file else None,
+            shares=self._shares.get(draft.source, ()),
+            set_aside=self._set_aside(draft.source),
         )
-        if total and stop > total:
-            report(place, _past_end(stop, label, total), f"stop at {held_from if self._trains else total} or sooner")
-        elif total and self._trains and self.data.holdout and stop > held_from:
-            cause = f"rows from {held_from} on are held out, and this would train on them"
-            report(place, cause, f"stop at {held_from} or sooner, or remove `holdout`")
-        elif held and not self._validation and start < held[1] and held[0] < stop:
-            cause = f"this trains on rows {start} to {stop}, and those from {held[0]} to {held[1]} are for validation"
-            report(place, cause, "give the stream `rows` that leave them out")
-        elif total and start == stop:
-            report(
-                stream.path,
-                f"no row is left for {stream.source}",
-                "change `holdout`, or use more data or fewer streams",
-            )
-        batches = -(-(stop - start) // self._spec.batch_size) or MAX_EPOCHS  # a device's file may not be counted yet
-        groups = {name: self._workers[name].group for name in stream.workers}
-        takers = {group.name if group and group.strategy == "pipeline" else name for name, group in groups.items()}
-        epochs = stream.epochs or self._epochs_to_end(batches, 1 if source.policy == "casting" else len(takers))
-        is_shuffled = self._trains and self.data.shuffle
-        return Stream(stream.source, stream.workers, start, stop, epochs, is_shuffled, held, own.rows if own else None)
+        label = source.file or self.data.path
+        if total and stream.set_aside and stop <= total:
+            order = self._order(total, replace(self.data.for_stream(stream), skew=None))
+            left_out = 0 if self.data.skew else stop - start - len(order.rows(start, stop))  # a skew has none of them
+            held = (0, len(order.validation)) if self._phase.sets_rows_aside else None
+            stream = replace(stream, left_out=left_out, held=held, holds_set_aside=held is not None)
+        if self._phase.controls.validate and not self._phase.sets_rows_aside:
+            stream = replace(stream, held=self._held(total, label))
+        self._check(draft, stream, total, label)
+        return stream
 
-    def _held(self, total: int | None, label: str | None) -> Range | None:
+    def _order(self, total: int, data: Data) -> "Order":
+        from orchestrator.datasets.order import Order  # NumPy is slow to import
+
+        if (total, data) not in self._orders:
+            self._orders[total, data] = Order(total, data, self._seed)
+        return self._orders[total, data]
+
+    def _check(self, draft: StreamDraft, stream: Stream, total: int | None, label: str) -> None:
+        report, place, start, stop = self._document.report, (*draft.path, "rows"), stream.start, stream.stop
+        last = self.data.training_stop(total or 0) if self._trains else total
+        named = self._phase.spec.validation_rows
+        if total and stop > total:
+            report(place, _past_end(stop, label, total), f"stop at {last} or sooner")
+        elif total and last is not None and stop > last:
+            why = "are held out" if self.data.overlap is None else "are held out, or share values with those that are"
+            report(
+                place,
+                f"rows from {last} on {why}, and this would train on them",
+                f"stop at {last} or sooner, or remove `holdout`",
+            )
+        elif named and start < named[1] and named[0] < stop:
+            cause = f"this trains on rows {start} to {stop}, and those from {named[0]} to {named[1]} are for validation"
+            report(place, cause, "give the stream `rows` that leave them out")
+        elif total and stream.rows <= 0:
+            fix = "change `holdout`, or use more data or fewer streams"
+            report(draft.path, f"no row is left for {stream.source}", fix)
+
+    def _held(self, total: int | None, label: str) -> Range | None:
         phase = self._phase
         if self._validation:
             return 0, self._validation.data.rows or 0
         if (rows := phase.spec.validation_rows) and total and rows[1] > total:
-            self._document.report(
-                (*phase.path, "validation_rows"), _past_end(rows[1], label, total), f"stop at {total}"
-            )
+            place = (*phase.path, "validation_rows")
+            self._document.report(place, _past_end(rows[1], label, total), f"stop at {total}")
             return None
-        if not rows and (not self.data.holdout or (total and self._held_from(total) == total)):
+        if not rows and (not self.data.holdout or (total and self.data.held_from(total) == total)):
             fix = "set experiment.data.holdout, or this phase's `validation_rows` or `validation_data`"
             self._document.report((*phase.path, "validation"), "no rows are held out to validate on", fix)
-        return rows or ((self._held_from(total), total) if total and self.data.holdout else None)
-
-    def _epochs_to_end(self, batches: int, takers: int) -> int:
-        """For a phase that does not say: enough for its end trigger to fire."""
-        if not (end := self._phase.controls.end):
-            return 1
-        limits = [each.max_epochs for each in (end, *end.any) if each.max_epochs]
-        limits += [-(-each.max_iterations * takers // batches) for each in (end, *end.any) if each.max_iterations]
-        if not limits or min(limits) > MAX_EPOCHS:
-            cause = f"this might not fire in {MAX_EPOCHS:,} epochs" if limits else "this might never fire"
-            self._document.report((*self._phase.path, "end"), cause, "give the phase `epochs`, as the most it may take")
-        return min(limits, default=1)
+        return rows or ((self.data.held_from(total), total) if total and self.data.holdout else None)
 
 
-def _past_end(stop: int, label: str | None, total: int) -> str:
+def _past_end(stop: int, label: str, total: int) -> str:
     return f"the rows end at {stop}, past the end of {label}, which has {total}"

@@ -113,7 +113,9 @@ def _experiment(cluster: Cluster, experiment: Experiment) -> Iterator[Limit]:
         ):
             if getattr(draft.spec, key):
                 yield (*draft.path, key), f"give a phase its own `{key}`"
-        if phase.data.skew and experiment.data.skew != phase.data.skew:
+        if any(stream.shares for stream in phase.streams):
+            yield (*draft.path, "split"), "skew the rows of one source among its workers"
+        elif phase.data.skew and experiment.data.skew != phase.data.skew:
             yield (*draft.path, "split"), "split the rows in another way than the first phase does"
         streamed = {name for stream in phase.streams for name in stream.workers}
         served = streamed | {server for name in streamed if (group := workers[name].group) for server in group.servers}

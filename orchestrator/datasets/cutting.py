@@ -19,6 +19,8 @@ class Cut:
     start: int
     stop: int
     is_shuffled: bool
+    is_in_file_order: bool = False
+    is_set_aside: bool = False  # then it is all the rows that are set aside for validation
 
 
 class Cutter:
@@ -26,7 +28,12 @@ class Cutter:
         self._prepared = functools.cache(lambda data: PreparedData(dataset, data, seed))
 
     def content(self, cut: Cut) -> Iterator[bytes]:
-        for block in self._prepared(cut.data).piece(cut.start, cut.stop, cut.is_shuffled):
+        prepared = self._prepared(cut.data)
+        if cut.is_set_aside:
+            blocks = prepared.set_aside()
+        else:
+            blocks = prepared.piece(cut.start, cut.stop, cut.is_shuffled, cut.is_in_file_order)
+        for block in blocks:
             if cut.data.is_raw:  # another file of the phase may have longer lines
                 block = np.pad(block, ((0, 0), (0, cut.data.width - block.shape[1])))
             yield block.tobytes()

@@ -21,8 +21,13 @@ class PreparedData:
         self._numbers = np.array([places[name] for name in dataset.classes], "<f4")
         self.order = Order(dataset.rows, data, seed, lambda: self._mapped()[1][:, 0])
 
-    def piece(self, start: int, stop: int, shuffled: bool) -> Iterator[NDArray[np.float32]]:
-        return self._blocks(self.order.rows(start, stop, shuffled))
+    def piece(
+        self, start: int, stop: int, shuffled: bool, in_file_order: bool = False
+    ) -> Iterator[NDArray[np.float32]]:
+        return self._blocks(self.order.rows(start, stop, shuffled, in_file_order))
+
+    def set_aside(self) -> Iterator[NDArray[np.float32]]:
+        return self._blocks(self.order.validation)
 
     def mark(self, ranges: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
         """For each row of the file, whether any of the ranges holds it."""

@@ -23,7 +23,10 @@ def write_stock_csv(dataset: Dataset, experiment: Experiment) -> Path:
     ranges = sorted({(each.start, each.stop) for phase in experiment.phases if phase.trains for each in phase.streams})
     # Stock cannot shuffle, so it is done here, between each two places where a stream starts or stops.
     cuts = {0, dataset.rows, *(end for phase in experiment.phases for s in phase.streams for end in (s.start, s.stop))}
-    spans = [(a, b, data.shuffle and any(x <= a < y for x, y in ranges)) for a, b in itertools.pairwise(sorted(cuts))]
+    spans = []
+    for start, stop in itertools.pairwise(sorted(cuts)):
+        is_trained = any(first <= start < end for first, end in ranges)
+        spans.append((start, stop, is_trained and data.shuffle, is_trained and not data.shuffle))
     path = matrix_path(short_hash([dataset.name, to_json(data), experiment.seed, spans])).with_suffix(".csv")
     if not is_intact(path):
         write_whole(path, _lines(PreparedData(dataset, data, experiment.seed), data, spans))
@@ -31,7 +34,7 @@ def write_stock_csv(dataset: Dataset, experiment: Experiment) -> Path:
     return path
 
 
-def _lines(prepared: PreparedData, data: Data, spans: list[tuple[int, int, bool]]) -> Iterator[bytes]:
+def _lines(prepared: PreparedData, data: Data, spans: list[tuple[int, int, bool, bool]]) -> Iterator[bytes]:
     labels = len(data.label_names)
     row = b",".join([b"%.9g"] * (data.features + labels)) + b"\n"
     for block in (block for span in spans for block in prepared.piece(*span)):

@@ -21,6 +21,7 @@ from orchestrator.fleet.parallel import on_each
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.transfer import send
 from orchestrator.formats.flow import Phase, Stream
+from orchestrator.formats.records import to_json
 from orchestrator.formats.topology import MAIN_SERVER
 from orchestrator.results.resume import Start
 from orchestrator.storage import file_hash, short_hash
@@ -59,15 +60,17 @@ class Shipment:
         for phase in self._experiment.phases:
             for stream in phase.streams:
                 key, feed = f"{phase.name}/{stream.source}", self._feed(phase, stream)
-                data = replace(phase.data, is_mixed=bool(phase.data.holdout), skew=None) if feed[1] else phase.data
-                cut = Cut(data, stream.start, stream.stop, stream.is_shuffled)
+                data = phase.data.for_stream(stream)
+                cut = Cut(data, stream.start, stream.stop, stream.is_shuffled, stream.is_in_file_order)
                 pieces[key] = self._add_piece(stream.source, feed, cut)
                 if stream.held and phase.validation_file:
-                    whole = Cut(replace(data, is_mixed=False, skew=None), *stream.held, False)
+                    whole = Cut(replace(data, is_mixed=False, skew=None, set_aside=None), *stream.held, False)
                     file = self._checked.feeds[phase.name, VALIDATION]
                     pieces[f"{key}/held"] = self._add_piece(stream.source, (file, None), whole)
                 elif stream.held:
-                    pieces[f"{key}/held"] = self._add_piece(stream.source, feed, Cut(data, *stream.held, False))
+                    source = data if stream.holds_set_aside else replace(data, set_aside=None)
+                    held = Cut(source, *stream.held, False, is_set_aside=stream.holds_set_aside)
+                    pieces[f"{key}/held"] = self._add_piece(stream.source, feed, held)
                 if phase.trains and not data.is_raw:
                     self._trained.setdefault(feed, []).append(cut)
         files = {
@@ -88,8 +91,11 @@ class Shipment:
     def _add_piece(self, source: str, feed: Feed, cut: Cut) -> str:
         data = cut.data
         is_skewed = data.skew and cut.start < data.skew.rows
-        order = [data.is_mixed, vars(data.skew) if data.skew and is_skewed else None, cut.is_shuffled]
+        skew = [to_json(data.skew), data.shuffle] if is_skewed else None
+        order = [data.is_mixed, skew, cut.is_shuffled, to_json(data.set_aside), cut.is_set_aside]
         seed = self._experiment.seed if any(order) else None
+        if any(order):
+            order += [cut.is_in_file_order, data.overlap, data.holdout if data.overlap else None]
         name = short_hash([feed[0].name, feed[0].classes, data.classes, data.width, cut.start, cut.stop, order, seed])
         load = self._loads.setdefault(self._entities[source].device, Load())
         load.pieces[name] = feed, cut

@@ -74,6 +74,8 @@ MODEL_TYPES = {
     "ae_classifier": ModelType(9, INPUTS, activation="elu", written_as=9),
 }
 
+SERIES_TYPES = ("forecasting", "text_generation")  # their rows are windows that slide along one series
+
 LOSSES = {"sse": 1, "mse": 2, "normalized_se": 3, "minkowski": 4, "weighted_se": 5, "cross_entropy": 6}
 MINKOWSKI_EXPONENT = 1.5
 SQUARED_LOSSES = ("sse", "mse", "normalized_se", "weighted_se")

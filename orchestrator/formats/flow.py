@@ -1,6 +1,6 @@
 """The flow document, `exp_<name>.json`: an experiment's phases and streams."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -28,6 +28,14 @@ class Skew:
 
 
 @dataclass(frozen=True)
+class SetAside:
+    """A share of the rows in these ranges is kept out of training, to validate on."""
+
+    ranges: tuple[tuple[int, int], ...]
+    share: float = 0.1
+
+
+@dataclass(frozen=True)
 class Data:
     """A matrix whose rows are `features` numbers, then `targets` more: one class index, some values, or none."""
 
@@ -45,6 +53,8 @@ class Data:
     pad: Padding | None = None
     feature_names: tuple[str, ...] = ()  # of the columns, if they have any. Later files are matched to these
     target_names: tuple[str, ...] = ()  # the same for the label columns
+    overlap: int | None = None  # if rows are windows on a series: with how many later rows each may share values
+    set_aside: SetAside | None = None  # only as `for_stream` gives it
 
     @property
     def width(self) -> int:
@@ -52,7 +62,22 @@ class Data:
 
     def weights_notes(self) -> dict[str, Any]:
         """What a weights file says of the data that it was trained on."""
-        return {"classes": self.classes}
+        return {"classes": self.classes, "features": self.feature_names, "labels": self.target_names}
+
+    def held_from(self, total: int) -> int:
+        """The first row of the holdout."""
+        return total - round(total * (self.holdout or 0))
+
+    def training_stop(self, total: int) -> int:
+        gap = self.overlap if self.holdout and self.overlap else 0
+        return max(0, self.held_from(total) - gap)
+
+    def for_stream(self, stream: "Stream") -> "Data":
+        """A source's own file is never mixed or split with the experiment's."""
+        data = replace(self, set_aside=stream.set_aside)
+        if stream.own_rows is None:
+            return data
+        return replace(data, is_mixed=bool(self.holdout) and self.overlap is None, skew=None)
 
 
 @dataclass(frozen=True)
@@ -66,10 +91,14 @@ class Stream:
     held: tuple[int, int] | None = None  # the rows to validate on
     own_rows: int | None = None  # how many the source's own file has, if it reads one
     shares: tuple[int, ...] = ()  # the rows of each worker, if a skewed split gives them out
+    is_in_file_order: bool = False
+    set_aside: SetAside | None = None  # of the file that it reads
+    left_out: int = 0  # the rows of its range that it does not get for that reason
+    holds_set_aside: bool = False  # whether `held` counts among the rows that are set aside
 
     @property
     def rows(self) -> int:
-        return self.stop - self.start
+        return self.stop - self.start - self.left_out
 
 
 @dataclass(frozen=True)

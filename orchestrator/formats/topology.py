@@ -92,6 +92,17 @@ class Entity:
     cuda: bool = False
 
 
+def target_of(worker: Worker) -> str:
+    """What a source deals its batches to in training. All the stages of a pipeline get the same."""
+    return worker.group.name if worker.group and worker.group.strategy == "pipeline" else worker.name
+
+
+def splits_rows(source: Entity, workers: list[Worker]) -> bool:
+    """Whether the workers of a training stream each keep a share of its rows, and do not take batches in turn."""
+    is_dealt = source.policy != "casting" and len(workers) > 1
+    return is_dealt and any(worker.group and worker.group.keeps_rows for worker in workers)
+
+
 @dataclass(frozen=True)
 class Topology:
     name: str

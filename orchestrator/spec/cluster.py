@@ -70,6 +70,12 @@ class PhaseDraft:
     optimizer: Optimizer | None
 
     @property
+    def sets_rows_aside(self) -> bool:
+        """Training that ends by validation must not validate on the rows that it is tested on."""
+        names_validation = self.spec.validation_rows or self.spec.validation_data
+        return self.controls.decides_by_validation(self.controls.end) and not names_validation
+
+    @property
     def names_rows(self) -> bool:
         return bool(self.spec.validation_rows) or any(stream.rows for stream in self.streams)
 

@@ -47,6 +47,9 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
             optimizer=resolve_optimizer(document, (*path, "optimizer"), phase.optimizer) if phase.optimizer else None,
         )
         _check_workers(document, draft, entities)
+        if phase.type == "training":
+            _check_checkpoint(document, draft)
+            _check_stragglers(document, draft, entities)
         phases.append(draft)
     return tuple(phases)
 
@@ -61,12 +64,38 @@ def _check_validation_data(document: Document, path: KeyPath, phase: PhaseSpec) 
         document.report((*place, key), "validation scores every row of this file, in order", "remove it")
 
 
+def _check_checkpoint(document: Document, phase: PhaseDraft) -> None:
+    """Saving may neither choose by the test rows, nor change the training by setting rows aside."""
+    controls, spec = phase.controls, phase.spec
+    if spec.overwrite_checkpoints and not controls.checkpoint:
+        document.report(
+            (*phase.path, "overwrite_checkpoints"), "the phase has no `checkpoint`", "add one, or remove this"
+        )
+    if not controls.checkpoint or spec.validation_rows or spec.validation_data or phase.sets_rows_aside:
+        return
+    if controls.checkpoint.watches_score or controls.decides_by_validation(controls.checkpoint):
+        cause = "this decides by validation, and the phase has no rows for that but those that it is tested on"
+        document.report((*phase.path, "checkpoint"), cause, "name some in `validation_rows` or `validation_data`")
+
+
+def _check_stragglers(document: Document, phase: PhaseDraft, entities: Entities) -> None:
+    sources: dict[str, set[str]] = {}
+    for stream in phase.streams:
+        for name in stream.workers:
+            sources.setdefault(name, set()).add(stream.source)
+    for name, members in entities.members.items():
+        group = entities.workers[members[0]].group if members and members[0] in entities.workers else None
+        different = {frozenset(sources[member]) for member in members if member in sources}
+        if group and group.stragglers and group.sync == "async" and len(different) > 1:
+            cause = f"under async, `stragglers` only hands batches to others, and members of {name} have their own"
+            document.report(("groups", name, "stragglers"), cause, "remove it, or stream each source to all members")
+
+
 def _controls(phase: PhaseSpec) -> Controls:
     controls = Controls(
         *(each.resolved() if each else None for each in (phase.end, phase.validation, phase.checkpoint))
     )
-    parts = [part for each in (controls.end, controls.checkpoint) if each for part in each.parts()]
-    needs_score = any(part.score_above is not None for part in parts)
+    needs_score = controls.end is not None and controls.end.watches_score
     if not controls.validate and (phase.validation_rows or phase.validation_data or needs_score):
         return replace(controls, validate=Trigger(every_epochs=1))
     return controls

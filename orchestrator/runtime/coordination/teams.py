@@ -7,7 +7,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from orchestrator.formats.flow import Experiment, Phase, Stream
-from orchestrator.formats.topology import Group, Topology, Worker
+from orchestrator.formats.topology import Group, Topology, Worker, splits_rows
 from orchestrator.runtime.schedule import Schedule
 
 
@@ -90,9 +90,8 @@ class Roster:
                     team.lanes[worker][source], team.counts[worker][source] = lane, batches
 
     def _keeps_shares(self, stream: Stream) -> bool:
-        groups = [self._workers[name].group for name in stream.workers]
-        is_dealt = self._topology.entities[stream.source].policy != "casting" and len(groups) > 1
-        return self._phase.trains and is_dealt and any(group and group.keeps_rows for group in groups)
+        workers = [self._workers[name] for name in stream.workers]
+        return self._phase.trains and splits_rows(self._topology.entities[stream.source], workers)
 
     def _has_own_rows(self, team: Team) -> bool:
         if not team.group or team.is_pipeline:
