@@ -68,13 +68,16 @@ def test_first_weights_that_changed_on_the_main_servers_device_are_replaced(shar
     assert again == weights and "first.safetensors had changed" in warning
 
 
-@pytest.mark.parametrize(("pattern", "damage"), [("*.f32", overwrite), ("*.f32", cut_short), ("*.json", cut_short)])
+@pytest.mark.parametrize(
+    ("pattern", "damage"), [(".f32", overwrite), (".f32", cut_short), (".summary*.json", cut_short)]
+)
 @pytest.mark.parametrize("source", ["s1", "own"])
 def test_a_converted_copy_that_changed_is_converted_again(shared, source, pattern, damage):
     weights, _ = train(shared, source)
     cache = shared.slot("box") / "cache" if source == "own" else Path(os.environ["DEPLOY_CACHE"])
-    for path in (cache / "data").glob(pattern):
-        damage(path)
+    shared.spec["experiment"]["phases"][0]["streams"] = [stream("s1", "m")]
+    (dataset,) = check(load_cluster(shared.save().path)).feeds.values()  # both sources have the same file
+    damage(*(cache / "data").glob(dataset.name + pattern))
     shutil.rmtree(shared.slot("box") / "data")
     again, (warning,) = train(shared, source)
     assert again == weights and "had changed, so it was converted again" in warning

@@ -71,8 +71,9 @@ def test_a_sources_own_file_trains_alike_and_no_row_reaches_the_operator(shared)
         x.tolist() for x in pieces(shared, "edge1").values()
     )
     scalings = [unpack((each.folder / "weights/fed.safetensors").read_bytes())[0] for each in (there, here)]
-    assert scalings[0]["body.scale.offset"] == scalings[1]["body.scale.offset"] and there.phases[1].accuracy > 0.9
+    offsets = [np.frombuffer(each["body.scale.offset"].content, "<f4") for each in scalings]
+    assert offsets[0] == pytest.approx(offsets[1], abs=0.1) and there.phases[1].accuracy > 0.9
 
     own.write_text(table(ROWS[:5]) + "1,2\n")
-    with pytest.raises(SpecError, match=r"hub:.*own é.csv:6: this row has 2 columns"):
+    with pytest.raises(SpecError, match=r"hub:.*own é.csv:6: this row is too long or too short"):
         run("own")

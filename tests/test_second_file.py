@@ -166,7 +166,7 @@ def test_extra_columns_are_left_out_with_a_note(workspace, save, second):
         (["rooms", "rent", "age", "price"], True, {}, "no column for the feature 'floor area' of a.csv"),
         (USUAL, ["a", "b", "c", "y"], {"label": "y"}, "no column for the features 'floor area', 'rooms', 'age'"),
         ([*FEATURES, "rent"], True, {}, "no single column for the label 'price' of a.csv"),
-        (MIXED, True, {"label": -1}, "'rooms' is a feature in a.csv, and here a label"),
+        (MIXED, True, {"label": -1}, "the feature 'rooms' of a.csv is a label here"),
         (["rent", *MIXED], ["age", *MIXED], {}, "several columns have one name"),
     ],
 )

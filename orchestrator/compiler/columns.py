@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from orchestrator.datasets.columns import (
     Header,
     Headers,
-    NameIndex,
     choose_columns,
     choose_features,
     choose_labels,
     kept_columns,
-    name_key,
 )
+from orchestrator.datasets.names import NameIndex, is_hidden, name_key
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import IGNORED, Choice, Reading
 from orchestrator.wording import count, some
@@ -176,8 +175,8 @@ class Matcher:
         if not all(map(everywhere.find, model.features)):
             cause = f"it has no column for {_absent(model.features, header, 'feature')} of {model.origin}"
             fix = "give the columns the same names, or list this file's features, in the same order, in `columns`"
-        elif excluded := [name for name in model.features if not allowed.find(name)]:
-            cause = f"{some(map(_quoted, excluded))} is a feature in {model.origin}, and here a label or ignored"
+        elif excluded := _not_in(allowed, model.features):
+            cause = f"the feature {some(excluded)} of {model.origin} is a label here, or ignored"
             fix = "remove this file's `label`, `label_columns` and `ignore`: its columns are found by name"
         else:
             cause = f"it cannot be matched to {model.origin}, since several columns have one name"
@@ -238,11 +237,12 @@ class Matcher:
         if not self.guide:
             kept = set(kept_columns(self.headers, self.reading))
             expected |= {name_key(name) for x, name in enumerate(self.headers.table.names) if x not in kept}
-        extra = [name for name in columns.unused if name_key(name) not in expected]
+        unused, names = set(columns.unused), self.headers.table.names
+        extra = [_shown(name, x) for x, name in enumerate(names) if name in unused and name_key(name) not in expected]
         if not extra:
             return ()
         left_out = f"{count(len(extra), 'column')} that {model.origin} does not use"
-        return (f"it is read without {left_out}: {some(map(_quoted, extra))}",)
+        return (f"it is read without {left_out}: {some(extra)}",)
 
 
 def _is_alike(own: Header, other: Header) -> bool:
@@ -276,9 +276,13 @@ def _placed(titles: tuple[str, ...], columns: tuple[int, ...], width: int) -> tu
 
 def _absent(names: tuple[str, ...], header: Header, noun: str) -> str:
     index = NameIndex(header.names, range(header.width))
-    absent = [name for name in names if not index.find(name)] or list(names)
-    return f"the {noun}{'s' if len(absent) > 1 else ''} {some(map(_quoted, absent))}"
+    absent = _not_in(index, names) or [_shown(name, place) for place, name in enumerate(names)]
+    return f"the {noun}{'s' if len(absent) > 1 else ''} {some(absent)}"
 
 
-def _quoted(name: str) -> str:
-    return f"'{name[:40]}'"
+def _not_in(index: NameIndex, names: tuple[str, ...]) -> list[str]:
+    return [_shown(name, place) for place, name in enumerate(names) if not index.find(name)]
+
+
+def _shown(name: str, place: int) -> str:
+    return f"number {place + 1}" if is_hidden(name) else f"'{name[:40]}'"

@@ -3,15 +3,17 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from orchestrator.compiler.classes import unite_classes
+from orchestrator.compiler.classes import ClassList
 from orchestrator.compiler.columns import Columns, Match, Matcher
 from orchestrator.compiler.data_files import DataFile, DataFiles, Remote
 from orchestrator.compiler.history import History
 from orchestrator.compiler.reading import padding, plan_reading
-from orchestrator.datasets.columns import name_key
+from orchestrator.datasets.cells import class_name, in_class_order
 from orchestrator.datasets.dataset import Dataset, open_headers
+from orchestrator.datasets.names import is_hidden, name_key
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, Reading
+from orchestrator.formats import codes
 from orchestrator.formats.flow import Data
 from orchestrator.formats.layers import shape_text
 from orchestrator.formats.model import Model
@@ -57,7 +59,7 @@ class Opener:
         reader = DataFiles(self.document, self.path, spec, self.remote)
         if any(not file.source for file in files):
             is_absent = may_be_absent and spec.path and spec.features and not self.document.resolve(spec.path).exists()
-            if is_absent and (data := self._stated(reading, spec.features or 0, spec.classes)):
+            if is_absent and (data := self._stated(reading, spec.features or 0, spec.class_count)):
                 return Opened(data, {})
             if not reader.exists_here():
                 return None
@@ -65,7 +67,9 @@ class Opener:
         if must_wait or all(map(self.history.is_awaiting, reachable)):
             self.history.await_files(files)
             first = self.models[0]  # until a run asks the devices, the models say what their data must be like
-            data = self._stated(reading, spec.features or first.inputs or 0, spec.classes or max(2, first.outputs or 0))
+            data = self._stated(
+                reading, spec.features or first.inputs or 0, spec.class_count or max(2, first.outputs or 0)
+            )
             return Opened(data, {}, is_pending=True) if data else None
         opened = self._open(reader, reachable, reading)
         self.history.await_files([file for file in files if file not in reachable])
@@ -85,6 +89,18 @@ class Opener:
             return None
 
     @property
+    def _listed(self) -> tuple[str, ...]:
+        return tuple(map(class_name, self.spec.classes)) if isinstance(self.spec.classes, list) else ()
+
+    @property
+    def _limits(self) -> list[int]:
+        """What the models need the largest numbers to be below: counts of token ids, and 2 for a label of 0 or 1."""
+        vocabularies = [model.vocabulary for model in self.models if model.layer("embedding")]
+        outputs = [model.outputs for model in self.models if model.predicts == codes.TOKENS]
+        marks = [2 for model in self.models if model.detector]
+        return sorted({limit for limit in (*vocabularies, *outputs, *marks) if limit})
+
+    @property
     def _titles(self) -> tuple[str, ...]:
         names = self.spec.label_names() or ()
         return names if all(names) else ()
@@ -92,12 +108,12 @@ class Opener:
     def _open(self, reader: DataFiles, files: list[DataFile], reading: Reading) -> Opened | None:
         if not (matches := self._match(reader, files, reading)):
             return None
-        datasets = reader.open({file: match.reading for file, match in matches.items()})
+        datasets = reader.open({file: match.reading for file, match in matches.items()}, self._limits)
         if len(datasets) < len(files):
             return None
         for file, match in matches.items():
             self.document.notes += [f"{reader.label(file)}: {note}" for note in match.notes]
-            datasets[file] = self._titled(datasets[file], match.columns.titles)
+            datasets[file] = self._titled(datasets[file], match.columns)
             self._check_shape(reader, file, datasets[file])
         return self._unite(datasets, {file: match.columns for file, match in matches.items()})
 
@@ -120,10 +136,14 @@ class Opener:
             self.history.add(file, matches[file].columns)
         return matches if len(matches) == len(files) else None
 
-    def _titled(self, dataset: Dataset, titles: tuple[str, ...]) -> Dataset:
-        if titles and dataset.is_one_hot:
-            dataset = replace(dataset, classes=titles)
-        return replace(dataset, label_names=titles) if titles and self._titles else dataset
+    def _titled(self, dataset: Dataset, columns: Columns) -> Dataset:
+        """With the names that the spec gives its labels, or else those that its header is known to have."""
+        names = tuple("" if is_hidden(name) else name for name in columns.labels)
+        if dataset.is_one_hot and (columns.titles or all(names)):
+            dataset = replace(dataset, classes=columns.titles or names or dataset.classes)
+        if columns.titles and self._titles:
+            return replace(dataset, label_names=columns.titles)
+        return replace(dataset, label_names=names) if any(names) else dataset
 
     def _check_shape(self, reader: DataFiles, file: DataFile, dataset: Dataset) -> None:
         """The same count of numbers in another shape would scramble every picture without an error."""
@@ -141,7 +161,7 @@ class Opener:
     def _unite(self, opened: dict[DataFile, Dataset], columns: dict[DataFile, Columns]) -> Opened | None:
         spec, report, first = self.spec, self.document.report, next(iter(opened.values()))
         datasets = {file.key: dataset for file, dataset in opened.items()}
-        shapes = {(each.features, each.targets, bool(each.classes)): key or spec.path for key, each in datasets.items()}
+        shapes = {(each.features, each.targets, each.has_classes): key or spec.path for key, each in datasets.items()}
         if len(shapes) > 1 and not spec.raw:
             listed = (
                 f"{name} has {x} features and {'classes' if has else f'{y} values'}"
@@ -155,13 +175,18 @@ class Opener:
             report(
                 (*self.path, "raw"), "raw lines can come from only one file", "read the experiment's file everywhere"
             )
-        classes, datasets = unite_classes(datasets, self.history.classes)
+        widths = {max(2, model.outputs) for model in self.models if model.outputs}
+        expected = spec.class_count or (widths.pop() if len(widths) == 1 else None)
+        uniting = ClassList(self.document, self.path, self.remote, self.history.classes, self._listed, expected)
+        datasets = uniting.spelt_alike(datasets)
+        if (classes := uniting.unite(datasets)) is None:
+            return None
         if len(classes) == 1:
             report(
                 (*self.path, "path"), f"every row has the label {classes[0]}", "set `label` to the column of classes"
             )
             return None
-        if spec.classes not in (None, len(classes)):
+        if spec.class_count not in (None, len(classes)) and not (self._listed and classes):
             report(
                 (*self.path, "classes"),
                 f"the data has {len(classes)} classes",
@@ -182,7 +207,9 @@ class Opener:
         if names is None:
             names = ("",) * (len(reading.named) or reading.features is None or any(model.detector for model in models))
         classes: tuple[str, ...] = ()
-        if reading.meaning in (CLASSES, EITHER) and len(names) > 1:
+        if reading.meaning in (CLASSES, EITHER) and self._listed:
+            classes = in_class_order(set(self._listed))
+        elif reading.meaning in (CLASSES, EITHER) and len(names) > 1:
             classes = tuple(name or str(index) for index, name in enumerate(names))
         elif reading.meaning in (CLASSES, EITHER) and (count or spec.label_columns):
             classes = tuple(map(str, range(count or max(2, *(model.outputs or 0 for model in models), 0))))

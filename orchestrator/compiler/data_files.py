@@ -19,7 +19,11 @@ class Remote(Protocol):
 
     def headers(self, readings: dict[str, Reading]) -> dict[str, Headers | DataError | None]: ...
 
-    def open(self, readings: dict[str, Reading]) -> dict[str, Dataset | DataError]: ...
+    def open(self, readings: dict[str, Reading], limits: list[int]) -> dict[str, Dataset | DataError]:
+        """Of the files' largest numbers it tells only which of the `limits` they reach."""
+
+    def stand_ins(self, datasets: dict[str, Dataset], classes: tuple[str, ...]) -> dict[str, list[str]]:
+        """Names for the rare classes of each file that are not among `classes`."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,8 @@ class DataFiles:
                 found[file] = answer
         return found
 
-    def open(self, readings: dict[DataFile, Reading]) -> dict[DataFile, Dataset]:
-        far = self.remote.open(self._on_devices(readings)) if self.remote else {}
+    def open(self, readings: dict[DataFile, Reading], limits: list[int]) -> dict[DataFile, Dataset]:
+        far = self.remote.open(self._on_devices(readings), limits) if self.remote else {}
         found = {}
         for file, reading in readings.items():
             answer = far[file.source.name] if file.source else try_open(self._here, reading)
@@ -77,15 +81,15 @@ class DataFiles:
                 self.report(file, answer)
                 continue
             found[file] = answer
-            self.document.notes += [f"{self.label(file)}: {note}" for note in answer.notes]
+            self.document.notes += [f"{self.label(file)}: {note.text}" for note in answer.notes]
             if not file.source:
                 self._check_stated(answer)
         return found
 
     def report(self, file: DataFile, error: DataError) -> None:
         place = error.file or self.label(file)
-        if file.source and error.file:
-            place = f"{file.source.device}:{self.spec.labels or error.file}"
+        if file.source and error.file:  # the file of labels is the only other one that a device names
+            place = f"{file.source.device}:{self.spec.labels}"
         self.document.problems.append(Problem(place, int(error.line), "", error.cause, error.fix))
 
     def label(self, file: DataFile) -> str:

@@ -76,16 +76,19 @@ def _values(model: Model, path: str, features: Span, targets: Span | None) -> It
     if model.predicts == codes.TOKENS and targets:
         yield from _tokens("layers", f"the labels of {path}", targets, model.outputs)
     if model.detector and targets and not (targets.is_whole and targets.low >= 0 and targets.high <= 1):
-        cause = f"the labels of {path} run from {targets.low:g} to {targets.high:g}"
-        yield "type", cause, "label anomalies 1 and normal rows 0"
+        found = f"run from {targets.low:g} to {targets.high:g}" if targets.is_exact else "are not all 0 or 1"
+        yield "type", f"the labels of {path} {found}", "label anomalies 1 and normal rows 0"
     for kind, span in (("scaling", features), ("unscaling", features if model.predicts == codes.INPUTS else targets)):
         if (layer := model.layer(kind)) and layer.function == "log" and span and span.low <= 0:
-            yield "layers", f"log {kind} needs numbers above 0, and {path} has {span.low:g}", "use mean_std"
+            found = f"{span.low:g}" if span.is_exact else "others"
+            yield "layers", f"log {kind} needs numbers above 0, and {path} has {found}", "use mean_std"
 
 
 def _tokens(key: str, what: str, span: Span, count: int | None) -> Iterator[Misfit]:
     if not span.is_whole or span.low < 0:
         yield key, f"{what} are not token ids", "use whole numbers from 0"
+    elif count and span.high >= count and not span.is_exact:
+        yield key, f"{what} have token ids past the {count} that the model knows", "allow more"
     elif count and span.high >= count:
         yield (
             key,

@@ -1,37 +1,38 @@
-"""On a source's device: describe its own data file, or cut it into pieces. Only sums go back to the operator."""
+"""On a source's device: answer one question about its own data file, from standard input."""
 
 import json
 import os
 import sys
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from orchestrator.datasets.cutting import Cut, Cutter
-from orchestrator.datasets.dataset import Dataset, open_dataset, open_headers
+from orchestrator import locations
+from orchestrator.datasets.private.answers import Answers
+from orchestrator.datasets.private.problems import Mistake
 from orchestrator.datasets.problem import DataError
-from orchestrator.datasets.reading import Reading
-from orchestrator.formats.records import from_json, to_json
-from orchestrator.storage import write_whole
+from orchestrator.formats.records import to_json
 
 
-def describe(path: str, reading: Any, only_headers: bool) -> dict[str, Any]:
-    how = from_json(Reading, reading)
-    how = replace(how, labels_file=how.labels_file and os.path.expanduser(how.labels_file))
-    try:
-        return {"found": to_json((open_headers if only_headers else open_dataset)(Path(path).expanduser(), how))}
-    except DataError as error:
-        return {"problem": [error.line, error.cause, error.fix, error.file]}
-    except OSError as error:
-        return {"problem": [1, f"it cannot be read: {error.strerror}", "check the source's `file`", error.filename]}
+def main(source: str, file: str, reading: Any, topic: str, details: dict[str, Any]) -> None:
+    log = locations.cache(f"{source}.log")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    # After a crash the operator is shown the output. Libraries print cells, also from outside Python.
+    print(f"What it printed may quote the data, so it stays on the device, in {log}", flush=True)
+    with open(os.dup(sys.stdout.fileno()), "w") as operator, log.open("ab") as kept:
+        os.dup2(kept.fileno(), sys.stdout.fileno())
+        os.dup2(kept.fileno(), sys.stderr.fileno())
+        answers = Answers(file, reading, log)
+        try:
+            reply = {"answer": getattr(answers, topic)(**details)}
+        except (DataError, OSError) as error:
+            print(_in_full(error, file), file=sys.stderr)
+            reply = {"mistake": to_json(Mistake.of(error, answers.reading.labels_file)), "log": str(log)}
+        print(json.dumps(reply), file=operator)
 
 
-def cut(dataset: Any, seed: int, pieces: dict[str, Any], measured: list[list[Any]]) -> list[dict[str, Any]]:
-    cutter = Cutter(from_json(Dataset, dataset), seed)
-    for name, piece in pieces.items():
-        write_whole(Path(os.environ["DEPLOY_DATA"], name), cutter.content(from_json(Cut, piece)))
-    return [cutter.measure([from_json(Cut, each) for each in trained]) for trained in measured]
+def _in_full(error: DataError | OSError, file: str) -> str:
+    if isinstance(error, OSError):
+        return str(error)
+    return f"{error.file or file}:{error.line}: {error.cause}\n  fix: {error.fix}"
 
 
-question = json.load(sys.stdin)
-print(json.dumps(describe(**question) if "path" in question else cut(**question)))
+main(**json.load(sys.stdin))

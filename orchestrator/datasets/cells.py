@@ -30,8 +30,18 @@ def skip(cell: str) -> float:
     return 0
 
 
+def class_name(text: str) -> str:
+    """One spelling for all the ways to write it."""
+    name = unicodedata.normalize("NFKC", text).strip()
+    if is_number(name) and (value := float(name.replace(",", "."))).is_integer():
+        return str(int(value))
+    return name
+
+
 def in_class_order(names: set[str]) -> tuple[str, ...]:
-    return tuple(sorted(names, key=lambda name: (0, number(name), "") if is_number(name) else (1, 0, name)))
+    return tuple(
+        sorted(names, key=lambda name: (0, float(name.replace(",", ".")), "") if is_number(name) else (1, 0, name))
+    )
 
 
 class Classes:
@@ -44,13 +54,11 @@ class Classes:
 
     def __call__(self, cell: str) -> float:
         if cell not in self._spellings:
-            name = unicodedata.normalize("NFKC", cell).strip()
+            name = class_name(cell)
             if is_missing(name) and name.casefold() not in ("none", "-"):
                 raise ValueError("the label is missing")
-            if is_number(name):
-                if not number(name).is_integer():
-                    raise ValueError(f"the label {name} is not a whole number or a class name, as a classifier needs")
-                name = str(int(number(name)))
+            if is_number(name) and not number(name).is_integer():
+                raise ValueError(f"the label {name} is not a whole number or a class name, as a classifier needs")
             self._check(name)
             self._spellings[cell] = self.numbers.setdefault(name, len(self.numbers))
         return self._spellings[cell]

@@ -1,10 +1,9 @@
 """Which of a file's columns are features and which are labels, from its header alone."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass
 
+from orchestrator.datasets.names import NameIndex, is_hidden
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Choice, Reading
 
@@ -14,6 +13,7 @@ class Header:
     width: int
     names: tuple[str, ...] = ()  # none, or one for each column
     line: int = 1
+    is_declared: bool = False  # by the format. In text, a first row of words is only taken for a header
 
 
 @dataclass(frozen=True)
@@ -30,25 +30,6 @@ class Headers:
         return self.labels_file or self.table
 
 
-def name_key(name: str) -> str:
-    """What two spellings of a column's name share: they may differ in case, spaces and underscores."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
-class NameIndex:
-    """Finds columns by name. Where several names share a key, the very same spelling decides."""
-
-    def __init__(self, names: tuple[str, ...], among: Iterable[int]) -> None:
-        self._names = names
-        self._columns: dict[str, list[int]] = {}
-        for column in among:
-            self._columns.setdefault(name_key(names[column]), []).append(column)
-
-    def find(self, name: str) -> list[int]:
-        alike = self._columns.get(name_key(name), [])
-        return [column for column in alike if self._names[column] == name] or alike
-
-
 def find_columns(names: tuple[str, ...], header: Header) -> tuple[int, ...]:
     """`names` are the spec's: names in the header, or indexes."""
     if not names:
@@ -60,7 +41,10 @@ def find_columns(names: tuple[str, ...], header: Header) -> tuple[int, ...]:
         if len(matches) > 1:
             raise DataError(header.line, f"{len(matches)} columns are named '{name}'", "give its index from 0 instead")
         if not matches and not (re.fullmatch(r"-?\d{1,9}", name, re.ASCII) and -width <= int(name) < width):
-            known = f"one of {', '.join(header.names[:20])}, or " if header.names else ""
+            shown = [name for name in header.names[:20] if not is_hidden(name)]
+            known = (
+                f"one of {', '.join(shown)}, or " if any(shown) else "a name in its header, or " if header.names else ""
+            )
             raise DataError(header.line, f"there is no column '{name}'", f"use {known}an index from 0 to {width - 1}")
         found.append(matches[0] if matches else int(name) % width)
     return tuple(found)

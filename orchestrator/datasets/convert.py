@@ -11,7 +11,7 @@ from orchestrator.datasets.columns import choose_columns, find_columns
 from orchestrator.datasets.dataset import Dataset, matrix_path
 from orchestrator.datasets.headers import header_of, headers_of
 from orchestrator.datasets.labels import LabelColumns, widened
-from orchestrator.datasets.problem import DataError, blaming
+from orchestrator.datasets.problem import DataError, Kind, blaming
 from orchestrator.datasets.reading import RAW, Reading
 from orchestrator.datasets.records import convert_records
 from orchestrator.datasets.tables.kinds import open_table
@@ -72,5 +72,10 @@ def _read_labels(path: Path, reading: Reading, rows: int, scratch: Path) -> Labe
     for block in table.blocks(_skipping(table, marks) | labels.converters):
         labels.add(block)
     if labels.rows != rows:
-        raise DataError(1, f"it has {labels.rows} labels for {rows} rows of features", "give one for each, in order")
+        raise DataError(
+            1,
+            f"it has {labels.rows} labels for {rows} rows of features",
+            "give one for each, in order",
+            kind=Kind.LABEL_COUNT,
+        )
     return labels

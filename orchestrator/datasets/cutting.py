@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.pieces import PreparedData
@@ -32,9 +33,12 @@ class Cutter:
             yield block.tobytes()
 
     def measure(self, trained: list[Cut]) -> dict[str, Any]:
-        """Each row counts once, however many streams have it."""
+        return measure(self.rows(trained), trained[0].data)
+
+    def rows(self, cuts: list[Cut]) -> Iterator[NDArray[np.float32]]:
+        """Each row comes once, however many streams have it."""
         ranges: dict[Data, list[tuple[int, int]]] = {}
-        for cut in trained:
+        for cut in cuts:
             ranges.setdefault(cut.data, []).append((cut.start, cut.stop))
         chosen = functools.reduce(np.logical_or, (self._prepared(data).mark(each) for data, each in ranges.items()))
-        return measure(self._prepared(trained[0].data).marked(chosen), trained[0].data)
+        return self._prepared(cuts[0].data).marked(chosen)

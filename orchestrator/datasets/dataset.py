@@ -13,13 +13,13 @@ from orchestrator import locations
 from orchestrator.datasets.checksums import is_cached, is_intact, record_checksum
 from orchestrator.datasets.columns import Headers
 from orchestrator.datasets.fingerprint import fingerprint
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind, Note
 from orchestrator.datasets.reading import RAW, Reading
 from orchestrator.formats.records import from_json, to_json
 from orchestrator.storage import json_bytes, short_hash, write_private
 
 FORMAT = 3  # of the matrix. It is part of a dataset's name, and so of the recipe by which a run is resumed
-SUMMARY_FORMAT = 1
+SUMMARY_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Span:
     low: float
     high: float
     is_whole: bool
+    is_exact: bool = True  # for a file on a device, the ends only stand on the right side of the models' limits
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,15 @@ class Dataset:
     feature_span: Span
     target_span: Span | None = None
     classes: tuple[str, ...] = ()
+    hides_classes: bool = False  # whether a file on a device has more, which too few of its rows share
     counts: tuple[int, ...] = ()  # of each class's rows
     label_names: tuple[str, ...] = ()  # one for each label column of the file; blank without a header
     shape: tuple[int, ...] | None = None  # of a sample, where the file says so
-    notes: tuple[str, ...] = field(default=(), compare=False)
+    notes: tuple[Note, ...] = field(default=(), compare=False)
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self.classes) or self.hides_classes
 
     @property
     def is_one_hot(self) -> bool:
@@ -64,7 +70,7 @@ def open_dataset(path: Path, reading: Reading) -> Dataset:
     name = _name(path, reading)
     matrix, summary = matrix_path(name), _summary_path(name)
     if is_intact(summary, matrix):
-        return from_json(Dataset, json.loads(summary.read_bytes()))
+        return stored_dataset(name)
     from orchestrator.datasets.convert import convert  # NumPy is slow to import, and a cached file needs none
 
     was_damaged = is_cached(summary, matrix)
@@ -74,8 +80,13 @@ def open_dataset(path: Path, reading: Reading) -> Dataset:
     record_checksum(summary, matrix)
     if was_damaged:
         note = f"its converted copy {matrix} had changed, so it was converted again. If that recurs, check the disk"
-        return replace(dataset, notes=(*dataset.notes, note))
+        return replace(dataset, notes=(*dataset.notes, Note(note, Kind.RECONVERTED)))
     return dataset
+
+
+def stored_dataset(name: str) -> Dataset:
+    """One that has just been opened."""
+    return from_json(Dataset, json.loads(_summary_path(name).read_bytes()))
 
 
 def open_headers(path: Path, reading: Reading) -> Headers | None:
@@ -116,4 +127,4 @@ def _unpacking() -> Iterator[None]:
     try:
         yield
     except (EOFError, BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(1, f"the packed file is damaged: {error}", "copy it again") from None
+        raise DataError(1, f"the packed file is damaged: {error}", "copy it again", kind=Kind.DAMAGED) from None

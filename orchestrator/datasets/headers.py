@@ -20,7 +20,7 @@ def headers_of(table: Table, reading: Reading) -> Headers:
 
 
 def header_of(table: Table) -> Header:
-    return Header(table.columns, table.header, table.header_line)
+    return Header(table.columns, table.header, table.header_line, is_declared=table.declares_header)
 
 
 def _of_labels_file(reading: Reading) -> Header | None:

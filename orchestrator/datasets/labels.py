@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.datasets.cells import MAX_CLASSES, Classes, in_class_order, skip
 from orchestrator.datasets.dataset import Span
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, WHOLE
 from orchestrator.datasets.tables.table import BLOCK_CELLS, Matrix, Table
 
@@ -72,7 +72,7 @@ class LabelColumns:
             if self._first_other is not None:
                 cause = f"the {width} label columns are not one-hot here: one must be 1, and the others 0"
                 fix = "correct the row; for real values, set experiment.type: regression"
-                raise DataError(self._table.line_of(self._first_other), cause, fix)
+                raise DataError(self._table.line_of(self._first_other), cause, fix, kind=Kind.ONE_HOT)
             classes = tuple(name or str(index) for index, name in enumerate(self._names))
             if len(set(classes)) < width:
                 cause = "several one-hot columns have one name, so their classes would be taken for one"

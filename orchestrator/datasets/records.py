@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.datasets.dataset import Dataset, Span, matrix_path
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind
 from orchestrator.datasets.tables.lines import all_lines
 from orchestrator.storage import write_whole
 
@@ -16,7 +16,7 @@ def convert_records(path: Path, name: str) -> Dataset:
     for number, record in _records(path):
         rows, (longest, line) = rows + 1, max((longest, line), (len(record), number))
     if not rows:
-        raise DataError(1, "the file has no rows", "put one record on each line")
+        raise DataError(1, "the file has no rows", "put one record on each line", kind=Kind.NO_ROWS)
     if rows * longest > MAX_GROWTH * path.stat().st_size + SPARE_BYTES:
         raise DataError(line, f"this line is over {MAX_GROWTH} times as long as most", "shorten it, or split it")
     width = -(-longest // 4)

@@ -17,6 +17,7 @@ from orchestrator.datasets.statistics import Statistics
 from orchestrator.events import Events
 from orchestrator.fleet.device_data import DeviceData
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.held_back import require_statistics
 from orchestrator.fleet.parallel import on_each
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.transfer import send
@@ -35,6 +36,7 @@ class Load:
 
     pieces: dict[str, tuple[Feed, Cut]] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
+    own_files: list[Feed] = field(default_factory=list)
     purposes: dict[str, str] = field(default_factory=dict)  # what messages call each
 
 
@@ -51,7 +53,7 @@ class Shipment:
         self._cutting = threading.Lock()
         self._loads: dict[str, Load] = {}
         self._trained: dict[Feed, list[Cut]] = {}
-        self._sums: dict[Feed, dict[str, Any]] = {}
+        self._sums: dict[Feed, dict[str, Any] | None] = {}  # None where a device holds them back
 
     def ship(self, start: Start) -> dict[str, Any]:
         """Returns what the main server needs to know of it all."""
@@ -77,7 +79,7 @@ class Shipment:
         on_each(self._loads, self._ship_to, "the data did not reach every source, so nothing was run")
         fits, latest = {}, dict[str, Any]()
         for phase in self._experiment.phases:  # data that is only scored goes by what was trained on before
-            latest = fits[phase.name] = latest | self._fits(phase)
+            latest = fits[phase.name] = latest | self._fits(phase, latest)
         return {"pieces": pieces, "fits": fits, "record": start.record, **files}
 
     def _feed(self, phase: Phase, stream: Stream) -> Feed:
@@ -93,6 +95,8 @@ class Shipment:
         name = short_hash([feed[0].name, feed[0].classes, data.classes, data.width, cut.start, cut.stop, order, seed])
         load = self._loads.setdefault(self._entities[source].device, Load())
         load.pieces[name] = feed, cut
+        if feed[1]:
+            load.own_files.append(feed)
         load.purposes[name] = f"the piece of {source} with rows {cut.start} to {cut.stop}"
         return name
 
@@ -111,11 +115,13 @@ class Shipment:
             self._events.warning(
                 f"{device}: {what} had changed there, so it is replaced. If that recurs, check the disk"
             )
-        for feed in dict.fromkeys(feed for feed, _ in load.pieces.values() if feed[1]):
+        for feed in dict.fromkeys(load.own_files):
             cuts = {name: cut for name, (each, cut) in load.pieces.items() if each == feed and name in missing}
-            sums = self._own.cut(str(feed[1]), feed[0], self._experiment.seed, cuts, self._trained.get(feed))
-            self._sums |= {feed: sums} if sums else {}
-            connection.request("runs.hash_data", names=list(cuts))
+            trained = self._trained.get(feed, [])
+            self._sums[feed] = self._own.cut(str(feed[1]), feed[0], self._experiment.seed, cuts, trained)
+            if trained and not self._sums[feed]:
+                cause = f"{feed[1]} trains on too few rows of its own file to tell their statistics"
+                self._events.warning(f"{cause}. The rows are trained on, but do not count in scaling")
         for name in missing:
             if name in load.files:
                 self._send(device, name, load.files[name])
@@ -132,17 +138,21 @@ class Shipment:
         file, connection = File.of(path), self._fleet.connections[device]
         send(connection, self._events, "data", "runs.put_data", [file], name=name, digest=file.sha256)
 
-    def _fits(self, phase: Phase) -> dict[str, Any]:
+    def _fits(self, phase: Phase, earlier: dict[str, Any]) -> dict[str, Any]:
         """For each model, the statistics of the rows that training streams from the phase's files."""
         feeds = [
             feed for feed in dict.fromkeys(self._feed(phase, each) for each in phase.streams) if feed in self._trained
         ]
         for feed in (feed for feed in feeds if feed not in self._sums):
             self._sums[feed] = self._cutter(feed[0]).measure(self._trained[feed])
-        if not feeds:
+        measured = [sums for feed in feeds if (sums := self._sums[feed])]
+        workers = [self._workers[name] for each in phase.streams for name in each.workers]
+        if phase.trains and (sources := [source for _, source in feeds if source]):
+            for worker in (each for each in workers if each.model.name not in earlier):
+                has_weights = worker.weights_name in self._checked.initial_weights
+                require_statistics(phase.adapt(worker.model), has_weights, sources, are_any=bool(measured))
+        if not measured:
             return {}
-        statistics = Statistics([self._sums[feed] for feed in feeds], phase.data)
-        models = {
-            self._workers[name].model.name: self._workers[name].model for each in phase.streams for name in each.workers
-        }
+        statistics = Statistics(measured, phase.data)
+        models = {worker.model.name: worker.model for worker in workers}
         return {name: statistics.fit(model) for name, model in models.items()}

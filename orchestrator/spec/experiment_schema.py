@@ -39,6 +39,13 @@ def _count_or_names(value: Any) -> Any:
     return names
 
 
+def _classes(value: Any) -> Any:
+    classes = _count_or_names(value)
+    if not 2 <= (classes if isinstance(classes, int) else len(set(classes))) <= MAX_CLASSES:
+        raise mistake("this number of classes is out of range", f"give 2 to {MAX_CLASSES:,}")
+    return classes
+
+
 class PaddingSpec(Section):
     value: float = 0
     """What rows are filled with."""
@@ -79,8 +86,12 @@ class DataSpec(Section):
     """With `features`, and `classes` or `label_columns`, lets all but `run` work without the file."""
     features: int | None = Field(None, ge=1)
     """How many there are in a row."""
-    classes: int | None = Field(None, ge=2, le=MAX_CLASSES)
-    """How many there are."""
+    classes: Annotated[list[str] | int | None, BeforeValidator(_classes), _COLUMNS] = None
+    """How many there are; or a list of their names, for a source's own `file` in which some are too rare to be told."""
+
+    @property
+    def class_count(self) -> int | None:
+        return len(self.classes) if isinstance(self.classes, list) else self.classes
 
     @property
     def says_how_to_read(self) -> bool:

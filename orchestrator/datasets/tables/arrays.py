@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind
 from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, open_binary, to_matrix
 
 MAX_ROW_BYTES = 256 << 20
@@ -64,7 +64,12 @@ class Array:
                 shape = (min(step, self.shape[0] - start), *self.shape[1:])
                 content = file.read(size := math.prod(shape) * self.dtype.itemsize)
                 if len(content) < size:
-                    raise DataError(start + 1, f"the file ends before its {self.shape[0]} rows do", "copy it again")
+                    raise DataError(
+                        start + 1,
+                        f"the file ends before its {self.shape[0]} rows do",
+                        "copy it again",
+                        kind=Kind.DAMAGED,
+                    )
                 read = np.frombuffer(content, self.dtype).reshape(shape, order="F" if self._is_fortran else "C")
                 for block in (read[first : first + rows] for first in range(0, len(read), rows)):
                     yield [block[name] for name in self.dtype.names] if self.dtype.names else [block]
@@ -78,7 +83,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         read = npy.read_array_header_1_0 if file.read(4)[2] == 1 else npy.read_array_header_2_0
         shape, is_fortran, dtype = read(file)
     except (ValueError, IndexError, struct.error, SyntaxError, tokenize.TokenError) as error:
-        raise DataError(1, f"its header is damaged: {error}", "save or copy it again") from None
+        raise DataError(1, f"its header is damaged: {error}", "save or copy it again", kind=Kind.DAMAGED) from None
     if math.prod(shape[1:]) * dtype.itemsize > MAX_ROW_BYTES:
         raise DataError(1, f"a row has over {MAX_ROW_BYTES >> 20} MiB", "put the samples along the first axis")
     return shape, is_fortran, dtype
@@ -87,12 +92,14 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 class ArrayTable(Table):
     """One array, or the features and the labels side by side."""
 
+    declares_header = True
+
     def __init__(self, kind: str, *arrays: Array) -> None:
         self.kind, self._arrays, first = kind, arrays, arrays[0]
         self.columns = sum(sum(array.widths) for array in arrays)
         if len({array.shape[0] for array in arrays}) > 1:
             cause = f"it has {first.shape[0]} rows of features and {arrays[1].shape[0]} labels"
-            raise DataError(1, cause, "save one label for each row")
+            raise DataError(1, cause, "save one label for each row", kind=Kind.LABEL_COUNT)
         if len(first.shape) > 2:
             self.shape, self.labels = first.shape[1:], 0
         if arrays[1:]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Note
 from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, to_matrix
 
 PIXELS, CLASSES = 32 * 32 * 3, 10
@@ -82,7 +82,7 @@ class CifarTable(Table):
     def __init__(self, path: Path) -> None:
         self._files, folder = (batch_files(path), path) if path.is_dir() else ([path], path.parent)
         if path.is_dir() and (test := next(path.glob("test_batch*"), None)):
-            self.notes = (f"{test.name} is left out: name it in a phase's own `data`",)
+            self.notes = (Note(f"{test.name} is left out: name it in a phase's own `data`"),)
         names: list[Any] = []
         if (folder / "batches.meta.txt").is_file():
             names = (folder / "batches.meta.txt").read_bytes().split()

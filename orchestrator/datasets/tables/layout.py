@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from orchestrator.datasets.cells import is_missing, is_number
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind
 
 SAMPLE_LINES = 200
 _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of spaces
@@ -34,7 +34,7 @@ def split(line: str, separator: str | None) -> list[str]:
 
 def detect(lines: list[tuple[int, str]], is_ragged: bool, picks_columns: bool) -> Layout:
     if not lines:
-        raise DataError(1, "the file has no rows", "put one sample on each row")
+        raise DataError(1, "the file has no rows", "put one sample on each row", kind=Kind.NO_ROWS)
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
     rows = [(number, split(line, separator)) for number, line in lines]
     if is_ragged:  # then a sample is any row with a number for its first or second cell
@@ -47,7 +47,7 @@ def detect(lines: list[tuple[int, str]], is_ragged: bool, picks_columns: bool) -
     start = _first_sample([cells for _, cells in rows], width)
     if start is None or width < 2:
         fix = "separate the features and the label with commas, semicolons, tabs or spaces"
-        raise DataError(rows[0][0], "no row of numbers with a label was found", fix)
+        raise DataError(rows[0][0], "no row of numbers with a label was found", fix, kind=Kind.NO_ROWS)
     body = [cells for _, cells in rows[start:]]
     above = split(lines[start - 1][1].lstrip("# "), separator) if start else []
     trailing = width > 2 and not any(cells[-1] for cells in (*body, above) if len(cells) == width)
@@ -55,10 +55,17 @@ def detect(lines: list[tuple[int, str]], is_ragged: bool, picks_columns: bool) -
     header = tuple(above[:columns]) if len(above) >= columns and sum(map(bool, above)) > 1 else ()
     if len(body) > 1 and not header and _may_be_header(body[0][:columns]):
         fix = "if it is a header, start its names with letters or delete it; if it is a sample, move it down"
-        raise DataError(rows[start][0], "the first row only counts upwards, so it could be a header or a sample", fix)
+        raise DataError(
+            rows[start][0],
+            "the first row only counts upwards, so it could be a header or a sample",
+            fix,
+            kind=Kind.FIRST_ROW,
+        )
     if header and not picks_columns and _is_row_index(header[0], [cells[0] for cells in body]):
         fix = "leave it out with `ignore: [0]`, or name it if it really is a feature"
-        raise DataError(rows[start - 1][0], "the first column has no name and only numbers the rows", fix)
+        raise DataError(
+            rows[start - 1][0], "the first column has no name and only numbers the rows", fix, kind=Kind.ROW_INDEX
+        )
     decimal_comma = any("," in cell and is_number(cell) for cells in body for cell in cells)
     return Layout(separator, columns, header, rows[start][0], decimal_comma, trailing)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind
 from orchestrator.datasets.tables.table import open_binary
 
 CHUNK, MAX_LINE = 8 << 20, 16 << 20
@@ -40,7 +40,7 @@ def lines_of(first: int, piece: bytes) -> Iterator[Line]:
         return enumerate(piece.decode().split("\n")[:-1], first)
     except UnicodeDecodeError as error:
         line = first + piece.count(b"\n", 0, error.start)
-        raise DataError(line, "the file is not UTF-8 text", "save it as CSV in UTF-8") from None
+        raise DataError(line, "the file is not UTF-8 text", "save it as CSV in UTF-8", kind=Kind.ENCODING) from None
 
 
 def all_lines(path: Path) -> Iterator[Line]:

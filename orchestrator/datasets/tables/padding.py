@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind
 from orchestrator.datasets.reading import Reading
 from orchestrator.datasets.tables.layout import Layout, split
 from orchestrator.formats.flow import Padding
@@ -28,6 +28,7 @@ def padded(
         features, marks = (cells[1:], cells[:1]) if is_first else (cells[:cut], cells[cut:])
         if not 0 < cut <= (pad.length or 0):
             cause = f"this row has {max(cut, 0)} features, and rows are padded to {pad.length}"
-            raise DataError(number, cause, "complete the row" if cut <= 0 else "shorten it, or let the model take more")
+            fix = "complete the row" if cut <= 0 else "shorten it, or let the model take more"
+            raise DataError(number, cause, fix, kind=Kind.RAGGED)
         fill = [filler] * ((pad.length or 0) - cut)
         yield number, [*(fill + features if pad.side == "left" else features + fill), *marks]

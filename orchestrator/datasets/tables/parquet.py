@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from numpy.typing import NDArray
 
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind, Note
 from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, to_matrix
 
 _PANDAS_INDEX = "__index_level_"
@@ -19,20 +19,22 @@ def _as_damage() -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise DataError(1, f"it cannot be read as Parquet: {str(error)[:200]}", "save or copy it again") from None
+        raise DataError(
+            1, f"it cannot be read as Parquet: {str(error)[:200]}", "save or copy it again", kind=Kind.DAMAGED
+        ) from None
 
 
 class ParquetTable(Table):
-    kind = "Parquet"
+    kind, declares_header = "Parquet", True
 
     def __init__(self, path: Path) -> None:
         self._frame = pl.scan_parquet(path.absolute(), glob=False)
         with _as_damage():
             first = self._frame.head(1).collect()
         if first.is_empty():
-            raise DataError(1, "the file has no rows", "put one sample on each row")
+            raise DataError(1, "the file has no rows", "put one sample on each row", kind=Kind.NO_ROWS)
         self._names = [name for name in first.columns if not name.startswith(_PANDAS_INDEX)]
-        self.notes = ("pandas' unnamed index is left out",) * (len(self._names) < first.width)
+        self.notes = (Note("pandas' unnamed index is left out"),) * (len(self._names) < first.width)
         # A column of lists is as many columns as its first list is long.
         self._widths = {
             name: len(first[name][0] if first[name][0] is not None else ())
@@ -61,7 +63,7 @@ class ParquetTable(Table):
             column, width = column.cast(pl.List(pl.Float64)), self._widths[column.name]
             if len(ragged := (column.list.len().fill_null(-1) != width).arg_true()):
                 cause = f"this list in {column.name} does not have the {width} numbers that the first has"
-                raise DataError(done + ragged[0] + 1, cause, "complete or delete the row")
+                raise DataError(done + ragged[0] + 1, cause, "complete or delete the row", kind=Kind.RAGGED)
             return column.list.to_array(width).to_numpy()
         if _is_numeric(column):
             return (column if column.dtype.is_integer() else column.cast(pl.Float64)).to_numpy()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from orchestrator.datasets.fingerprint import files_in
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind, Note
 from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, to_matrix
 
 _GREY = ("1", "L", "LA", "I", "I;16")
@@ -24,7 +24,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield picture
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DataError(
-            1, f"this is not a whole JPEG or PNG picture: {error}", "replace or remove it", str(path)
+            1, f"this is not a whole JPEG or PNG picture: {error}", "replace or remove it", str(path), Kind.PICTURE
         ) from None
 
 
@@ -35,10 +35,11 @@ class PictureTable(Table):
         self._files, self._resizes = files_in(folder), wanted is not None
         if loose := next((path for path in self._files if path.parent == folder), None if self._files else folder):
             cause = "this file is in no class's folder" if self._files else "the folder holds no pictures"
-            raise DataError(1, cause, "make a folder for each class, with only its pictures", str(loose))
+            raise DataError(1, cause, "make a folder for each class, with only its pictures", str(loose), Kind.PICTURE)
         self._classes = [path.relative_to(folder).parts[0] for path in self._files]
         empty = sorted({each.name for each in folder.glob("[!.]*/") if each.is_dir()} - {*self._classes, "__MACOSX"})
-        self.notes = (f"there is no picture in {', '.join(empty[:5])}, so it is no class",) * bool(empty)
+        if empty:
+            self.notes = (Note(f"there is no picture in {', '.join(empty[:5])}, so it is no class", Kind.EMPTY_FOLDER),)
         with _opened(self._files[0]) as first:
             rows, columns = wanted[:2] if wanted else ImageOps.exif_transpose(first).size[::-1]
         channels = wanted[2] if wanted and len(wanted) > 2 else 1 if all(map(_is_grey, self._files)) else 3
@@ -63,7 +64,7 @@ class PictureTable(Table):
             plain = (upright.convert("RGBA") if upright.mode == "P" else upright).convert(self._mode)
         if plain.size != self._size and not self._resizes:
             cause = "this picture is {1}x{0}, and the first is {3}x{2}".format(*plain.size, *self._size)
-            raise DataError(1, cause, "set `image`, as in 32x32, to have all resized", str(path))
+            raise DataError(1, cause, "set `image`, as in 32x32, to have all resized", str(path), Kind.PICTURE_SIZE)
         return np.asarray(plain if plain.size == self._size else plain.resize(self._size, Image.Resampling.BILINEAR))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.datasets.cells import number
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind, Note
 
 BLOCK_CELLS = 1 << 20
 CELL_FIX = (
@@ -25,9 +25,10 @@ class Table:
     columns: int
     header: tuple[str, ...] = ()
     header_line = 1
+    declares_header = False  # whether the format keeps the names apart from the rows
     labels: int | None = None  # how many columns at the end are labels, where the format says so
     shape: tuple[int, ...] | None = None  # of a sample, where the format says so
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def holds_words(self, column: int) -> bool:
         raise NotImplementedError
@@ -61,7 +62,7 @@ def to_matrix(parts: list[NDArray[Any]], converters: Converters, first_row: int)
     if not np.isfinite(matrix).all():
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         cause = "the cell is empty or NaN" if np.isnan(matrix[row, column]) else "the number is infinite, or too large"
-        raise DataError(first_row + row + 1, f"column {column + 1}: {cause}", CELL_FIX)
+        raise DataError(first_row + row + 1, cause, CELL_FIX, kind=Kind.CELL, column=int(column) + 1)
     return matrix
 
 
@@ -74,5 +75,6 @@ def _convert(cells: NDArray[Any], converter: Callable[[str], float], first_row: 
         try:
             values[index] = converter((cell.decode() if isinstance(cell, bytes) else str(cell)).strip())
         except ValueError as error:
-            raise DataError(first_row + int(firsts[index]) + 1, f"column {column + 1}: {error}", CELL_FIX) from None
+            line, kind = first_row + int(firsts[index]) + 1, Kind.CELL if converter is number else Kind.LABEL
+            raise DataError(line, str(error), CELL_FIX, kind=kind, column=column + 1) from None
     return values[places]

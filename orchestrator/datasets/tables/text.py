@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from orchestrator.datasets.cells import is_number, number
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind, Note
 from orchestrator.datasets.reading import Reading
 from orchestrator.datasets.tables.layout import SAMPLE_LINES, Layout, detect
 from orchestrator.datasets.tables.lines import Line, all_lines, chunks, count_lines, is_filled, lines_of
@@ -41,7 +41,7 @@ class TextTable(Table):
         above = [number for number, _ in sample if number < self.first_line]
         self.header_line = above[-1] if self.header else self.first_line
         if titles := above[:-1] if self.header else above:
-            self.notes = (f"the first {len(titles)} filled lines are taken for a title",)
+            self.notes = (Note(f"the first {len(titles)} filled lines are taken for a title", Kind.TITLE),)
 
     def holds_words(self, column: int) -> bool:
         return not all(map(is_number, self._first[column : column + 1]))
@@ -125,13 +125,16 @@ class TextTable(Table):
     def _read_row(self, line: int, cells: list[str], converters: Converters) -> list[float]:
         if len(cells) != self.columns:
             cause = f"this row has {len(cells)} columns, and the others have {self.columns}"
-            raise DataError(line, cause, "complete or delete the row; for rows of any length, set `pad: true`")
+            raise DataError(
+                line, cause, "complete or delete the row; for rows of any length, set `pad: true`", kind=Kind.RAGGED
+            )
         row = []
         for column, cell in enumerate(cells):
             try:
                 row.append(converters.get(column, self._number)(cell))
             except ValueError as error:
-                raise DataError(line, f"column {column + 1}: {error}", CELL_FIX) from None
+                kind = Kind.LABEL if column in converters else Kind.CELL
+                raise DataError(line, str(error), CELL_FIX, kind=kind, column=column + 1) from None
         return row
 
     def _number(self, cell: str) -> float:
