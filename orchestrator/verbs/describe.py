@@ -40,7 +40,8 @@ def describe_data(
         raise SpecError([Problem(found.file or str(path), int(found.line), "", found.cause, found.fix)])
     return {
         "path": str(path),
-        **{key: getattr(found, key) for key in ("kind", "rows", "features", "shape", "notes")},
+        **{key: getattr(found, key) for key in ("kind", "rows", "features", "shape")},
+        "notes": tuple(note.text for note in found.notes),
         "feature_range": [found.feature_span.low, found.feature_span.high],
         "classes": dict(zip(found.classes, found.counts, strict=True)),
         "targets": 0 if found.classes else found.targets,
