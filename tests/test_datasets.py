@@ -8,8 +8,8 @@ from orchestrator.datasets.cutting import Cut, Cutter
 from orchestrator.datasets.dataset import open_dataset
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
-from orchestrator.datasets.statistics import Statistics
 from orchestrator.spec.load import load_cluster
+from orchestrator.statistics.moments import Statistics
 from tests.support.tables import matrix_of
 
 CLEAN = "1.5,-2,10\n3,4e-1,2\n5,6,10\n"
@@ -147,7 +147,7 @@ def test_the_holdout_is_disjoint_seeded_and_unseen_by_the_scaling(workspace, tmp
     assert sorted([*trained.tolist(), *held.tolist()]) == sorted(whole.tolist())
     assert held.tolist() == piece(1438, 1797).tolist() != piece(1438, 1797, seed=1).tolist()
     features = trained[:, :-1].astype(float)
-    statistics = Statistics([Cutter(dataset, 0).measure([Cut(data, 0, 1000, True), Cut(data, 500, 1438, True)])], data)
+    statistics = Statistics(Cutter(dataset, 0).measure([Cut(data, 0, 1000, True), Cut(data, 500, 1438, True)]), 64)
     scaling = statistics.fit(checked.cluster.models["mlp"])["buffers"]
     assert scaling["body.scale.offset"] == pytest.approx(features.mean(axis=0))
     assert scaling["body.scale.spread"] == pytest.approx(np.where(features.std(axis=0) > 0, features.std(axis=0), 1))

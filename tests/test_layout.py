@@ -20,10 +20,16 @@ LAYERS = [
     "compiler",
     "datasets spec tabular",
     "templating runtime",
+    "statistics",
     "agent formats errors events locations storage wording",
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
-ON_DEVICES = {"agent": set(), "runtime": {"formats"}, "datasets": {"formats", "locations", "storage"}}
+ON_DEVICES = {
+    "agent": set(),
+    "statistics": {"formats"},
+    "runtime": {"formats", "statistics"},
+    "datasets": {"formats", "statistics", "locations", "storage"},
+}
 
 
 def imported(package):

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 
 from orchestrator.compiler.build import check
 from orchestrator.datasets.pieces import PreparedData
-from orchestrator.datasets.statistics import Statistics, measure
 from orchestrator.errors import SpecError
 from orchestrator.formats import codes
 from orchestrator.spec.load import load_cluster
+from orchestrator.statistics.moments import Statistics, measure
 from tests.support import reference
 from tests.support.experiments import one_device, plan_experiment, stream, table
 from tests.test_layers import models, resolve, reuses_folder
@@ -35,7 +35,7 @@ def learn(workspace, torch):
         checked = check(load_cluster(workspace.path))
         model, data = checked.cluster.models["m"], checked.experiment.data
         [rows] = PreparedData(next(iter(checked.feeds.values())), data, 0).piece(0, len(X), False)
-        fit = Statistics([measure([rows], data)], data).fit(model)
+        fit = Statistics(measure([rows], data.width, len(data.classes)), data.features).fit(model)
         module = new_module(reference.model_class(workspace.folder, "m"), model, "0", fit)
         return Learner(module, model, data, fit, "cpu"), from_rows(bytearray(rows), data)
 

@@ -6,9 +6,9 @@ from orchestrator.compiler.data_files import Remote
 from orchestrator.datasets.cells import in_class_order
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.names import name_key
-from orchestrator.datasets.private import MIN_ROWS
 from orchestrator.datasets.private.summary import file_of_stand_in
 from orchestrator.spec.document import Document, KeyPath
+from orchestrator.statistics import MIN_ROWS
 from orchestrator.wording import count, some
 
 Datasets = dict[str | None, Dataset]

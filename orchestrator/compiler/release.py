@@ -85,7 +85,7 @@ class ReleaseBuilder:
         self._compiled = {name: File.of(content) for name, content in checked.files_for_devices(topology).items()}
         self._documents = {name: file for name, file in self._compiled.items() if name.endswith(".json")}
         self._compiled |= checked.torchscripts
-        self._runtime = runtime_files("formats", "runtime") if self._playbook.spec.runtime else {}
+        self._runtime = runtime_files("formats", "runtime", "statistics") if self._playbook.spec.runtime else {}
         self._gathered: dict[str, dict[str, File]] = {}
         self._digests = {"runtime": _digest(self._runtime), "code": _digest(checked.code)}
         self._own = Payload(requirements=list(checked.cluster.code.requirements))

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.pieces import PreparedData
-from orchestrator.datasets.statistics import measure
 from orchestrator.formats.flow import Data
+from orchestrator.statistics.moments import measure
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Cutter:
             yield block.tobytes()
 
     def measure(self, trained: list[Cut]) -> dict[str, Any]:
-        return measure(self.rows(trained), trained[0].data)
+        return measure(self.rows(trained), trained[0].data.width, len(trained[0].data.classes))
 
     def rows(self, cuts: list[Cut]) -> Iterator[NDArray[np.float32]]:
         """Each row comes once, however many streams have it."""

@@ -1,8 +1,8 @@
 """Refuse to train a model without statistics that it needs and that the devices hold back."""
 
-from orchestrator.datasets.private import MIN_ROWS
 from orchestrator.errors import UsageError
 from orchestrator.formats.model import Model
+from orchestrator.statistics import MIN_ROWS
 from orchestrator.wording import some
 
 

@@ -13,7 +13,6 @@ from orchestrator.compiler.experiment import VALIDATION
 from orchestrator.compiler.files import File
 from orchestrator.datasets.cutting import Cut, Cutter
 from orchestrator.datasets.dataset import Dataset
-from orchestrator.datasets.statistics import Statistics
 from orchestrator.events import Events
 from orchestrator.fleet.device_data import DeviceData
 from orchestrator.fleet.fleet import Fleet
@@ -25,6 +24,7 @@ from orchestrator.formats.flow import Phase, Stream
 from orchestrator.formats.records import to_json
 from orchestrator.formats.topology import MAIN_SERVER
 from orchestrator.results.resume import Start
+from orchestrator.statistics.moments import Statistics, combine
 from orchestrator.storage import file_hash, short_hash
 from orchestrator.wording import some
 
@@ -159,6 +159,6 @@ class Shipment:
                 require_statistics(phase.adapt(worker.model), has_weights, sources, are_any=bool(measured))
         if not measured:
             return {}
-        statistics = Statistics(measured, phase.data)
+        statistics = Statistics(combine(measured), phase.data.features)
         models = {worker.model.name: worker.model for worker in workers}
         return {name: statistics.fit(model) for name, model in models.items()}

@@ -7,6 +7,8 @@ from typing import Any
 from orchestrator.formats import codes
 from orchestrator.formats.layers import Layer, Shape
 
+FITTED = ("body.scale.", "head.")  # how the names of buffers start that come from the data, and never change
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -134,6 +136,16 @@ class Model:
             return self.loss.type == "cross_entropy"
         last = next(layer for layer in reversed(self.layers) if layer.parameters)
         return self.head == "none" and last.function == "linear" and self.loss.type == "cross_entropy"
+
+    @property
+    def has_fitted_layers(self) -> bool:
+        """Whether any layer takes its numbers from the training rows."""
+        scalers, bounding = (self.layer("scaling"), self.layer("unscaling")), self.layer("bounding")
+        return any(each and each.function != "log" for each in scalers) or bool(bounding and not bounding.bounds)
+
+    @property
+    def has_fitted_loss(self) -> bool:
+        return self.has_module and self.loss.type in ("normalized_se", "weighted_se")
 
     def layer(self, kind: str) -> Layer | None:
         return next((layer for layer in self.layers if layer.type == kind and layer.function != "none"), None)

@@ -55,4 +55,6 @@ def weights_in(file: bytes) -> bytes:
     tensors, notes = unpack(file)
     if "parts" not in notes:
         return file
-    return pack(under("weights/", tensors), {key: notes[key] for key in ("classes", "features", "labels") if key in notes})
+    return pack(
+        under("weights/", tensors), {key: notes[key] for key in ("classes", "features", "labels") if key in notes}
+    )

@@ -1,3 +1,1 @@
 """All that the operator learns of a file that stays on its source's device. Nothing else of it is sent."""
-
-MIN_ROWS = 10  # what fewer rows share is held back

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from orchestrator.datasets.dataset import Dataset, Span
 from orchestrator.datasets.names import hidden_name
-from orchestrator.datasets.private import MIN_ROWS
 from orchestrator.datasets.private.problems import disclose_note
+from orchestrator.statistics import MIN_ROWS
 
 _STAND_IN = re.compile(r"unnamed \d+ of ([0-9a-f]{6})")
 

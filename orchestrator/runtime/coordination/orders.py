@@ -4,7 +4,9 @@ import hashlib
 from dataclasses import replace
 
 from orchestrator.formats.flow import Phase, Stream
+from orchestrator.formats.model import FITTED
 from orchestrator.formats.records import from_json
+from orchestrator.formats.tensors import unpack
 from orchestrator.runtime.coordination.referee import Referee
 from orchestrator.runtime.coordination.run import Run
 from orchestrator.runtime.coordination.teams import Lane, Roster, Team
@@ -27,6 +29,7 @@ class Orders:
         self._run, self._phase, self._roster, self._teams, self._referees = run, phase, roster, roster.team_of, referees
         self._settings = replace(phase, streams=())
         self._weights: dict[str, tuple[str | None, bytes]] = {}
+        self._measuring: dict[str, bool] = {}
         self._streams = {stream.source: stream for stream in phase.streams}
         traced = (stream.source for stream in phase.streams if not stream.own_rows)
         self._numbers = {source: number for number, source in enumerate(traced)}
@@ -63,7 +66,7 @@ class Orders:
             weights=self.weights(name)[0],
             fit=self._run.fit(self._phase, name),
             validation=self._validation_rows(team, name),
-            statistics=None,
+            statistics=self._rows_to_measure(team, name) if self._measures(team) else None,
             streams={source: self._numbers[source] for source in team.counts[name] if source in self._numbers},
             vote=self._vote(name),
         )
@@ -113,6 +116,27 @@ class Orders:
                 first, step = (0, 1) if team.is_pipeline else (sharers.index(name), len(sharers))
                 requests.setdefault(file, RowRequest(source, 0, held[1] - held[0], first, step))
         return tuple(requests.values())
+
+    def _measures(self, team: Team) -> bool:
+        """Whether its tasks' hooks, if they have any, must be measured. Layers that have statistics keep them."""
+        if team.name not in self._measuring:
+            models = [self._phase.adapt(self._run.workers[name].model) for name in team.members]
+            weights = self.weights(team.members[0])[1]
+            is_fitted = bool(weights) and any(name.startswith(FITTED) for name in unpack(weights)[0])
+            needs = any(each.has_fitted_loss or (each.has_fitted_layers and not is_fitted) for each in models)
+            self._measuring[team.name] = self._phase.trains and bool(models[0].task) and needs
+        return self._measuring[team.name]
+
+    def _rows_to_measure(self, team: Team, name: str) -> tuple[RowRequest, ...]:
+        """A member that keeps a share sees no other. Members that take turns split the rows among them."""
+        requests = []
+        for source, lane in team.lanes[name].items():
+            rows = lane.schedule.share(lane.targets[0])
+            sharers = [each for each in team.members if source in team.lanes[each]]
+            if lane.schedule.shares and not (team.is_pipeline or team.is_pooled):
+                sharers = [name]
+            requests.append(RowRequest(source, rows.start, rows.stop, sharers.index(name), len(sharers)))
+        return tuple(requests)
 
     def _first_sample(self, stream: Stream) -> int:
         """Rows of different files are different samples."""

@@ -1,4 +1,115 @@
-LOSS_STATISTICS = "loss_statistics"
+"""Scaling and loss statistics of the rows as a task's `parse` and `preprocess` return them."""
+
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from orchestrator.formats import codes
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.training.batch import Batch, from_rows
+from orchestrator.runtime.training.chance import reseed
+from orchestrator.runtime.training.initial import set_statistics
+from orchestrator.runtime.training.seat import Seat
+from orchestrator.statistics import MIN_ROWS
+from orchestrator.statistics.disclosure import disclosed
+from orchestrator.statistics.moments import Statistics, combine, measure
+
+LOSS_STATISTICS = "loss_statistics"  # in a weights file's notes, for the phases that only score
+_WHY_EARLY = "The task's hooks also run once before `train`, to measure the rows for scaling. They cannot rely on what it sets up."
 
 
-def fit_to_hooks(*a, **k): ...
+def fit_to_hooks(seat: Seat, decode: Callable[[bytearray], Batch], loaded: set[str]) -> dict[str, Any]:
+    """Buffers that were `loaded` with the weights stay as they are. Returns notes for the weights."""
+    entries, state = copy.deepcopy(seat.ledger.entries), dict(seat.state)
+    try:
+        own = HookedRows(seat, decode).measure()
+    except Exception as error:
+        vars(error)["__notes__"] = [_WHY_EARLY]
+        raise
+    seat.ledger.restore(entries)
+    seat.state.clear()
+    seat.state.update(state)
+    report = _gather(seat, own)
+    if report["is_unchanged"]:
+        return {}  # the statistics of the file hold, to the last bit
+    fit = _fit(seat, report)
+    set_statistics(seat.learner.module, {name: x for name, x in fit.pop("buffers").items() if name not in loaded})
+    seat.learner.objective.use_statistics(fit)
+    return {LOSS_STATISTICS: fit}
+
+
+class HookedRows:
+    def __init__(self, seat: Seat, decode: Callable[[bytearray], Batch]) -> None:
+        self._seat, self._decode, self._data = seat, decode, seat.order.team.phase.data
+        self._is_unchanged = not self._data.is_raw
+        self._features = 0
+        self._classes: Counter[int] = Counter()
+
+    def measure(self) -> dict[str, Any]:
+        blocks, sums = self._blocks(), None
+        if (first := next(blocks, None)) is not None:
+            sums = measure(itertools.chain([first], blocks), first.shape[1], classes=0)
+            sums["counts"] = [self._classes[index] for index in range(max(self._classes, default=-1) + 1)]
+        if sums and self._seat.order.has_private_rows:
+            sums = disclosed(sums, self._blocks()) if sums["rows"] >= MIN_ROWS else None
+        return {"is_unchanged": self._is_unchanged, "features": self._features, "sums": sums}
+
+    def _blocks(self) -> Iterator[NDArray[np.float32]]:
+        """Each pass gives the same rows, even if the hooks draw at random."""
+        seat, model = self._seat, self._seat.worker.model
+        reseed(f"{seat.order.team.seed}/{seat.order.team.phase.name}/{seat.worker.name}/statistics")
+        self._classes.clear()
+        for request in seat.order.statistics or ():
+            for payload in seat.reader.fetch("training", request):
+                sent = None if self._data.is_raw else from_rows(payload.copy(), self._data)
+                with torch.no_grad():
+                    batch = self._decode(payload).to("cpu")
+                self._is_unchanged = self._is_unchanged and sent is not None and _is_same(sent, batch)
+                features, labels = (part.reshape(len(part), part[0].numel()) for part in batch)
+                if not model.layers and model.predicts != codes.INPUTS:
+                    features = features[:, :0]  # nothing scales them, and their width may vary
+                if not labels.is_floating_point() and labels.shape[1] == 1:
+                    self._classes.update(labels.flatten().tolist())
+                self._features = features.shape[1]
+                yield torch.cat([features.float(), labels.float()], dim=1).numpy()
+
+
+def _is_same(first: Batch, second: Batch) -> bool:
+    return all(one.shape == other.shape and torch.equal(one, other) for one, other in zip(first, second, strict=True))
+
+
+def _gather(seat: Seat, own: dict[str, Any]) -> dict[str, Any]:
+    """The first member combines the team's reports into one, so that all scale alike."""
+    phase, (first, *others) = seat.phase, seat.members
+    if seat.worker.name != first:
+        phase.send(first, "statistics", **own)
+        return phase.take("statistics", first).fields
+    reports = [own, *(phase.take("statistics", other).fields for other in others)]
+    measured = [report["sums"] for report in reports if report["sums"]]
+    combined = {
+        "is_unchanged": all(report["is_unchanged"] for report in reports),
+        "features": max(report["features"] for report in reports),
+        "sums": combine(measured) if measured else None,
+    }
+    for other in others:
+        phase.send(other, "statistics", **combined)
+    return combined
+
+
+def _fit(seat: Seat, report: dict[str, Any]) -> dict[str, Any]:
+    sums, model = report["sums"], seat.worker.model
+    if not sums:
+        cause = (
+            f"the model {model.name} needs statistics, and no member has the {MIN_ROWS} rows that it takes to tell any"
+        )
+        raise RuntimeFault(f"{cause}. Train on more rows, or use `type: nn` with a plain loss.")
+    if sums["counts"]:
+        classes = max(model.outputs or 0, len(seat.order.team.phase.data.classes), len(sums["counts"]), 2)
+        sums = sums | {"counts": sums["counts"] + [0] * (classes - len(sums["counts"]))}
+    return Statistics(sums, report["features"]).fit(model)

@@ -23,6 +23,10 @@ class Ledger:
         }
         self._publish()
 
+    def restore(self, entries: dict[str, Any]) -> None:
+        self.entries = entries
+        self._publish()
+
     def add_loss(self, epoch: int, loss: float, rows: int, iteration: int) -> None:
         if not math.isfinite(loss):
             raise self.divergence(f"its loss became {loss} in epoch {epoch + 1}")

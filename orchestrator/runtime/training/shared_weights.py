@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from orchestrator.formats.model import FITTED
 from orchestrator.runtime.training.late_tensors import LateTensors
 from orchestrator.runtime.training.learner import Learner, saved_buffers
 from orchestrator.runtime.training.optimizers import Tensors
 
 PACKED = "(parameters)"  # those of a fixed module travel as one vector, which spares work for each tensor
-_FITTED = ("body.scale.", "head.")  # buffers that come from the data, and never change
 
 
 @dataclass
@@ -67,7 +67,7 @@ class SharedWeights:
         self._fixed_buffers = {}
         if learner.is_fixed:
             buffers = saved_buffers(learner.module)
-            self._fixed_buffers = {name: x for name, x in buffers.items() if not name.startswith(_FITTED)}
+            self._fixed_buffers = {name: x for name, x in buffers.items() if not name.startswith(FITTED)}
         self.base: Tensors = {}  # the group's value of each tensor that is watched
         self.note_agreed(self.tensors())
         late.on_adopted = self.note_agreed

@@ -75,7 +75,7 @@ class PhaseWorker:
         saved = from_json(MemberState, order.team.saved or {})
         task = self._new_task(settings.data)
         seat = self._take_seat(phase, worker, order, strategy, task, saved)
-        notes = self._start_from_weights(seat, strategy)
+        notes = self._start_from_weights(seat, strategy, task)
         checkpoint = MemberCheckpoint(seat, strategy)
         checkpoint.ends_with_best = order.ends_with_best
         meetings = Meetings(seat, strategy, task, checkpoint)
@@ -150,7 +150,7 @@ class PhaseWorker:
         seat.reader.decode = functools.partial(_decode, task, seat, strategy, single_rows)
         return seat
 
-    def _start_from_weights(self, seat: Seat, strategy: Alone) -> dict[str, Any]:
+    def _start_from_weights(self, seat: Seat, strategy: Alone, task: Task) -> dict[str, Any]:
         """Returns the notes for the weights that it will save."""
         phase, order, data = seat.phase, seat.order, seat.order.team.phase.data
         lacks_weights = order.weights not in (None, self._digest)
@@ -168,12 +168,13 @@ class PhaseWorker:
             seat.late_tensors.expect_all(order.team.phase.trains)
             if order.team.saved:
                 seat.late_tensors.expect_remade(own)
-        if order.statistics is not None:
+        has_hooks = data.is_raw or overrides(task, "preprocess")
+        if order.statistics is not None and has_hooks:
             measuring = self._new_task(data)  # another, so that whatever its hooks remember is thrown away
-            measuring.context = Context(seat, strategy, strategy.device)
-            decode = functools.partial(_decode, measuring, seat, strategy, None)
-            notes |= fit_to_hooks(seat, measuring, decode, loaded=set(own))
-        elif seat.own_learner and LOSS_STATISTICS in notes:
+            measuring.context = task.context
+            notes.pop(LOSS_STATISTICS, None)
+            notes |= fit_to_hooks(seat, functools.partial(_decode, measuring, seat, strategy, None), loaded=set(own))
+        elif seat.own_learner and LOSS_STATISTICS in notes and has_hooks:
             seat.own_learner.objective.use_statistics(notes[LOSS_STATISTICS])
         return notes
 

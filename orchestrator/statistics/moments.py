@@ -1,5 +1,6 @@
 """Measure the training rows, for the layers and losses that depend on them."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.formats import codes
-from orchestrator.formats.flow import Data
 from orchestrator.formats.model import Model
 
 Vector = NDArray[np.float64]
@@ -37,11 +37,11 @@ class Moments:
         return offset, np.where(self.high > self.low, spread, 1)
 
 
-def measure(blocks: Iterable[NDArray[np.float32]], data: Data) -> dict[str, Any]:
+def measure(blocks: Iterable[NDArray[np.float32]], width: int, classes: int) -> dict[str, Any]:
     """Figures that can be sent as JSON, and combined with those of other files. There must be at least one row."""
-    rows, origin, counts = 0, np.zeros(data.width), np.zeros(len(data.classes))
-    total, squares = np.zeros((2, data.width))
-    low, high = np.full(data.width, np.inf), np.full(data.width, -np.inf)
+    rows, origin, counts = 0, np.zeros(width), np.zeros(classes)
+    total, squares = np.zeros((2, width))
+    low, high = np.full(width, np.inf), np.full(width, -np.inf)
     for block in blocks:
         origin = block[0].astype(np.float64) if not rows else origin  # keeps the sums small
         shifted = block - origin
@@ -49,23 +49,30 @@ def measure(blocks: Iterable[NDArray[np.float32]], data: Data) -> dict[str, Any]
         total += shifted.sum(axis=0)
         squares += np.einsum("ij,ij->j", shifted, shifted)
         low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
-        if data.classes:
+        if classes:
             counts += np.bincount(block[:, -1].astype(np.int64), minlength=len(counts))
     moments = Moments(origin + total / rows, np.maximum(squares / rows - (total / rows) ** 2, 0), low, high)
     return {"rows": rows, "counts": counts.tolist(), **{key: each.tolist() for key, each in vars(moments).items()}}
 
 
+def combine(measured: list[dict[str, Any]]) -> dict[str, Any]:
+    """The figures of all those rows together."""
+    means, variances, lows, highs, sizes = (
+        np.array([part[key] for part in measured]) for key in ("mean", "variance", "low", "high", "rows")
+    )
+    mean = np.average(means, axis=0, weights=sizes)
+    variance = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)
+    moments = Moments(mean, variance, lows.min(axis=0), highs.max(axis=0))
+    counts = [sum(each) for each in itertools.zip_longest(*(part["counts"] for part in measured), fillvalue=0)]
+    return {"rows": int(sizes.sum()), "counts": counts, **{key: each.tolist() for key, each in vars(moments).items()}}
+
+
 class Statistics:
-    def __init__(self, measured: list[dict[str, Any]], data: Data) -> None:
-        means, variances, lows, highs, sizes, classes = (
-            np.array([part[key] for part in measured]) for key in ("mean", "variance", "low", "high", "rows", "counts")
-        )
-        rows, counts, mean = sizes.sum(), classes.sum(axis=0), np.average(means, axis=0, weights=sizes)
-        variance = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)
-        whole = Moments(mean, variance, lows.min(axis=0), highs.max(axis=0))
-        self._features, self._targets = whole.columns(slice(data.features)), whole.columns(slice(data.features, None))
-        self._shares = shares = counts / rows
-        if data.classes:  # as one-hot columns
+    def __init__(self, measured: dict[str, Any], features: int) -> None:
+        whole = Moments(*(np.array(measured[key]) for key in ("mean", "variance", "low", "high")))
+        self._features, self._targets = whole.columns(slice(features)), whole.columns(slice(features, None))
+        self._shares = shares = np.array(measured["counts"]) / measured["rows"]
+        if len(shares):  # as one-hot columns
             self._targets = Moments(shares, shares * (1 - shares), np.zeros_like(shares), np.ones_like(shares))
 
     def fit(self, model: Model) -> dict[str, Any]:
