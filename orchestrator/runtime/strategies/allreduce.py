@@ -196,4 +196,5 @@ class AllReduce(Direct):
         content = torch.frombuffer(file, dtype=torch.uint8) if is_sender else torch.empty(int(size), dtype=torch.uint8)
         content = content.to(self.device)
         dist.broadcast(content, src=sender)
-        return from_file(content.cpu().numpy().tobytes())
+        # A file's tensors come in any order, and all members must lay them out alike.
+        return dict(sorted(from_file(content.cpu().numpy().tobytes()).items()))

@@ -126,7 +126,7 @@ class Coordinator:
             if not is_anyone_on_time:
                 self._start_round()
                 self._wake_sitters()
-        else:
+        elif not is_anyone_on_time:
             self._wake_sitters()
             if not self._running:
                 self._gathered()

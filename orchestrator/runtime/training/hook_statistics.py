@@ -21,7 +21,7 @@ from orchestrator.statistics.disclosure import disclosed
 from orchestrator.statistics.moments import Statistics, combine, measure
 
 LOSS_STATISTICS = "loss_statistics"  # in a weights file's notes, for the phases that only score
-_WHY_EARLY = "The task's hooks also run once before `train`, to measure the rows for scaling. They cannot rely on what it sets up."
+_WHY_EARLY = "The task's hooks also run before `train`, to measure the rows. Set up what they need in `__init__`."
 
 
 def fit_to_hooks(seat: Seat, decode: Callable[[bytearray], Batch], loaded: set[str]) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class OwnOptimizer:
         return [key for key, strength in strengths.items() if strength]
 
     def _hook_new_parameters(self) -> None:
-        if not self._penalties():
+        if not self._penalties() or not self._is_allowed:
             return
         for name, parameter in self._learner.trainable().items():
             if self._hooked.get(name) is not parameter:
