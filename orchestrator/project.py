@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import yaml
 
 from orchestrator.compiler.build import Checked, check
-from orchestrator.errors import UsageError
+from orchestrator.errors import SpecError, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import require_no_run
 from orchestrator.fleet.change import Change
@@ -25,6 +25,7 @@ from orchestrator.fleet.teardown import Teardown
 from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.spec.document import suggest
 from orchestrator.storage import write_whole
+from orchestrator.verbs.open_ports import open_port_problems
 from orchestrator.verbs.selection import Selection, select
 from orchestrator.verbs.takedown import take_down
 
@@ -153,7 +154,10 @@ class Project:
         """Go back to what ran before the last change. Doing so twice returns to where it was."""
         from orchestrator.fleet.rollback import roll_back
 
-        with self._select(without=None).fleet(claim=Claim("rollback", wait, self._events)) as fleet:
+        chosen = self._select(without=None)
+        if problems := open_port_problems(chosen):
+            raise SpecError(problems)
+        with chosen.fleet(claim=Claim("rollback", wait, self._events)) as fleet:
             if not force:
                 require_no_run(fleet)
             return roll_back(fleet, timeout, self._events)
@@ -249,6 +253,8 @@ class Project:
             self._events.warning(text)
 
     def _check(self, chosen: Selection, to_start: bool = False, to_run: bool = False) -> Checked:
+        if to_start or to_run:
+            chosen.cluster.document.problems += open_port_problems(chosen)
         checked, label = check(chosen.cluster, to_run, to_start), chosen.cluster.document.label
         to_run = to_run and not checked.playbook.spec.job
         if to_run and checked.playbook.spec.stock:

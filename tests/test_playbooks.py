@@ -78,7 +78,7 @@ def nerlnet_home(lab):
 
 
 def test_stock_is_started_configured_restarted_as_one_and_stopped(workspace, lab, nerlnet_home):
-    spec = stock_spec() | {"ssh_config": "config", "env": {"NERLNET_HOME": "/nowhere"}}
+    spec = stock_spec() | {"ssh_config": "config", "network": "trusted", "env": {"NERLNET_HOME": "/nowhere"}}
     spec["devices"] = {"hub": {"ssh": "host0"}, "edge": {"ssh": ["host1", "host2"]}}
     workspace.with_digits(spec).write("config", lab.ssh_config())
     assert "there is no NerlnetRun.sh in /nowhere" in workspace.cli("up", code=1).stderr
@@ -123,7 +123,7 @@ def test_torchrun_runs_the_users_script_on_two_hosts(workspace, lab):
     workspace.write("config", lab.ssh_config())
     workspace.write("train.py", SCRIPT)
     workspace.write("helper.py", "GREETING = 'hello'")
-    workspace.save(spec | {"ssh_config": "config", "script": ["train.py", "{{ a }}; $b"]})
+    workspace.save(spec | {"ssh_config": "config", "network": "trusted", "script": ["train.py", "{{ a }}; $b"]})
     idle = [host.pids() for host in lab.hosts]
 
     done = workspace.cli("up", "--run", "--json")

@@ -45,7 +45,7 @@ class Checked:
             elif untrained := [name for name in streamed if workers[name].weights_name not in trained]:
                 found.append(f"phase {phase.name} scores {some(untrained)}, which no earlier phase trains")
         if self.playbook.spec.unencrypted and not self.cluster.is_trusted:
-            found.append("this playbook's ports are open and unencrypted. If that is safe, say `network: trusted`")
+            found.append("this playbook's ports are open and unencrypted, so real devices need `network: trusted`")
         return found
 
     @functools.cached_property

@@ -87,7 +87,7 @@ class PlaybookSpec(Payload):
     stock: bool = False
     """It runs stock Nerlnet: check its limits, and write the data as it wants it."""
     unencrypted: bool = False
-    """Its traffic is not encrypted, which gets a warning unless the spec's network is trusted."""
+    """Its ports are open and not encrypted, so it starts on real devices only if the spec's network is trusted."""
     when_ready: Step | None = None
     """Runs on the main server's device once everything that `up` started is ready."""
 

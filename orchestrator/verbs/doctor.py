@@ -20,6 +20,7 @@ from orchestrator.fleet.parallel import attempt
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.planner import make_plan
 from orchestrator.tabular import Tabular
+from orchestrator.verbs.open_ports import open_port_problems
 from orchestrator.verbs.selection import Selection
 from orchestrator.wording import count, size
 
@@ -54,6 +55,7 @@ class Diagnosis(Tabular):
 
 def diagnose(chosen: Selection, events: Events) -> Diagnosis:
     findings = list(_operator(chosen))
+    chosen.cluster.document.problems += open_port_problems(chosen)
     try:
         checked = check(chosen.cluster, needs_models=True)
         findings.append(Finding(HERE, "spec", OK, count(len(chosen.cluster.entities), "entity", "entities")))
