@@ -19,7 +19,7 @@ LAYERS = [
     "pictures",
     "compiler",
     "datasets spec tabular",
-    "templating runtime",
+    "templating runtime stamps",
     "agent formats errors events locations storage wording",
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}

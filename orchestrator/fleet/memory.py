@@ -39,7 +39,8 @@ class Memory:
     @contextlib.contextmanager
     def lock(self, claim: Claim) -> Iterator[None]:
         """Held while the cluster is brought up from this folder, since keys and containers come before any device."""
-        write_private(self._folder.parent / ".gitignore", b"*\n")
+        if not (ignore := self._folder.parent / ".gitignore").exists():
+            write_private(ignore, b"*\n")
         lock = NamedLock(str(self._folder / "lock"))
         claim.take("this folder", lambda seconds: lock.take(claim.holder, seconds, time.sleep))
         try:

@@ -10,7 +10,8 @@ from pydantic import TypeAdapter
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
-from orchestrator.storage import json_bytes, write_whole
+from orchestrator.stamps import require_replaceable
+from orchestrator.storage import json_bytes, short_hash, write_whole
 
 FORMAT = 1
 
@@ -36,12 +37,9 @@ class SavedPlan:
             raise UsageError(f"{path} is not a saved plan. Make one with `deploy plan --out`.") from None
 
     def save(self, path: Path) -> None:
-        if path.exists() and path.stat().st_size:
-            try:
-                self.load(path)
-            except UsageError:
-                raise UsageError(f"{path} is not a saved plan, so it is kept. Name another file.") from None
-        write_whole(path, [json_bytes({"format": FORMAT, **asdict(self)})])
+        require_replaceable(path, "`deploy plan`", _is_unchanged_plan)
+        content = {"format": FORMAT, **asdict(self)}
+        write_whole(path, [json_bytes(content | {"checksum": short_hash(content)})])
 
     def require_same(self, plan: Plan) -> None:
         now, stale = hashes(plan), []
@@ -53,6 +51,17 @@ class SavedPlan:
                 stale.append((name, "what the spec or its state calls for has changed"))
         if stale:
             raise DeviceErrors("the saved plan is stale, so nothing was changed. Run `deploy plan --out` again", stale)
+
+
+def _is_unchanged_plan(found: bytes) -> bool:
+    try:
+        content = json.loads(found)
+        if "checksum" in content:
+            return bool(content.pop("checksum") == short_hash(content))
+        # Release 0.1.0 wrote no checksum.
+        return found == json_bytes({"format": 1, **asdict(TypeAdapter(SavedPlan).validate_python(content))})
+    except (ValueError, TypeError, AttributeError):
+        return False
 
 
 def hashes(plan: Plan) -> dict[str, dict[str, str]]:
