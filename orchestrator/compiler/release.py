@@ -1,7 +1,7 @@
 """What each device should hold and run."""
 
 import functools
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator.agent.commands import PYTHON
@@ -26,7 +26,7 @@ CERTIFICATE = "certificate"
 @dataclass(frozen=True)
 class Job:
     command: list[str]
-    env: dict[str, str]
+    env: dict[str, str] = field(repr=False)  # it may hold secrets
     environments: list[str]
 
 

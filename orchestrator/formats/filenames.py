@@ -20,6 +20,8 @@ def checkpoint_file(phase: str, owner: str, iteration: int | None = None) -> str
 
 
 PREDICTIONS_FOLDER = "predictions"
+SPEC_FILE = "spec.yaml"
+DEVICES_FILE = "devices.yaml"
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"
 AUTHORITY_FILE = "tls/ca.pem"

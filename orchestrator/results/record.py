@@ -89,9 +89,10 @@ class RunResult:
         return self.record | {"folder": str(self.folder)}
 
     def _repr_html_(self) -> str:
+        from orchestrator.results.redaction import redacted_run
         from orchestrator.results.report import sections
 
-        return render_page("notebook.html.j2", run=self, sections=sections).decode()
+        return render_page("notebook.html.j2", run=redacted_run(self), sections=sections).decode()
 
 
 def runs_in(folder: Path) -> list[Path]:

@@ -15,6 +15,7 @@ from orchestrator.pictures.svg import topology_svg
 from orchestrator.results.figures import SCORES, Curve, curves
 from orchestrator.results.record import RunResult
 from orchestrator.results.report.charts import COLOURS, Chart, Line, line_chart
+from orchestrator.spec.redaction import HIDDEN
 from orchestrator.wording import size
 
 _CHARTED = ("loss", "accuracy", "mae", "perplexity", "detection_rate")
@@ -93,14 +94,13 @@ class Difference:
     lines: list[tuple[str, str]]  # a class for each, and its text
 
 
-def spec_of(run: RunResult) -> str:
-    texts = [path.read_bytes() for name in ("spec.yaml", "devices.yaml") if (path := run.folder / name).is_file()]
-    return "\n".join(text.decode(json.detect_encoding(text), "replace") for text in texts)
+def hides_values(spec: str) -> bool:
+    return HIDDEN in spec
 
 
-def differences(runs: list[RunResult]) -> list[Difference]:
+def differences(specs: list[str]) -> list[Difference]:
     """Each later run's spec against the first's."""
-    first, *later = (spec_of(run).splitlines() for run in runs)
+    first, *later = (spec.splitlines() for spec in specs)
     kinds = {"+": "added", "-": "removed", "@": "gap"}
     return [
         Difference(
