@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-
-import yaml
 
 from orchestrator.compiler.build import Checked, check
 from orchestrator.errors import SpecError, UsageError
@@ -24,7 +21,7 @@ from orchestrator.fleet.targets import Credentials
 from orchestrator.fleet.teardown import Teardown
 from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.spec.document import suggest
-from orchestrator.storage import write_whole
+from orchestrator.verbs.built_spec import write_built_spec
 from orchestrator.verbs.open_ports import open_port_problems
 from orchestrator.verbs.selection import Selection, select
 from orchestrator.verbs.takedown import take_down
@@ -37,7 +34,6 @@ if TYPE_CHECKING:
 READY_SECONDS = 60
 Names = Sequence[str]
 File = str | os.PathLike[str]
-_BUILT = b"# Written by Project.build, which replaces it.\n"
 
 
 class Project:
@@ -62,14 +58,7 @@ class Project:
     def build(cls, spec: Mapping[str, Any], path: File = "deploy.yaml", **options: Any) -> Self:
         """A project from a spec in Python. It is saved, so that `deploy down` works even if this process is lost."""
         file = Path(path) / "deploy.yaml" if Path(path).suffix not in (".yaml", ".yml") else Path(path)
-        if file.exists() and not file.read_bytes().startswith(_BUILT):
-            raise UsageError(f"{file} was not written by Project.build, so it is kept. Pass another path.")
-        plain = json.loads(
-            json.dumps(spec, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
-        )
-        write_whole(
-            file, [_BUILT, yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True).encode()]
-        )
+        write_built_spec(spec, file)
         return cls(file, **options)
 
     def __enter__(self) -> Self:
@@ -89,10 +78,12 @@ class Project:
 
     def compile(self, out: File) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
+        from orchestrator.compiler.output_folder import write_outputs
+
         chosen = self._select()
-        files = self._check(chosen).outputs(chosen.place(None, self._events))
-        for name, file in files.items():
-            write_whole(Path(out, name), file.chunks())
+        checked, topology = self._check(chosen), chosen.place(None, self._events)
+        files = checked.outputs(topology)
+        write_outputs(Path(out), files, chosen.cluster, topology)
         return [Path(out, name) for name in files]
 
     def graph(self, *, model: str | None = None, format: str = "text") -> str:

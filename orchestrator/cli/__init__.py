@@ -26,6 +26,7 @@ from orchestrator.cli import (
     status,
     up,
 )
+from orchestrator.cli.completion_script import require_own_script
 
 app = typer.Typer(
     help="Turn one YAML file into a running distributed-ML cluster, run experiments on it, and take it away again.",
@@ -74,4 +75,6 @@ def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # as in an ASCII locale
     gc.set_threshold(100_000)  # importing makes no garbage, and collections would take a tenth of a short command
     atexit.register(gc.freeze)
+    if "--install-completion" in sys.argv[1:]:
+        require_own_script()
     app(prog_name="deploy")

@@ -22,12 +22,14 @@ def graph(
 ) -> None:
     """Draw the topology and each stream's route, or a model's layers."""
     from orchestrator.errors import UsageError
-    from orchestrator.storage import write_whole
+    from orchestrator.stamps import HASH_COMMENT, MARKUP_COMMENT, MERMAID_COMMENT, write_stamped
 
     with reporting(), opened(spec, on, devices) as project:
         if out and not form and out.suffix.lower() not in _BY_SUFFIX:
             raise UsageError(f"{out} does not say which format. End it in .svg, .mmd or .txt, or pass --format.")
-        picture = project.graph(model=model, format=form or (_BY_SUFFIX[out.suffix.lower()] if out else "text"))
+        chosen = form or (_BY_SUFFIX[out.suffix.lower()] if out else "text")
+        picture = project.graph(model=model, format=chosen)
         if out:
-            write_whole(out, [picture.encode()])
+            comments = {"text": HASH_COMMENT, "mermaid": MERMAID_COMMENT, "svg": MARKUP_COMMENT}
+            write_stamped(out, picture.encode(), "`deploy graph`", comments[chosen])
         print(f"Wrote {out}" if out else picture.rstrip("\n"))

@@ -11,7 +11,7 @@ def import_(
     files: Annotated[list[Path], typer.Argument(metavar="DC CONN [EXP]", help="Nerlnet's files.", readable=False)],
     out: Annotated[Path, typer.Option(metavar="SPEC", help="The spec to write.")] = DEFAULT_SPEC,
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="The CSV, if it is not where EXP says.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the spec if it exists.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier import, unless it was edited.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write the spec for existing Nerlnet files."""

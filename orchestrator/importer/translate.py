@@ -16,7 +16,7 @@ from orchestrator.importer.stock_documents import read_documents
 from orchestrator.importer.workers import import_workers
 from orchestrator.spec.document import Document
 from orchestrator.spec.load import resolve_cluster
-from orchestrator.storage import write_whole
+from orchestrator.stamps import HASH_COMMENT, write_stamped
 
 Name = str | os.PathLike[str]
 
@@ -24,8 +24,10 @@ Name = str | os.PathLike[str]
 def import_spec(documents: Sequence[Name], spec: Name, data: Name | None = None, force: bool = False) -> list[str]:
     """Returns notes on what was accepted though flawed, or left out."""
     paths, out, data = [*map(Path, documents)], Path(spec), Path(data) if data else None
-    if out.exists() and (not force or any(path.exists() and out.samefile(path) for path in paths)):
-        raise UsageError(f"{out} already exists. Name another file with --out, or replace a spec with --force.")
+    if os.path.lexists(out) and not force:
+        raise UsageError(
+            f"{out} already exists. Name another file with --out, or pass --force to import over an earlier import."
+        )
     dc, conn, exp = read_documents(paths)
     files = [each.file for each in (dc, conn, exp) if each]
     draft = Draft()
@@ -48,7 +50,7 @@ def import_spec(documents: Sequence[Name], spec: Name, data: Name | None = None,
     if problems := [problem for file in files for problem in file.problems]:
         raise SpecError(problems)
     notes = [note for file in files for note in file.notes] + _check(draft, dc.file, out)
-    write_whole(out, [spec_text(draft.root).encode()])
+    write_stamped(out, spec_text(draft.root).encode(), "`deploy import`", HASH_COMMENT)
     return list(dict.fromkeys(notes))
 
 

@@ -1,5 +1,6 @@
 """A starter project that runs as it is."""
 
+import os
 import re
 import secrets
 from pathlib import Path
@@ -19,7 +20,7 @@ def write_starter(spec: Path) -> list[Path]:
     files = {spec.name: render("starter.yaml.j2", name=f"{stem}-{secrets.token_hex(2)}"), "digits.csv": data}
     if (folder / "digits.csv").is_file() and (folder / "digits.csv").read_bytes() == data:
         del files["digits.csv"]
-    if taken := next((folder / name for name in files if (folder / name).exists()), None):
+    if taken := next((folder / name for name in files if os.path.lexists(folder / name)), None):
         raise UsageError(f"{taken} already exists. Move it, or name another folder: `deploy init FOLDER`.")
     write_tree(folder, files)
     return [folder / name for name in files]
