@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from orchestrator.compiler.build import Checked, check
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.api_server import require_no_run
+from orchestrator.fleet.api_server import device_with_run, require_no_run
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.locking import Claim
@@ -24,12 +24,12 @@ from orchestrator.spec.document import suggest
 from orchestrator.verbs.built_spec import write_built_spec
 from orchestrator.verbs.open_ports import open_port_problems
 from orchestrator.verbs.selection import Selection, select
-from orchestrator.verbs.takedown import take_down
 
 if TYPE_CHECKING:
     from orchestrator.fleet.plan import Plan
     from orchestrator.results.record import RunResult
     from orchestrator.verbs.doctor import Diagnosis
+    from orchestrator.verbs.ownership import Ownership
 
 READY_SECONDS = 60
 Names = Sequence[str]
@@ -53,6 +53,7 @@ class Project:
         self._events = events or Events()
         self._credentials = Credentials(accept_new_host_keys, self._events)
         self._warned: set[str] = set()
+        self._blocks: list[Ownership] = []  # one for each `with` that is open, the innermost last
 
     @classmethod
     def build(cls, spec: Mapping[str, Any], path: File = "deploy.yaml", **options: Any) -> Self:
@@ -62,19 +63,32 @@ class Project:
         return cls(file, **options)
 
     def __enter__(self) -> Self:
-        """Brings the cluster up. It is taken down again however the block ends, and if a first `up` fails."""
-        chosen = self._select()
-        self._on, was_up = chosen.target.name, chosen.target.name in chosen.memory.targets()
+        """Brings the cluster up. What that started is taken down again however the block ends, and if `up` fails."""
+        from orchestrator.verbs.ownership import Ownership
+
+        self._on = self._select().target.name
+        self._blocks.append(Ownership())
         try:
             self.up()
         except BaseException:
-            if not was_up and self._on in chosen.memory.targets():  # or what runs is not this block's
-                self.down(force=True)
+            self.__exit__()
             raise
         return self
 
     def __exit__(self, *failure: object) -> None:
-        self.down(force=True, wait=READY_SECONDS)
+        owned = self._blocks.pop()
+        if not owned.is_whole and not owned.added:
+            return
+        chosen = self._select()
+        with chosen.fleet() as fleet:
+            reason = owned.reason_to_leave(fleet)
+            force = not reason and device_with_run(fleet) is not None  # it is the block's own
+        if reason:
+            self._events.warning(f"{chosen.cluster.name} is left up, since {reason}. `deploy down` stops it")
+        elif owned.is_whole:
+            self.down(force=force, wait=READY_SECONDS)
+        elif entities := sorted(owned.added & {*chosen.cluster.entities, *chosen.cluster.devices}):
+            self.down(only=entities, force=force, wait=READY_SECONDS)
 
     def compile(self, out: File) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
@@ -139,7 +153,7 @@ class Project:
         chosen, claim = self._select(only, without), Claim("up", wait, self._events)
         rollout = Rollout(chosen, self._check(chosen, True, to_run), Consent(take_over, force), self._events)
         with chosen.memory.lock(claim):
-            return rollout.perform(claim, saved, timeout, rollback)
+            return rollout.perform(claim, saved, timeout, rollback, self._blocks[-1] if self._blocks else None)
 
     def rollback(self, *, force: bool = False, timeout: float = READY_SECONDS, wait: float = 0) -> list[Change]:
         """Go back to what ran before the last change. Doing so twice returns to where it was."""
@@ -168,7 +182,7 @@ class Project:
         checked = None if attach else self._check(chosen, to_run=True)
         with chosen.fleet(claim=None if attach else Claim("run", wait, self._events)) as fleet:
             warn_of_expiry(fleet, self._events)
-            running = Running(chosen, fleet, self.spec.parent / RUNS_FOLDER, self._events)
+            running = Running(chosen, fleet, self._events, self._note_run)
             if chosen.cluster.playbook and chosen.cluster.playbook.spec.job:
                 return running.job(checked)
             return running.experiment(checked, resume if isinstance(resume, bool) else Path(resume))
@@ -211,9 +225,14 @@ class Project:
         force: bool = False,
         wait: float = 0,
     ) -> Teardown:
-        """Stop what `up` started. `forget` gives up on unreachable hosts that have left the spec."""
+        """Collect the runs that nobody has, and stop what `up` started.
+
+        `forget` gives up on unreachable hosts that have left the spec, and on runs that cannot be collected.
+        """
+        from orchestrator.verbs.takedown import take_down
+
         chosen = self._select(only, without, must_work=False)
-        return take_down(chosen, Claim("down", wait, self._events), purge, forget, force)
+        return take_down(chosen, Claim("down", wait, self._events), purge, forget, force, self._events)
 
     def chaos(self, action: str, name: str) -> str:
         """Kill or freeze an entity, stop or cut off a simulated device, or restore either. Returns what was done."""
@@ -222,6 +241,10 @@ class Project:
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         return stage_fault(chosen, action, name)
+
+    def _note_run(self, name: str) -> None:
+        for block in self._blocks:
+            block.runs.add(name)
 
     def _status_reader(self, chosen: Selection, fleet: Fleet) -> Callable[[], Status]:
         playbook, declared = (

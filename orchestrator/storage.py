@@ -1,10 +1,12 @@
 """Content hashes and atomic writes."""
 
+import contextlib
+import errno
 import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,17 +34,37 @@ def write_private(path: Path, content: bytes) -> None:
 
 def write_whole(path: Path, content: Iterable[bytes], is_durable: bool = False) -> None:
     """Replace `path` only once all of `content` has come. If it `is_durable`, that holds across a power cut."""
+    with draft_of(path, content, is_durable) as draft:
+        draft.replace(path)
+    if is_durable:
+        sync(path.parent)
+
+
+@contextlib.contextmanager
+def draft_of(path: Path, content: Iterable[bytes], is_durable: bool) -> Iterator[Path]:
+    """A file beside `path` with all of `content`. It is removed unless it is moved."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with draft.open("wb") as file:
             file.writelines(content)
-            if is_durable:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
+        if is_durable:
+            sync(draft)
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Make a file's content, or the names in a folder, outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some shared folders cannot be synced
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def write_tree(folder: Path, files: dict[str, bytes]) -> None:

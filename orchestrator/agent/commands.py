@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from . import processes
+from . import oom, processes
 from .slot import Refusal, read_record, write_record
 
 TYPE_CHECKING = False
@@ -46,6 +46,10 @@ def describe_exit(code: int) -> str:
     return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
 
 
+def describe_oom_kill(victim: str) -> str:
+    return f"ran out of memory, and the kernel killed {victim}"
+
+
 def run(request: Request, job: dict[str, Any], release: str, purpose: str, seconds: float, given: bytes = b"") -> bytes:
     """Run a command to its end, and leave none of its children behind. Returns the last line that it printed."""
     import subprocess
@@ -53,7 +57,7 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
 
     arguments, environment = prepare(request.slot, release, job)
     token = environment[processes.TOKEN] = os.urandom(16).hex()
-    deadline = time.monotonic() + seconds
+    deadline, watch = time.monotonic() + seconds, oom.OomWatch(request.slot)
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as stdin:
         stdin.write(given)
         stdin.seek(0)
@@ -64,7 +68,9 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
         except OSError as error:
             raise Refusal(f"{purpose} cannot run {arguments[0]}: {error.strerror}. Check the playbook.") from None
         try:
+            identity = processes.identify(process.pid)
             while process.poll() is None and time.monotonic() < deadline:
+                watch.look(identity)
                 request.pause(0.02)
             code = process.poll()
         finally:
@@ -72,6 +78,8 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
         if code != 0:
             output.seek(max(0, os.fstat(output.fileno()).st_size - 4000))
             outcome = f"did not finish in {seconds:.0f} s" if code is None else describe_exit(code)
+            if code in oom.KILLED and watch.claim():
+                outcome = describe_oom_kill("it")
             last = "".join(f"\n    {line}" for line in output.read().decode(errors="replace").splitlines()[-20:])
             raise Refusal(f"{purpose} {outcome}. Its last output:{last or ' none'}")
         output.seek(0)

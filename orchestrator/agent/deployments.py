@@ -57,7 +57,9 @@ def confirm(request: Request, number: int | None, about: dict[str, Any], prunes_
     if number and os.path.isdir(slot.root):
         before, earlier = read_record(slot.path(UNDO)).get("before"), read_record(slot.path(HISTORY))
         previous = before and {**before, "entities": earlier.get("entities", [])}
-        write_record(slot.path(HISTORY), {**earlier, **about, "number": number, "previous": previous})
+        write_record(
+            slot.path(HISTORY), {"up_since": number, **earlier, **about, "number": number, "previous": previous}
+        )
     remove_file(slot.path(UNDO))
     unconfirmed.pop(slot.root, None)
     freed = releases.prune(slot)

@@ -30,6 +30,7 @@ def observe(request: Request, lock: dict[str, Any] | None) -> dict[str, Any]:
         "held_by": held_by,
         "facts": facts(slot.home),
         "deployment": history.get("number"),
+        "up_since": history.get("up_since"),
         "party": history.get("party", []),
         "service": service["text"] if service and os.path.exists(service["link"]) else None,
         "release": _release(slot),

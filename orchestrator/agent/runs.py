@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from .serve import Request
 
 CALL_SECONDS = 10
-READ_BYTES = 4 << 20
 
 
 def keep_data(request: Request, names: list[str]) -> list[str]:
@@ -35,11 +34,3 @@ def call(request: Request, entity: str, question: dict[str, Any]) -> Any:
         return ask(request.slot.path("entities", entity), question, CALL_SECONDS)
     except OSError as error:
         raise Refusal(f"{entity} does not answer ({error.strerror or error}). See `deploy logs -e {entity}`.") from None
-
-
-def read_file(request: Request, entity: str, name: str, offset: int) -> bool:
-    """Attaches part of a file that an entity wrote. Returns whether more follows."""
-    with open(request.slot.path("entities", entity, name), "rb") as file:
-        file.seek(offset)
-        request.attachment = file.read(READ_BYTES)
-    return len(request.attachment) == READ_BYTES

@@ -68,6 +68,8 @@ def describe(slot: Slot, name: str) -> dict[str, Any] | None:
         state, detail = _readiness(folder, unit, record["started"])
         if state == "starting" and time.time() - record["started"] > STARTING_SECONDS:
             state = "unresponsive"
+        if record.get("is_oom"):  # its restart is over in a moment, so the cause stays in view
+            detail = "; ".join(filter(None, [detail, f"before its last restart it {record['exit']}"]))
     elif record.get("exit"):
         state, detail = "restarting", f"it {record['exit']}"
     else:
@@ -119,6 +121,18 @@ def dial(host: str, port: int) -> str | None:
     return "timed out"
 
 
+def _connect(control: Any, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            control.connect("control.sock")
+            return
+        except BlockingIOError:  # many are asking at once, and its queue is full
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
 def ask(folder: str, question: dict[str, Any], seconds: float) -> Any:
     """Put a question to the entity's control socket."""
     import socket
@@ -127,7 +141,7 @@ def ask(folder: str, question: dict[str, Any], seconds: float) -> Any:
     try:
         with socket.socket(socket.AF_UNIX) as control:
             control.settimeout(seconds)
-            control.connect("control.sock")
+            _connect(control, seconds)
             control.sendall(json.dumps(question).encode() + b"\n")
             answer = control.makefile("rb").readline()
     finally:

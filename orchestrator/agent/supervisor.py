@@ -7,23 +7,29 @@ import select
 import signal
 import time
 
-from . import processes
-from .commands import describe_exit
+from . import oom, processes
+from .commands import describe_exit, describe_oom_kill
 from .logs import LogWriter
-from .slot import write_record
+from .slot import remove_file, write_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .slot import Slot
+
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30
 STEADY_SECONDS = 10  # a run this long resets the back-off
 RETIRE = signal.SIGUSR1  # restart nothing more, and exit once the children are gone
+KILLED_CHILD = "killed-child"  # in this file an entity names a child of its own that SIGKILL ended, before it exits
 _SET_CHILD_SUBREAPER = 36
 
 
 class Supervisor:
-    def __init__(self, folder: str, arguments: list[str], environment: dict[str, str], is_job: bool) -> None:
+    def __init__(
+        self, slot: Slot, folder: str, arguments: list[str], environment: dict[str, str], is_job: bool
+    ) -> None:
+        self._slot = slot
         self._folder, self._arguments, self._environment, self._is_job = folder, arguments, environment, is_job
         self._signals: set[int] = set()
         self._state: dict[str, Any] = {"restarts": 0}
@@ -65,7 +71,7 @@ class Supervisor:
         delay = FIRST_DELAY
         while not self._is_ending():
             started = time.monotonic()
-            code, outcome = self._run_once()
+            code, outcome, is_oom = self._run_once()
             if self._is_ending():
                 break
             if self._is_job:
@@ -75,7 +81,9 @@ class Supervisor:
                 return
             delay = FIRST_DELAY if time.monotonic() - started > STEADY_SECONDS else delay
             self._log.note(f"{outcome}; restarting in {delay:g} s")
-            self._record(process=None, exit=outcome, restarts=self._state["restarts"] + 1)
+            if is_oom:
+                oom.note_kill(self._folder, outcome)
+            self._record(process=None, exit=outcome, is_oom=is_oom, restarts=self._state["restarts"] + 1)
             self._end_children()
             resume = time.monotonic() + delay
             while not self._is_ending() and time.monotonic() < resume:
@@ -87,19 +95,28 @@ class Supervisor:
             self._pause(1)
         self._log.note("stopped")
 
-    def _run_once(self) -> tuple[int, str]:
+    def _run_once(self) -> tuple[int, str, bool]:
+        """Returns the exit code, the same in words, and whether memory ran out."""
         self._exits.clear()
         self._log.note("starting")
+        watch = oom.OomWatch(self._slot)
         try:
+            remove_file(os.path.join(self._folder, KILLED_CHILD))
             pid = self._spawn()
         except OSError as error:
             self._log.write(f"cannot run {self._arguments[0]}: {error.strerror}\n".encode())
-            return 127, "could not be started"
+            return 127, "could not be started", False
         self._record(process=processes.identify(pid), started=time.time())
         while pid not in self._exits and not self._is_ending():
-            self._pause(60)
+            watch.look(self._state["process"])
+            self._pause(oom.LOOK_SECONDS)
         code = self._exits.get(pid, 0)
-        return code, describe_exit(code)
+        child = processes.read(os.path.join(self._folder, KILLED_CHILD)).decode(errors="replace")
+        if (child or code in oom.KILLED) and watch.claim():
+            return code, describe_oom_kill(child or "it"), True
+        if self._is_job and code > 0 and watch.has_seen_any():  # a launcher reports its workers' deaths as its failure
+            return code, f"{describe_exit(code)} after its device {describe_oom_kill('a process')}", True
+        return code, describe_exit(code), False
 
     def _spawn(self) -> int:
         os.chdir(self._environment["DEPLOY_RELEASE"])

@@ -29,6 +29,15 @@ def receive(request: Request, path: str, size: int, digest: str) -> None:
             os.unlink(draft)
 
 
+def sync(path: str) -> None:
+    """Make a file's content, or the names in a folder, outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def remove_tree(path: str) -> None:
     if os.path.lexists(path):
         import shutil

@@ -86,7 +86,7 @@ def _supervise(slot: Slot, folder: str) -> int:
     unit = read_record(os.path.join(folder, "unit.json"))
     arguments, environment = commands.prepare(slot, slot.path("releases", unit["release"]), unit)
     environment.update({processes.TOKEN: unit["token"], "DEPLOY_STATE": folder})
-    return Supervisor(folder, arguments, environment, unit["ready"] == JOB).detach()
+    return Supervisor(slot, folder, arguments, environment, unit["ready"] == JOB).detach()
 
 
 def _stop(request: Request, slot: Slot, names: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from . import processes
+from . import oom, processes
 from .slot import read_record, write_record
 from .status import describe
 
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
     from .serve import Request
 
+SETTLING_SECONDS = 0.5
 
-def begin(request: Request) -> None:
+
+def begin(request: Request, run: str) -> None:
     for name in request.slot.entity_names():
         state = read_record(request.slot.path("entities", name, "state.json"))
         spent = {}
@@ -27,25 +29,39 @@ def begin(request: Request) -> None:
             except OSError:
                 pass
             spent[str(pid)] = _usage(pid)[0]
-        write_record(
-            request.slot.path("entities", name, "usage.json"), {"spent": spent, "restarts": state.get("restarts", 0)}
-        )
+        start = {"run": run, "began": time.time(), "spent": spent, "restarts": state.get("restarts", 0)}
+        write_record(request.slot.path("entities", name, "usage.json"), start)
 
 
-def measure(request: Request) -> dict[str, dict[str, Any]]:
-    """After a restart, the figures are those of the new process."""
-    found = {}
+def measure(request: Request, run: str) -> dict[str, Any]:
+    """After a restart, the figures are those of the new process. There are none once another run has begun."""
+    found, kills = {}, []
     for name in request.slot.entity_names():
-        state, start = (read_record(request.slot.path("entities", name, file)) for file in ("state.json", "usage.json"))
+        folder = request.slot.path("entities", name)
+        state, start = _settled_state(request, folder), read_record(os.path.join(folder, "usage.json"))
+        for kill in oom.noted_kills(folder):
+            if kill["run"] == run:
+                kills.append({"entity": name, "seconds": kill["seconds"], "outcome": kill["outcome"]})
         usages = {str(pid): _usage(pid) for pid in _family(state)}
-        if usages and start:
+        if usages and start and start.get("run", run) == run:
             found[name] = {
                 "cpu_seconds": round(sum(max(0, x[0] - start["spent"].get(pid, 0)) for pid, x in usages.items()), 2),
                 "peak_memory": sum(peak for _, peak, _ in usages.values()),
                 "restarts": max(0, state["restarts"] - start["restarts"]),
                 "age": time.time() - state["started"],
             }
-    return found
+    return {"entities": found, "oom_kills": kills}
+
+
+def _settled_state(request: Request, folder: str) -> dict[str, Any]:
+    """A follower can hear of a death a moment before the supervisor has recorded its cause."""
+    deadline = time.monotonic() + SETTLING_SECONDS
+    while True:
+        state = read_record(os.path.join(folder, "state.json"))
+        has_died = state.get("process") and not processes.is_alive(state["process"])
+        if not has_died or not processes.is_alive(state["supervisor"]) or time.monotonic() > deadline:
+            return state
+        request.pause(0.01)
 
 
 def sample(request: Request) -> list[dict[str, Any]]:

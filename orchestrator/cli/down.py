@@ -13,7 +13,7 @@ def down(
     devices: Devices = None,
     purge: Annotated[bool, typer.Option("--purge", help="Also remove the cluster's files from the devices.")] = False,
     forget: Annotated[
-        bool, typer.Option("--forget", help="Give up on hosts that have left the spec and cannot be reached.")
+        bool, typer.Option("--forget", help="Give up on unreachable hosts that left the spec, and uncollectable runs.")
     ] = False,
     only: Only = None,
     without: Without = None,
@@ -22,13 +22,15 @@ def down(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Stop exactly what `up` started."""
+    """Collect the runs that nobody has, and stop exactly what `up` started."""
     with reporting(as_json), opened(spec, on, devices, accept_keys) as project:
         done = project.down(purge=purge, forget=forget, only=only or (), without=without or (), force=force, wait=wait)
     stopped = done.stopped
     if as_json:
-        print_json({"ok": True, "stopped": stopped, "purged": done.purged})
+        print_json({"ok": True, "stopped": stopped, "purged": done.purged, "collected": [*map(str, done.collected)]})
         return
+    for folder in done.collected:
+        print(f"Collected the run {folder.name} into {folder}.")
     entities = count(sum(map(len, stopped.values())), "entity", "entities")
     outcome = f"Stopped {entities} on {count(len(stopped), 'device')}." if stopped else "Nothing was running."
     print(outcome + (" Removed the cluster's files." if done.purged else " There were no files to remove." * purge))

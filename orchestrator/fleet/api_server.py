@@ -1,12 +1,10 @@
 """The operator's end of the API server's control socket."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet, observe
-from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.formats.topology import API_SERVER
 
 
@@ -20,18 +18,8 @@ class ApiServer:
         self.device = hosts[0]
         self.connection = fleet.connections[self.device]
 
-    def reconnect(self) -> None:
-        self.connection = self._fleet.connections[self.device] = self._fleet.connect(self._fleet.hosts[self.device])
-
     def call(self, operation: str, **arguments: Any) -> Any:
         return self.connection.request("runs.call", entity=API_SERVER, question={"operation": operation, **arguments})
-
-    def read(self, run: str, name: str) -> Iterator[bytes]:
-        path, offset, more = f"{RUNS_FOLDER}/{run}/{name}", 0, True
-        while more:
-            more = self.connection.request("runs.read_file", entity=API_SERVER, name=path, offset=offset)
-            offset += len(self.connection.attachment)
-            yield self.connection.attachment
 
 
 def device_with_run(fleet: Fleet) -> str | None:

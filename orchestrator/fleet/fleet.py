@@ -32,6 +32,7 @@ class Observation:
     damaged: list[str] = field(default_factory=list)  # the current release's files that were edited or removed
     expires: float | None = None  # when its certificate does
     deployment: int | None = None  # the number of the last one that became ready
+    up_since: int | None = None  # the number of the first one since the device was last down
     party: list[str] = field(default_factory=list)  # the devices that it changed
     service: str | None = None  # what its systemd unit was made from
     held_by: str | None = None  # who has the lock that was asked for
@@ -64,7 +65,7 @@ def observe(connection: Connection, device: str | None = None, lock: dict[str, A
         damaged=release.get("damaged", []),
         expires=release.get("expires"),
         **{key: facts[key] for key in ("has_gpu", "has_systemd", "memory")},
-        **{key: reply[key] for key in ("deployment", "party", "service", "held_by")},
+        **{key: reply[key] for key in ("deployment", "up_since", "party", "service", "held_by")},
     )
 
 

@@ -1,10 +1,10 @@
 """Start an experiment on a cluster that is up: ship the data, and hand the rest to the API server."""
 
-import base64
 import json
 from typing import Any
 
 from orchestrator.compiler.build import Checked
+from orchestrator.compiler.files import File
 from orchestrator.compiler.release import CERTIFICATE
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
@@ -13,8 +13,9 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan, changed_parts
 from orchestrator.fleet.readiness import await_ready
-from orchestrator.formats.filenames import document_file
+from orchestrator.formats.filenames import DEVICES_FILE, SPEC_FILE, document_file
 from orchestrator.results.resume import Start
+from orchestrator.spec.redaction import redact
 from orchestrator.wording import some
 
 READY_SECONDS = 20
@@ -42,12 +43,18 @@ def prepare_run(checked: Checked, plan: Plan, start: Start, fleet: Fleet, events
     }
 
 
-def start_run(checked: Checked, plan: Plan, api: ApiServer, request: dict[str, Any], about: dict[str, Any]) -> None:
-    files = plan.files | {"spec.yaml": checked.cluster.document.text}
-    files |= {"devices.yaml": checked.cluster.overlay.text} if checked.cluster.overlay else {}
-    files |= {name: b"".join(file.chunks()) for name, file in checked.companions().items()}
-    inputs = {file: base64.b64encode(content).decode() for file, content in files.items()}
-    if not api.call("start", run=about["run"], request=request, inputs=inputs, about=about):
+def run_inputs(checked: Checked, plan: Plan, start: Start) -> dict[str, File]:
+    """What the run's folder starts with, in whichever checkout collects it."""
+    cluster = checked.cluster
+    texts = plan.files | {SPEC_FILE: redact(cluster.document.text).text}
+    if cluster.overlay:
+        texts[DEVICES_FILE] = cluster.overlay.text
+    inherited = {name: File.of(path) for name, path in start.inherited.items()}
+    return {name: File.of(text) for name, text in texts.items()} | checked.companions() | inherited
+
+
+def start_run(checked: Checked, api: ApiServer, number: int, request: dict[str, Any], about: dict[str, Any]) -> None:
+    if not api.call("start", number=number, request=request, about=about, env_names=list(checked.cluster.code.env)):
         raise DeployError(_BUSY)
 
 

@@ -1,40 +1,58 @@
 """Stop what `up` started, on every device that can be reached."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
+
+DeviceNames = dict[Connection, list[str]]
 
 
 @dataclass
 class Teardown:
     stopped: dict[str, list[str]] = field(default_factory=dict)  # the entities on each device
     purged: bool = False  # whether any files were there to remove
+    collected: list[Path] = field(default_factory=list)  # the folders of runs that nobody had followed to their end
 
 
-def tear_down(fleet: Fleet, purge: bool) -> tuple[Teardown, dict[str, str]]:
-    """Also returns the devices of the spec on which entities may still run."""
-    places: dict[Connection, list[str]] = defaultdict(list)
+def device_names(fleet: Fleet) -> DeviceNames:
+    """Those under which the cluster has files behind each connection."""
+    names: DeviceNames = defaultdict(list)
     claimed = {*fleet.everyone, *fleet.target.cluster.left_out, *(stray.device for stray in fleet.strays)}
     for device, connection in fleet.connections.items():
         # Earlier device names on the same machine have files too.
         earlier = [name for name in fleet.observations[device].siblings if name not in claimed and not fleet.only]
-        places[connection] += [device, *earlier]
+        names[connection] += [device, *earlier]
         claimed.update(earlier)
     for stray in fleet.strays:
-        places[stray.connection].append(stray.device)
-    outcome = Teardown()
+        names[stray.connection].append(stray.device)
+    return dict(names)
 
-    def clear(connection: Connection) -> None:
+
+def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str]], dict[Connection, str]]:
+    """Returns the entities that were stopped on each device, and where some may still run."""
+    stopped: dict[str, list[str]] = {}
+
+    def stop(connection: Connection) -> None:
         for device in places[connection]:
             chosen = fleet.only[device] if fleet.only else None
             if names := connection.request("units.stop", on_device=device, names=chosen and sorted(chosen)):
-                outcome.stopped.setdefault(device, []).extend(names)
-            if purge and connection.request("purge.purge", on_device=device):
-                outcome.purged = True
+                stopped.setdefault(device, []).extend(names)
 
-    failures = attempt(places, clear)[1]
-    outcome.stopped = dict(sorted(outcome.stopped.items()))
-    return outcome, fleet.unreachable | {connection.device: cause for connection, cause in failures.items()}
+    failures = attempt(places, stop)[1]
+    return dict(sorted(stopped.items())), failures
+
+
+def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dict[Connection, str]]:
+    """Returns whether there were any, and where that failed."""
+
+    def purge(connection: Connection) -> list[bool]:
+        devices = [device for device in places[connection] if device not in spared]
+        return [connection.request("purge.purge", on_device=device) for device in devices]
+
+    found, failures = attempt(places, purge)
+    return any(map(any, found.values())), failures

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import DeployError
@@ -11,19 +12,40 @@ from orchestrator.fleet.parallel import attempt
 MEASURE_SECONDS = 3
 
 
-def begin_usage(fleet: Fleet) -> None:
-    attempt(fleet.connections, lambda device: fleet.connections[device].request("usage.begin"))
+@dataclass(frozen=True, order=True)
+class OomKill:
+    seconds: float  # into the run
+    device: str
+    entity: str
+    outcome: str  # in its supervisor's words
+
+    @property
+    def notice(self) -> str:
+        advice = f"Give {self.device} more memory, or put less on it"
+        return f"{self.entity} on {self.device} {self.outcome}. {advice}."
 
 
-def measure_usage(fleet: Fleet) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+@dataclass(frozen=True)
+class RunUsage:
+    entities: dict[str, dict[str, Any]]
+    kills: list[OomKill]
+
+
+def begin_usage(fleet: Fleet, run: str) -> None:
+    attempt(fleet.connections, lambda device: fleet.connections[device].request("usage.begin", run=run))
+
+
+def measure_usage(fleet: Fleet, run: str, seconds: float) -> RunUsage:
+    entities: dict[str, dict[str, Any]] = {}
+    kills: list[OomKill] = []
 
     def ask(device: str) -> None:
         with contextlib.suppress(DeployError, ValueError):  # the fleet may be closed under a silent one
-            answer = fleet.connections[device].request("usage.measure")
-            found.update({name: {"device": device, **each} for name, each in answer.items()})
+            answer = fleet.connections[device].request("usage.measure", run=run)
+            entities.update({name: {"device": device, **each} for name, each in answer["entities"].items()})
+            kills.extend([OomKill(device=device, **each) for each in answer["oom_kills"]])
 
     asking = threading.Thread(target=attempt, args=(fleet.connections, ask), daemon=True)
     asking.start()
-    asking.join(MEASURE_SECONDS)
-    return dict(sorted(found.copy().items()))
+    asking.join(seconds)
+    return RunUsage(dict(sorted(entities.copy().items())), sorted(kills))

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_network
+from pathlib import PurePosixPath
 from typing import Any
 
+from orchestrator.agent.stored_runs import COLLECTED
+from orchestrator.formats.filenames import RUNS_FOLDER
+from orchestrator.formats.topology import API_SERVER
 from orchestrator.sandbox.engine import Engine
 
 _PROJECT = "com.docker.compose.project"
@@ -45,6 +49,14 @@ def _container(found: dict[str, Any], project: str) -> Container:
         is_connected=network_name(project) in found["NetworkSettings"]["Networks"],
         ssh_port=next((port.get("PublicPort") for port in found["Ports"] or () if port["PrivatePort"] == 22), None),
     )
+
+
+def has_uncollected_runs(engine: Engine, container: Container) -> bool:
+    """The engine lists a container's files even while it is stopped."""
+    with engine.api("list a container's files") as api:
+        paths = {change["Path"] for change in api.diff(container.id) or ()}
+    runs = [path for path in paths if PurePosixPath(path).match(f"entities/{API_SERVER}/{RUNS_FOLDER}/*")]
+    return any(f"{run}/{COLLECTED}" not in paths for run in runs)
 
 
 def has_volumes(engine: Engine, project: str) -> bool:

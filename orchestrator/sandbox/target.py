@@ -17,11 +17,18 @@ from orchestrator.formats.topology import Topology
 from orchestrator.sandbox import faults, image
 from orchestrator.sandbox.access import Access
 from orchestrator.sandbox.compose import Service, compose_down, compose_up, project_name
-from orchestrator.sandbox.containers import Container, has_volumes, list_containers, list_subnets, network_name
+from orchestrator.sandbox.containers import (
+    Container,
+    has_uncollected_runs,
+    has_volumes,
+    list_containers,
+    list_subnets,
+    network_name,
+)
 from orchestrator.sandbox.engine import Engine, endpoint
 from orchestrator.sandbox.limits import require_support
 from orchestrator.sandbox.subnet import assign_addresses, choose_subnet, host_routes
-from orchestrator.spec.cluster import Cluster
+from orchestrator.spec.cluster import Cluster, Hardware
 from orchestrator.wording import count
 
 
@@ -108,6 +115,20 @@ class DockerTarget(DialledTarget):
         compose_down(self._engine, self._project, volumes=purge)
         shutil.rmtree(self._folder, ignore_errors=True)
         return purges
+
+    def devices(self) -> list[str]:
+        """Those that have a container, whether or not the spec still has them."""
+        return list(self._containers)
+
+    def has_uncollected_runs(self, device: str) -> bool:
+        return has_uncollected_runs(self._engine, self._container(device))
+
+    def wake(self, device: str) -> None:
+        """Make a container answer that is about to be removed, so its link needs no shaping."""
+        container = self._container(device)
+        if container.trouble:
+            faults.restore(self._engine, container, self._network, Service(device, container.ipv4, "", "", Hardware()))
+            self._await([device])
 
     def strike(self, device: str, action: str) -> None:
         container = self._container(device)

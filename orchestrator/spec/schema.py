@@ -141,7 +141,7 @@ class Spec(DevicesFile):
     requirements: Requirements = Field(default_factory=list)
     """Python packages that your own code needs, as name==version, with all that they depend on."""
     env: dict[Name, Text] = Field(default_factory=dict)
-    """Environment variables for every process. The devices store them in plain text."""
+    """Environment variables for every process. The devices store them in plain text; results hide them."""
     network: Annotated[str, *one_of(["untrusted", "trusted"])] = "untrusted"
     """trusted accepts links between the devices that are not encrypted."""
     autostart: bool = False

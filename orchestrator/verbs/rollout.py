@@ -8,13 +8,18 @@ from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.apply import apply
 from orchestrator.fleet.change import Change
+from orchestrator.fleet.collector import Collector, Inventory
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.obstacles import Consent, find_obstacles
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.planner import make_plan
+from orchestrator.fleet.run_store import RunStore
 from orchestrator.fleet.saved_plan import SavedPlan
+from orchestrator.formats.topology import API_SERVER
+from orchestrator.verbs.containers import empty_containers
+from orchestrator.verbs.ownership import Ownership
 from orchestrator.verbs.selection import Selection
 from orchestrator.wording import some
 
@@ -29,19 +34,26 @@ class Rollout:
         with self._chosen.fleet(at_next_up=True) as fleet:
             return self._plan(fleet)
 
-    def perform(self, claim: Claim, saved: SavedPlan | None, timeout: float, rolls_back: bool) -> Plan:
-        chosen, groundwork = self._chosen, self._provision(saved)
+    def perform(
+        self, claim: Claim, saved: SavedPlan | None, timeout: float, rolls_back: bool, ownership: Ownership | None
+    ) -> Plan:
+        chosen, groundwork = self._chosen, self._provision(saved, ownership)
         with chosen.fleet(claim=claim) as fleet:
             plan = self._feasible_plan(fleet, None if groundwork else saved)
             plan = replace(plan, groundwork=groundwork + plan.groundwork)
             self._events.planned(plan)
+            self._collect_endangered_runs(plan, fleet)
+            if ownership:
+                ownership.note_plan(plan, fleet)
             chosen.remember(fleet.hosts.values(), plan.topology)
             self._keys().save()
             apply(plan, fleet, self._checked.playbook.spec, timeout, rolls_back, self._events)
             chosen.remember([*fleet.hosts.values(), *fleet.unreachable_retired], plan.topology, is_done=True)
+            if ownership:
+                ownership.note_outcome(fleet)
             return plan
 
-    def _provision(self, saved: SavedPlan | None) -> list[Change]:
+    def _provision(self, saved: SavedPlan | None, ownership: Ownership | None) -> list[Change]:
         chosen = self._chosen
         changes = chosen.target.changes()
         if chosen.only and (others := {change.device for change in changes} - set(chosen.only)):
@@ -49,12 +61,34 @@ class Rollout:
         if any(saved or change.action != "start" for change in changes):
             with chosen.fleet(at_next_up=True) as fleet:  # a refusal must come before any container is replaced
                 self._feasible_plan(fleet, saved)
+                removed = [change.device for change in changes if change.action != "start"]
+                _require_collected(empty_containers(fleet, removed, Collector(fleet, chosen.runs, self._events)))
+        if ownership and changes and chosen.target.absent(at_next_up=False) >= set(chosen.cluster.devices):
+            ownership.is_whole = True  # the containers are its own, even if nothing gets to start in them
         if changes:
             chosen.remember([], chosen.place(None, self._events))  # so that `down` finds them, whatever fails next
         if chosen.cluster.autostart and chosen.target.name != "ssh":
             self._events.warning("`autostart` holds only on real devices")
         chosen.target.provision(self._events)
         return changes
+
+    def _collect_endangered_runs(self, plan: Plan, fleet: Fleet) -> None:
+        """A device that the API server leaves may never be visited again."""
+        inventory: Inventory = {}
+        for stray in fleet.strays:
+            if API_SERVER in stray.entities:
+                store = RunStore(fleet, stray.connection, stray.device)
+                inventory[store] = store.runs()
+        for name, device in plan.devices.items():
+            store = RunStore(fleet, fleet.connections[name], name)
+            if API_SERVER in device.stop:
+                inventory[store] = store.runs()
+            elif API_SERVER in fleet.observations[name].entities and any(x.name == API_SERVER for x in device.start):
+                # Release 0.1.0 has a run's record only in the memory of the process that is about to restart.
+                inventory[store] = [run for run in store.runs() if not run.has_state]
+        failures = Collector(fleet, self._chosen.runs, self._events).collect(inventory, stops_runs=True)
+        for store, cause in failures.items():
+            self._events.warning(f"{store.device}: {cause} Its files stay there, for `deploy run --attach` or `down`")
 
     def _feasible_plan(self, fleet: Fleet, saved: SavedPlan | None) -> Plan:
         fleet.require_all("nothing was changed", offers_without=True)
@@ -71,3 +105,8 @@ class Rollout:
             self._events.warning(f"{host.device} has left the spec, and may still run entities at {host.ssh}: {cause}")
         uses_tls = self._checked.playbook.spec.runtime
         return replace(plan, obstacles=find_obstacles(plan, fleet, uses_tls, self._consent, self._events))
+
+
+def _require_collected(failures: dict[str, str]) -> None:
+    if failures:
+        raise DeviceErrors("a container has the only copy of a run, so none was replaced", failures.items())

@@ -1,6 +1,7 @@
 """The steps of `run`."""
 
 import platform
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,41 +11,73 @@ from orchestrator.compiler.files import File
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer
+from orchestrator.fleet.collector import Collector, Inventory, run_stores, take_inventory
 from orchestrator.fleet.device_data import DeviceData
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.follower import Follower
-from orchestrator.fleet.jobs import JobFollower, start_job
+from orchestrator.fleet.jobs import JobFollower, require_idle, start_job
+from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan
 from orchestrator.fleet.planner import make_plan
-from orchestrator.fleet.runner import prepare_run, require_ready, start_run
+from orchestrator.fleet.run_store import RunStore
+from orchestrator.fleet.runner import prepare_run, require_ready, run_inputs, start_run
 from orchestrator.fleet.usage import begin_usage
-from orchestrator.results.folder import RunFolder
+from orchestrator.formats.topology import API_SERVER
 from orchestrator.results.record import RunResult, new_run_name
 from orchestrator.results.resume import Start, find_run, resumed
 from orchestrator.verbs.selection import Selection
 
 
 class Running:
-    def __init__(self, chosen: Selection, fleet: Fleet, runs: Path, events: Events) -> None:
-        self._chosen, self._fleet, self._runs, self._events = chosen, fleet, runs, events
+    def __init__(self, chosen: Selection, fleet: Fleet, events: Events, on_start: Callable[[str], None]) -> None:
+        self._chosen, self._fleet, self._events, self._on_start = chosen, fleet, events, on_start
+        self._runs, self._collector = chosen.runs, Collector(fleet, chosen.runs, events)
 
     def experiment(self, checked: Checked | None, resume: bool | Path) -> RunResult:
         """Without `checked`, it attaches to the latest run."""
-        api = ApiServer(self._fleet)
-        name = self._start(checked, api, resume) if checked else (api.call("latest") or {}).get("run")
-        if not name:
-            raise DeployError("there is no run to attach to. Start one with `deploy run`.")
-        return Follower(name, api, self._fleet, RunFolder(self._runs / Path(name).name), self._events).follow()
+        store, name = self._start(checked, resume) if checked else self._latest()
+        return Follower(name, store, self._fleet, self._collector.folder(name), self._events).follow()
 
     def job(self, checked: Checked | None) -> RunResult:
-        if checked:
-            start_job(self._plan(checked), self._fleet)
         about = self._about()
-        return JobFollower(self._fleet, RunFolder(self._runs / about["run"]), self._events).follow(about, bool(checked))
+        if checked:
+            plan = self._plan(checked)
+            require_idle(plan, self._fleet)
+            if failures := self._collector.collect_job():
+                raise DeviceErrors("an earlier job's output has to be collected first", failures.items())
+            self._on_start(about["run"])
+            start_job(plan, self._fleet, about)
+        return JobFollower(self._fleet, self._collector.folder(about["run"]), self._events).follow(about, bool(checked))
 
-    def _start(self, checked: Checked, api: ApiServer, resume: bool | Path) -> str:
+    def _latest(self) -> tuple[RunStore, str]:
+        """Earlier runs that nobody has are collected on the way."""
+        if not any(API_SERVER in seen.entities for seen in self._fleet.observations.values()):
+            self._fleet.require_all("the API server was not found")
+        inventory = self._inventory()
+        if not inventory:
+            raise DeployError("there is no run to attach to. Start one with `deploy run`.")
+        store = max(inventory, key=lambda each: (inventory[each][-1].is_running, inventory[each][-1].name))
+        latest = inventory[store].pop()
+        self._collect(inventory)
+        return store, latest.name
+
+    def _inventory(self) -> Inventory:
+        inventory, failures = take_inventory(run_stores(self._fleet))
+        if failures:
+            causes = [(store.device, cause) for store, cause in failures.items()]
+            raise DeviceErrors("not every device can say which runs it has", causes)
+        return inventory
+
+    def _collect(self, inventory: Inventory) -> None:
+        if failures := self._collector.collect(inventory):
+            causes = [(store.device, cause) for store, cause in failures.items()]
+            raise DeviceErrors("an earlier run has to be collected first, and could not be", causes)
+
+    def _start(self, checked: Checked, resume: bool | Path) -> tuple[RunStore, str]:
+        api = ApiServer(self._fleet)
         fleet, plan = self._fleet, self._plan(checked)
         require_ready(plan, fleet)
+        self._collect(self._inventory())
         if any(entity.file for entity in plan.topology.entities.values()):
             self._events.step("Reading the sources' own files on their devices")
             checked = check(self._chosen.cluster, needs_data=True, remote=DeviceData(plan, fleet).open)
@@ -58,12 +91,15 @@ class Running:
             start, about["resumes"] = resumed(earlier, experiment, recipe, start), earlier.folder.name
             self._events.step(f"Resuming {earlier.folder.name} {start.describe(experiment)}")
         request = prepare_run(checked, plan, start, fleet, self._events)
-        for file, path in start.inherited.items():  # so that this run can be resumed in its turn
-            RunFolder(self._runs / about["run"]).store(file, File.of(path).chunks())
-        begin_usage(fleet)
-        start_run(checked, plan, api, request, about | {"versions": _versions(plan)})
+        name, store = about["run"], RunStore(fleet, api.connection, api.device)
+        number = store.stage(name, run_inputs(checked, plan, start), self._events)
+        for file, path in start.inherited.items():  # which spares fetching them again
+            self._collector.folder(name).store(file, File.of(path).chunks())
+        begin_usage(fleet, name)
+        self._on_start(name)
+        start_run(checked, api, number, request, about | {"versions": _versions(plan)})
         fleet.unlock()
-        return str(about["run"])
+        return store, name
 
     def _plan(self, checked: Checked) -> Plan:
         return make_plan(checked, self._chosen.place(self._fleet, self._events), self._fleet, self._chosen.keys())

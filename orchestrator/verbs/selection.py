@@ -11,6 +11,7 @@ from orchestrator.fleet.fleet import Fleet, Only
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.memory import Memory, Remembered
 from orchestrator.fleet.targets import Credentials, Host, LocalTarget, SshTarget, Target
+from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import suggest
@@ -31,6 +32,10 @@ class Selection:
     memory: Memory
     remembered: Remembered
     only: Only | None
+
+    @property
+    def runs(self) -> Path:
+        return self.cluster.document.path.parent / RUNS_FOLDER
 
     def describe(self) -> str:
         without = f", without {some(self.cluster.left_out)}" if self.cluster.left_out else ""

@@ -1,17 +1,13 @@
 """The API server is the operator's door: it starts a run, keeps its progress and results, and can stop it."""
 
-import shutil
+import os
 import threading
-from pathlib import Path
 from typing import Any
 
-from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.runtime.coordination.relay import Relay
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.links.endpoint import Endpoint
-
-KEPT_RUNS = 3
 
 
 def main(host: Host) -> None:
@@ -32,14 +28,13 @@ class Desk:
     def latest(self) -> dict[str, Any] | None:
         return {"run": self._run.name, "running": not self._run.is_over} if self._run else None
 
-    def start(self, run: str, request: dict[str, Any], inputs: dict[str, str], about: dict[str, Any]) -> bool:
-        """`inputs` (files in base64) and `about` are kept with the results, for whichever operator collects them."""
+    def start(self, number: int, request: dict[str, Any], about: dict[str, Any], env_names: list[str]) -> bool:
+        """The agent has staged the run's inputs. `about` is kept with the results, for whoever collects them."""
         with self._lock:
             if self._run and not self._run.is_over:
                 return False
-            for old in sorted(Path(RUNS_FOLDER).glob("*"), key=lambda path: path.stat().st_mtime)[: 1 - KEPT_RUNS]:
-                shutil.rmtree(old)
-            self._run = Relay(self._endpoint, run, request, inputs, about)
+            env = {name: os.environ.get(name, "") for name in env_names}
+            self._run = Relay(self._endpoint, number, request, about, env)
             return True
 
     def follow(self, run: str, **known: Any) -> dict[str, Any] | None:

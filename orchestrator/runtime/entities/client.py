@@ -3,7 +3,9 @@
 import contextlib
 import gc
 import os
+import signal
 import traceback
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -16,6 +18,7 @@ from orchestrator.runtime.metrics import serve_metrics
 from orchestrator.runtime.training.worker import PhaseWorker
 
 ASK_SECONDS = 2.5
+KILLED_CHILD = "killed-child"  # the supervisor reads it, and finds out whether memory ran out
 
 
 def main(host: Host) -> None:
@@ -27,6 +30,9 @@ def main(host: Host) -> None:
     serve_control({"health": lambda: _health(sockets)})
     pid, status = os.wait()
     code = os.waitstatus_to_exitcode(status)
+    if code == -signal.SIGKILL:
+        with contextlib.suppress(OSError):
+            Path(KILLED_CHILD).write_text(f"its worker {children[pid]}")
     cause = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
     raise RuntimeFault(f"its worker {children[pid]} {cause}")
 
