@@ -72,7 +72,7 @@ def checkpoints(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.glob("checkpoints/p1/*/0*"))
 
 
-def test_a_run_resumed_after_kills_and_the_loss_of_the_device_ends_as_an_unbroken_one(shared):
+def test_a_run_resumed_after_kills_and_the_loss_of_the_device_ends_as_an_unbroken_one(shared, make_workspace):
     exact = ["solo", "fed", "bsp", "ring", "pipe", "own"]
     plan(shared, [*exact, "pool"], checkpoint={"every_iterations": 50}, validation={"every_iterations": 70})
     unbroken = shared.project().run()
@@ -85,7 +85,7 @@ def test_a_run_resumed_after_kills_and_the_loss_of_the_device_ends_as_an_unbroke
     wait_until(lambda: len(list(folder.glob("checkpoints/p1/*/00000100.*"))) >= 4)
     operator.kill()
     operator.communicate()
-    shared.project().down(force=True)
+    make_workspace().save(shared.spec).project().down(force=True)  # what it collects is lost to this checkout
     assert shared.slot("box").exists() and not (folder / "weights").exists()
     shutil.rmtree(shared.slot("box"))
     shared.project().up()
