@@ -29,7 +29,7 @@ _FUNCTIONS = {
 Part = tuple[str, str]  # a name for it, and the code that makes it
 
 
-def generate_module(model: Model) -> bytes:
+def generate_module(model: Model, template: str = "model.py.j2") -> bytes:
     body, head = (_foreign(model), []) if model.foreign else _parts(model)
     repeats, seen = Counter(name for name, _ in body), Counter[str]()
     for index, (name, code) in enumerate(body):
@@ -37,7 +37,7 @@ def generate_module(model: Model) -> bytes:
         body[index] = f"{name}{seen[name]}" if repeats[name] > 1 else name, code
     shapes = [*(layer.input for layer in model.layers[:1]), *(layer.output for layer in model.layers)]
     return render(
-        "model.py.j2",
+        template,
         model=model,
         body=body,
         head=head,

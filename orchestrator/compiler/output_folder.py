@@ -13,7 +13,7 @@ from orchestrator.storage import file_hash, json_bytes, write_whole
 from orchestrator.wording import some
 
 FORMAT = 1
-CHECKSUMS_FILE = ".deploy-checksums.json"
+CHECKSUMS_FILE = ".compile-checksums.json"
 
 
 def write_outputs(folder: Path, files: dict[str, File], cluster: Cluster, topology: Topology) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchestrator.compiler.documents import compile_files, worker_files
 from orchestrator.compiler.files import File
+from orchestrator.compiler.module import generate_module
 from orchestrator.formats.dc import read_topology
 from orchestrator.formats.filenames import document_file, model_file
 from orchestrator.formats.flow import Experiment, read_exp
@@ -26,6 +27,9 @@ def recognise_unlisted(folder: Path, cluster: Cluster, topology: Topology, files
         experiment = read_exp(json.loads(exp.read_bytes())) if exp.exists() else None
         csv_file = document_file("data", topology.name, ".csv")
         made = compile_files(_with_ports_of(topology, earlier), experiment, csv_file if csv_file in files else None)
+        for model in {worker.model.name: worker.model for worker in earlier.workers().values()}.values():
+            if model.has_module:
+                made[model_file(model.name)] = generate_module(model, "0.1.0/model.py.j2")
         made |= _worker_files(folder, cluster, experiment)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):  # they are someone else's documents
         return {}
