@@ -4,7 +4,7 @@
 <home>/locks/                                one for each slot that a command is changing
 <home>/<realm>/<cluster>/<device>/
     staged/<name>/  releases/<name>/  current -> releases/<name>
-    entities/<name>/  unit.json, state.json, log; the API server's also has runs/
+    entities/<name>/  unit.json, state.json, log
     data/<hash>  history.json  undo.json
 """
 

@@ -184,16 +184,12 @@ def _wait(request: Request, condition: Callable[[], bool], seconds: float) -> bo
 
 def _stored(folder: str) -> dict[str, Any]:
     state, files = read_record(os.path.join(folder, STATE)), []
-    overwritten = state.get("overwritten", [])
     for place, _, names in os.walk(folder):
         inner = os.path.relpath(place, folder)
-        if inner in overwritten:  # the API server may have died before it removed those that were replaced
-            checkpoints = sorted((x for x in names if x[0].isdigit()), key=lambda x: (len(x), x))
-            names = [name for name in names if name not in checkpoints[:-1]]
         for name in names:
             if name not in (STATE, WRITER, READERS, COLLECTED, ".draft"):
                 files.append(os.path.normpath(os.path.join(inner, name)))
-    return {"report": state.get("report"), "files": sorted(files), "overwritten": overwritten}
+    return {"report": state.get("report"), "files": sorted(files), "overwritten": state.get("overwritten", [])}
 
 
 def _hash(request: Request, file: IO[bytes]) -> str:

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from orchestrator.errors import DeployError
 from orchestrator.fleet.run_store import Remains, RunStore
-from orchestrator.formats.filenames import SPEC_FILE
+from orchestrator.formats.filenames import SPEC_FILE, series_of
 from orchestrator.results.folder import RunFolder
 from orchestrator.spec.redaction import redact
 
@@ -35,9 +35,15 @@ class RunCopy:
             self._replaced.remove(name)
 
     def complete(self, remains: Remains) -> None:
-        self._wanted = [name for name in remains.files if not self._fetch(name)]
-        for folder in remains.overwritten:
-            self._folder.keep_latest_checkpoint(folder)
+        """The API server may have died before it removed the checkpoints that were replaced."""
+        by_iteration = sorted(remains.files, key=lambda name: (len(name), name))
+        latest = {series_of(name): name for name in by_iteration if series_of(name) in remains.overwritten}
+        kept = [name for name in remains.files if latest.get(series_of(name), name) == name]
+        self._wanted = [name for name in kept if not self._fetch(name)]
+        self.require_whole()
+        for name in self._folder.checkpoints():
+            if series_of(name) in remains.overwritten and name not in kept:
+                self._folder.remove(name)
 
     def require_whole(self) -> None:
         if self._wanted:

@@ -62,7 +62,7 @@ class Remains:
 
     report: Report | None
     files: list[str]
-    overwritten: list[str]  # the folders in which only the latest checkpoint is kept
+    overwritten: list[str]  # the series of checkpoints of which only the latest is kept
 
 
 class RunStore:

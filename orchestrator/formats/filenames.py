@@ -1,5 +1,7 @@
 """The names of the files that the operator and the devices exchange."""
 
+import re
+
 
 def document_file(prefix: str, cluster: str, suffix: str = ".json") -> str:
     """`prefix` is dc, conn or exp: stock Nerlnet finds the documents by it."""
@@ -8,6 +10,11 @@ def document_file(prefix: str, cluster: str, suffix: str = ".json") -> str:
 
 def model_file(model: str, suffix: str = ".py") -> str:
     return f"models/{model}{suffix}"
+
+
+def series_of(name: str) -> str:
+    """What the names of files have in common that differ only in their iteration."""
+    return re.sub(r"\d+(?=\.safetensors$)", "*", name)
 
 
 def weights_file(owner: str) -> str:

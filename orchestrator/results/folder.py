@@ -72,10 +72,8 @@ class RunFolder:
     def remove(self, name: str) -> None:
         self._inside(name).unlink(missing_ok=True)
 
-    def keep_latest_checkpoint(self, folder: str) -> None:
-        numbered = [path for path in self._inside(folder).glob("*.safetensors") if path.stem.isdecimal()]
-        for path in sorted(numbered, key=lambda path: int(path.stem))[:-1]:
-            path.unlink(missing_ok=True)
+    def checkpoints(self) -> list[str]:
+        return [path.relative_to(self.path).as_posix() for path in self.path.glob("checkpoints/*/*/*.safetensors")]
 
     def append(self, name: str, lines: list[str]) -> None:
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from orchestrator.formats.env_values import hide_values
+from orchestrator.formats.filenames import series_of
 from orchestrator.formats.flow import read_exp
 from orchestrator.formats.topology import MAIN_SERVER
 from orchestrator.runtime.coordination.run_files import RunFiles
@@ -33,7 +34,7 @@ class Relay:
         self._phase: dict[str, Any] | None = None  # the one in progress
         self._notices: list[str] = []
         self._timeline = Timeline()
-        self._overwritten: set[str] = set()  # the folders in which each checkpoint replaces the one before
+        self._overwritten: set[str] = set()  # the series in which a file replaces the one before
         self._disk, self._saved = RunFiles(self.name, self._state()), time.monotonic()
         # In order, each with the one that it replaces.
         self._files: list[tuple[str, str | None]] = [(name, None) for name in self._disk.inputs]
@@ -140,10 +141,11 @@ class Relay:
             self._files.append((name, replaces))
             if path.parts[0] == "checkpoints" and path.stem.isdecimal():
                 self._timeline.add("checkpoint", path.parent.name, f"at iteration {int(path.stem)}")
-            is_first_overwrite = replaces is not None and str(path.parent) not in self._overwritten
-            if replaces:
+            is_first_overwrite = False
+            if replaces and replaces != name:
                 self._disk.retire(replaces)
-                self._overwritten.add(str(path.parent))
+                is_first_overwrite = series_of(replaces) not in self._overwritten
+                self._overwritten.add(series_of(replaces))
             if is_first_overwrite or time.monotonic() - self._saved > SAVE_SECONDS:
                 self._save()
             self._announce()
