@@ -19,7 +19,7 @@ LAYERS = [
     "pictures",
     "compiler",
     "datasets spec tabular",
-    "templating runtime",
+    "templating runtime stamps",
     "statistics",
     "agent formats errors events locations storage wording",
 ]

@@ -1,5 +1,7 @@
 """The names of the files that the operator and the devices exchange."""
 
+import re
+
 
 def document_file(prefix: str, cluster: str, suffix: str = ".json") -> str:
     """`prefix` is dc, conn or exp: stock Nerlnet finds the documents by it."""
@@ -8,6 +10,11 @@ def document_file(prefix: str, cluster: str, suffix: str = ".json") -> str:
 
 def model_file(model: str, suffix: str = ".py") -> str:
     return f"models/{model}{suffix}"
+
+
+def series_of(name: str) -> str:
+    """What the names of files have in common that differ only in their iteration."""
+    return re.sub(r"\d+(?=\.safetensors$)", "*", name)
 
 
 def weights_file(owner: str) -> str:
@@ -26,6 +33,8 @@ def latest_file(phase: str, owner: str, iteration: int) -> str:
 
 CHECKPOINT_FORMAT = 2
 PREDICTIONS_FOLDER = "predictions"
+SPEC_FILE = "spec.yaml"
+DEVICES_FILE = "devices.yaml"
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"
 AUTHORITY_FILE = "tls/ca.pem"
