@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.compiler.build import check
 from orchestrator.errors import SpecError
+from orchestrator.results.recipe import Recipe
 from orchestrator.spec.load import load_cluster
 from tests.support.experiments import experiment, one_device, plan_experiment, running, stream
 from tests.support.specs import checked, scoring
@@ -82,9 +83,9 @@ def test_it_takes_no_rows_from_training_and_counts_in_the_recipe_by_its_content(
     (only,) = first.experiment.phases[0].streams
     assert (only.start, only.stop, only.held) == (0, 300, (0, 50))
     files.write("moved.csv", FILES["valid.csv"])
-    assert checked(files, MODEL, DATA, {"validation_data": "moved.csv"}).recipe() == first.recipe()
+    assert Recipe.of(checked(files, MODEL, DATA, {"validation_data": "moved.csv"})) == Recipe.of(first)
     files.write("moved.csv", VALID.assign(x=0.5).to_csv(index=False))
-    assert checked(files, MODEL, DATA, {"validation_data": "moved.csv"}).recipe() != first.recipe()
+    assert Recipe.of(checked(files, MODEL, DATA, {"validation_data": "moved.csv"})) != Recipe.of(first)
 
 
 @pytest.mark.parametrize(

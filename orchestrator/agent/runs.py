@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .serve import Request
 
 CALL_SECONDS = 10
+READ_BYTES = 4 << 20
 
 
 def keep_data(request: Request, names: list[str]) -> dict[str, list[str]]:
@@ -45,17 +46,24 @@ def hash_data(request: Request, names: list[str]) -> None:
 
 
 def _record_hash(request: Request, name: str, digest: str) -> None:
+    """With the piece's change time, by which a source knows that nothing has touched it since."""
     os.makedirs(request.slot.path("data_hashes"), exist_ok=True)
+    changed_at = os.stat(request.slot.path("data", name)).st_ctime_ns
     with open(request.slot.path("data_hashes", name), "w") as file:
-        file.write(digest)
+        file.write(f"{digest} {changed_at}")
 
 
 def _is_intact(request: Request, name: str) -> bool:
     try:
         with open(request.slot.path("data_hashes", name), "rb") as file:
-            return file.read() == _hash(request, name).encode()
+            recorded = file.read().partition(b" ")[0]
+        digest = _hash(request, name)
     except OSError:  # such as a bad sector
         return False
+    if recorded != digest.encode():
+        return False
+    _record_hash(request, name, digest)
+    return True
 
 
 def _hash(request: Request, name: str) -> str:

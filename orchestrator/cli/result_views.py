@@ -73,18 +73,29 @@ def show_result(console: Console, result: RunResult) -> None:
 
 
 def _show_training(console: Console, phases: list[dict[str, Any]]) -> None:
-    latest = [(f"{each['name']}: {team}", curve[-1]) for each in phases for team, curve in each["validation"].items()]
+    latest = [
+        (f"{each['name']}: {team}", _of_saved_weights(each, team)) for each in phases for team in each["validation"]
+    ]
     if latest:
         titles = SCORES | {"iteration": "Iteration", "accuracy": "Top-1"}
         shown = ["iteration", *scores_in([figures for _, figures in latest])]
         rows = [[name, *_scores(figures, shown)[3:]] for name, figures in latest[:_WORKERS_SHOWN]]
         console.print()
-        print_table(console, rows, ["Last validation", *(titles[key] for key in shown)], right=range(1, len(shown) + 1))
+        print_table(console, rows, ["Validation", *(titles[key] for key in shown)], right=range(1, len(shown) + 1))
+    for phase in phases:
+        for team, best in list(phase.get("best", {}).items())[:_WORKERS_SHOWN]:
+            console.print(f"{phase['name']}: {team} keeps its best weights, from iteration {best['iteration']:,}")
     if counters := [
         [each["name"], printable(key), figure(x)] for each in phases for key, x in each["counters"].items()
     ]:
         console.print()
         print_table(console, counters, ["Phase", "Counter", "Value"], right=(2,))
+
+
+def _of_saved_weights(phase: dict[str, Any], team: str) -> dict[str, Any]:
+    """The validation of the weights that the team ended with."""
+    curve, best = phase["validation"][team], phase.get("best", {}).get(team, {})
+    return dict(next((each for each in curve if each["iteration"] == best.get("iteration")), curve[-1]))
 
 
 def _scores(part: dict[str, Any], shown: list[str]) -> list[Cell]:

@@ -7,18 +7,16 @@ from pathlib import Path
 
 from orchestrator.compiler.data_files import Remote
 from orchestrator.compiler.documents import compile_files, worker_files
-from orchestrator.compiler.experiment import VALIDATION, Feeds, compile_experiment
+from orchestrator.compiler.experiment import Feeds, compile_experiment
 from orchestrator.compiler.files import File, gather
 from orchestrator.compiler.initial_weights import find_initial_weights
 from orchestrator.compiler.own_files import find_code_files, find_torchscripts
 from orchestrator.compiler.stock import check_stock_limits
 from orchestrator.formats.filenames import document_file
 from orchestrator.formats.flow import Experiment
-from orchestrator.formats.records import to_json
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.playbook import Playbook
-from orchestrator.storage import short_hash
 from orchestrator.wording import some
 
 
@@ -67,20 +65,6 @@ class Checked:
     def files_for_devices(self, topology: Topology) -> dict[str, bytes]:
         # Our runtime gets the experiment from `run`, so changing it leaves every release as it is.
         return compile_files(topology, None) if self.playbook.spec.runtime else self.files(topology)
-
-    def recipe(self) -> str:
-        """A hash of all that a run and its resumption must have in common."""
-        assert self.experiment
-        phases = [to_json(phase) for phase in self.experiment.phases]
-        for phase in phases:  # the data counts by its content, wherever it lies
-            phase["data"]["path"] = [self.feeds[phase["name"], each["source"]].name for each in phase["streams"]]
-            for key in ("feature_names", "target_names"):  # they are part of that content
-                phase["data"].pop(key, None)
-            if "validation_file" in phase:
-                phase["validation_file"] = self.feeds[phase["name"], VALIDATION].name
-        policies = {name: entity.policy for name, entity in self.cluster.entities.items() if entity.policy}
-        workers = {name: to_json(worker) for name, worker in self.cluster.workers().items()}
-        return short_hash([self.experiment.seed, self.experiment.batch_size, phases, policies, workers])
 
     @functools.cached_property
     def bundle(self) -> "Future[dict[str, dict[str, File]]]":

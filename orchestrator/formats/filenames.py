@@ -31,6 +31,12 @@ def latest_file(phase: str, owner: str, iteration: int) -> str:
     return f"checkpoints/{phase}/{owner}/latest-{iteration:08d}.safetensors"
 
 
+def iteration_of(name: str) -> int | None:
+    """That of a checkpoint, from the name of its file."""
+    match = re.fullmatch(r"(?:latest-)?(\d+)\.safetensors", name)
+    return int(match[1]) if match else None
+
+
 CHECKPOINT_FORMAT = 2
 PREDICTIONS_FOLDER = "predictions"
 SPEC_FILE = "spec.yaml"

@@ -14,6 +14,8 @@ from typing import Any
 from orchestrator.compiler.files import File
 from orchestrator.errors import DeployError
 from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file, weights_file
+from orchestrator.formats.tensors import weights_in
+from orchestrator.results.checkpoints import checkpoints_of
 from orchestrator.results.record import FORMAT, RECORD_FILE, RunResult
 from orchestrator.results.tensorboard import write_summaries
 from orchestrator.storage import draft_of, file_hash, json_bytes, sync, write_whole
@@ -113,16 +115,31 @@ class RunFolder:
             latest |= {path.parent.name: path for path in self.path.glob(checkpoint_file(phase, "*"))}
         for owner, path in latest.items():
             write_whole(self.path / weights_file(owner), File.of(path).chunks(), is_durable=True)
+        unfinished = self._write_unfinished_weights(record)
         write_summaries(self.path / "tensorboard", record)
         # The device may delete its copy as soon as the record says that this one is whole.
         for path in (*self.path.glob(f"{PREDICTIONS_FOLDER}/*.csv"), *self.path.glob("**/"), self.path.parent):
             sync(path)
-        written = self._write(record | {"weights": sorted(map(weights_file, latest))})
+        written = self._write(record | {"weights": sorted(map(weights_file, latest.keys() | unfinished))})
         for path in latest.values() if record["ok"] else ():  # nothing is left to resume
             path.unlink()
             with contextlib.suppress(OSError):
                 os.removedirs(path.parent)
         return written
+
+    def _write_unfinished_weights(self, record: dict[str, Any]) -> set[str]:
+        """A phase that failed leaves the weights of its latest checkpoints. Returns whose they are."""
+        owners = set()
+        for phase in self.path.glob("checkpoints/*/"):
+            for owner, paths in checkpoints_of(self.path, phase.name).items():
+                if phase.name in _complete(record):
+                    for path in (each for each in paths if not each.stem.isdecimal()):
+                        path.unlink()  # nobody asked for it, and it is of no more use
+                elif paths:
+                    weights = weights_in(paths[0].read_bytes())
+                    write_whole(self.path / weights_file(owner), [weights], is_durable=True)
+                    owners.add(owner)
+        return owners
 
     def _is_ahead_of(self, record: dict[str, Any]) -> bool:
         stored = self.record()

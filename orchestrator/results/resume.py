@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator.compiler.build import Checked
 from orchestrator.errors import UsageError
-from orchestrator.formats.filenames import CHECKPOINT_FORMAT, PREDICTIONS_FOLDER, checkpoint_file
-from orchestrator.formats.flow import Experiment
-from orchestrator.formats.tensors import unpack
+from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file, iteration_of
+from orchestrator.formats.flow import Experiment, Phase
+from orchestrator.results.checkpoints import can_resume_from, checkpoints_of
+from orchestrator.results.recipe import changes_since
 from orchestrator.results.record import RunResult, runs_in
 from orchestrator.wording import some
 
@@ -18,10 +20,17 @@ class Start:
     checkpoints: dict[str, Path] = field(default_factory=dict)  # within the first phase that is not complete
     record: dict[str, Any] | None = None  # of the phases that are
     inherited: dict[str, Path] = field(default_factory=dict)  # files of the earlier run, by their names in a run
+    reason: str = ""  # why it takes nothing from the earlier run
+
+    def inherit(self, path: Path, folder: Path) -> Path:
+        self.inherited[path.relative_to(folder).as_posix()] = path
+        return path
 
     def describe(self, experiment: Experiment) -> str:
+        if self.reason:
+            return f"from its start, {self.reason}"
         left = experiment.phases[len(self.record["phases"]) if self.record else 0 :]
-        saved = some(f"{team} at iteration {int(path.stem)}" for team, path in self.checkpoints.items())
+        saved = some(f"{team} at iteration {iteration_of(path.name)}" for team, path in self.checkpoints.items())
         return f"in phase {left[0].name}, from {saved or 'its start'}" if left else "after its last phase"
 
 
@@ -34,38 +43,39 @@ def find_run(runs: Path, cluster: str, chosen: Path | None) -> RunResult:
     raise UsageError(f"there is no run of {cluster} in {runs} to resume. Start one with `deploy run`.")
 
 
-def resumed(earlier: RunResult, experiment: Experiment, recipe: str, start: Start) -> Start:
-    record, folder = earlier.record, earlier.folder
+def resumed(earlier: RunResult, checked: Checked) -> Start:
+    record, folder, experiment = earlier.record, earlier.folder, checked.experiment
+    assert experiment
     if earlier.ok:
         raise UsageError(f"the run {folder.name} is complete. To train on from it, name it in a model's `weights`.")
-    if record.get("recipe") != recipe:
+    if "recipe" not in record:
+        raise UsageError(f"the run {folder.name} left nothing to resume. Start a new one with `deploy run`.")
+    if changed := changes_since(earlier, checked):
         raise UsageError(
-            f"the models, groups, data or phases have changed since the run {folder.name}. Restore them (it has a copy "
-            "of the spec), or start afresh from its weights by naming it in a model's `weights`."
+            f"{some(changed)} {'has' if len(changed) == 1 else 'have'} changed since the run {folder.name}. Restore "
+            "that (the run has a copy of the spec and the code), or start afresh from its weights by naming it in a "
+            "model's `weights`."
         )
+    start = Start(dict(checked.initial_weights))
+    if "ingredients" not in record and any(map(_holds_out_other_rows, experiment.phases)):
+        start.reason = "since it trained on rows that are now held out"
+        return start
     done = [phase for phase in record["phases"] if phase["complete"]]
     start.record = {"phases": done, "routers": record["routers"], "links": record.get("links", [])}
-    for name in (f"{PREDICTIONS_FOLDER}/{phase['name']}.csv" for phase in done):
-        start.inherited |= {name: folder / name} if (folder / name).is_file() else {}
-    for index, phase in enumerate(experiment.phases[: len(done) + 1]):
-        for team in sorted((folder / checkpoint_file(phase.name, "*")).parents[1].glob("*/")):
-            if index < len(done):
-                path = start.weights[team.name] = folder / checkpoint_file(phase.name, team.name)
-            elif numbered := sorted(
-                (x for x in team.glob("*.safetensors") if x.stem.isdecimal()), key=lambda x: int(x.stem)
-            ):
-                path = start.checkpoints[team.name] = numbered[-1]
-            else:
-                continue
-            _require_whole(path)
-            start.inherited[path.relative_to(folder).as_posix()] = path
+    for phase in done:
+        if (predictions := folder / PREDICTIONS_FOLDER / f"{phase['name']}.csv").is_file():
+            start.inherit(predictions, folder)
+        for path in sorted(folder.glob(checkpoint_file(phase["name"], "*"))):
+            can_resume_from(path)  # for its complaints about damage
+            start.weights[path.parent.name] = start.inherit(path, folder)
+    if len(done) < len(experiment.phases):
+        for owner, paths in checkpoints_of(folder, experiment.phases[len(done)].name).items():
+            if latest := next(filter(can_resume_from, paths), None):
+                start.checkpoints[owner] = start.inherit(latest, folder)
     return start
 
 
-def _require_whole(path: Path) -> None:
-    try:
-        version = unpack(path.read_bytes())[1].get("format", CHECKPOINT_FORMAT)
-    except ValueError as error:
-        raise UsageError(f"{path} is damaged: {error}. Delete it to resume from the one before.") from None
-    if version > CHECKPOINT_FORMAT:
-        raise UsageError(f"{path} was written by a newer deploy. Upgrade deploy.")
+def _holds_out_other_rows(phase: Phase) -> bool:
+    """Than release 0.1.0 did."""
+    is_series = phase.data.overlap is not None and phase.data.holdout
+    return bool(is_series) or any(stream.set_aside for stream in phase.streams)

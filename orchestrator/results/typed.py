@@ -31,6 +31,11 @@ class Validation(Scores):
     epoch: int
 
 
+class Progress(Part):
+    iteration: int
+    epoch: int
+
+
 class ClassScores(Part):
     precision: float | None
     recall: float | None
@@ -69,6 +74,7 @@ class PhaseResult(Scores):
     workers: dict[str, WorkerResult] = {}
     sources: dict[str, SourceResult] = {}
     validation: dict[str, list[Validation]] = {}
+    best: dict[str, Progress] = {}
     votes: dict[str, Scores] = {}
     classes: dict[str, ClassScores] = {}
     confusion: list[list[int]] | None = None

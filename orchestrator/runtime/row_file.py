@@ -16,10 +16,11 @@ class RowFile:
     def __init__(self, path: Path, rows: int, row_bytes: int) -> None:
         self._row_bytes, self._size = row_bytes, rows * row_bytes
         try:
+            # The agent checked its hash before the run, and noted when it had last changed.
+            self._changed_at = int((path.parents[1] / "data_hashes" / path.name).read_text().split()[1])
             self._file = path.open("rb", buffering=0)
         except OSError as error:
             raise RuntimeFault(f"cannot read its data: {error}. {_SEND_AGAIN}") from None
-        self._changed_at = os.fstat(self._file.fileno()).st_ctime_ns
         self._content = self._file.readall() if self._size <= IN_MEMORY_BYTES else None
         self._require_unchanged()
 

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable
+from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from orchestrator.fleet.run_store import RunStore
 from orchestrator.fleet.runner import prepare_run, require_ready, run_inputs, start_run
 from orchestrator.fleet.usage import begin_usage
 from orchestrator.formats.topology import API_SERVER
+from orchestrator.results.recipe import Recipe
 from orchestrator.results.record import RunResult, new_run_name
 from orchestrator.results.resume import Start, find_run, resumed
 from orchestrator.verbs.selection import Selection
@@ -86,13 +88,14 @@ class Running:
                 if text not in told:
                     self._events.warning(text)
             plan = self._plan(checked)
-        experiment, recipe, start = checked.experiment, checked.recipe(), Start(dict(checked.initial_weights))
+        experiment, recipe, start = checked.experiment, Recipe.of(checked), Start(dict(checked.initial_weights))
         assert experiment
         about = self._about()
-        about |= {"seed": experiment.seed, "classes": experiment.data.classes, "recipe": recipe}
+        about |= {"seed": experiment.seed, "classes": experiment.data.classes, "recipe": recipe.digest}
+        about["ingredients"] = asdict(recipe)
         if resume:
             earlier = find_run(self._runs, self._chosen.cluster.name, None if resume is True else resume)
-            start, about["resumes"] = resumed(earlier, experiment, recipe, start), earlier.folder.name
+            start, about["resumes"] = resumed(earlier, checked), earlier.folder.name
             self._events.step(f"Resuming {earlier.folder.name} {start.describe(experiment)}")
         request = prepare_run(checked, plan, start, fleet, self._events)
         name, store = about["run"], RunStore(fleet, api.connection, api.device)

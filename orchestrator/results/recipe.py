@@ -1,0 +1,123 @@
+"""All that a run and its resumption must have in common, as named parts. The devices that take part may differ."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.compiler.build import Checked
+from orchestrator.compiler.experiment import VALIDATION
+from orchestrator.formats.dc import read_topology
+from orchestrator.formats.filenames import CODE_FOLDER, document_file
+from orchestrator.formats.flow import Experiment, read_exp
+from orchestrator.formats.records import to_json
+from orchestrator.formats.topology import Entity
+from orchestrator.results.record import RunResult
+from orchestrator.storage import file_hash, short_hash
+
+Parts = dict[str, str]  # a hash for each, by the words that a message has for it
+
+
+@dataclass(frozen=True)
+class Recipe:
+    settings: Parts  # those that any run of the spec has
+    entities: Parts  # those that come and go with devices
+
+    @classmethod
+    def of(cls, checked: Checked) -> "Recipe":
+        assert checked.experiment
+        files = {name: file.sha256 for name, file in (checked.code | checked.torchscripts).items()}
+        recipe = _from_documents(checked, checked.experiment, checked.cluster.entities, files)
+        recipe.settings["the requirements"] = short_hash(sorted(checked.cluster.code.requirements))
+        for name, path in checked.initial_weights.items():
+            recipe.entities[f"the first weights of {name}"] = file_hash(path)[:16]
+        for (phase, source), dataset in checked.feeds.items():
+            which = "the validation data" if source == VALIDATION else f"the data of {source}"
+            recipe.entities[f"{which} in phase {phase}"] = dataset.name
+        return recipe
+
+    @property
+    def digest(self) -> str:
+        return short_hash([self.settings, self.entities])
+
+
+def changes_since(earlier: RunResult, checked: Checked) -> list[str]:
+    """The parts that differ."""
+    changed: list[str] = []
+    if "ingredients" in earlier.record:
+        old, new = Recipe(**earlier.record["ingredients"]), Recipe.of(checked)
+    else:
+        old, new, changed = _as_release_1_tells(earlier, checked)
+    changed += [part for part in old.settings | new.settings if old.settings.get(part) != new.settings.get(part)]
+    for part in old.entities | new.entities:
+        has_left = part not in new.entities and checked.cluster.left_out
+        has_returned = part not in old.entities and earlier.record.get("without")
+        if old.entities.get(part) != new.entities.get(part) and not (has_left or has_returned):
+            changed.append(part)
+    return changed
+
+
+def _from_documents(
+    checked: Checked, experiment: Experiment, entities: Mapping[str, Entity], files: dict[str, str]
+) -> Recipe:
+    """Rows and epochs count only where the spec gives them, since the others follow from who takes part."""
+    drafts = {phase.spec.name: phase for phase in checked.cluster.phases}
+    written = {(name, stream.source): stream for name, phase in drafts.items() for stream in phase.streams}
+    settings: dict[str, Any] = {
+        "the seed": experiment.seed,
+        "the batch size": experiment.batch_size,
+        "the phases": [phase.name for phase in experiment.phases],
+    }
+    own: dict[str, Any] = {}
+    for phase in experiment.phases:
+        data, names_validation = phase.data, phase.name in drafts and drafts[phase.name].spec.validation_rows
+        split = data.holdout, data.shuffle, data.skew and data.skew.alpha, names_validation and phase.streams[0].held
+        settings[f"phase {phase.name}"] = phase.type, phase.controls, phase.loss, phase.optimizer, split, data.pad
+        for stream in phase.streams:
+            draft = written.get((phase.name, stream.source))
+            rows, epochs = (
+                draft and draft.rows and (stream.start, stream.stop),
+                draft and draft.epochs and stream.epochs,
+            )
+            for name in stream.workers:
+                part = f"the stream from {stream.source} to {name} in phase {phase.name}"
+                own[part] = entities[stream.source].policy, rows, epochs
+    for worker in (worker for entity in entities.values() for worker in entity.workers):
+        own[f"the model {worker.model.name}"] = worker.model
+        own[f"the worker {worker.name}"] = worker.model.name, worker.weights_name, worker.rank
+        if worker.group:
+            own[f"the group {worker.group.name}"] = worker.group
+    settings |= {f"the file {name.removeprefix(f'{CODE_FOLDER}/')}": digest for name, digest in files.items()}
+    return Recipe(*({part: short_hash(to_json(value)) for part, value in each.items()} for each in (settings, own)))
+
+
+def _as_release_1_tells(earlier: RunResult, checked: Checked) -> tuple[Recipe, Recipe, list[str]]:
+    """Its record has one hash for everything, and its folder has the documents and the Python files that it ran."""
+    assert checked.experiment
+    folder, cluster = earlier.folder, earlier.record["cluster"]
+    dc, conn, exp = (json.loads((folder / document_file(x, cluster)).read_bytes()) for x in ("dc", "conn", "exp"))
+    copies: list[Path] = [*folder.glob(f"{CODE_FOLDER}/**/*.py"), *folder.glob("models/*.pt")]
+    old_files = {path.relative_to(folder).as_posix(): file_hash(path) for path in copies}
+    new_files = {name: file.sha256 for name, file in checked.companions().items()}
+    old = _from_documents(checked, read_exp(exp), read_topology(dc, conn).entities, old_files)
+    new = _from_documents(checked, checked.experiment, checked.cluster.entities, new_files)
+    return old, new, [] if _hash_of_release_1(dc, exp, checked) == earlier.record["recipe"] else ["the data"]
+
+
+def _hash_of_release_1(dc: dict[str, Any], exp: dict[str, Any], checked: Checked) -> str:
+    """What that run's hash would be with today's data."""
+    experiment, entities = exp["x_deploy"], checked.cluster.entities
+    for phase in experiment["phases"]:
+        feeds = {source: each for (name, source), each in checked.feeds.items() if name == phase["name"]}
+        shared = next(
+            (each for source, each in feeds.items() if source in entities and not entities[source].file), None
+        )
+        datasets = [feeds.get(stream["source"], shared) for stream in phase["streams"]]
+        phase["data"]["path"] = [dataset and dataset.name for dataset in datasets]
+    workers = {}
+    for worker in dc["workers"]:
+        exact = {key: value for key, value in dc["model_sha"][worker["model_sha"]]["x_deploy"].items() if value}
+        workers[worker["name"]] = {"name": worker["name"]} | exact | worker.get("x_deploy", {})
+    policies = {source["name"]: source["x_deploy"]["policy"] for source in dc["sources"]}
+    return short_hash([experiment["seed"], experiment["batch_size"], experiment["phases"], policies, workers])
