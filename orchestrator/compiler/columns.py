@@ -174,6 +174,8 @@ class Matcher:
         everywhere, allowed = NameIndex(header.names, range(header.width)), NameIndex(header.names, among)
         if not all(map(everywhere.find, model.features)):
             cause = f"it has no column for {_absent(model.features, header, 'feature')} of {model.origin}"
+            if names := [name for name in header.names if name and not is_hidden(name)]:
+                cause += f"; this header has {some(names)}"
             fix = "give the columns the same names, or list this file's features, in the same order, in `columns`"
         elif excluded := _not_in(allowed, model.features):
             cause = f"the feature {some(excluded)} of {model.origin} is a label here, or ignored"
