@@ -37,4 +37,5 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.conversion
+	$(BIN)/python -m benchmarks.checks
 	$(BIN)/python -m benchmarks.features
