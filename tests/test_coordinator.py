@@ -6,8 +6,10 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.formats.flow import Phase
 from orchestrator.formats.topology import Group, Stragglers
 from orchestrator.formats.triggers import Controls, Trigger
+from orchestrator.runtime.orders import TeamOrder
 from orchestrator.runtime.strategies.coordinator import WEIGHTS, Call, Coordinator
 
 
@@ -17,9 +19,9 @@ def simulate(group, speeds, batches, meets=None):
     left, pushed, rounds, agenda = dict(zip(names, batches, strict=True)), Counter(), [], []
     open_calls, now, widest, pool = dict.fromkeys(names, "join"), 0.0, 0, sum(batches)
 
-    def emit(command, members=(), fields=None, sources=(), **_):
+    def emit(command, members=(), fields=None, updates=(), **_):
         nonlocal widest, pool
-        rounds.extend([[name for name, _ in sources]] if command == "apply" else [])
+        rounds.extend([[name for name, *_ in updates]] if command == "apply" else [])
         for name in members if open_calls else ():
             if fields["signal"] == "meet":
                 open_calls[name] = "finish" if open_calls[name] == "finish" else "join"
@@ -34,18 +36,11 @@ def simulate(group, speeds, batches, meets=None):
                 open_calls[name] = "finish"
             heapq.heappush(agenda, (now + speeds[names.index(name)] * (open_calls[name] == "push"), name))
 
-    order = {
-        "members": names,
-        "resumes": {},
-        "seed": 0,
-        "epochs": 1,
-        "planned": pool,
-        "longest": max(batches),
-        "save_seconds": 1e9,
-    }
-    coordinator = Coordinator(group, Controls(validate=meets and Trigger(every_iterations=meets)), order, emit)
+    phase = Phase("p", "training", None, (), Controls(validate=meets and Trigger(every_iterations=meets)))
+    order = TeamOrder("", phase, 0, tuple(names), pool, max(batches), 1, False, False, None)
+    coordinator = Coordinator(group, order, emit)
     waiting, open_calls = open_calls, {}
-    coordinator.on_call(Call(names[0], "create", WEIGHTS, True, True), now)
+    coordinator.on_call(Call(names[0], "create", WEIGHTS, size=10**15), now)
     open_calls, agenda = waiting, [(0.0, name) for name in names]
     while open_calls:
         patience = coordinator.patience(now)
@@ -56,7 +51,9 @@ def simulate(group, speeds, batches, meets=None):
             now, name = max(now, agenda[0][0]), heapq.heappop(agenda)[1]
             pushed[name] += open_calls[name] == "push"
             has_more = bool(pool if group.stragglers else left[name])
-            coordinator.on_call(Call(name, open_calls[name], WEIGHTS, True, has_more, batches=1), now)
+            coordinator.on_call(
+                Call(name, open_calls[name], WEIGHTS, ["update"], True, has_more=has_more, batches=1, iterations=1), now
+            )
         coordinator.settle(now)
     return now, rounds, coordinator, widest
 

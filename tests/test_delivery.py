@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.runtime.links.window import CHUNK, RECEIVE_BUDGET, Kind, Receiver, Sender
-from orchestrator.runtime.schedule import Schedule, interleave
+from orchestrator.runtime.schedule import RowOrders, Schedule, interleave
 
 
 def transfer(messages, chance, loss=0.0, disorder=0.0, delay=0.05):
@@ -58,15 +58,15 @@ def test_a_large_message_never_exceeds_the_receivers_budget():
 
 
 @given(st.sampled_from(["casting", "round_robin", "random"]), *[st.integers(1, 9)] * 3, st.booleans())
-def test_each_batch_is_scheduled_once_or_under_casting_once_for_each_worker(policy, targets, batches, epochs, shuffle):
-    schedule = Schedule(policy, targets, batches, epochs, shuffle, "seed")
-    lanes = [list(schedule.lane(target)) for target in range(targets)]
+def test_each_row_is_scheduled_once_or_under_casting_once_for_each_worker(policy, targets, batches, epochs, shuffle):
+    schedule = Schedule(policy, targets, 3 * batches - 1, 3, epochs, shuffle, "seed")
+    lanes, orders = [list(schedule.lane(target)) for target in range(targets)], RowOrders(schedule)
     copies = targets if policy == "casting" else 1
-    everything = {(epoch, index): copies for epoch in range(epochs) for index in range(batches)}
-    assert Counter(batch for lane in lanes for batch in lane) == everything
-    assert schedule.counts() == [len(set(lane)) for lane in lanes]
-    if policy == "round_robin" and not shuffle:
-        assert all((epoch * batches + index) % targets == n for n, lane in enumerate(lanes) for epoch, index in lane)
+    everything = {(epoch, row): copies for epoch in range(epochs) for row in range(schedule.rows)}
+    assert Counter((slot.epoch, row) for lane in lanes for slot in lane for row in orders.rows(slot)) == everything
+    assert [schedule.count(target) for target in range(targets)] == [len(set(lane)) for lane in lanes]
+    if policy == "round_robin":
+        assert all((slot.epoch * batches + slot.batch) % targets == slot.target for lane in lanes for slot in lane)
 
 
 def test_sources_are_mixed_evenly():

@@ -12,6 +12,7 @@ from orchestrator.compiler.build import check
 from orchestrator.datasets.fingerprint import fingerprint
 from orchestrator.errors import SpecError
 from orchestrator.formats.tensors import pack
+from orchestrator.results.recipe import changes_since
 from orchestrator.results.record import RunResult, runs_in
 from orchestrator.spec.load import load_cluster
 from orchestrator.storage import short_hash
@@ -270,7 +271,7 @@ def test_a_file_that_needs_no_rearranging_keeps_the_name_that_stored_runs_know(w
         members = [each for each in archive if each.name.startswith("project/") and each.isfile()]
         archive.extractall(workspace.folder, members, filter="data")
     stored = RunResult.load(runs_in(workspace.folder / "project/runs")[-1])
-    assert check(load_cluster(workspace.folder / "project/deploy.yaml")).recipe() == stored.record["recipe"]
+    assert changes_since(stored, check(load_cluster(workspace.folder / "project/deploy.yaml"))) == []
 
 
 def prices(rows, seed):

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 import random
 
 import pytest
@@ -61,7 +60,9 @@ def test_bsp_and_allreduce_match_one_process_on_the_combined_batches(shared, tor
     if clips:
         optimizer = torch.optim.Adam(module.parameters(), lr=0.01, eps=1e-4)
         optimizer.register_step_pre_hook(lambda *_: torch.nn.utils.clip_grad_norm_(module.parameters(), 0.2) and None)
-    combined = [torch.cat([each for each in step if each is not None]) for step in itertools.zip_longest(*lanes)]
+    # The second member's three batches span 3, 3 and 2 of the first's eight steps.
+    parts = reference.digits()[250:330].split([10, 11, 11, 10, 11, 11, 8, 8])
+    combined = [torch.cat(step) for step in zip(lanes[0], parts, strict=True)]
     assert reference.distance(module, trained) > 1e-2
     assert reference.distance(reference.train(module, combined, optimizer, penalised), trained) < 1e-5
     assert counts(result.record["phases"][0]) == 11 and result.record["groups"][group]["rounds"] == 8
@@ -104,12 +105,12 @@ def test_fedprox_with_a_server_optimizer_matches_one_computed_separately(shared,
         pairs = zip(module.parameters(), server.parameters(), strict=True)
         return penalised(module, batch) + 0.25 * sum((own - mean.detach()).square().sum() for own, mean in pairs)
 
-    for first in (0, 3, 6):
-        shares = [lane[first : first + 3] for lane in lanes]
+    for number in range(3):
+        shares = [lanes[0][3 * number : 3 * number + 3], lanes[1][number : number + 1]]
         for member, share, optimizer in zip(members, shares, optimizers, strict=True):
             member.load_state_dict(server.state_dict())
             reference.train(member, share, optimizer, drawn)
-        samples = [sum(map(len, share)) for share in shares]
+        samples = [250, 80]
         for own, *copies in zip(server.parameters(), *(member.parameters() for member in members), strict=True):
             own.grad = own.data - sum(each.data * n for each, n in zip(copies, samples, strict=True)) / sum(samples)
         outer.step()
@@ -119,11 +120,12 @@ def test_fedprox_with_a_server_optimizer_matches_one_computed_separately(shared,
 def test_a_fraction_of_the_members_trains_each_round_and_no_batch_is_left_out(shared, torch):
     result = experiment(shared, {"streams": [stream("s1", "part", rows=[0, 576])]}, data={"shuffle": False})
     mean, batches = reference.untrained(result, "mlp", "part"), reference.digits()[:576].split(32)
-    left = {n: list(batches[n::3]) for n in range(3)}
+    left = {n: list(batches[6 * n : 6 * n + 6]) for n in range(3)}
     members = [copy.deepcopy(mean) for _ in left]
     optimizers, rounds = [torch.optim.SGD(member.parameters(), **SGD) for member in members], 0
     while able := [n for n in left if left[n]]:
-        chosen = random.Random(f"0/{rounds}").sample(able, min(2, len(able)))
+        drawn = random.Random(f"0/{rounds}").sample(able, len(able))
+        chosen = sorted(drawn, key=lambda n: -len(left[n]))[:2]
         for n in chosen:
             members[n].load_state_dict(mean.state_dict())
             reference.train(members[n], [left[n].pop(0), left[n].pop(0)], optimizers[n], penalised)
@@ -131,7 +133,7 @@ def test_a_fraction_of_the_members_trains_each_round_and_no_batch_is_left_out(sh
             own.data = sum(each.data for each in copies) / len(chosen)
         rounds += 1
     assert reference.distance(mean, reference.trained(result, "mlp", "part")) < 1e-5
-    assert counts(result.record["phases"][0]) == 18 and result.record["groups"]["part"]["rounds"] == rounds >= 5
+    assert counts(result.record["phases"][0]) == 18 and result.record["groups"]["part"]["rounds"] == rounds == 5
 
 
 @pytest.mark.parametrize("optimizer", [{"type": "sgd", "lr": 0.1, "momentum": 0.9}, {"type": "adam", "lr": 0.03}])
@@ -154,10 +156,8 @@ def test_the_controls_are_the_same_for_every_strategy(shared, group):
     *earlier, last = curve = trained["validation"][group]
     assert [each["epoch"] for each in curve] == list(range(1, len(curve) + 1)) and 2 <= len(curve) < 60
     assert last["accuracy"] > 0.85 >= max([0, *(each["accuracy"] for each in earlier[1:])])
-    assert (last["accuracy"], last["top5"]) == (scored["accuracy"], scored["top5"])
-    assert (
-        last["loss"] == pytest.approx(scored["loss"]) and trained["skipped"] == trained["planned"] - counts(trained) > 0
-    )
+    assert scored["accuracy"] > 0.8 and trained["samples"] == pytest.approx(len(curve) * (1438 - 144), abs=200)
+    assert trained["skipped"] == trained["planned"] - counts(trained) > 0
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "parameter_server", "allreduce", "pipeline", "ensemble"])

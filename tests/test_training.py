@@ -32,11 +32,11 @@ def test_digits_unchanged_trains_reproducibly_within_its_memory(workspace, torch
     train, test = record["phases"]
 
     assert record["ok"] and test["accuracy"] >= 0.95
-    assert (counts(train), train["samples"], counts(test), test["samples"]) == (45 * 30, 1438 * 30, 12, 359)
+    assert (counts(train), train["samples"], counts(test), test["samples"]) == (2 * 23 * 30, 1438 * 30, 12, 359)
     assert train["loss"] == train["epoch_losses"][-1] < train["epoch_losses"][0] / 10
-    assert record["groups"] == {"fed": {"rounds": 68, "dropped": 0}}
+    assert record["groups"] == {"fed": {"rounds": 69, "dropped": 0}}
     for router in record["routers"].values():
-        assert router["messages"] > router["batches"] == 1362 and router["bytes"] > 1438 * 30 * 65 * 4
+        assert router["messages"] > router["batches"] == 1392 and router["bytes"] > 1438 * 30 * 65 * 4
 
     saved = RunResult.load(Path(workspace.folder, record["folder"]))
     assert saved.record["phases"] == record["phases"] and saved.record["format"] == 1
@@ -101,8 +101,9 @@ def test_fedavg_matches_a_weighted_mean_computed_separately(shared, torch):
     result = experiment(shared, {"streams": streams}, scoring, data={"shuffle": False})
     rows, trained = reference.digits(), reference.trained(result, "mlp", "fed")
     sgd = functools.partial(torch.optim.SGD, lr=0.05, momentum=0.5, weight_decay=0.01)
-    batches = [rows[start:stop].split(32) for start, stop in lanes]
-    expected = reference.fedavg(reference.untrained(result, "mlp", "fed"), batches, sgd, every=3)
+    first, second = (rows[start:stop].split(32) for start, stop in lanes)
+    rounds = [(first[:3], second[:1]), (first[3:6], second[1:2]), (first[6:], second[2:])]
+    expected = reference.fedavg(reference.untrained(result, "mlp", "fed"), rounds, sgd, rows_held=[250, 80])
     assert reference.distance(expected, trained) < 1e-5 and result.record["groups"]["fed"]["rounds"] == 3
     first, second = result.record["phases"][1]["workers"].values()
     assert first == second and first["accuracy"] == pytest.approx(reference.accuracy(trained, rows))

@@ -65,16 +65,15 @@ def train(module, batches, optimizer, loss=loss):
     return module
 
 
-def fedavg(start, lanes, make_optimizer, every):
-    members = [copy.deepcopy(start) for _ in lanes]
+def fedavg(start, rounds, make_optimizer, rows_held):
+    """A round has each member's batches."""
+    members = [copy.deepcopy(start) for _ in rows_held]
     optimizers = [make_optimizer(member.parameters()) for member in members]
-    for first in range(0, max(map(len, lanes)), every):
-        shares = [lane[first : first + every] for lane in lanes]
+    for shares in rounds:
         for member, share, optimizer in zip(members, shares, optimizers, strict=True):
             train(member, share, optimizer)
-        samples = [sum(map(len, share)) for share in shares]
         for copies in zip(*(member.parameters() for member in members), strict=True):
-            mean = sum(each.data * count for each, count in zip(copies, samples, strict=True)) / sum(samples)
+            mean = sum(each.data * rows for each, rows in zip(copies, rows_held, strict=True)) / sum(rows_held)
             for each in copies:
                 each.data.copy_(mean)
     return members[0]

@@ -143,7 +143,8 @@ class Orders:
         return (list(self._streams).index(stream.source) + 1) << 40 if stream.own_rows else 0
 
     def _file(self, source: str) -> str | None:
-        return source if self._streams[source].own_rows else None
+        """The one that its validation rows are from, if that is a file of its own."""
+        return source if self._streams[source].own_rows and not self._phase.validation_file else None
 
     def _vote(self, name: str) -> Vote | None:
         group = self._run.workers[name].group

@@ -8,6 +8,7 @@ from orchestrator.runtime.coordination.referee import Referee
 from orchestrator.runtime.coordination.scores import batch_counts, by_class, losses, scores
 from orchestrator.runtime.coordination.teams import Team
 from orchestrator.runtime.links.roles import Member
+from orchestrator.statistics import MIN_ROWS
 
 
 class Summary:
@@ -50,7 +51,7 @@ class Summary:
             self.heading(seconds)
             | losses(list(results.values()))
             | scores(tallies)
-            | by_class(tallies, self._phase.data.classes)
+            | ({} if self._has_too_few_rows() else by_class(tallies, self._phase.data.classes))
             | {
                 "skipped": sum(map(self.unread, self._teams)) if results else 0,
                 "validation": self._validations(),
@@ -88,6 +89,11 @@ class Summary:
     def _validations(self) -> dict[str, list[dict[str, Any]]]:
         curves = ((team.name, self._referees[team.members[0]].state.validations) for team in self._teams)
         return {name: curve for name, curve in curves if curve}
+
+    def _has_too_few_rows(self) -> bool:
+        """The classes of a few rows that must stay on their devices would give their labels away."""
+        streams = self._phase.streams
+        return any(stream.own_rows for stream in streams) and sum(stream.rows for stream in streams) < MIN_ROWS
 
     def _best(self) -> dict[str, dict[str, int]]:
         """For each team that ended with its best weights, when it had them."""
