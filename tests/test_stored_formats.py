@@ -69,7 +69,9 @@ def test_a_format_1_run_resumes_with_its_optimizers_and_only_as_it_was(stored, t
     assert resumed.ok, resumed.error
     assert resumed.record["phases"][0] == json.loads((interrupted.folder / "record.json").read_text())["phases"][0]
     trained, scored = resumed.record["phases"][1:]
-    assert counts(trained) == trained["planned"] and scored["counters"] == {"rows": 41 * 150}
+    assert counts(trained) == trained["planned"]
+    # The rest of the interrupted epoch is batched afresh, so its short batch may come twice or not at all.
+    assert scored["counters"]["rows"] == pytest.approx(41 * 150, abs=10)
     for team in TEAMS:
         old, new = finished.phase("train").validation[team], resumed.phase("train").validation[team]
         assert new[0] == old[0] or team == "pipe"

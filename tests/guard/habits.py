@@ -21,7 +21,7 @@ class Spare(nn.Linear):
         self.never, self.sometimes = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(WIDTH))
 
     def forward(self, x):
-        return super().forward(x) * self.sometimes if len(x) % 2 else super().forward(x)
+        return super().forward(x) * self.sometimes if self.training and len(x) % 2 else super().forward(x)
 
 
 class MadeLate(nn.Module):

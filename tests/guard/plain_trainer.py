@@ -105,24 +105,17 @@ class Trainer:
         for member in reversed(members):
             with member.at_work():
                 habits.before_training(self.team.habit, self.module)
-        with members[0].at_work():
-            before = torch.get_rng_state()
-            if len(self.members) > 1:
-                self.make_late_layers_in_training()
-                torch.set_rng_state(before)
-
-    def make_late_layers_in_training(self):
-        buffers = {name: x.clone() for name, x in self.module.named_buffers()}
-        first = next(member for member in self.members if member.is_first)
-        with torch.no_grad():
-            self.forward(self.module, first.plan[0][1])
-        self.module.load_state_dict(buffers, strict=False)
+        if len(self.members) > 1:
+            state = self.module.state_dict()
+            before = {name: x.clone() for name, x in state.items() if not nn.parameter.is_lazy(x)}
+            torch.set_rng_state(members[0].generator)
+            with torch.no_grad():
+                self.forward(self.module, members[0].plan[0][1])
+            self.module.load_state_dict(before, strict=False)
 
     def train_in_step(self):
         """One step on the rows of all members together. Alone, that is the plainest of loops."""
         working = [member for member in self.members if member.plan]
-        for member in self.members:
-            member.is_first = member is working[0]
         self.prepare(working)
         optimizer = None
         for turn in range(1, self.turns + 1):
@@ -173,8 +166,6 @@ class Trainer:
                 drawn = sorted(drawn, key=lambda member: member.rounds)[: max(1, round(fraction * len(self.members)))]
                 able = [member for member in able if member in drawn]
             if not rounds:
-                for member in self.members:
-                    member.is_first = member is able[0]
                 self.prepare(able)
             updates, iterations = [], 0
             for member in able:

@@ -109,7 +109,9 @@ class Served(Alone):
         self.require_finite(update)
         batches, self._batches_pushed = seat.reader.batches_taken - self._batches_pushed, seat.reader.batches_taken
         tensors = prefixed(GRADIENT, update.gradients) | prefixed(CHANGE, update.changes)
-        counts = {"weight": weight, "batches": batches, "iterations": iterations, "turn": seat.reader.position.turn}
+        # With several passes over a batch, its turn is over only after the last.
+        turn = seat.reader.position.turn - (not iterations)
+        counts = {"weight": weight, "batches": batches, "iterations": iterations, "turn": turn}
         self._wait("push", WEIGHTS, tensors, lr=lr, **counts)
         self._catch_up()
 

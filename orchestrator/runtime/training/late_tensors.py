@@ -106,6 +106,8 @@ class LateTensors:
         """For a validation, after which the module is put back as it was, and during which the group cannot answer."""
         kept = self.agree, self.on_adopted, dict(self.waiting), dict(self._known)
         self.agree, self.on_adopted = None, lambda tensors: None
+        if self.waiting and self._learner.model.task:  # this member may still be waiting for its first round
+            self._attach_parameters()
         yield
         self.agree, self.on_adopted, self.waiting, self._known = kept
 

@@ -56,7 +56,8 @@ class MemberCheckpoint:
         seat, learner = self._seat, self._seat.own_learner
         seat.state.update({name: x.to(self._strategy.device) for name, x in under("task/", tensors).items()})
         seat.tally.restore(state.tally)
-        self._best = under("best/", tensors)
+        held = self._strategy.held_names  # a stage of a pipeline is offered what all stages saved
+        self._best = {name: x for name, x in under("best/", tensors).items() if held is None or name in held}
         self._strategy.clocks.update(state.clocks)
         if generators := under("random/", tensors):
             chance.restore(generators, state.random)
@@ -65,7 +66,7 @@ class MemberCheckpoint:
         optimizer = under("optimizer/", tensors)
         if state.optimizer_file:
             optimizer = read_from_device(state.optimizer_file, seat.phase)
-        if (held := self._strategy.held_names) is not None:  # a stage is offered the state of all stages
+        if held is not None:
             optimizer = {key: x for key, x in optimizer.items() if "/" not in key or key.partition("/")[2] in held}
         shapes = {name: list(each.shape) for name, each in learner.trainable().items()}
         learner.updater.restore(by_tensor(optimizer, shapes), learner.device)
