@@ -17,7 +17,7 @@ class FederatedAveraging(Served):
         if seat.own_learner:
             seat.own_learner.proximal = self.group.proximal
         super().begin()
-        self._pushed_turn = min(self._turn, seat.counts.rounds * self.group.every)
+        self._pushed_turn = max(self._turn, seat.counts.rounds * self.group.every)
         if seat.own_learner:
             seat.own_learner.anchor = self.weights.base
 
