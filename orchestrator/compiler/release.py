@@ -7,17 +7,20 @@ from typing import Any
 from orchestrator.agent.commands import PYTHON
 from orchestrator.agent.services import STARTER
 from orchestrator.agent.status import JOB
+from orchestrator.compiler.access import MAX_ADMITTED_DEVICES, AccessLists
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.commands import Commands
 from orchestrator.compiler.files import File, gather, runtime_files
 from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.platforms import Platform
+from orchestrator.compiler.routes import Network
 from orchestrator.errors import SpecError
-from orchestrator.formats.filenames import CERTIFICATE_FILE, model_file
+from orchestrator.formats.filenames import CERTIFICATE_FILE, access_file, issuers_file, model_file
+from orchestrator.formats.records import to_json
 from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.spec.document import KeyPath
 from orchestrator.spec.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
-from orchestrator.storage import short_hash
+from orchestrator.storage import json_bytes, short_hash
 from orchestrator.templating import render
 
 CERTIFICATE = "certificate"
@@ -104,6 +107,8 @@ class ReleaseBuilder:
             release.files.update(self._checked.stock_csv if entity.kind == "api_server" else {})
             release.files.update(self._checked.torchscripts if spec.stock and entity.kind == "main_server" else {})
             release.files.update(self._reader if entity.file and spec.runtime else {})
+            if entity.kind == "router" and spec.runtime:
+                self._add_admission(release, entity.name)
             for worker in entity.workers:
                 release.files.update(self._model_files(worker.model.name))
         if spec.job:
@@ -120,6 +125,23 @@ class ReleaseBuilder:
     def _reader(self) -> dict[str, File]:
         """What converts a source's own data file on its device."""
         return runtime_files("datasets", "locations.py", "storage.py")
+
+    @functools.cached_property
+    def _access_lists(self) -> AccessLists:
+        return AccessLists(Network(self._topology))
+
+    def _add_admission(self, release: Release, router: str) -> None:
+        """These files are no part of the router's configuration, because it loads them again when they change."""
+        access = self._access_lists.of(router)
+        admitted = [grant.device for grant in access.grants]
+        if len(admitted) > MAX_ADMITTED_DEVICES:
+            cause = f"{len(admitted):,} devices dial {router}, and a router admits {MAX_ADMITTED_DEVICES:,} at most"
+            release.shortfalls.append(f"{cause}. Spread them over more routers.")
+        # Its own device is always there, since Zenoh does not start with nobody to trust.
+        trusted = sorted({self._topology.entities[router].device, *admitted})
+        issuers = [self._keys.issuer_certificate(device, self._topology.devices[device]) for device in trusted]
+        release.files[access_file(router)] = File.of(json_bytes(to_json(access)))
+        release.files[issuers_file(router)] = File.of(b"".join(issuers))
 
     def _recipe_name(self, entity: Entity | None, has_gpu: bool) -> str:
         special = entity and (CUDA_CLIENT if entity.cuda and has_gpu else READING_SOURCE if entity.file else None)
@@ -181,6 +203,7 @@ class ReleaseBuilder:
             parts["models"] = _digest(self._checked.torchscripts)
         if self._playbook.spec.runtime and entity:
             parts |= {"runtime": self._digests["runtime"], CERTIFICATE: release.files[CERTIFICATE_FILE].version}
+            parts |= self._topology.link_configuration(entity)
         return {name: short_hash(value) for name, value in parts.items()}
 
     def _gather(self, entry: str) -> dict[str, File]:

@@ -39,6 +39,19 @@ class Network:
             way.append(self._trees[start][way[-1]])
         return way[::-1]
 
+    def sides(self, router: str) -> list[set[str]]:
+        """The other routers, in the sets that would stay connected without `router`."""
+        unseen, sides = self.neighbours.keys() - {router}, []
+        while unseen:
+            frontier = [unseen.pop()]
+            sides.append(set(frontier))
+            while frontier and unseen:
+                found = unseen & self.neighbours[frontier.pop()].keys()
+                unseen -= found
+                sides[-1] |= found
+                frontier += found
+        return sides
+
     def in_order(self) -> list[str]:
         """Depth first from the main server's router, so that a line or a ring reads as one."""
         seen, stack = dict[str, None](), [self._homes[0]]

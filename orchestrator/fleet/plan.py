@@ -9,6 +9,7 @@ from orchestrator.compiler.release import CERTIFICATE, Environment, Release, Uni
 from orchestrator.compiler.routes import Network, WeakPoint
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Observation
+from orchestrator.formats.filenames import access_file, issuers_file
 from orchestrator.formats.topology import Topology
 from orchestrator.storage import short_hash
 from orchestrator.tabular import Tabular
@@ -17,7 +18,7 @@ from orchestrator.wording import count, size, some
 # Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
 BROKEN = ("dead", "restarting", "unresponsive")
 _EDITED = "it may have read an edited file"
-_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates", "code": "your code"}
+_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates", "code": "your code", "access": "access lists"}
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,7 @@ def plan_device(
     removed = [name for name in held if name not in release.files]
     pushes = bool(send or removed or seen.damaged) or seen.authority != release.authority
     install = [each for name, each in release.environments.items() if name not in seen.environments]
-    changes = [Change(device, None, "push", _push_reason(release, seen, send, removed))] if pushes else []
-    changes += [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
+    changes = [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
     if release.service != seen.service:
         fate = "a systemd unit starts its entities at boot" if release.service else "its systemd unit is removed"
         changes.append(Change(device, None, "push", fate))
@@ -106,6 +106,11 @@ def plan_device(
         if verdict := _verdict(unit, seen.entities.get(name)) or (("restart", restart_all) if restart_all else None):
             start.append(unit)
             changes.append(Change(device, name, *verdict))
+    if pushes:
+        reason = _push_reason(release, seen, send, removed)
+        if reloading := _reloading(seen, send, start, stop):
+            reason += f"; {some(reloading)} will reload whom to admit"
+        changes.insert(0, Change(device, None, "push", reason))
     is_new = [changed_parts(unit, seen.entities[unit.name]) for unit in start if unit.name in seen.entities]
     is_repair = not (any(is_new) or stop or removed or set(send) - set(seen.damaged))
     found = short_hash([held, seen.authority, {name: each["token"] for name, each in seen.entities.items()}])
@@ -126,6 +131,13 @@ def _verdict(unit: Unit, running: dict[str, Any] | None) -> tuple[str, str] | No
     if parts := changed_parts(unit, running):
         return "restart", f"changed: {some(parts)}"
     return ("restart", running["detail"]) if running["state"] in BROKEN else None
+
+
+def _reloading(seen: Observation, send: list[str], start: list[Unit], stop: list[str]) -> list[str]:
+    """The routers that keep running, and drop their links for a moment to admit others than before."""
+    ending = {*stop, *(unit.name for unit in start)}
+    staying = (name for name in seen.entities if name not in ending)
+    return [name for name in staying if access_file(name) in send or issuers_file(name) in send]
 
 
 def _push_reason(release: Release, seen: Observation, send: list[str], removed: list[str]) -> str:

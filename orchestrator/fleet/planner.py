@@ -12,6 +12,9 @@ from orchestrator.formats.topology import Topology
 
 
 def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> Plan:
+    if not fleet.only:  # or the routers might not hear of it
+        # A device that holds nothing may stand in for a lost one, whose certificate must not come back to life.
+        keys.replace(name for name, seen in fleet.observations.items() if seen.files is None)
     builder = ReleaseBuilder(checked, topology, keys, checked.cluster.autostart and fleet.target.name == "ssh")
     releases = {name: builder.build(name, seen.platform, seen.has_gpu) for name, seen in fleet.observations.items()}
 

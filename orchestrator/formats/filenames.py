@@ -19,6 +19,15 @@ def checkpoint_file(phase: str, owner: str, iteration: int | None = None) -> str
     return f"checkpoints/{phase}/{owner}/{'final' if iteration is None else f'{iteration:08d}'}.safetensors"
 
 
+def access_file(router: str) -> str:
+    return f"access/{router}.json"
+
+
+def issuers_file(router: str) -> str:
+    """The issuers of the certificates that the router admits."""
+    return f"tls/issuers/{router}.pem"
+
+
 PREDICTIONS_FOLDER = "predictions"
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"

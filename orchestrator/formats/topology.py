@@ -86,6 +86,15 @@ class Entity:
     threads: int | None = None
     cuda: bool = False
 
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        """The names under which it sends and receives."""
+        if self.kind == "router":
+            return ()
+        if self.kind == "client":
+            return tuple(worker.name for worker in self.workers)
+        return (self.name,)
+
 
 @dataclass(frozen=True)
 class Topology:
@@ -114,12 +123,20 @@ class Topology:
             links[router.name] = address.inside if is_inside else address.ipv4, router.port
         return links
 
+    def dialled(self, entity: Entity) -> dict[str, str]:
+        """The routers that our runtime dials, with their devices. Of two that name each other, only one dials."""
+        dialled = {}
+        for router in (self.entities[name] for name in entity.routers):
+            if entity.name < router.name or entity.name not in router.routers:
+                dialled[router.name] = router.device
+        return dialled
+
     def seat(self, entity: Entity) -> str:
         """Tells it from an entity of the same name that is left over on a device that could not be reached."""
         return f"{self.devices[entity.device].ipv4}:{entity.port}"
 
     def own_configuration(self, entity: Entity) -> dict[str, Any]:
-        """All that a running entity takes from the topology, by the name that a plan gives each part."""
+        """What a running entity takes from the topology, by the name that a plan gives each part."""
         parts = {
             "address": asdict(self.devices[entity.device]),
             "port": entity.port,
@@ -135,3 +152,7 @@ class Topology:
             if worker.group:
                 parts[f"group {worker.group.name}"] = to_json(worker.group)
         return parts
+
+    def link_configuration(self, entity: Entity) -> dict[str, Any]:
+        """What only our own runtime takes from the topology, beyond `own_configuration`."""
+        return {"routers": self.dialled(entity)}

@@ -19,13 +19,14 @@ class RuntimeFault(Exception):
 
 @dataclass(frozen=True)
 class Host:
-    """It holds only what `Topology.own_configuration` covers, so any other change can leave the entity running."""
+    """It holds only what `Topology` counts as its configuration, so any other change can leave the entity running."""
 
     release: Path
     entity: Entity
     bind: str
     address: str  # where peers reach it without a router
     links: dict[str, tuple[str, int]]
+    dialled: dict[str, str]  # those of its `links` that it opens itself, with their devices
     seat: str
 
     @classmethod
@@ -34,7 +35,24 @@ class Host:
         topology = read_topology(dc, conn)
         entity = topology.entities[name]
         device = topology.devices[entity.device]
-        return cls(release, entity, device.bind, device.ipv4, topology.links(entity), topology.seat(entity))
+        return cls(
+            release=release,
+            entity=entity,
+            bind=device.bind,
+            address=device.ipv4,
+            links=topology.links(entity),
+            dialled=topology.dialled(entity),
+            seat=topology.seat(entity),
+        )
+
+    @property
+    def device_folder(self) -> Path:
+        """The cluster's private folder on this device. Each simulated device has its own."""
+        return self.release.parents[1]
+
+    def current_release(self) -> Path:
+        """It may be newer than the one that this entity runs from."""
+        return (self.device_folder / "current").resolve()
 
     def piece(self, name: str) -> Path:
         return Path(os.environ["DEPLOY_DATA"], name)

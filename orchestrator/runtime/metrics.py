@@ -1,4 +1,4 @@
-"""Prometheus metrics on the entity's own port, under mutual TLS."""
+"""Prometheus metrics on the entity's own port, under mutual TLS, for the scraper's certificate alone."""
 
 import contextlib
 import socketserver
@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from orchestrator.formats.access import SCRAPER_COMMON_NAME
 from orchestrator.runtime.control import in_background
 from orchestrator.runtime.host import Host, RuntimeFault
 
@@ -29,12 +30,18 @@ def serve_metrics(host: Host, counters: Counters) -> None:
             # The handshake runs on the connection's thread, so a silent peer holds up nobody else.
             request.settimeout(5)
             with contextlib.suppress(OSError), tls.wrap_socket(request, server_side=True) as secured:
-                _handler(counters)(secured, client_address, self)
+                if _is_scraper(secured):
+                    _handler(counters)(secured, client_address, self)
 
     try:
         in_background(Server((host.bind, host.entity.port), socketserver.BaseRequestHandler))
     except OSError as error:
         raise RuntimeFault(f"cannot listen on {host.bind}:{host.entity.port}: {error.strerror}") from None
+
+
+def _is_scraper(connection: ssl.SSLSocket) -> bool:
+    subject: Any = (connection.getpeercert() or {}).get("subject", ())
+    return any(("commonName", SCRAPER_COMMON_NAME) in part for part in subject)
 
 
 def _handler(counters: Counters) -> Any:

@@ -1,15 +1,39 @@
 """A router. Zenoh does the forwarding; receivers count what crossed it from the stamps on each frame."""
 
 import logging
+import os
+import sys
 import threading
+from typing import NoReturn
 
 from orchestrator.runtime.control import serve_control
-from orchestrator.runtime.host import Host
-from orchestrator.runtime.links.network import link_trouble, open_session
+from orchestrator.runtime.host import Host, RuntimeFault
+from orchestrator.runtime.links.admission import Admission
+from orchestrator.runtime.links.network import link_trouble, open_router_session
+
+LOOK_SECONDS = 1  # a device that goes back to its previous release by itself tells nobody
 
 
-def main(host: Host) -> None:
-    session = open_session(host)
-    serve_control({"health": lambda: {"waiting": link_trouble(host, session)}})
+def main(host: Host) -> NoReturn:
+    admission = Admission.current(host) or Admission.read(host.release, host.entity.name)
+    if not admission:
+        raise RuntimeFault(f"its access list in {host.release} is missing or damaged. Run `deploy up`.")
+    session = open_router_session(host, admission)
+    outdated = threading.Event()
+
+    def is_outdated() -> bool:
+        if Admission.current(host) not in (None, admission):
+            outdated.set()
+        return outdated.is_set()
+
+    def health() -> dict[str, str | None]:
+        return {"waiting": "it is loading a new access list" if is_outdated() else link_trouble(host, session)}
+
+    serve_control({"health": health})
     logging.info("%s is listening on %s:%d", host.entity.name, host.bind, host.entity.port)
-    threading.Event().wait()
+    while not is_outdated():
+        outdated.wait(LOOK_SECONDS)
+    # Zenoh reads access rules only as a session opens, and closing one waits for frozen peers. This ends every link at
+    # once. Those still admitted dial again, and resend what was in flight.
+    logging.info("%s is loading a new access list", host.entity.name)
+    os.execv(sys.executable, sys.orig_argv)

@@ -5,6 +5,7 @@ member in, and its answer reports progress, a failure, or that the process is no
 """
 
 import json
+import logging
 import threading
 import time
 from collections import deque
@@ -104,6 +105,8 @@ class Conversation:
 
     def on_frame(self, peer: str, frame: Frame, route: Route, size: int) -> bool:
         """Returns whether the frame completed a batch."""
+        if not self._hears(peer, frame):
+            return False
         with self._changed:
             counts = self._traffic.get((peer, route)) or self._traffic.setdefault((peer, route), [0, 0, 0])
             is_batch = self.is_open and self._handle(peer, frame)
@@ -141,10 +144,19 @@ class Conversation:
             return False
         end = content.index(b"\n") + 1
         topic, fields = json.loads(content[:end].decode())
+        if not self._takes(peer, topic):
+            logging.warning("a '%s' message from %s was dropped, because only the leader may send one", topic, peer)
+            return False
         del content[:end]
         self._mail.setdefault(topic, {}).setdefault(peer, deque()).append(Message(peer, fields, content))
         self._changed.notify_all()
         return bool(frame.value & BATCH)
+
+    def _hears(self, peer: str, frame: Frame) -> bool:
+        raise NotImplementedError
+
+    def _takes(self, peer: str, topic: str) -> bool:
+        return True
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""A named party on the network. It carries its conversations' frames over Zenoh, and notes the routers they crossed."""
+"""A named party on the network. It holds its conversations, and hands their frames to the links."""
 
 import logging
 import os
@@ -11,16 +11,15 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import NoReturn
 
-import zenoh
-
+from orchestrator.formats.topology import API_SERVER, MAIN_SERVER
 from orchestrator.runtime.host import Host, RuntimeFault
-from orchestrator.runtime.links.conversation import Conversation, Ended
-from orchestrator.runtime.links.network import link_trouble, open_session
+from orchestrator.runtime.links.conversation import Conversation, Ended, Route
 from orchestrator.runtime.links.roles import Leadership, Membership
+from orchestrator.runtime.links.routed import RoutedLinks
 from orchestrator.runtime.links.window import Frame, Kind
 
 TICK_SECONDS = 0.05
-_HEADER = struct.Struct("!BQQIB")  # kind, conversation, number, value, length of the sender's name
+_HEADER = struct.Struct("!BQQI")  # kind, conversation, number, value
 _AWAITED = {"batch": "a batch", "held": "held-out rows", "go": "the others to be ready"}
 _AWAITED |= {"answer": "its group", "call": "a member", "verdict": "the main server", "ballot": "a vote"}
 
@@ -30,26 +29,22 @@ class Endpoint:
         self.name = name
         self.counters: Counter[str] = Counter()
         self._host = host
-        self._session: zenoh.Session | None = None
-        self._publishers: dict[tuple[str, bool], zenoh.Publisher] = {}
+        self._leader = API_SERVER if name == MAIN_SERVER else MAIN_SERVER  # nobody else may give it work
+        self._routed = RoutedLinks(host, name, self._receive)
         self._conversations: dict[int, Conversation] = {}
         self._past: deque[int] = deque(maxlen=1000)
         self._membership: Membership | None = None
         self._working: Membership | None = None
         self._invitations: queue.SimpleQueue[Membership] = queue.SimpleQueue()
         self._busy = threading.Event()
-        self._stamps = zenoh.TimestampInstrumentationBuilder().set_route(True).build()
-        self._signature = name.encode()
 
     def connect(self) -> None:
-        session = open_session(self._host)
-        self._subscriber = session.declare_subscriber(f"to/{self.name}", self._on_sample)
-        self._session = session
+        self._routed.connect()
         threading.Thread(target=self._tick_forever, daemon=True).start()
         logging.info("%s is connected", self.name)
 
     def health(self) -> dict[str, str | None]:
-        return {"waiting": link_trouble(self._host, self._session), "activity": self._activity()}
+        return {"waiting": self._routed.trouble(), "activity": self._activity()}
 
     def _activity(self) -> str | None:
         for conversation in list(self._conversations.values())[-1:]:
@@ -89,40 +84,26 @@ class Endpoint:
         self._busy.set()
 
     def _transmit(self, peer: str, conversation: int, frame: Frame) -> None:
+        raw = _HEADER.pack(frame.kind, conversation, frame.number, frame.value) + frame.body
         is_data = frame.kind in (Kind.DATA, Kind.PROBE)  # a probe must stay behind the data that it asks about
-        publisher = self._publishers.get((peer, is_data)) or self._declare(peer, is_data)
-        header = _HEADER.pack(frame.kind, conversation, frame.number, frame.value, len(self._signature))
-        try:
-            publisher.put(b"".join((header, self._signature, frame.body)), timestamp_instrumentation=self._stamps)
-        except zenoh.ZError as error:
-            logging.warning("a frame to %s was not sent, and will be again if it matters: %s", peer, error)
+        self._routed.send(peer, raw, is_urgent=not is_data)
 
-    def _declare(self, peer: str, is_data: bool) -> zenoh.Publisher:
-        assert self._session
-        self._publishers[peer, is_data] = self._session.declare_publisher(
-            f"to/{peer}",
-            priority=zenoh.Priority.DATA if is_data else zenoh.Priority.INTERACTIVE_HIGH,
-            congestion_control=zenoh.CongestionControl.DROP,
-        )
-        return self._publishers[peer, is_data]
-
-    def _on_sample(self, sample: zenoh.Sample) -> None:
-        raw = sample.payload.to_bytes()
-        kind, number, frame_number, value, name_length = _HEADER.unpack_from(raw)
-        start = _HEADER.size + name_length
-        peer = raw[_HEADER.size : start].decode()
-        if (
-            kind == Kind.PING
-            and self._session
-            and number not in self._past
-            and raw[start + 1 :].decode() in ("", self._host.seat)
-        ):
+    def _receive(self, peer: str, raw: bytes, route: Route) -> None:
+        if len(raw) < _HEADER.size:
+            return
+        kind, number, frame_number, value = _HEADER.unpack_from(raw)
+        frame = Frame(kind, frame_number, value, memoryview(raw)[_HEADER.size :])
+        if kind == Kind.PING and self._is_invitation(peer, number, frame):
             self._join(number, peer)
         self.counters["messages_received"] += 1
         self.counters["bytes_received"] += len(raw)
         if conversation := self._conversations.get(number):
-            frame = Frame(kind, frame_number, value, memoryview(raw)[start:])
-            self.counters["batches_received"] += conversation.on_frame(peer, frame, _route(sample), len(raw))
+            self.counters["batches_received"] += conversation.on_frame(peer, frame, route, len(raw))
+
+    def _is_invitation(self, peer: str, number: int, ping: Frame) -> bool:
+        if peer != self._leader or not self._routed.is_connected or number in self._past:
+            return False
+        return bytes(ping.body[1:]).decode() in ("", self._host.seat)
 
     def _join(self, number: int, leader: str) -> None:
         if self._membership:
@@ -151,9 +132,3 @@ class Endpoint:
         if membership is self._working:
             logging.error("%s is still busy %g s after its phase ended", self.name, membership.grace)
             os._exit(1)
-
-
-def _route(sample: zenoh.Sample) -> tuple[bytes, ...]:
-    stack = sample.timestamp_stack
-    stamps = (record.timestamp() for record in stack.records) if stack else ()
-    return tuple(bytes(stamp.get_id()) for stamp in stamps if isinstance(stamp, zenoh.Timestamp))

@@ -1,20 +1,30 @@
 """A Zenoh session that follows the comm map exactly, under mutual TLS, and can say why a link is down."""
 
+import base64
+import contextlib
 import hashlib
 import json
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
 import zenoh
 
+from orchestrator.formats.access import AccessList, Grant
 from orchestrator.formats.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from orchestrator.runtime.host import Host, RuntimeFault
+from orchestrator.runtime.links.access import access_control
+from orchestrator.runtime.links.admission import Admission
 
 LEASE_MS = 3000
 # Microseconds that a frame waits for a full link before it is dropped, to be sent again. Were it to block instead, a
 # router would stall on a dead peer for longer than its other links' leases, and could lose track of those that return.
 _PATIENCE = dict.fromkeys(("wait_before_drop", "max_wait_before_drop_fragments"), 400_000)
+_LOGIN = "deploy"  # this is no secret: see `open_router_session`
+_LOGINS_FILE = "logins"
+_NOT_ADMITTED = "it does not admit this device. Run `deploy up` for the whole cluster"
 
 
 def zenoh_id(name: str) -> str:
@@ -22,15 +32,39 @@ def zenoh_id(name: str) -> str:
     return "1" + hashlib.sha256(name.encode()).hexdigest()[:15]
 
 
-def open_session(host: Host) -> zenoh.Session:
-    """For anything but a router, this waits until one of its routers answers."""
-    is_router = host.entity.kind == "router"
+def open_client_session(host: Host) -> zenoh.Session:
+    """This waits until one of the entity's routers answers."""
+    # Any other device's certificate is valid too, so one that took a router's address must get nothing.
+    routers = AccessList(tuple(Grant(device, (), is_inverted=True) for device in set(host.dialled.values())))
+    return _open(client_config(host) | {"access_control": access_control(routers)})
+
+
+def open_router_session(host: Host, admission: Admission) -> zenoh.Session:
+    config = _config(host, admission.issuers)
+    config["mode"] = "router"
+    config["id"] = zenoh_id(host.entity.name)
+    config["listen"] = {"endpoints": [f"tls/{host.bind}:{host.entity.port}"]}
+    config["access_control"] = access_control(admission.access)
+    # Zenoh merges a new link into the one that it has under the same id, with that one's rights, and anyone can claim
+    # any id. It refuses if their logins differ, which keeps links that we accept apart from those that we dial. With
+    # `max_links` above 1 it also wants both to have the same process's key, which keeps two that we dial apart.
+    Path(_LOGINS_FILE).write_text(f"{_LOGIN}:{_LOGIN}\n")
+    config["transport"]["auth"]["usrpwd"]["dictionary_file"] = _LOGINS_FILE
+    config["transport"]["unicast"]["max_links"] = 2
+    return _open(config)
+
+
+def client_config(host: Host) -> dict[str, Any]:
+    return _config(host, (host.release / AUTHORITY_FILE).read_bytes())
+
+
+def _config(host: Host, trusted: bytes) -> dict[str, Any]:
     key, certificate = str(host.release / KEY_FILE), str(host.release / CERTIFICATE_FILE)
-    config = {
-        "mode": "router" if is_router else "client",
-        "listen": {"endpoints": [f"tls/{host.bind}:{host.entity.port}"] if is_router else []},
+    return {
+        "mode": "client",
+        "listen": {"endpoints": []},
         "connect": {
-            "endpoints": [f"tls/{ipv4}:{port}" for ipv4, port in host.links.values()],
+            "endpoints": ["tls/{}:{}".format(*host.links[router]) for router in host.dialled],
             "timeout_ms": -1,
             "exit_on_failure": False,
             "retry": {"period_init_ms": 20, "period_max_ms": 500, "period_increase_factor": 1.5},
@@ -38,12 +72,13 @@ def open_session(host: Host) -> zenoh.Session:
         "scouting": {"multicast": {"enabled": False}, "gossip": {"enabled": False}, "delay": 0},
         "transport": {
             "shared_memory": {"enabled": False},
+            "auth": {"usrpwd": {"user": _LOGIN, "password": _LOGIN}},
             "unicast": {"max_sessions": 65_536, "accept_pending": 1024, "open_timeout": LEASE_MS},
             "link": {
                 "protocols": ["tls"],
                 "tx": {"lease": LEASE_MS, "queue": {"congestion_control": {"drop": _PATIENCE}}},
                 "tls": {
-                    "root_ca_certificate": str(host.release / AUTHORITY_FILE),
+                    "root_ca_certificate_base64": base64.b64encode(trusted).decode(),
                     "listen_private_key": key,
                     "listen_certificate": certificate,
                     "connect_private_key": key,
@@ -54,8 +89,9 @@ def open_session(host: Host) -> zenoh.Session:
             },
         },
     }
-    if is_router:
-        config["id"] = zenoh_id(host.entity.name)
+
+
+def _open(config: dict[str, Any]) -> zenoh.Session:
     try:
         return zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
     except zenoh.ZError as error:
@@ -80,7 +116,10 @@ def link_trouble(host: Host, session: zenoh.Session | None) -> str | None:
 def _handshake(host: Host, router: str) -> str | None:
     try:
         with socket.create_connection(host.links[router], timeout=1) as plain:
-            host.tls(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(plain, server_hostname=host.links[router][0]).close()
+            context = host.tls(ssl.PROTOCOL_TLS_CLIENT)
+            with context.wrap_socket(plain, server_hostname=host.links[router][0]) as secured:
+                if _is_refused(secured):
+                    return _NOT_ADMITTED
     except ssl.SSLCertVerificationError as error:
         return f"its certificate was refused ({error.verify_message})"
     except TimeoutError:
@@ -88,3 +127,14 @@ def _handshake(host: Host, router: str) -> str | None:
     except OSError as error:
         return str(error.strerror or error).lower()
     return None
+
+
+def _is_refused(connection: ssl.SSLSocket) -> bool:
+    """Under TLS 1.3 a router's verdict on our certificate comes only after the handshake."""
+    with contextlib.suppress(OSError):
+        connection.sendall(bytes(2))  # an empty Zenoh batch, at which a router that admits us hangs up
+    try:
+        connection.recv(1)
+    except OSError as error:
+        return getattr(error, "reason", None) == "TLSV1_ALERT_UNKNOWN_CA"
+    return False

@@ -12,6 +12,8 @@ from orchestrator.runtime.links.conversation import Conversation, Traffic, Trans
 from orchestrator.runtime.links.window import Frame, Kind
 
 IN_USE_SECONDS = 10
+# A member takes these without asking who sent them, so another member could otherwise give it orders.
+LEADER_TOPICS = frozenset({"run", "cancel", "prepare", "weights", "go", "verdict", "fetch"})
 
 
 class Membership(Conversation):
@@ -31,6 +33,12 @@ class Membership(Conversation):
         super().on_tick(now)
         if now > self._pinged + self._lease:
             self.close()
+
+    def _hears(self, peer: str, frame: Frame) -> bool:
+        return peer == self.leader or frame.kind not in (Kind.PING, Kind.PONG, Kind.END)
+
+    def _takes(self, peer: str, topic: str) -> bool:
+        return peer == self.leader or topic not in LEADER_TOPICS
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:
         if frame.kind == Kind.END:
@@ -99,6 +107,9 @@ class Leadership(Conversation):
         for name, seat in self._seats.items():
             self._emit(name, [Frame(Kind.PING, self._pings, self._patience, wants_traffic + seat)])
         return self._pings
+
+    def _hears(self, peer: str, frame: Frame) -> bool:
+        return peer in self.members and frame.kind not in (Kind.PING, Kind.END)
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:
         member = self.members[peer]
