@@ -13,7 +13,7 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan import Plan, changed_parts
 from orchestrator.fleet.readiness import await_ready
-from orchestrator.formats.filenames import document_file
+from orchestrator.formats.filenames import access_file, document_file
 from orchestrator.results.resume import Start
 from orchestrator.wording import some
 
@@ -61,6 +61,8 @@ def _require_current(plan: Plan, fleet: Fleet) -> None:
                 stale.append((device, f"{name} is not running"))
             elif parts := [part for part in changed_parts(unit, running) if part != CERTIFICATE]:
                 stale.append((device, f"{name} has changed: {some(parts)}"))
+            elif access_file(name) in each.send and not fleet.target.cluster.left_out:
+                stale.append((device, f"{name} admits other devices or workers than the spec has"))
     if stale:
         up = " ".join(["deploy up", *(f"--without {name}" for name in fleet.target.cluster.left_out)])
         raise DeviceErrors(f"the cluster is not what the spec says. Run `{up}` first, or `{up} --run`", stale)

@@ -61,7 +61,11 @@ class Switchover:
             self._request(name, "deployments.commit", release=move.release, start=move.start, may_revert=may_revert)
 
         on_each(self._moving, commit, "not every device switched to the new release")
-        await_ready({name: move.links for name, move in self._moves.items()}, self._fleet, self._timeout, fresh)
+        links = {name: move.links for name, move in self._moves.items()}
+        await_ready(links, self._fleet, self._timeout, fresh)
+        if any(move.release and move.links.keys() - fresh for move in self._moving.values()):
+            # A router that kept running may have dropped its links, to load an access list, after others had answered.
+            await_ready(links, self._fleet, self._timeout, fresh)
         self._run_steps({name: move.step for name, move in self._moves.items()}, again=bool(fresh))
         if may_revert:  # one that has been waiting for the others may have been lost meanwhile
             on_each(self._moving, lambda name: self._request(name, "serve.ping"), "not every device is still there")
