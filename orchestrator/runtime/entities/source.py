@@ -142,7 +142,7 @@ class Streamer:
         return os.pread(rows.fileno(), self._batch_bytes, index * self._batch_bytes)
 
     def _on_request(self, message: Message | None) -> None:
-        if not message:
+        if not message or message.sender not in self._lanes:  # rows go only to the workers that the stream names
             return
         for index in message.fields.get("held", ()):
             self._phase.send(message.sender, "held", self._cut(self._held or self._rows, index))
