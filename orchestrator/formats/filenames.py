@@ -31,6 +31,7 @@ def issuers_file(router: str) -> str:
 PREDICTIONS_FOLDER = "predictions"
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"
+SOCKETS_FOLDER = "sockets"
 AUTHORITY_FILE = "tls/ca.pem"
 CERTIFICATE_FILE = "tls/device.pem"
 KEY_FILE = "tls/device.key"

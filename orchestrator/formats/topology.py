@@ -1,6 +1,9 @@
 """What the DC and comm-map documents mean: who runs where, and who dials whom."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 from orchestrator.formats.model import Model, Optimizer
@@ -114,6 +117,54 @@ class Topology:
     def workers(self) -> dict[str, Worker]:
         return {worker.name: worker for entity in self.entities.values() for worker in entity.workers}
 
+    @cached_property
+    def hosts(self) -> dict[str, Entity]:
+        """The entity of each endpoint: itself, or a worker's client."""
+        return {name: entity for entity in self.entities.values() for name in entity.endpoints}
+
+    @cached_property
+    def members(self) -> dict[str, list[str]]:
+        """Each group's, in order."""
+        members: dict[str, list[str]] = {}
+        for worker in sorted(self.workers().values(), key=lambda worker: worker.rank):
+            if worker.group and not worker.is_server:
+                members.setdefault(worker.group.name, []).append(worker.name)
+        return members
+
+    def receivers(self, named: Iterable[str]) -> list[str]:
+        """The workers that get a stream's batches. To name one stage of a pipeline is to feed them all."""
+        receivers: list[str] = []
+        for name in named:
+            group = next(worker.group for worker in self.hosts[name].workers if worker.name == name)
+            receivers += self.members[group.name] if group and group.strategy == "pipeline" else [name]
+        return list(dict.fromkeys(receivers))
+
+    def is_local(self, sender: str, receiver: str) -> bool:
+        """Whether all between these two endpoints stays within their device, instead of crossing a router."""
+        return receiver in self._local_peers.get(sender, ())
+
+    def local_peers(self, entity: Entity) -> dict[str, frozenset[str]]:
+        """For each of its endpoints that has any."""
+        return {name: frozenset(self._local_peers[name]) for name in entity.endpoints if name in self._local_peers}
+
+    @cached_property
+    def _local_peers(self) -> dict[str, set[str]]:
+        """The pairs that may exchange a source's own rows, or their labels as ballots."""
+        pairs: list[tuple[str, str]] = []
+        for entities in self.by_device().values():
+            sources = [entity.name for entity in entities if entity.file]
+            if not sources:
+                continue
+            workers = [worker for entity in entities for worker in entity.workers]
+            voters = [worker for worker in workers if worker.group and worker.group.votes]
+            pairs += [(source, worker.name) for source in sources for worker in workers]
+            pairs += [(one.name, other.name) for one, other in combinations(voters, 2) if one.group == other.group]
+        peers: dict[str, set[str]] = {}
+        for one, other in pairs:
+            peers.setdefault(one, set()).add(other)
+            peers.setdefault(other, set()).add(one)
+        return peers
+
     def links(self, entity: Entity) -> dict[str, tuple[str, int]]:
         """The address of each router that `entity` dials."""
         links, own = {}, self.devices[entity.device]
@@ -155,4 +206,5 @@ class Topology:
 
     def link_configuration(self, entity: Entity) -> dict[str, Any]:
         """What only our own runtime takes from the topology, beyond `own_configuration`."""
-        return {"routers": self.dialled(entity)}
+        local_peers = {name: sorted(peers) for name, peers in self.local_peers(entity).items()}
+        return {"routers": self.dialled(entity), "peers on its device": local_peers}

@@ -26,8 +26,9 @@ def topology_mermaid(scene: Scene) -> str:
     ids = {name: f"e{number}" for number, name in enumerate(topology.entities)}  # a name could be a keyword
     fed: dict[str, dict[str, None]] = {}
     for route in scene.routes:
+        way = " → ".join([route.source, *route.routers]) if route.routers else f"{route.source}, within the device"
         for client in route.clients:
-            fed.setdefault(client, {})[" → ".join([route.source, *route.routers])] = None
+            fed.setdefault(client, {})[way] = None
     lines = ["flowchart TB"]
     for number, (device, entities) in enumerate(topology.by_device().items()):
         lines.append(f"  subgraph d{number}[{_label(f'{device} ({topology.devices[device].ipv4})')}]")

@@ -18,13 +18,14 @@ class Link:
 @dataclass(frozen=True)
 class Route:
     source: str
-    routers: tuple[str, ...]
+    routers: tuple[str, ...]  # none within a device
     clients: dict[str, list[str]]  # with the workers that it feeds on each
     phases: list[str]
 
     @property
     def ends(self) -> str:
-        return some(f"{client} ({some(workers, 4)})" for client, workers in self.clients.items())
+        clients = some(f"{client} ({some(workers, 4)})" for client, workers in self.clients.items())
+        return clients if self.routers else f"{clients}, within the device"
 
 
 class Scene:
@@ -76,14 +77,15 @@ def details(entity: Entity) -> str:
 
 def _routes(network: Network, experiment: Experiment) -> list[Route]:
     """Phases in which a source feeds the same workers the same way share a route."""
-    entities = network.topology.entities
-    hosts = {worker.name: entity for entity in entities.values() for worker in entity.workers}
+    topology = network.topology
+    entities, hosts = topology.entities, topology.hosts
     routes: dict[object, Route] = {}
     for phase in experiment.phases:
         for stream in phase.streams:
             ways: dict[tuple[str, ...], dict[str, list[str]]] = {}
-            for worker in stream.workers:
-                way = tuple(network.route(entities[stream.source], hosts[worker]))
+            for worker in topology.receivers(stream.workers):
+                is_local = topology.is_local(stream.source, worker)
+                way = () if is_local else tuple(network.route(entities[stream.source], hosts[worker]))
                 ways.setdefault(way, {}).setdefault(hosts[worker].name, []).append(worker)
             for way, clients in ways.items():
                 route = routes.setdefault((stream.source, way, repr(clients)), Route(stream.source, way, clients, []))

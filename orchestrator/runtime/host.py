@@ -27,6 +27,7 @@ class Host:
     address: str  # where peers reach it without a router
     links: dict[str, tuple[str, int]]
     dialled: dict[str, str]  # those of its `links` that it opens itself, with their devices
+    local_peers: dict[str, frozenset[str]]  # for each of its endpoints, those that it reaches only within the device
     seat: str
 
     @classmethod
@@ -42,6 +43,7 @@ class Host:
             address=device.ipv4,
             links=topology.links(entity),
             dialled=topology.dialled(entity),
+            local_peers=topology.local_peers(entity),
             seat=topology.seat(entity),
         )
 

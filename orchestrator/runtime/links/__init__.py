@@ -1,1 +1,1 @@
-"""Loss-free messages between entities, across the routers."""
+"""Loss-free messages between entities, across the routers or within a device."""

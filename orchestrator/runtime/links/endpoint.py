@@ -11,9 +11,11 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import NoReturn
 
+from orchestrator.formats.filenames import SOCKETS_FOLDER
 from orchestrator.formats.topology import API_SERVER, MAIN_SERVER
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.links.conversation import Conversation, Ended, Route
+from orchestrator.runtime.links.local import LocalLinks
 from orchestrator.runtime.links.roles import Leadership, Membership
 from orchestrator.runtime.links.routed import RoutedLinks
 from orchestrator.runtime.links.window import Frame, Kind
@@ -30,7 +32,9 @@ class Endpoint:
         self.counters: Counter[str] = Counter()
         self._host = host
         self._leader = API_SERVER if name == MAIN_SERVER else MAIN_SERVER  # nobody else may give it work
-        self._routed = RoutedLinks(host, name, self._receive)
+        self._routed = RoutedLinks(host, name, self._receive_routed)
+        local_peers = host.local_peers.get(name, frozenset())
+        self._local = LocalLinks(host.device_folder / SOCKETS_FOLDER, name, local_peers, self._receive)
         self._conversations: dict[int, Conversation] = {}
         self._past: deque[int] = deque(maxlen=1000)
         self._membership: Membership | None = None
@@ -39,11 +43,14 @@ class Endpoint:
         self._busy = threading.Event()
 
     def connect(self) -> None:
+        self._local.listen()  # first, so that whoever answers the leader can be reached by its peers
         self._routed.connect()
         threading.Thread(target=self._tick_forever, daemon=True).start()
         logging.info("%s is connected", self.name)
 
     def health(self) -> dict[str, str | None]:
+        if trouble := self._local.trouble():
+            return {"waiting": trouble, "stuck": trouble}
         return {"waiting": self._routed.trouble(), "activity": self._activity()}
 
     def _activity(self) -> str | None:
@@ -85,10 +92,17 @@ class Endpoint:
 
     def _transmit(self, peer: str, conversation: int, frame: Frame) -> None:
         raw = _HEADER.pack(frame.kind, conversation, frame.number, frame.value) + frame.body
-        is_data = frame.kind in (Kind.DATA, Kind.PROBE)  # a probe must stay behind the data that it asks about
-        self._routed.send(peer, raw, is_urgent=not is_data)
+        if peer in self._local.peers:
+            self._local.send(peer, raw)
+        else:
+            is_data = frame.kind in (Kind.DATA, Kind.PROBE)  # a probe must stay behind the data that it asks about
+            self._routed.send(peer, raw, is_urgent=not is_data)
 
-    def _receive(self, peer: str, raw: bytes, route: Route) -> None:
+    def _receive_routed(self, peer: str, raw: bytes, route: Route) -> None:
+        if peer not in self._local.peers:  # or a router could speak in that peer's name
+            self._receive(peer, raw, route)
+
+    def _receive(self, peer: str, raw: bytes, route: Route = ()) -> None:
         if len(raw) < _HEADER.size:
             return
         kind, number, frame_number, value = _HEADER.unpack_from(raw)
@@ -110,6 +124,7 @@ class Endpoint:
             if self._membership.outranks(number):
                 return
             self._membership.close()
+        self._local.forget_outages()
         self._membership = Membership(number, self._transmit, leader)
         self._open(self._membership)
         self._invitations.put(self._membership)
@@ -120,12 +135,21 @@ class Endpoint:
             if not self._conversations:
                 self._busy.wait()
             time.sleep(TICK_SECONDS)
+            self._report_outage()
             for conversation in list(self._conversations.values()):
                 conversation.on_tick(time.monotonic())
                 if not conversation.is_open:
                     del self._conversations[conversation.number]
                     if conversation is self._working:
                         threading.Timer(self._working.grace, self._give_up, [conversation]).start()
+
+    def _report_outage(self) -> None:
+        """By the end of the lease, the leader would have named a peer that is merely dead."""
+        if membership := self._membership:
+            try:
+                self._local.require_reachable(membership.lease)
+            except RuntimeFault as fault:
+                membership.progress.setdefault("error", str(fault))
 
     def _give_up(self, membership: Membership) -> None:
         """Nothing can interrupt a task's endless loop or a collective, and the supervisor starts a new process."""

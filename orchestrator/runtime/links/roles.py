@@ -23,7 +23,8 @@ class Membership(Conversation):
         self.progress: dict[str, Any] = {}  # the leader sees this in every answer to its ping
         self.grace = 10.0  # seconds that the work may go on after the end, before its process gives up on it
         self._incarnation = os.urandom(8).hex()
-        self._pinged, self._lease = time.monotonic(), math.inf
+        self._pinged = time.monotonic()
+        self.lease = math.inf  # seconds after which a silence is hopeless
 
     def outranks(self, number: int) -> bool:
         """A thawed router can deliver an old invitation late. That must not displace a conversation in use."""
@@ -31,7 +32,7 @@ class Membership(Conversation):
 
     def on_tick(self, now: float) -> None:
         super().on_tick(now)
-        if now > self._pinged + self._lease:
+        if now > self._pinged + self.lease:
             self.close()
 
     def _hears(self, peer: str, frame: Frame) -> bool:
@@ -45,7 +46,7 @@ class Membership(Conversation):
             self.close()
         elif frame.kind == Kind.PING:
             # Longer than the leader's own patience, so that the leader is the one to say what went wrong.
-            self._pinged, self._lease = time.monotonic(), frame.value + 10
+            self._pinged, self.lease = time.monotonic(), frame.value + 10
             body = json.dumps(
                 [self._incarnation, {**self.progress, "moved": self.moved}, self.traffic() if frame.body[0] else None]
             )
