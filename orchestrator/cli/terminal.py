@@ -82,8 +82,9 @@ class Terminal(Events):
         stderr.print(Text.assemble((f"{device}: ", "cyan"), printable(text)))
 
     def planned(self, plan: "Plan") -> None:
-        from orchestrator.cli.views import show_changes
+        from orchestrator.cli.views import show_changes, show_exposures
 
+        show_exposures(stderr, plan)
         show_changes(stderr, plan.changes)
 
     def transferred(self, label: str, done: int, total: int) -> None:

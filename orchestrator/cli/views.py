@@ -43,6 +43,14 @@ def show_compiled(console: Console, plan: Plan) -> None:
         console.print(
             "A run waits for a router's restart. For a way round, link more routers or list two in `router`.\n"
         )
+    show_exposures(console, plan)
+
+
+def show_exposures(console: Console, plan: Plan) -> None:
+    for exposure in plan.exposures:
+        console.print(Text.assemble(("warning: ", "bold yellow"), exposure.describe()))
+    if plan.exposures:
+        console.print("To keep a source's rows on its device, stream them only to workers that live there.\n")
 
 
 def show_changes(console: Console, changes: list[Change]) -> None:

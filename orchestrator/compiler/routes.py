@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
 
 _NAMED = 20
+_SENDER = ""  # it stands among the routers, under a name that none can have
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,14 @@ class WeakPoint:
     router: str
     count: int  # of the entities that its loss would cut off from the main server
     cut_off: list[str]  # the first of them
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Routers that stay connected to each other and to their `gate` when any one is lost."""
+
+    gate: str  # every way from the sender to them crosses it
+    routers: set[str]
 
 
 class Network:
@@ -28,6 +37,7 @@ class Network:
         self.leaves = [entity for entity in topology.entities.values() if entity.kind != "router"]
         self._homes = topology.entities[MAIN_SERVER].routers
         self._trees: dict[str, dict[str, str]] = {}
+        self._block_trees: dict[tuple[str, ...], dict[str, _Block]] = {}
 
     def route(self, sender: Entity, receiver: Entity) -> list[str]:
         """The routers on a shortest way, when all are up."""
@@ -38,6 +48,17 @@ class Network:
         while way[-1] != start:
             way.append(self._trees[start][way[-1]])
         return way[::-1]
+
+    def may_cross(self, sender: Entity, receiver: Entity) -> set[str]:
+        """The routers on any way without a loop, since each such way is the shortest when enough others are down."""
+        if sender.routers not in self._block_trees:
+            self._block_trees[sender.routers] = self._blocks(sender.routers)
+        blocks, crossed = self._block_trees[sender.routers], set[str]()
+        for router in receiver.routers:
+            while router != _SENDER and router not in crossed:
+                crossed |= blocks[router].routers
+                router = blocks[router].gate
+        return crossed
 
     def sides(self, router: str) -> list[set[str]]:
         """The other routers, in the sets that would stay connected without `router`."""
@@ -88,6 +109,26 @@ class Network:
                     before[other] = name
                     queue.append(other)
         return before
+
+    def _blocks(self, entries: tuple[str, ...]) -> dict[str, _Block]:
+        """Each router's biconnected component, as seen from a sender that dials `entries`. This is Tarjan's search."""
+        parents: dict[str, str] = {}
+        depths, stack = {_SENDER: 0}, [(_SENDER, entry) for entry in entries]
+        while stack:
+            parent, name = stack.pop()
+            if name not in depths:
+                parents[name], depths[name] = parent, depths[parent] + 1
+                stack += [(name, other) for other in self.neighbours[name]]
+        # The least depth that a link from each router, or from one below it, leads to.
+        lowest = {name: 0 if name in entries else depths[name] for name in parents}
+        for name in reversed(parents):
+            for other in self.neighbours[name]:
+                lowest[name] = min(lowest[name], lowest[other] if parents[other] == name else depths[other])
+        blocks: dict[str, _Block] = {}
+        for name, parent in parents.items():
+            blocks[name] = blocks[parent] if lowest[name] < depths[parent] else _Block(parent, set())
+            blocks[name].routers.add(name)
+        return blocks
 
     def _guards(self) -> dict[str, str]:
         """Each entity's immediate dominator: the last router that every way from the main server's must cross."""

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator.agent.status import JOB
+from orchestrator.compiler.exposure import Exposure
 from orchestrator.compiler.release import CERTIFICATE, Environment, Release, Unit
 from orchestrator.compiler.routes import Network, WeakPoint
 from orchestrator.fleet.change import Change
@@ -50,6 +51,7 @@ class Plan(Tabular):
     devices: dict[str, DevicePlan] = field(repr=False)
     groundwork: list[Change]  # containers, and entities on devices that left the spec
     unreachable: dict[str, str]
+    exposures: list[Exposure]  # where the spec sends a source's own rows off its device
     obstacles: list[tuple[str, str]] = field(default_factory=list)  # a device, and why `up` would be refused there
 
     @property
@@ -60,7 +62,9 @@ class Plan(Tabular):
         refusals = [
             Change(device, None, "refuse", cause) for device, cause in (*self.unreachable.items(), *self.obstacles)
         ]
-        return f"{self.topology.name}: {count(len(self.changes), 'change')}", [*map(asdict, refusals + self.changes)]
+        warnings = [Change(each.device, each.source, "warn", each.describe()) for each in self.exposures]
+        title = f"{self.topology.name}: {count(len(self.changes), 'change')}"
+        return title, [*map(asdict, refusals + warnings + self.changes)]
 
     def weak_points(self) -> list[WeakPoint]:
         is_routed = not any(device.release.job for device in self.devices.values())
@@ -77,6 +81,7 @@ class Plan(Tabular):
             ],
             "files": list(self.files),
             "weak_points": [asdict(point) for point in self.weak_points()],
+            "exposures": [asdict(exposure) for exposure in self.exposures],
             "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
             "obstacles": [{"device": device, "cause": cause} for device, cause in self.obstacles],
         }

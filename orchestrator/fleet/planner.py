@@ -3,6 +3,7 @@
 import functools
 
 from orchestrator.compiler.build import Checked
+from orchestrator.compiler.exposure import find_exposures
 from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.release import ReleaseBuilder
 from orchestrator.fleet.change import Change
@@ -36,4 +37,5 @@ def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) ->
         for name in stray.entities
     ]
     groundwork = fleet.target.changes() + strays
-    return Plan(topology, checked.files(topology), keys.fingerprint, devices, groundwork, fleet.unreachable)
+    exposures = find_exposures(topology, checked.experiment)
+    return Plan(topology, checked.files(topology), keys.fingerprint, devices, groundwork, fleet.unreachable, exposures)
