@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator.agent.status import JOB
+from orchestrator.compiler.exposure import Exposure
 from orchestrator.compiler.release import CERTIFICATE, Environment, Release, Unit
 from orchestrator.compiler.routes import Network, WeakPoint
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Observation
+from orchestrator.formats.filenames import access_file, issuers_file
 from orchestrator.formats.topology import Topology
 from orchestrator.storage import short_hash
 from orchestrator.tabular import Tabular
@@ -17,7 +19,7 @@ from orchestrator.wording import count, size, some
 # Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
 BROKEN = ("dead", "restarting", "unresponsive")
 _EDITED = "it may have read an edited file"
-_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates", "code": "your code"}
+_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates", "code": "your code", "access": "access lists"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Plan(Tabular):
     devices: dict[str, DevicePlan] = field(repr=False)
     groundwork: list[Change]  # containers, and entities on devices that left the spec
     unreachable: dict[str, str]
+    exposures: list[Exposure]  # where the spec sends a source's own rows off its device
     obstacles: list[tuple[str, str]] = field(default_factory=list)  # a device, and why `up` would be refused there
 
     @property
@@ -59,7 +62,9 @@ class Plan(Tabular):
         refusals = [
             Change(device, None, "refuse", cause) for device, cause in (*self.unreachable.items(), *self.obstacles)
         ]
-        return f"{self.topology.name}: {count(len(self.changes), 'change')}", [*map(asdict, refusals + self.changes)]
+        warnings = [Change(each.device, each.source, "warn", each.describe()) for each in self.exposures]
+        title = f"{self.topology.name}: {count(len(self.changes), 'change')}"
+        return title, [*map(asdict, refusals + warnings + self.changes)]
 
     def weak_points(self) -> list[WeakPoint]:
         is_routed = not any(device.release.job for device in self.devices.values())
@@ -76,6 +81,7 @@ class Plan(Tabular):
             ],
             "files": list(self.files),
             "weak_points": [asdict(point) for point in self.weak_points()],
+            "exposures": [asdict(exposure) for exposure in self.exposures],
             "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
             "obstacles": [{"device": device, "cause": cause} for device, cause in self.obstacles],
         }
@@ -90,8 +96,7 @@ def plan_device(
     removed = [name for name in held if name not in release.files]
     pushes = bool(send or removed or seen.damaged) or seen.authority != release.authority
     install = [each for name, each in release.environments.items() if name not in seen.environments]
-    changes = [Change(device, None, "push", _push_reason(release, seen, send, removed))] if pushes else []
-    changes += [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
+    changes = [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
     if release.service != seen.service:
         fate = "a systemd unit starts its entities at boot" if release.service else "its systemd unit is removed"
         changes.append(Change(device, None, "push", fate))
@@ -106,6 +111,11 @@ def plan_device(
         if verdict := _verdict(unit, seen.entities.get(name)) or (("restart", restart_all) if restart_all else None):
             start.append(unit)
             changes.append(Change(device, name, *verdict))
+    if pushes:
+        reason = _push_reason(release, seen, send, removed)
+        if reloading := _reloading(seen, send, start, stop):
+            reason += f"; {some(reloading)} will reload whom to admit"
+        changes.insert(0, Change(device, None, "push", reason))
     is_new = [changed_parts(unit, seen.entities[unit.name]) for unit in start if unit.name in seen.entities]
     is_repair = not (any(is_new) or stop or removed or set(send) - set(seen.damaged))
     found = short_hash([held, seen.authority, {name: each["token"] for name, each in seen.entities.items()}])
@@ -126,6 +136,13 @@ def _verdict(unit: Unit, running: dict[str, Any] | None) -> tuple[str, str] | No
     if parts := changed_parts(unit, running):
         return "restart", f"changed: {some(parts)}"
     return ("restart", running["detail"]) if running["state"] in BROKEN else None
+
+
+def _reloading(seen: Observation, send: list[str], start: list[Unit], stop: list[str]) -> list[str]:
+    """The routers that keep running, and drop their links for a moment to admit others than before."""
+    ending = {*stop, *(unit.name for unit in start)}
+    staying = (name for name in seen.entities if name not in ending)
+    return [name for name in staying if access_file(name) in send or issuers_file(name) in send]
 
 
 def _push_reason(release: Release, seen: Observation, send: list[str], removed: list[str]) -> str:

@@ -3,6 +3,7 @@
 import functools
 
 from orchestrator.compiler.build import Checked
+from orchestrator.compiler.exposure import find_exposures
 from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.release import ReleaseBuilder
 from orchestrator.fleet.change import Change
@@ -12,6 +13,9 @@ from orchestrator.formats.topology import Topology
 
 
 def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> Plan:
+    if not fleet.only:  # or the routers might not hear of it
+        # A device that holds nothing may stand in for a lost one, whose certificate must not come back to life.
+        keys.replace(name for name, seen in fleet.observations.items() if seen.files is None)
     builder = ReleaseBuilder(checked, topology, keys, checked.cluster.autostart and fleet.target.name == "ssh")
     releases = {name: builder.build(name, seen.platform, seen.has_gpu) for name, seen in fleet.observations.items()}
 
@@ -33,4 +37,5 @@ def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) ->
         for name in stray.entities
     ]
     groundwork = fleet.target.changes() + strays
-    return Plan(topology, checked.files(topology), keys.fingerprint, devices, groundwork, fleet.unreachable)
+    exposures = find_exposures(topology, checked.experiment)
+    return Plan(topology, checked.files(topology), keys.fingerprint, devices, groundwork, fleet.unreachable, exposures)

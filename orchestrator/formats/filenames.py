@@ -38,11 +38,23 @@ def iteration_of(name: str) -> int | None:
 
 
 CHECKPOINT_FORMAT = 2
+
+
+def access_file(router: str) -> str:
+    return f"access/{router}.json"
+
+
+def issuers_file(router: str) -> str:
+    """The issuers of the certificates that the router admits."""
+    return f"tls/issuers/{router}.pem"
+
+
 PREDICTIONS_FOLDER = "predictions"
 SPEC_FILE = "spec.yaml"
 DEVICES_FILE = "devices.yaml"
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"
+SOCKETS_FOLDER = "sockets"
 AUTHORITY_FILE = "tls/ca.pem"
 CERTIFICATE_FILE = "tls/device.pem"
 KEY_FILE = "tls/device.key"

@@ -120,9 +120,11 @@ class Streamer:
         if not message:
             return
         fields = message.fields
-        if fields["request"] == "start":
+        if message.sender == self._phase.leader:  # it asks only for the start
             for lane in self._lanes.values():
                 self._reopen(lane)
+        elif message.sender not in self._lanes:
+            return  # rows go only to the workers that the stream names
         elif fields["request"] == "rows":
             for start, stop in fields["ranges"]:
                 self._phase.send(message.sender, "held", self._files[fields["kind"]].read(range(start, stop)))

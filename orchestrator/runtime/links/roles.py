@@ -12,6 +12,8 @@ from orchestrator.runtime.links.conversation import Conversation, Traffic, Trans
 from orchestrator.runtime.links.window import Frame, Kind
 
 IN_USE_SECONDS = 10
+# A member takes these without asking who sent them, so another member could otherwise give it orders.
+LEADER_TOPICS = frozenset({"run", "cancel", "prepare", "weights", "verdict", "fetch"})
 
 
 class Membership(Conversation):
@@ -21,7 +23,8 @@ class Membership(Conversation):
         self.progress: dict[str, Any] = {}  # the leader sees this in every answer to its ping
         self.grace = 10.0  # seconds that the work may go on after the end, before its process gives up on it
         self._incarnation = os.urandom(8).hex()
-        self._pinged, self._lease = time.monotonic(), math.inf
+        self._pinged = time.monotonic()
+        self.lease = math.inf  # seconds after which a silence is hopeless
 
     def outranks(self, number: int) -> bool:
         """A thawed router can deliver an old invitation late. That must not displace a conversation in use."""
@@ -29,15 +32,21 @@ class Membership(Conversation):
 
     def on_tick(self, now: float) -> None:
         super().on_tick(now)
-        if now > self._pinged + self._lease:
+        if now > self._pinged + self.lease:
             self.close()
+
+    def _hears(self, peer: str, frame: Frame) -> bool:
+        return peer == self.leader or frame.kind not in (Kind.PING, Kind.PONG, Kind.END)
+
+    def _takes(self, peer: str, topic: str) -> bool:
+        return peer == self.leader or topic not in LEADER_TOPICS
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:
         if frame.kind == Kind.END:
             self.close()
         elif frame.kind == Kind.PING:
             # Longer than the leader's own patience, so that the leader is the one to say what went wrong.
-            self._pinged, self._lease = time.monotonic(), frame.value + 10
+            self._pinged, self.lease = time.monotonic(), frame.value + 10
             body = json.dumps(
                 [self._incarnation, {**self.progress, "moved": self.moved}, self.traffic() if frame.body[0] else None]
             )
@@ -99,6 +108,9 @@ class Leadership(Conversation):
         for name, seat in self._seats.items():
             self._emit(name, [Frame(Kind.PING, self._pings, self._patience, wants_traffic + seat)])
         return self._pings
+
+    def _hears(self, peer: str, frame: Frame) -> bool:
+        return peer in self.members and frame.kind not in (Kind.PING, Kind.END)
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:
         member = self.members[peer]
