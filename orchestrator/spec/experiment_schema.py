@@ -77,7 +77,7 @@ class DataSpec(Section):
     holdout: float | None = Field(None, gt=0, lt=1)
     """The share of rows kept for prediction, chosen by `seed`."""
     shuffle: bool = True
-    """Whether a stream's rows are shuffled once, and its batches in every epoch."""
+    """Whether training rows are shuffled in every epoch."""
     pad: Annotated[PaddingSpec | None, switch(PaddingSpec)] = None
     """Fills rows of unequal length up to one length."""
     raw: bool = False
@@ -152,7 +152,7 @@ class PhaseSpec(Section):
     """In place of the experiment's. A path alone is read as that is. Columns are matched by name, and scaling and class
     numbers carry over."""
     split: Annotated[SplitSpec, BeforeValidator(_split, SplitSpec | str)] = Field(default_factory=lambda: SplitSpec())
-    """How streams without `rows` share them: even, or with a Dirichlet label skew."""
+    """How a fedavg group's members, or streams without `rows`, share them: even, or with a Dirichlet label skew."""
     loss: LossField | None = None
     """In place of the models' own."""
     optimizer: OptimizerField | None = None
@@ -185,7 +185,7 @@ class ExperimentSpec(Section):
     patience: float = Field(30, ge=1, le=86_400)
     """Seconds to wait for an entity that has gone silent."""
     retries: int = Field(3, ge=0)
-    """How often a phase is repeated after a source or client has restarted."""
+    """How often a phase is repeated after a restart, without getting to a new checkpoint."""
     stall_timeout: float = Field(600, ge=1)
     """Seconds without any progress after which a run fails."""
     phases: list[PhaseSpec] = Field(min_length=1)

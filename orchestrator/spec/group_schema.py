@@ -27,7 +27,7 @@ class GroupSpec(Section):
     members: SomeNames
     """Workers. Unless they vote, their models must have the same layers."""
     every: int = Field(10, ge=1)
-    """Under fedavg, the batches that a member trains between two averages."""
+    """Under fedavg, the batches that the largest member trains between two averages."""
     server: SomeNames | None = None
     """The client that hosts the group's server, or one for each shard. Defaults to the first members'."""
     server_name: Name | None = None

@@ -85,6 +85,10 @@ class Groups:
         for key, strategies in _ONLY_FOR.items():
             if getattr(spec, key) not in (None, False) and spec.strategy not in strategies:
                 report((*path, key), f"this is for {' and '.join(strategies)}, not {spec.strategy}", "remove it")
+        unused = [] if spec.strategy == "fedavg" else ["every"]
+        unused += [] if group.servers else ["server", "server_name"]
+        for key in (each for each in unused if each in spec.model_fields_set):
+            self._document.note((*path, key), f"{spec.strategy} has no use for `{key}`, so it does nothing")
         if spec.staleness is not None and group.sync != "ssp":
             report((*path, "staleness"), f"{group.sync} has no staleness bound", "remove it, or use `sync: ssp`")
         if group.stragglers and group.sync == "ssp":

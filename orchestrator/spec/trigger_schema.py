@@ -30,7 +30,7 @@ class TriggerSpec(Section):
     max_iterations: int | None = Field(None, ge=1)
     """From then on."""
     loss_below: float | None = None
-    """The mean training loss since the last check."""
+    """The mean training loss since this trigger's last check."""
     score_above: float | None = None
     """The latest validation's accuracy, or R2."""
     no_improvement: int | None = Field(None, ge=1)
