@@ -40,7 +40,7 @@ class Follower:
         self._timeline: list[dict[str, Any]] = []
         self._kills: list[OomKill] = []
         self._version = self._files_heard = 0
-        self._interrupted = self._is_cut_short = False
+        self._interrupted = self._is_cut_short = self._was_whole = False
 
     def follow(self) -> RunResult:
         """Ctrl-C stops the run. However it ends, what is known of it is saved."""
@@ -100,6 +100,9 @@ class Follower:
         self._copy.complete(remains)
         saved, heard = remains.report or self._noted(), self._report
         self._warn_of(saved.notices)
+        if not remains.report and saved.over and not self._copy.has_changed:
+            self._report, self._was_whole = saved, True
+            return
         report = replace(saved, events=saved.events[len(self._timeline) :], age=max(saved.age, heard.age))
         if not saved.over:
             self._is_cut_short = True
@@ -143,6 +146,15 @@ class Follower:
         return usage
 
     def _finish(self, error: str | None, is_collected: bool) -> RunResult:
+        if self._was_whole:
+            result = self._folder.confirm()
+        else:
+            result = self._folder.finish(self._final_record(error, is_collected))
+        if is_collected:
+            self._store.mark_collected(self._name)
+        return result
+
+    def _final_record(self, error: str | None, is_collected: bool) -> dict[str, Any]:
         report, usage = self._report, self._measure(MEASURE_SECONDS)
         phases = self._record["phases"] + ([report.phase | _UNFINISHED] if report.phase else [])
         if error and self._kills and not self._interrupted:
@@ -152,10 +164,7 @@ class Follower:
         record |= self._entities_and_timeline(usage)
         interrupted = self._interrupted and error is not None
         outcome = {"ok": error is None, "error": error, "interrupted": interrupted, "collected": is_collected}
-        result = self._folder.finish(redacted_record(record | outcome, self._copy.env))
-        if is_collected:
-            self._store.mark_collected(self._name)
-        return result
+        return redacted_record(record | outcome, self._copy.env)
 
     def _entities_and_timeline(self, usage: RunUsage) -> dict[str, Any]:
         """A router's restart disturbs nobody, so only its device can tell of it."""

@@ -13,6 +13,7 @@ class RunCopy:
     def __init__(self, store: RunStore, run: str, folder: RunFolder) -> None:
         self._store, self._run, self._folder = store, run, folder
         self.env: dict[str, str] = {}  # release 0.1.0 left its values in the spec that the device has
+        self.has_changed = False  # whether any file here was missing or different
         self._wanted: list[str] = []
         self._replaced: set[str] = set()
 
@@ -63,6 +64,7 @@ class RunCopy:
             redacted = redact(b"".join(content))
             self.env, content = redacted.env, iter([redacted.text])
         self._folder.store(name, content)
+        self.has_changed = True
         return True
 
 

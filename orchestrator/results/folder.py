@@ -109,6 +109,11 @@ class RunFolder:
         # Only the follower that got the Ctrl-C exits as interrupted.
         return RunResult(self.path, stored | {"interrupted": record["interrupted"] and not stored["ok"]})
 
+    def confirm(self) -> RunResult:
+        """It already has all that the device had, so it stays as its follower finished it."""
+        with self._lock():
+            return RunResult(self.path, self._write(self.record() | {"collected": True}))
+
     def _write_results(self, record: dict[str, Any]) -> dict[str, Any]:
         latest: dict[str, Path] = {}
         for phase in _complete(record):
