@@ -102,8 +102,8 @@ def test_a_forecast_is_validated_and_tested_on_later_windows_that_share_no_value
     streams = [stream(source, "series") for source in sources]
     phases = {"streams": streams} | STOPS, {"type": "prediction", "streams": streams}
     seen = {key: set(rows) for key, rows in rows_seen(shared, logs, *phases, path="windows.csv", holdout=0.2).items()}
-    assert seen["p1", False] == set(range(320, 400))
-    assert seen["p0", False] == set(range(277, 308)) and seen["p0", True] == set(range(265))
+    assert seen["p1", False] == set(range(332, 400))
+    assert seen["p0", False] == set(range(288, 320)) and seen["p0", True] == set(range(276))
 
 
 def test_a_random_walk_scores_as_it_does_when_it_is_split_by_hand(shared):
@@ -115,7 +115,7 @@ def test_a_random_walk_scores_as_it_does_when_it_is_split_by_hand(shared):
         phases.append({"type": "prediction", "streams": [stream("s1", "walk", **test)]})
         return experiment(shared, *phases, data={"path": "walk.csv"} | data).record["phases"][1]["r2"]
 
-    assert r2({}, {}, holdout=0.2) == r2({"rows": [0, 938]}, {"rows": [950, 1188]}) < 0.9
+    assert r2({}, {}, holdout=0.2) == r2({"rows": [0, 950]}, {"rows": [962, 1188]}) < 0.9
 
 
 def test_no_improvement_ends_with_the_best_weights(shared, torch):

@@ -152,18 +152,18 @@ class Rows:
         if total and stop > total:
             report(place, _past_end(stop, label, total), f"stop at {last} or sooner")
         elif total and last is not None and stop > last:
-            why = "are held out" if self.data.overlap is None else "are held out, or share values with those that are"
-            report(
-                place,
-                f"rows from {last} on {why}, and this would train on them",
-                f"stop at {last} or sooner, or remove `holdout`",
-            )
+            cause = f"rows from {last} on are held out, and this would train on them"
+            report(place, cause, f"stop at {last} or sooner, or remove `holdout`")
         elif named and start < named[1] and named[0] < stop:
             cause = f"this trains on rows {start} to {stop}, and those from {named[0]} to {named[1]} are for validation"
             report(place, cause, "give the stream `rows` that leave them out")
         elif total and stream.rows <= 0:
-            fix = "change `holdout`, or use more data or fewer streams"
-            report(draft.path, f"no row is left for {stream.source}", fix)
+            gap = f", after the {self.data.overlap} that share values with others" if self.data.overlap else ""
+            report(
+                draft.path,
+                f"no row is left for {stream.source}{gap}",
+                "change `holdout`, or use more data or fewer streams",
+            )
 
     def _held(self, total: int | None, label: str) -> Range | None:
         phase = self._phase

@@ -64,13 +64,13 @@ class Data:
         """What a weights file says of the data that it was trained on."""
         return {"classes": self.classes, "features": self.feature_names, "labels": self.target_names}
 
-    def held_from(self, total: int) -> int:
-        """The first row of the holdout."""
+    def training_stop(self, total: int) -> int:
         return total - round(total * (self.holdout or 0))
 
-    def training_stop(self, total: int) -> int:
+    def held_from(self, total: int) -> int:
+        """The first row of the holdout. In a series, it comes after those that share values with training rows."""
         gap = self.overlap if self.holdout and self.overlap else 0
-        return max(0, self.held_from(total) - gap)
+        return min(total, self.training_stop(total) + gap)
 
     def for_stream(self, stream: "Stream") -> "Data":
         """A source's own file is never mixed or split with the experiment's."""
