@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 
 from benchmarks.ring import BackgroundRun, weights_of
@@ -159,3 +160,45 @@ def test_every_strategy_resumes_without_a_device(shared, traps):
             assert trained["epoch_losses"][-1] < trained["epoch_losses"][0] / 5 and len(trained["epoch_losses"]) == 12
     finally:
         shared.project().up()
+
+
+def test_a_resume_prefers_a_checkpoint_that_is_whole_in_itself(shared, traps):
+    asked = {"checkpoint": {"every_epochs": 3}}
+    unbroken = plan(shared, "large", asked).run()
+    (traps / "190").write_text("raise")
+    assert list(shared.project().run().folder.glob("checkpoints/p0/large/latest-*"))
+    shutil.rmtree(shared.slot("hub") / "entities/home/optimizers")
+    assert weights_of(shared.project().run(resume=True)) == weights_of(unbroken)
+
+
+def test_a_class_keeps_its_number_when_the_only_device_that_has_it_is_left_out(workspace, tmp_path):
+    generator, sources = np.random.default_rng(0), {}
+    for number, labels in enumerate([[1, 2], [1, 2], [0, 2]], 1):
+        classes = np.resize(labels, 200)
+        features = generator.normal(size=(200, 3)) + 5 * np.eye(3)[classes]
+        lines = [
+            f"{x:.3f},{y:.3f},{z:.3f},{['cat', 'dog', 'fox'][c]}\n"
+            for (x, y, z), c in zip(features, classes, strict=True)
+        ]
+        (tmp_path / f"{number}.csv").write_text("".join(lines))
+        sources[f"s{number}"] = {"device": f"edge{number}", "file": str(tmp_path / f"{number}.csv")}
+    model = {"type": "classification", "layers": [3, 3], "task": "mine:Trips", "config": {"traps": str(tmp_path)}}
+    workspace.write("mine.py", CODE)
+    workspace.spec = {
+        "name": unique_name(),
+        "devices": {"hub": {}, "edge": {"count": 3}},
+        "sources": sources,
+        "clients": {"c": {"device": "edge", "workers": {"w": "m"}}},
+        "models": {"m": model | {"optimizer": {"lr": 0.05}}},
+        "groups": {"fed": {"strategy": "fedavg", "members": "w"}},
+    }
+    streams = [stream(f"s{number}", f"w{number}") for number in (1, 2, 3)]
+    phases = {"epochs": 16, "streams": streams}, {"type": "prediction", "streams": streams}
+    project = plan_experiment(workspace, *phases, data={"path": None, "holdout": 0.2}).project()
+    (tmp_path / "66").write_text("raise")
+    project.up()
+    assert "tripped" in project.run().error
+    project.down(only=["edge3"])
+    project.up(without=["edge3"])
+    resumed = project.run(resume=True)
+    assert resumed.record["classes"] == ["cat", "dog", "fox"] and resumed.phase("p1").accuracy > 0.95

@@ -10,8 +10,9 @@ from tests.support.experiments import experiment, one_device, running, stream, t
 from tests.support.workspace import unique_name
 
 CODE = """
-import torch
+import time, torch
 from torch import nn
+from torch.nn.utils import prune
 
 class Turning(nn.Module):
     def __init__(self):
@@ -71,6 +72,27 @@ class Prunes:
             context.step(batch)
         context.model.body.dense.weight.data[0] = 7
 
+class Masks:
+    def train(self, context):
+        layer = context.model.body.dense
+        for batch in context.reader:
+            prune_on_schedule(layer, context.iteration)
+            context.step(batch)
+
+def prune_on_schedule(layer, iteration):
+    if iteration in (2, 7):
+        prune.l1_unstructured(layer, "weight", 0.25)
+    if iteration in (5, 10):
+        prune.remove(layer, "weight")
+
+class StepsAndAdvances:
+    def train(self, context):
+        for epoch in context.epochs():
+            for batch in epoch:
+                time.sleep(1.1 * (context.iteration == 52))
+                context.step(batch)
+                context.advance()
+
 class ByHand:
     def train(self, context):
         for batch in context.reader:
@@ -97,13 +119,14 @@ def shared(tmp_path_factory, torch):
     small = {"type": "classification", "layers": [4, 3], "optimizer": {"lr": 0.03}}
     models = {kind: {"type": "classification", "factory": "mine:build", "args": {"kind": kind}} for kind in KINDS}
     models |= {"plain": small} | {
-        name.lower(): small | {"task": f"mine:{name}"} for name in ("Same", "Parses", "Poisons", "Prunes", "ByHand")
+        name.lower(): small | {"task": f"mine:{name}"}
+        for name in ("Same", "Parses", "Poisons", "Prunes", "ByHand", "Masks", "StepsAndAdvances")
     }
     models["rescales"] = {"type": "approximation", "layers": [3, 1], "optimizer": {"lr": 0.05}, "task": "mine:Rescales"}
     models |= {"steals": {"task": "mine:Steals"}, "quotes": {"task": "mine:Quotes"}}
     models["script"] = {"type": "classification", "torchscript": "norm.pt"}
     workers, groups = {name: name for name in models}, {}
-    for prefix, model in (("bad", "poisons"), ("pruned", "prunes"), ("turned", "complex")):
+    for prefix, model in (("bad", "poisons"), ("pruned", "prunes"), ("masked", "masks"), ("turned", "complex")):
         for name, strategy in SHARING.items():
             groups[f"{prefix}_{name}"] = {"strategy": strategy, "members": [f"{prefix}_{name}{n}" for n in range(2)]}
             workers |= dict.fromkeys(groups[f"{prefix}_{name}"]["members"], model)
@@ -116,6 +139,11 @@ def shared(tmp_path_factory, torch):
     torch.jit.script(torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 3))).save(folder / "norm.pt")
     spec = one_device(unique_name(), models, workers, groups=groups, network="trusted")
     spec["sources"]["own"] = {"device": "box", "file": str(folder / "secrets.txt")}
+    (folder / "line.csv").write_text(table(features, features[:, 1] * 2))
+    spec["sources"] |= {
+        "lines": {"device": "box", "file": str(folder / "line.csv")},
+        "cast": {"device": "box", "policy": "casting"},
+    }
     files = {
         "mine.py": CODE,
         "norm.pt": (folder / "norm.pt").read_bytes(),
@@ -190,6 +218,37 @@ def test_a_batch_of_one_row_does_not_kill_a_batch_norm(shared, worker):
 def test_what_a_task_does_after_its_last_step_is_saved(shared, name):
     weight = tensors(train(shared, f"pruned_{name}"), f"pruned_{name}")["body.dense.weight"]
     assert weight[0].tolist() == pytest.approx([7] * 4, abs=1e-5) and weight[1:].abs().max() < 3
+
+
+@pytest.mark.parametrize("name", ["masks", *(f"masked_{each}" for each in SHARING)])
+def test_a_parameter_that_pruning_renames_keeps_its_optimizer_state_and_is_saved(shared, torch, name):
+    # With every batch cast to both members, a group's steps are those of one worker.
+    result = experiment(
+        shared, {"streams": [stream("cast", name)], "optimizer": SGD}, data={"path": "blobs.csv", "shuffle": False}
+    )
+    assert result.ok, result.error
+    module, schedule = (
+        reference.untrained(result, "masks", name),
+        runpy.run_path(str(shared.folder / "mine.py"))["prune_on_schedule"],
+    )
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.1, momentum=0.5)
+    for iteration, batch in enumerate(reference.rows_of(shared.folder / "blobs.csv").split(32)):
+        schedule(module.body.dense, iteration)
+        reference.train(module, [batch], optimizer)
+    torch.testing.assert_close(tensors(result, name), dict(module.state_dict()), rtol=0, atol=1e-5)
+
+
+def test_an_automatic_checkpoint_fires_no_trigger_a_second_time(shared):
+    result = train(shared, "stepsandadvances", epochs=3, validation="every_epoch")
+    assert [each["epoch"] for each in result.record["phases"][0]["validation"]["stepsandadvances"]][:3] == [1, 2, 3]
+
+
+def test_a_hook_is_measured_on_whole_blocks_of_rows_that_stay_on_their_device(shared, torch):
+    def offset(stop):
+        result = experiment(shared, {"streams": [stream("lines", "rescales", rows=[0, stop])]}, data={"path": None})
+        return tensors(result, "rescales")["body.scale.offset"]
+
+    assert torch.equal(offset(200), offset(201)) and not torch.equal(offset(200), offset(210))
 
 
 def test_a_hook_that_changes_nothing_leaves_the_scaling_and_the_counters_as_they_were(shared, torch):

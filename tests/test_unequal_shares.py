@@ -30,6 +30,22 @@ class ByHand:
             context.push("level", 0.0005 * (batch.labels - context.pull("level")).sum().reshape(1))
             context.advance()
 
+class ByEpoch:
+    def train(self, context):
+        context.create("level", [0.0])
+        for epoch in context.epochs():
+            for batch in epoch:
+                context.push("level", 0.0005 * (batch.labels - context.pull("level")).sum().reshape(1))
+                if context.config["per_batch"]:
+                    context.advance()
+            if not context.config["per_batch"]:
+                context.advance()
+
+class Steady:
+    def preprocess(self, batch):
+        time.sleep(0.01)
+        return batch
+
 class Seen:
     def train(self, context):
         rows, batches = set(), set()
@@ -56,11 +72,17 @@ def shared(tmp_path_factory, torch):
         "level": level,
         "slow": level | {"task": "mine:SlowSecond"},
         "hand": {"task": "mine:ByHand"},
+        "by_epoch": {"task": "mine:ByEpoch", "config": {"per_batch": False}},
+        "by_batch": {"task": "mine:ByEpoch", "config": {"per_batch": True}},
+        "steady": level | {"task": "mine:Steady"},
         "seen": level | {"task": "mine:Seen"},
         "mlp": {"type": "classification", "layers": [64, 32, 10], "optimizer": {"type": "sgd", "lr": 0.1}},
     }
     kinds = [(LEVELS, "level", 2), (SLOW, "slow", 2), (BY_HAND, "hand", 2), (SKEWED, "mlp", 5)]
     kinds.append(({"seen": {"strategy": "fedavg"}}, "seen", 3))
+    kinds += [({name: SERVED["bsp"]}, name, 2) for name in ("by_epoch", "by_batch")]
+    kinds.append(({"steady": {"strategy": "fedavg", "stragglers": True}}, "steady", 5))
+    kinds.append(({"resting": {"strategy": "fedavg", "stragglers": True, "fraction": 0.5}}, "steady", 4))
     workers, groups = {}, {}
     for settings, model, size in kinds:
         for name, group in settings.items():
@@ -96,6 +118,30 @@ def test_checkpoints_do_not_change_when_a_task_sits_out(shared):
     plain = level_after(shared, "hand_bsp", epochs=2)[0]
     for period in (1, 4, 9):
         assert level_after(shared, "hand_bsp", epochs=2, checkpoint={"every_iterations": period})[0] == plain
+
+
+def test_a_task_that_advances_by_epoch_counts_its_own_iterations(shared):
+    _, phase = level_after(shared, "by_epoch", end={"max_iterations": 5})
+    assert [counts(worker) for worker in phase["workers"].values()] == [5 * 57, 5 * 7]
+
+
+@pytest.mark.parametrize("group", ["by_epoch", "by_batch"])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_checks_do_not_change_a_task_that_reads_by_epoch(shared, group, is_shared):
+    streams = {"streams": [stream("s0", group, rows=[560, 2000])]} if is_shared else {}  # 45 batches for two
+    plain = level_after(shared, group, epochs=3, **streams)[0]
+    for trigger in ("every_epoch", {"every_iterations": 2}):
+        assert level_after(shared, group, epochs=3, checkpoint=trigger, **streams)[0] == plain
+
+
+def test_a_member_is_no_straggler_for_having_more_rows(shared):
+    rows = [(0, 1000), *((1000 + 100 * n, 1100 + 100 * n) for n in range(4))]
+    assert counts(level_after(shared, "steady", rows)[1]["workers"]["steady_0"]) > 0.75 * 8 * 32
+
+
+def test_a_member_that_rests_skips_nothing(shared):
+    _, phase = level_after(shared, "resting", [(300 * n, 300 * n + 300) for n in range(4)], epochs=4)
+    assert phase["skipped"] <= 40 * phase["dropped"]
 
 
 def test_under_async_a_slow_member_does_not_end_the_training_alone(shared):

@@ -82,9 +82,15 @@ class Checked:
 
 
 def check(
-    cluster: Cluster, needs_data: bool = False, needs_models: bool = False, remote: Remote | None = None
+    cluster: Cluster,
+    needs_data: bool = False,
+    needs_models: bool = False,
+    remote: Remote | None = None,
+    classes: tuple[str, ...] = (),
 ) -> Checked:
+    """`classes` are those of a run that is resumed. They keep their numbers, even if a device took one away."""
     weights, history = find_initial_weights(cluster, needs_data)
+    history.classes = classes or history.classes
     experiment, feeds = compile_experiment(cluster, needs_data, remote, history)
     torchscripts = find_torchscripts(cluster, needs_models or needs_data)
     if cluster.playbook and cluster.playbook.spec.stock and not cluster.problems:

@@ -73,12 +73,15 @@ class Rows:
         entities, total = self._cluster.entities, self._total(source)
         if not self._trains or not total:
             return None
-        ranges, is_needed = set(), False
+        ranges: set[Range] = set()
+        is_needed = False
         for phase in (each for each in self._table.phases if each.spec.type == "training"):
-            for stream in phase.streams:
-                if stream.source == source or not (entities[stream.source].file or entities[source].file):
-                    ranges.add(stream.rows or (0, self.data.training_stop(total)))
-                    is_needed = is_needed or phase.sets_rows_aside
+            if entities[source].file:
+                readers = [stream for stream in phase.streams if stream.source == source]
+            else:  # the rows stay the same when a device is left out
+                readers = [*(stream for stream in phase.streams if not entities[stream.source].file), *phase.absent]
+            ranges.update(stream.rows or (0, self.data.training_stop(total)) for stream in readers)
+            is_needed = is_needed or (phase.sets_rows_aside and bool(readers))
         return SetAside(tuple(sorted(ranges))) if is_needed else None
 
     def _skew(self, alpha: float, rows: int) -> None:

@@ -13,6 +13,7 @@ from orchestrator.compiler.experiment import VALIDATION
 from orchestrator.compiler.files import File
 from orchestrator.datasets.cutting import Cut, Cutter
 from orchestrator.datasets.dataset import Dataset
+from orchestrator.datasets.private.statistics import in_whole_blocks
 from orchestrator.events import Events
 from orchestrator.fleet.device_data import DeviceData
 from orchestrator.fleet.fleet import Fleet
@@ -73,6 +74,11 @@ class Shipment:
                     source = data if stream.holds_set_aside else replace(data, set_aside=None)
                     held = Cut(source, *stream.held, False, is_set_aside=stream.holds_set_aside)
                     pieces[f"{key}/held"] = self._add_piece(stream.source, feed, held)
+                models = [phase.adapt(self._workers[name].model) for name in stream.workers]
+                if feed[1] and phase.trains and any(model.may_measure_hooks for model in models):
+                    blocks = in_whole_blocks(cut)
+                    if blocks.start < blocks.stop:
+                        pieces[f"{key}/statistics"] = self._add_piece(stream.source, feed, blocks)
                 if phase.trains and not data.is_raw:
                     self._trained.setdefault(feed, []).append(cut)
         files = {

@@ -147,5 +147,9 @@ class Model:
     def has_fitted_loss(self) -> bool:
         return self.has_module and self.loss.type in ("normalized_se", "weighted_se")
 
+    @property
+    def may_measure_hooks(self) -> bool:
+        return bool(self.task) and (self.has_fitted_layers or self.has_fitted_loss)
+
     def layer(self, kind: str) -> Layer | None:
         return next((layer for layer in self.layers if layer.type == kind and layer.function != "none"), None)

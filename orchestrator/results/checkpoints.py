@@ -1,6 +1,7 @@
 """The checkpoints in a run's folder."""
 
 from pathlib import Path
+from typing import Any
 
 from orchestrator.errors import UsageError
 from orchestrator.formats.filenames import CHECKPOINT_FORMAT, checkpoint_file, iteration_of
@@ -16,12 +17,22 @@ def checkpoints_of(folder: Path, phase: str) -> dict[str, list[Path]]:
     return found
 
 
-def can_resume_from(path: Path) -> bool:
-    """Of a task with a loop of its own, only the weights are saved unless its phase asks for checkpoints."""
+def best_to_resume(paths: list[Path]) -> Path | None:
+    """The latest that is whole in itself, or else the latest that needs the optimizers' states on the devices."""
+    fallback = None
+    for path in paths:
+        parts = read_notes(path).get("parts")  # a file with only the weights has none
+        if parts and not any(part.get("optimizer_file") for part in parts.values()):
+            return path
+        fallback = fallback or (path if parts else None)
+    return fallback
+
+
+def read_notes(path: Path) -> dict[str, Any]:
     try:
         notes = unpack(path.read_bytes())[1]
     except ValueError as error:
         raise UsageError(f"{path} is damaged: {error}. Delete it to resume from the one before.") from None
     if notes.get("format", CHECKPOINT_FORMAT) > CHECKPOINT_FORMAT:
         raise UsageError(f"{path} was written by a newer deploy. Upgrade deploy.")
-    return "parts" in notes
+    return notes

@@ -74,6 +74,7 @@ def _from_documents(
         data, names_validation = phase.data, phase.name in drafts and drafts[phase.name].spec.validation_rows
         split = data.holdout, data.shuffle, data.skew and data.skew.alpha, names_validation and phase.streams[0].held
         settings[f"phase {phase.name}"] = phase.type, phase.controls, phase.loss, phase.optimizer, split, data.pad
+        settings[f"the list of classes in phase {phase.name}"] = data.classes
         for stream in phase.streams:
             draft = written.get((phase.name, stream.source))
             rows, epochs = (

@@ -8,7 +8,7 @@ from orchestrator.compiler.build import Checked
 from orchestrator.errors import UsageError
 from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file, iteration_of
 from orchestrator.formats.flow import Experiment, Phase
-from orchestrator.results.checkpoints import can_resume_from, checkpoints_of
+from orchestrator.results.checkpoints import best_to_resume, checkpoints_of, read_notes
 from orchestrator.results.recipe import changes_since
 from orchestrator.results.record import RunResult, runs_in
 from orchestrator.wording import some
@@ -66,11 +66,11 @@ def resumed(earlier: RunResult, checked: Checked) -> Start:
         if (predictions := folder / PREDICTIONS_FOLDER / f"{phase['name']}.csv").is_file():
             start.inherit(predictions, folder)
         for path in sorted(folder.glob(checkpoint_file(phase["name"], "*"))):
-            can_resume_from(path)  # for its complaints about damage
+            read_notes(path)  # for its complaints about damage
             start.weights[path.parent.name] = start.inherit(path, folder)
     if len(done) < len(experiment.phases):
         for owner, paths in checkpoints_of(folder, experiment.phases[len(done)].name).items():
-            if latest := next(filter(can_resume_from, paths), None):
+            if latest := best_to_resume(paths):
                 start.checkpoints[owner] = start.inherit(latest, folder)
     return start
 

@@ -33,8 +33,7 @@ class LaneOrder:
 @dataclass(frozen=True)
 class SourceOrder:
     schedule: Schedule
-    piece: Piece
-    validation: Piece | None
+    pieces: dict[str, Piece]  # for training, and perhaps for validation and for statistics
     row_bytes: int
     lanes: tuple[LaneOrder, ...]
 
@@ -44,6 +43,7 @@ class RowRequest:
     """Rows that a worker fetches itself: every `step`-th batch of those from `start` up to `stop`."""
 
     source: str
+    piece: str
     start: int
     stop: int
     first: int = 0

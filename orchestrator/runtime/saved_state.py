@@ -27,6 +27,7 @@ class Counts:
     turn: float = 0  # its iterations, in those of the member with most batches
     extra_iterations: int = 0  # that a task ended itself, beside its steps
     has_stepped: bool = False
+    is_stepwise: bool = False  # whether its latest iteration ended between two batches, and not after a whole pass
     epoch: int | None = None  # those that a task has read to their end, if it reads by epoch
     moment: Moment = _START  # its team's
     consumed: int = 0  # batches, by its whole team

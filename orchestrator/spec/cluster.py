@@ -68,6 +68,7 @@ class PhaseDraft:
     controls: Controls
     loss: Loss | None
     optimizer: Optimizer | None
+    absent: tuple[StreamDraft, ...] = ()  # streams of the experiment's file whose devices are left out
 
     @property
     def sets_rows_aside(self) -> bool:
@@ -77,7 +78,7 @@ class PhaseDraft:
 
     @property
     def names_rows(self) -> bool:
-        return bool(self.spec.validation_rows) or any(stream.rows for stream in self.streams)
+        return bool(self.spec.validation_rows) or any(stream.rows for stream in (*self.streams, *self.absent))
 
 
 @dataclass(frozen=True)

@@ -62,11 +62,14 @@ def _rehoused(kept: dict[str, Entity], whole: Cluster) -> dict[str, Entity]:
 
 def _narrowed(phase: PhaseDraft, reduced: Cluster, whole: Cluster) -> PhaseDraft:
     """Rows that streams share go to those that are left."""
-    workers, streams = reduced.workers(), []
+    workers, streams, absent = reduced.workers(), [], []
     for stream in phase.streams:
         fed = tuple(name for name in stream.workers if name in workers)
         if fed and stream.source in reduced.entities:
             streams.append(replace(stream, workers=fed))
-        elif stream.rows or whole.entities[stream.source].file:
+            continue
+        if not whole.entities[stream.source].file:
+            absent.append(stream)
+        if stream.rows or whole.entities[stream.source].file:
             whole.document.notes.append(f"phase {phase.spec.name} goes without the rows of {stream.source}")
-    return replace(phase, streams=tuple(streams))
+    return replace(phase, streams=tuple(streams), absent=tuple(absent))

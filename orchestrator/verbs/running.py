@@ -80,10 +80,14 @@ class Running:
         fleet, plan = self._fleet, self._plan(checked)
         require_ready(plan, fleet)
         self._collect(self._inventory())
+        earlier = (
+            find_run(self._runs, self._chosen.cluster.name, None if resume is True else resume) if resume else None
+        )
         if any(entity.file for entity in plan.topology.entities.values()):
             self._events.step("Reading the sources' own files on their devices")
             told = checked.warnings()
-            checked = check(self._chosen.cluster, needs_data=True, remote=DeviceData(plan, fleet))
+            classes = tuple(earlier.record.get("classes", ())) if earlier else ()
+            checked = check(self._chosen.cluster, needs_data=True, remote=DeviceData(plan, fleet), classes=classes)
             for text in dict.fromkeys(checked.warnings()):
                 if text not in told:
                     self._events.warning(text)
@@ -93,8 +97,7 @@ class Running:
         about = self._about()
         about |= {"seed": experiment.seed, "classes": experiment.data.classes, "recipe": recipe.digest}
         about["ingredients"] = asdict(recipe)
-        if resume:
-            earlier = find_run(self._runs, self._chosen.cluster.name, None if resume is True else resume)
+        if earlier:
             start, about["resumes"] = resumed(earlier, checked), earlier.folder.name
             self._events.step(f"Resuming {earlier.folder.name} {start.describe(experiment)}")
         request = prepare_run(checked, plan, start, fleet, self._events)

@@ -103,7 +103,7 @@ def _draw_streams(team, rows, chance):
         return streams, chance.choice([0.1, 0.5]) if kind == "dirichlet" else None
     cuts = [0, *sorted(chance.sample(range(3, rows - 3, 3), team.size - 1)), rows]
     streams = [stream | {"rows": cuts[number : number + 2]} for number, stream in enumerate(streams)]
-    return streams[: 2 if team.size == 3 and chance.random() < 0.3 else None], None
+    return streams[: 2 if team.size == 3 and chance.random() < 0.5 else None], None
 
 
 def _draw_optimizer(chance):

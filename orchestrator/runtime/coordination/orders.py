@@ -21,6 +21,7 @@ from orchestrator.runtime.orders import (
     Vote,
 )
 from orchestrator.runtime.saved_state import MemberState
+from orchestrator.statistics import whole_blocks
 
 
 class Orders:
@@ -41,11 +42,14 @@ class Orders:
 
     def for_source(self, stream: Stream) -> SourceOrder:
         key, lanes = f"{self._phase.name}/{stream.source}", self._roster.lanes[stream.source]
-        held = Piece(self._run.pieces[f"{key}/held"], stream.held[1] - stream.held[0]) if stream.held else None
+        pieces = {"training": Piece(self._run.pieces[key], stream.rows)}
+        if stream.held:
+            pieces["validation"] = Piece(self._run.pieces[f"{key}/held"], stream.held[1] - stream.held[0])
+        if name := self._run.pieces.get(f"{key}/statistics"):
+            pieces["statistics"] = Piece(name, len(whole_blocks(stream.start, stream.stop)))
         return SourceOrder(
             schedule=lanes[0].schedule,
-            piece=Piece(self._run.pieces[key], stream.rows),
-            validation=held,
+            pieces=pieces,
             row_bytes=4 * self._phase.data.width,
             lanes=tuple(self._for_lane(stream.source, lane) for lane in lanes),
         )
@@ -114,7 +118,7 @@ class Orders:
                 file = self._file(source)
                 sharers = [each for each in team.members if file in map(self._file, team.counts[each])]
                 first, step = (0, 1) if team.is_pipeline else (sharers.index(name), len(sharers))
-                requests.setdefault(file, RowRequest(source, 0, held[1] - held[0], first, step))
+                requests.setdefault(file, RowRequest(source, "validation", 0, held[1] - held[0], first, step))
         return tuple(requests.values())
 
     def _measures(self, team: Team) -> bool:
@@ -131,11 +135,17 @@ class Orders:
         """A member that keeps a share sees no other. Members that take turns split the rows among them."""
         requests = []
         for source, lane in team.lanes[name].items():
-            rows = lane.schedule.share(lane.targets[0])
+            stream, rows = self._streams[source], lane.schedule.share(lane.targets[0])
             sharers = [each for each in team.members if source in team.lanes[each]]
-            if lane.schedule.shares and not (team.is_pipeline or team.is_pooled):
-                sharers = [name]
-            requests.append(RowRequest(source, rows.start, rows.stop, sharers.index(name), len(sharers)))
+            if stream.own_rows:  # its statistics are told of whole blocks only, so one member measures those
+                if name == sharers[0] and f"{self._phase.name}/{source}/statistics" in self._run.pieces:
+                    requests.append(RowRequest(source, "statistics", 0, len(whole_blocks(stream.start, stream.stop))))
+            elif lane.schedule.shares and not (team.is_pipeline or team.is_pooled):
+                requests.append(RowRequest(source, "training", rows.start, rows.stop))
+            else:
+                requests.append(
+                    RowRequest(source, "training", rows.start, rows.stop, sharers.index(name), len(sharers))
+                )
         return tuple(requests)
 
     def _first_sample(self, stream: Stream) -> int:

@@ -32,10 +32,10 @@ def _serve_phase(host: Host, endpoint: Endpoint, phase: Membership) -> None:
     if order.schedule.policy != host.entity.policy:
         raise RuntimeFault(RECONFIGURED)
     with contextlib.ExitStack() as opened:
-        files = {}
-        for kind, piece in (("training", order.piece), ("validation", order.validation)):
-            if piece:
-                files[kind] = opened.enter_context(RowFile(host.piece(piece.name), piece.rows, order.row_bytes))
+        files = {
+            kind: opened.enter_context(RowFile(host.piece(piece.name), piece.rows, order.row_bytes))
+            for kind, piece in order.pieces.items()
+        }
         Streamer(endpoint, phase, order, files, host.entity.frequency).run()
 
 

@@ -94,7 +94,9 @@ class Alone:
 
     def own_moment(self) -> Moment:
         counts = self.seat.counts
-        return self.moment_by_rows() if counts.epoch is None else Moment(int(counts.turn), counts.epoch)
+        if counts.epoch is None or self.seat.reader.is_inside_pass:
+            return self.moment_by_rows()
+        return Moment(int(counts.turn), counts.epoch)
 
     def reach(self, moment: Moment, autosaves: bool) -> None:
         """For a team whose members all come to the same moments."""
@@ -107,7 +109,9 @@ class Alone:
                 self.autosave.note_saved(started, time.monotonic())
 
     def _reach_alone(self, moment: Moment) -> None:
-        self.reach(moment, self.autosave.is_due(self.seat.counts.moment, moment, time.monotonic()))
+        before = self.seat.counts.moment
+        moment = moment._replace(epoch=max(moment.epoch, before.epoch))  # or a trigger could fire twice for one epoch
+        self.reach(moment, self.autosave.is_due(before, moment, time.monotonic()))
 
     def predict(self, batch: Batch) -> Tensor:
         return self.answer(self.seat.learner.objective.raw(batch))

@@ -35,6 +35,7 @@ class Call:
     has_more: bool = False
     turn: int = 0  # of its latest batch, or of the one that it waits for
     weight: float = 1
+    share: float = 1  # its batches, over those of the member with most
     batches: int = 0  # that it has finished since its last push
     iterations: int = 0  # that the push stands for
     lr: float | None = None
@@ -61,6 +62,8 @@ class Coordinator:
         self._current: dict[str, set[str]] = {}  # for each matrix, the members that have its latest value
         self._released: dict[str, float] = {}
         self._took: dict[str, float] = {}
+        self._shares: dict[str, float] = {}
+        self._behind: set[str] = set()  # came late, and have not been told yet
         self._now = self._round_start = 0.0
         self._latest_turn = 0  # of the pushes that were applied
         self._bytes = 0
@@ -75,9 +78,9 @@ class Coordinator:
 
     def patience(self, now: float) -> float | None:
         """Seconds until `settle` has something to do though no call comes."""
-        if not self._pending or not self._deadline or self._deadline.seconds is None:
+        if not self._pending or (deadline := self._round_deadline()) is None:
             return None
-        left = self._round_start + self._deadline.seconds - now
+        left = deadline - now
         return left if left > 0 or self._now <= now + left else None
 
     def on_call(self, call: Call, now: float) -> None:
@@ -156,12 +159,14 @@ class Coordinator:
         member = call.member
         self.consumed += call.batches
         self._took[member] = self._now - self._released.get(member, self._now)
+        self._shares[member] = call.share
         self._holders(call.matrix).discard(member)
         self._turns[member] = call.turn - 1
         if was_late:
             self._emit("discard", member=member, is_inline=call.is_inline)
             self.dropped[member] += bool(call.index)
             self._held[member] = call
+            self._behind.add(member)
             self._benched.add(member)  # it would only be late again in a round that has begun
         elif self._in_rounds:
             self._pending[member] = call
@@ -170,18 +175,25 @@ class Coordinator:
 
     def _may_close(self) -> bool:
         missing = len(self._running) + len(self._benched)
-        if not missing or not self._deadline or self._deadline.seconds is None:
+        if not missing or not self._deadline or (deadline := self._round_deadline()) is None:
             return not missing
-        is_time = len(self._running) == len(self._late) or self._now >= self._round_start + self._deadline.seconds
+        is_time = len(self._running) == len(self._late) or self._now >= deadline
         return is_time and self._deadline.has_quorum(len(self._pending), missing)
+
+    def _round_deadline(self) -> float | None:
+        """A member is not slow for having more to do."""
+        if not self._deadline or self._deadline.seconds is None:
+            return None
+        largest = max((self._shares.get(name, 1) for name in self._running - self._late), default=0)
+        return self._round_start + max(self._deadline.seconds, self._deadline.seconds_for_all_batches * largest)
 
     def _close_round(self) -> None:
         # Always in the same order, since the order of a sum changes its rounding.
         calls, self._pending = [self._pending[name] for name in self._members if name in self._pending], {}
         if self._deadline:
-            times = [self._took[name] for name in (*(call.member for call in calls), *self._benched)]
-            times += [max(self._took.get(name, 0), self._now - self._released[name]) for name in self._running]
-            self._deadline.note_round(times)
+            times = {name: self._took[name] for name in (*(call.member for call in calls), *self._benched)}
+            times |= {name: max(self._took.get(name, 0), self._now - self._released[name]) for name in self._running}
+            self._deadline.note_round([(time, self._shares.get(name, 1)) for name, time in times.items()])
         self._late = set(self._running)
         self._apply(calls)
 
@@ -247,7 +259,7 @@ class Coordinator:
     def _front(self) -> int:
         """The turn that all are done with, of those that others wait for."""
         away = self._finished | self._late | self._benched
-        away |= {name for name, call in self._parked.items() if not call.moment}
+        away |= {name for name, call in self._parked.items() if not call.turn}  # parked at no particular turn
         return min((self._turns[name] for name in self._members if name not in away), default=self._order.turns)
 
     def _lead(self, front: int) -> int:
@@ -274,8 +286,10 @@ class Coordinator:
         if members and self._autosave and self._autosave_called is not None:
             self._autosave.note_saved(self._autosave_called, self._now)
             self._autosave_called = None
+        behind = sorted(self._behind.intersection(members))
         for matrix in dict.fromkeys(self._held[name].matrix for name in members):
-            self._reply([name for name in members if self._held[name].matrix == matrix], matrix, "go")
+            self._reply([name for name in members if self._held[name].matrix == matrix], matrix, "go", behind=behind)
+        self._behind.difference_update(members)
         for name in members:
             del self._held[name]
         self._benched.difference_update(members)
@@ -287,8 +301,9 @@ class Coordinator:
             self.moment = max(self.moment, *(Moment(*call.moment or ()) for call in asked))
             self._meet()
             return
-        for counts in self.clocks.values():  # or those with fewer batches would stay behind for good
-            counts.update({name: max(counts.values()) - counts[name] for name in self._parked})
+        if self._group.fraction == 1:  # otherwise the clocks say whose round it is
+            for counts in self.clocks.values():  # or those with fewer batches would stay behind for good
+                counts.update({name: max(counts.values()) - counts[name] for name in self._parked})
         members, matrix = (list(self._parked), None) if self._parked else (self._members, self._weights)
         self._reply(members, matrix, "go")
         self._parked.clear()

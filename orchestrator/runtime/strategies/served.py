@@ -31,7 +31,8 @@ class Served(Alone):
         self._fresh: set[str] = set()  # matrices that came with the reply to a push, and have not been pulled since
         self._checked = Moment()  # the latest that a task's own iterations have reached
         self._batches_pushed = 0
-        self._group_turn = 0
+        self._read_at_advance = 0
+        self._missed_through: int | None = None  # the group's turn, once it hears that it came late
 
     def begin(self) -> None:
         super().begin()
@@ -55,16 +56,22 @@ class Served(Alone):
             return
         self._fresh.clear()
         self._wait("sit_out", self._model, turn=turn)
-        if not seat.counts.has_stepped:
+        if seat.counts.is_stepwise and not seat.counts.has_stepped:
             # The others may be about to meet at a turn that it sat out, and must not go on without it.
             team, missed = seat.order.team, turn - 1 - seat.reader.position.turn
-            epoch = (turn - 1) * team.epochs // team.turns if seat.counts.epoch is None else seat.counts.epoch
-            self._reach_together(Moment(int(seat.counts.turn) + missed, epoch))
+            self._reach_together(Moment(int(seat.counts.turn) + missed, (turn - 1) * team.epochs // team.turns))
 
     def advance(self) -> None:
         self.check_own_optimizer()
-        if not self.seat.counts.has_stepped:  # or the servers know how far the group has come
-            self._reach_together(self.own_moment())
+        seat = self.seat
+        if seat.counts.has_stepped:  # then the servers know how far the group has come
+            return
+        has_ended_pass = not seat.counts.is_stepwise and seat.reader.handed_out > self._read_at_advance
+        self._read_at_advance = seat.reader.handed_out
+        self._reach_together(self.own_moment())
+        if has_ended_pass and self.group.sync == "bsp" and not self.group.stragglers:
+            # Members may need different numbers of pushes for a pass. They wait here whether or not a trigger asks.
+            self.barrier()
 
     def finish(self) -> None:
         super().finish()
@@ -125,8 +132,9 @@ class Served(Alone):
 
     def _catch_up(self) -> None:
         seat = self.seat
-        if self.group.stragglers and seat.order.team.is_paced and seat.reader.position.is_stepwise:
-            seat.skip_through(self._group_turn)
+        turn, self._missed_through = self._missed_through, None
+        if turn is not None and seat.order.team.is_paced and seat.reader.position.is_stepwise:
+            seat.skip_through(turn)
 
     def _reach_together(self, moment: Moment) -> None:
         """The servers do not see a task's own iterations, so the members ask for their meetings."""
@@ -135,7 +143,7 @@ class Served(Alone):
         self._checked = reached = Moment(max(before.iteration, moment.iteration), max(before.epoch, moment.epoch))
         seat.counts.moment = max(seat.counts.moment, reached)
         if seat.controls.needs_check(before, reached):
-            self._wait("meet", None, moment=reached)
+            self._wait("meet", None, moment=reached, turn=seat.reader.position.turn if seat.counts.is_stepwise else 0)
         elif seat.order.holds_weights and self.autosave.is_due(before, reached, started := time.monotonic()):
             seat.report_weights()
             self.autosave.note_saved(started, time.monotonic())
@@ -163,13 +171,16 @@ class Served(Alone):
     ) -> tuple[dict[str, Any], Tensors]:
         seat = self.seat
         fields = {"operation": operation, "matrix": matrix, "has_more": seat.reader.has_more}
+        if self.group.stragglers and seat.order.team.is_paced:
+            more["share"] = max(sum(seat.order.counts.values()) / seat.order.team.turns, 1 / self.group.every)
         replies = self._exchange(tensors or {}, **fields, **more)
         reply = replies[0].fields
         values = from_messages(reply["index"], [each.payload for each in replies])
         if operation == "declare":
             return reply, values
         seat.counts.moment, seat.counts.consumed = max(seat.counts.moment, Moment(*reply["moment"])), reply["consumed"]
-        self._group_turn = reply["turn"]
+        if seat.worker.name in reply.get("behind", ()):
+            self._missed_through = reply["turn"]
         if reply["matrix"] == WEIGHTS:
             self.weights.load(values)
             if self.own_optimizer:

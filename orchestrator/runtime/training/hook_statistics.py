@@ -66,7 +66,7 @@ class HookedRows:
         reseed(f"{seat.order.team.seed}/{seat.order.team.phase.name}/{seat.worker.name}/statistics")
         self._classes.clear()
         for request in seat.order.statistics or ():
-            for payload in seat.reader.fetch("training", request):
+            for payload in seat.reader.fetch(request):
                 sent = None if self._data.is_raw else from_rows(payload.copy(), self._data)
                 with torch.no_grad():
                     batch = self._decode(payload).to("cpu")

@@ -4,7 +4,6 @@ The user's own code may do anything to a module that `torch.optim` allows, so it
 step and never moved. Only a generated module that no task can reach is known to stay as it was made.
 """
 
-import functools
 from typing import Any
 
 import torch
@@ -32,14 +31,13 @@ class Learner:
         self.proximal = 0.0  # FedProx: how strongly the weights are drawn to the anchor
         self.anchor: Tensors = {}
         self.is_in_backward = False
+        self._parameters = _parameters(self.module)
 
     def parameters(self) -> Tensors:
         """Those that exist by now, whether they train or not."""
-        return self._first_parameters if self.is_fixed else _parameters(self.module)
-
-    @functools.cached_property
-    def _first_parameters(self) -> Tensors:
-        return _parameters(self.module)
+        if not self.is_fixed:
+            self._parameters = _under_earlier_names(_parameters(self.module), self._parameters)
+        return self._parameters
 
     def trainable(self) -> Tensors:
         parameters = self.parameters()
@@ -166,6 +164,14 @@ class BatchProblem:
 
 def _parameters(module: nn.Module) -> Tensors:
     return {name: each for name, each in module.named_parameters() if not nn.parameter.is_lazy(each)}
+
+
+def _under_earlier_names(current: Tensors, earlier: Tensors) -> Tensors:
+    """Pruning and parametrizations move a parameter to another name. To an optimizer or a group it is the same one."""
+    if current.keys() <= earlier.keys():
+        return current
+    vacated = {id(parameter): name for name, parameter in earlier.items() if name not in current}
+    return {vacated.get(id(parameter), name): parameter for name, parameter in current.items()}
 
 
 def saved_buffers(module: nn.Module) -> Tensors:

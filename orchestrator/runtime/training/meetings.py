@@ -71,7 +71,7 @@ class Meetings:
             if seat.own_learner:
                 seat.own_learner.module.eval()
             for request in seat.order.validation:
-                for batch in map(seat.reader.decode, seat.reader.fetch("validation", request)):
+                for batch in map(seat.reader.decode, seat.reader.fetch(request)):
                     loss = score(self._task, self._strategy, batch, tally)[0]
                     if loss is not None:
                         losses += loss * len(batch.features)

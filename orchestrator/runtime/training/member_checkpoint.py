@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from orchestrator.formats.records import to_json
 from orchestrator.formats.tensors import prefixed, under
@@ -83,8 +84,7 @@ class MemberCheckpoint:
             if not all(is_finite(each.detach()) for each in learner.parameters().values()):
                 raise seat.ledger.divergence("its weights are no longer finite")
             own = learner.module.state_dict(keep_vars=True)
-            weights = {name: x for name, x in own.items() if not torch.nn.parameter.is_lazy(x)}
-            weights |= seat.late_tensors.waiting
+            weights = seat.late_tensors.waiting | {name: x for name, x in own.items() if not is_lazy(x)}
         return weights | {MATRICES + name: self._strategy.latest(name) for name in list(seat.matrices)}
 
 
@@ -92,4 +92,4 @@ def _caches(learner: Learner) -> Tensors:
     """The buffers that are not among the weights."""
     saved = saved_buffers(learner.module)
     buffers = learner.module.named_buffers()
-    return {name: x for name, x in buffers if name not in saved and not torch.nn.parameter.is_lazy(x)}
+    return {name: x for name, x in buffers if name not in saved and x.layout == torch.strided and not is_lazy(x)}

@@ -87,13 +87,13 @@ class Reader:
         """The batches from each source that were handed out whole."""
         return {source: count - self.position.skipped.get(source, 0) for source, count in self.position.taken.items()}
 
-    def fetch(self, kind: str, request: RowRequest) -> Iterator[bytearray]:
-        """Rows of the source's training or validation piece, apart from the stream."""
+    def fetch(self, request: RowRequest) -> Iterator[bytearray]:
+        """Rows of one of the source's pieces, apart from the stream."""
         size = self._order.batch_size
         starts = range(request.start, request.stop, size)[request.first :: request.step]
         for first in range(0, len(starts), self._backlog):
             ranges = [(start, min(start + size, request.stop)) for start in starts[first : first + self._backlog]]
-            self._phase.send(request.source, "request", request="rows", kind=kind, ranges=ranges)
+            self._phase.send(request.source, "request", request="rows", kind=request.piece, ranges=ranges)
             for _ in ranges:
                 yield self._phase.take("held", request.source).payload
 

@@ -83,6 +83,7 @@ class Seat:
 
     def count_step(self) -> None:
         self.counts.turn += self._turns_of_iteration()
+        self.counts.is_stepwise = self.reader.is_inside_pass
         self.reader.note_update()
         self._read_until = self.reader.handed_out, self.reader.position.turn
         self.counts.iteration += 1

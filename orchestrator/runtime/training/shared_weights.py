@@ -73,10 +73,10 @@ class SharedWeights:
         late.on_adopted = self.note_agreed
 
     def tensors(self) -> Tensors:
-        """The module's, and stand-ins for those that only other members have made so far."""
+        """The module's, and stand-ins for those that other members have made, or have not removed yet."""
         if self._learner.is_fixed:
             return self._learner.parameters() | self._fixed_buffers
-        return self._late.present() | self._late.waiting
+        return self.base | self._late.present() | self._late.waiting
 
     def note_agreed(self, tensors: Tensors) -> None:
         for name, tensor in tensors.items():
@@ -109,7 +109,9 @@ class SharedWeights:
         values, device = self.unpacked(values), self._learner.device
         own = self.tensors() if self._learner.is_fixed else self._late.present()
         for name, value in values.items():
-            if name not in own or own[name].shape != value.shape:
+            if name not in own and name in self.base:  # the task has removed it, and may put it back
+                self.base[name] = value.to(device)
+            elif name not in own or own[name].shape != value.shape:
                 self._late.waiting[name] = value.to(device)
             elif name in self.base:
                 self.base[name] = value.to(device, own[name].dtype)

@@ -1,5 +1,6 @@
 """Put a module back as it was, after forward passes that must leave no trace."""
 
+import torch
 from torch import Tensor, nn
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -29,7 +30,7 @@ class Snapshot:
 
 def put_back(tensors: dict[str, Tensor], values: dict[str, Tensor]) -> None:
     for name, tensor in tensors.items():
-        if name in values and values[name].shape == tensor.shape:
+        if name in values and values[name].shape == tensor.shape and tensor.layout == torch.strided:
             tensor.data.copy_(values[name])
 
 
