@@ -36,5 +36,6 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.links
 	$(BIN)/python -m benchmarks.conversion
 	$(BIN)/python -m benchmarks.features
