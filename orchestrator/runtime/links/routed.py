@@ -1,6 +1,7 @@
 """Frames across the routers, over Zenoh. Each arrives with the sender that the routers vouch for, and its route."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 
 import zenoh
@@ -10,6 +11,8 @@ from orchestrator.runtime.links.access import ANYONE, key
 from orchestrator.runtime.links.conversation import Route
 from orchestrator.runtime.links.network import link_trouble, open_client_session
 
+BUSY_FRAMES = 50  # from one sender, after which its key is worth a place in every router
+
 
 class RoutedLinks:
     def __init__(self, host: Host, name: str, deliver: Callable[[str, bytes, Route], None]) -> None:
@@ -17,6 +20,8 @@ class RoutedLinks:
         self._prefix = key(name, "")
         self._session: zenoh.Session | None = None
         self._publishers: dict[tuple[str, bool], zenoh.Publisher] = {}
+        self._heard: Counter[str] = Counter()
+        self._announced: list[object] = []
         self._stamps = zenoh.TimestampInstrumentationBuilder().set_route(True).build()
 
     @property
@@ -50,10 +55,28 @@ class RoutedLinks:
     def _on_sample(self, sample: zenoh.Sample) -> None:
         address = str(sample.key_expr)
         if address.startswith(self._prefix) and ANYONE not in address:
-            self._deliver(address[len(self._prefix) :], sample.payload.to_bytes(), _route(sample))
+            sender = address[len(self._prefix) :]
+            self._heard[sender] += 1
+            if self._heard[sender] == BUSY_FRAMES:
+                self._announce(address)
+            self._deliver(sender, sample.payload.to_bytes(), _route(sample))
+
+    def _announce(self, address: str) -> None:
+        """Routers cache the route and the access verdict only for a key that someone has declared in full.
+
+        For any other, each frame costs them a search through all the cluster's names.
+        """
+        if self._session:
+            self._announced.append(self._session.declare_subscriber(address, zenoh.handlers.RingChannel(1)))
 
 
 def _route(sample: zenoh.Sample) -> Route:
     stack = sample.timestamp_stack
-    stamps = (record.timestamp() for record in stack.records) if stack else ()
-    return tuple(bytes(stamp.get_id()) for stamp in stamps if isinstance(stamp, zenoh.Timestamp))
+    if not stack:
+        return ()
+    hops = []
+    for record in stack.records:
+        stamp = record.timestamp()
+        if isinstance(stamp, zenoh.Timestamp):
+            hops.append(bytes(stamp.get_id()))
+    return tuple(hops)
