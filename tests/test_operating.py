@@ -95,7 +95,7 @@ def test_no_key_is_shown_stored_or_readable_where_it_should_not_be(shared):
     shown += [repr(shared.project().plan().devices), *(str([x.cmdline(), x.environ()]) for x in shared.processes())]
     shared.project().plan(out=result.folder / "saved"), shared.project().compile(result.folder / "compiled")
     public = "".join(shown).encode() + b"".join(x.read_bytes() for x in result.folder.rglob("*") if x.is_file())
-    assert len(secrets) == 5 and not [each for each in (*secrets, b"PRIVATE KEY") if each in public]
+    assert len(secrets) == 8 and not [each for each in (*secrets, b"PRIVATE KEY") if each in public]
     files = [*state.rglob("*.pem"), *shared.slot("hub").parent.glob("*/current/tls/*")]
     assert {path.stat().st_mode & 0o77 for path in files} == {0}
     subprocess.run(["git", "init", "-q"], cwd=shared.folder, check=True)
