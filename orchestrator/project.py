@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import yaml
-
 from orchestrator.compiler.build import Checked, check
-from orchestrator.errors import UsageError
+from orchestrator.errors import SpecError, UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.api_server import require_no_run
+from orchestrator.fleet.api_server import device_with_run, require_no_run
 from orchestrator.fleet.change import Change
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.locking import Claim
@@ -24,19 +21,19 @@ from orchestrator.fleet.targets import Credentials
 from orchestrator.fleet.teardown import Teardown
 from orchestrator.formats.filenames import RUNS_FOLDER
 from orchestrator.spec.document import suggest
-from orchestrator.storage import write_whole
+from orchestrator.verbs.built_spec import write_built_spec
+from orchestrator.verbs.open_ports import open_port_problems
 from orchestrator.verbs.selection import Selection, select
-from orchestrator.verbs.takedown import take_down
 
 if TYPE_CHECKING:
     from orchestrator.fleet.plan import Plan
     from orchestrator.results.record import RunResult
     from orchestrator.verbs.doctor import Diagnosis
+    from orchestrator.verbs.ownership import Ownership
 
 READY_SECONDS = 60
 Names = Sequence[str]
 File = str | os.PathLike[str]
-_BUILT = b"# Written by Project.build, which replaces it.\n"
 
 
 class Project:
@@ -56,42 +53,51 @@ class Project:
         self._events = events or Events()
         self._credentials = Credentials(accept_new_host_keys, self._events)
         self._warned: set[str] = set()
+        self._blocks: list[Ownership] = []  # one for each `with` that is open, the innermost last
 
     @classmethod
     def build(cls, spec: Mapping[str, Any], path: File = "deploy.yaml", **options: Any) -> Self:
         """A project from a spec in Python. It is saved, so that `deploy down` works even if this process is lost."""
         file = Path(path) / "deploy.yaml" if Path(path).suffix not in (".yaml", ".yml") else Path(path)
-        if file.exists() and not file.read_bytes().startswith(_BUILT):
-            raise UsageError(f"{file} was not written by Project.build, so it is kept. Pass another path.")
-        plain = json.loads(
-            json.dumps(spec, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
-        )
-        write_whole(
-            file, [_BUILT, yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True).encode()]
-        )
+        write_built_spec(spec, file)
         return cls(file, **options)
 
     def __enter__(self) -> Self:
-        """Brings the cluster up. It is taken down again however the block ends, and if a first `up` fails."""
-        chosen = self._select()
-        self._on, was_up = chosen.target.name, chosen.target.name in chosen.memory.targets()
+        """Brings the cluster up. What that started is taken down again however the block ends, and if `up` fails."""
+        from orchestrator.verbs.ownership import Ownership
+
+        self._on = self._select().target.name
+        self._blocks.append(Ownership())
         try:
             self.up()
         except BaseException:
-            if not was_up and self._on in chosen.memory.targets():  # or what runs is not this block's
-                self.down(force=True)
+            self.__exit__()
             raise
         return self
 
     def __exit__(self, *failure: object) -> None:
-        self.down(force=True, wait=READY_SECONDS)
+        owned = self._blocks.pop()
+        if not owned.is_whole and not owned.added:
+            return
+        chosen = self._select()
+        with chosen.fleet() as fleet:
+            reason = owned.reason_to_leave(fleet)
+            force = not reason and device_with_run(fleet) is not None  # it is the block's own
+        if reason:
+            self._events.warning(f"{chosen.cluster.name} is left up, since {reason}. `deploy down` stops it")
+        elif owned.is_whole:
+            self.down(force=force, wait=READY_SECONDS)
+        elif entities := sorted(owned.added & {*chosen.cluster.entities, *chosen.cluster.devices}):
+            self.down(only=entities, force=force, wait=READY_SECONDS)
 
     def compile(self, out: File) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
+        from orchestrator.compiler.output_folder import write_outputs
+
         chosen = self._select()
-        files = self._check(chosen).outputs(chosen.place(None, self._events))
-        for name, file in files.items():
-            write_whole(Path(out, name), file.chunks())
+        checked, topology = self._check(chosen), chosen.place(None, self._events)
+        files = checked.outputs(topology)
+        write_outputs(Path(out), files, chosen.cluster, topology)
         return [Path(out, name) for name in files]
 
     def graph(self, *, model: str | None = None, format: str = "text") -> str:
@@ -147,13 +153,16 @@ class Project:
         chosen, claim = self._select(only, without), Claim("up", wait, self._events)
         rollout = Rollout(chosen, self._check(chosen, True, to_run), Consent(take_over, force), self._events)
         with chosen.memory.lock(claim):
-            return rollout.perform(claim, saved, timeout, rollback)
+            return rollout.perform(claim, saved, timeout, rollback, self._blocks[-1] if self._blocks else None)
 
     def rollback(self, *, force: bool = False, timeout: float = READY_SECONDS, wait: float = 0) -> list[Change]:
         """Go back to what ran before the last change. Doing so twice returns to where it was."""
         from orchestrator.fleet.rollback import roll_back
 
-        with self._select(without=None).fleet(claim=Claim("rollback", wait, self._events)) as fleet:
+        chosen = self._select(without=None)
+        if problems := open_port_problems(chosen):
+            raise SpecError(problems)
+        with chosen.fleet(claim=Claim("rollback", wait, self._events)) as fleet:
             if not force:
                 require_no_run(fleet)
             return roll_back(fleet, timeout, self._events)
@@ -173,7 +182,7 @@ class Project:
         checked = None if attach else self._check(chosen, to_run=True)
         with chosen.fleet(claim=None if attach else Claim("run", wait, self._events)) as fleet:
             warn_of_expiry(fleet, self._events)
-            running = Running(chosen, fleet, self.spec.parent / RUNS_FOLDER, self._events)
+            running = Running(chosen, fleet, self._events, self._note_run)
             if chosen.cluster.playbook and chosen.cluster.playbook.spec.job:
                 return running.job(checked)
             return running.experiment(checked, resume if isinstance(resume, bool) else Path(resume))
@@ -216,9 +225,14 @@ class Project:
         force: bool = False,
         wait: float = 0,
     ) -> Teardown:
-        """Stop what `up` started. `forget` gives up on unreachable hosts that have left the spec."""
+        """Collect the runs that nobody has, and stop what `up` started.
+
+        `forget` gives up on unreachable hosts that have left the spec, and on runs that cannot be collected.
+        """
+        from orchestrator.verbs.takedown import take_down
+
         chosen = self._select(only, without, must_work=False)
-        return take_down(chosen, Claim("down", wait, self._events), purge, forget, force)
+        return take_down(chosen, Claim("down", wait, self._events), purge, forget, force, self._events)
 
     def chaos(self, action: str, name: str) -> str:
         """Kill or freeze an entity, stop or cut off a simulated device, or restore either. Returns what was done."""
@@ -227,6 +241,10 @@ class Project:
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         return stage_fault(chosen, action, name)
+
+    def _note_run(self, name: str) -> None:
+        for block in self._blocks:
+            block.runs.add(name)
 
     def _status_reader(self, chosen: Selection, fleet: Fleet) -> Callable[[], Status]:
         playbook, declared = (
@@ -249,6 +267,8 @@ class Project:
             self._events.warning(text)
 
     def _check(self, chosen: Selection, to_start: bool = False, to_run: bool = False) -> Checked:
+        if to_start or to_run:
+            chosen.cluster.document.problems += open_port_problems(chosen)
         checked, label = check(chosen.cluster, to_run, to_start), chosen.cluster.document.label
         to_run = to_run and not checked.playbook.spec.job
         if to_run and checked.playbook.spec.stock:

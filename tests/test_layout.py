@@ -19,11 +19,17 @@ LAYERS = [
     "pictures",
     "compiler",
     "datasets spec tabular",
-    "templating runtime",
+    "templating runtime stamps",
+    "statistics",
     "agent formats errors events locations storage wording",
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
-ON_DEVICES = {"agent": set(), "runtime": {"formats"}, "datasets": {"formats", "locations", "storage"}}
+ON_DEVICES = {
+    "agent": set(),
+    "statistics": {"formats"},
+    "runtime": {"formats", "statistics"},
+    "datasets": {"formats", "statistics", "locations", "storage"},
+}
 
 
 def imported(package):

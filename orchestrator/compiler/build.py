@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.compiler.data import Remote
+from orchestrator.compiler.data_files import Remote
 from orchestrator.compiler.documents import compile_files, worker_files
 from orchestrator.compiler.experiment import Feeds, compile_experiment
 from orchestrator.compiler.files import File, gather
@@ -14,11 +14,9 @@ from orchestrator.compiler.own_files import find_code_files, find_torchscripts
 from orchestrator.compiler.stock import check_stock_limits
 from orchestrator.formats.filenames import document_file
 from orchestrator.formats.flow import Experiment
-from orchestrator.formats.records import to_json
 from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.playbook import Playbook
-from orchestrator.storage import short_hash
 from orchestrator.wording import some
 
 
@@ -45,7 +43,7 @@ class Checked:
             elif untrained := [name for name in streamed if workers[name].weights_name not in trained]:
                 found.append(f"phase {phase.name} scores {some(untrained)}, which no earlier phase trains")
         if self.playbook.spec.unencrypted and not self.cluster.is_trusted:
-            found.append("this playbook's ports are open and unencrypted. If that is safe, say `network: trusted`")
+            found.append("this playbook's ports are open and unencrypted, so real devices need `network: trusted`")
         return found
 
     @functools.cached_property
@@ -68,16 +66,6 @@ class Checked:
         # Our runtime gets the experiment from `run`, so changing it leaves every release as it is.
         return compile_files(topology, None) if self.playbook.spec.runtime else self.files(topology)
 
-    def recipe(self) -> str:
-        """A hash of all that a run and its resumption must have in common."""
-        assert self.experiment
-        phases = [to_json(phase) for phase in self.experiment.phases]
-        for phase in phases:  # the data counts by its content, wherever it lies
-            phase["data"]["path"] = [self.feeds[phase["name"], each["source"]].name for each in phase["streams"]]
-        policies = {name: entity.policy for name, entity in self.cluster.entities.items() if entity.policy}
-        workers = {name: to_json(worker) for name, worker in self.cluster.workers().items()}
-        return short_hash([self.experiment.seed, self.experiment.batch_size, phases, policies, workers])
-
     @functools.cached_property
     def bundle(self) -> "Future[dict[str, dict[str, File]]]":
         """The files that a playbook has for all. They are hashed meanwhile, from the first mention of this."""
@@ -96,8 +84,8 @@ class Checked:
 def check(
     cluster: Cluster, needs_data: bool = False, needs_models: bool = False, remote: Remote | None = None
 ) -> Checked:
-    weights, classes = find_initial_weights(cluster, needs_data)
-    experiment, feeds = compile_experiment(cluster, needs_data, remote, classes)
+    weights, history = find_initial_weights(cluster, needs_data)
+    experiment, feeds = compile_experiment(cluster, needs_data, remote, history)
     torchscripts = find_torchscripts(cluster, needs_models or needs_data)
     if cluster.playbook and cluster.playbook.spec.stock and not cluster.problems:
         check_stock_limits(cluster, experiment)

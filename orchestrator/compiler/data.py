@@ -1,101 +1,167 @@
 """Open an experiment's data as its models need it, or take the spec's word for files that are not here."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+import math
+from dataclasses import dataclass, field, replace
 
+from orchestrator.compiler.classes import ClassList
+from orchestrator.compiler.columns import Columns, Match, Matcher
+from orchestrator.compiler.data_files import DataFile, DataFiles, Remote
+from orchestrator.compiler.history import History
 from orchestrator.compiler.reading import padding, plan_reading
-from orchestrator.datasets.cells import in_class_order
-from orchestrator.datasets.dataset import Dataset, open_dataset
+from orchestrator.datasets.cells import class_name, in_class_order
+from orchestrator.datasets.dataset import Dataset, open_headers
+from orchestrator.datasets.names import is_hidden, name_key
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, Reading
-from orchestrator.errors import Problem
+from orchestrator.formats import codes
 from orchestrator.formats.flow import Data
+from orchestrator.formats.layers import shape_text
 from orchestrator.formats.model import Model
-from orchestrator.formats.topology import Entity
-from orchestrator.spec.document import Document, KeyPath, nearest
+from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.experiment_schema import DataSpec
 from orchestrator.wording import some
-
-Remote = Callable[[list[Entity], Reading], dict[str, Dataset | DataError]]  # opens sources' own files on their devices
 
 
 @dataclass(frozen=True)
 class Opened:
     data: Data
     datasets: dict[str | None, Dataset]  # by the source whose own file it is; None for the experiment's, if it is here
+    columns: dict[str | None, Columns] = field(default_factory=dict)  # by the same keys
+    is_pending: bool = False  # only a run can tell what it holds, once it has asked the devices
+
+    @property
+    def guide(self) -> Columns | None:
+        """The first file's columns, for files that are read as it is."""
+        return next(iter(self.columns.values()), None)
 
 
 @dataclass(frozen=True)
 class Opener:
-    """Mistakes are added to the document's."""
+    """Opens one `data` of the spec. Mistakes are added to the document's."""
 
     document: Document
     path: KeyPath
     spec: DataSpec
     models: list[Model]
+    history: History
+    remote: Remote | None
+    is_inherited: bool = False  # whether its keys are those of other data
+    guide: Columns | None = None  # that data's
+    meaning: str | None = None  # what the labels are taken for, if that is settled
 
-    def open(
-        self,
-        kind: str | None,
-        sources: list[Entity],
-        remote: Remote | None,
-        known: tuple[str, ...],
-        may_be_absent: bool,
-    ) -> Opened | None:
-        """`known` are the classes of an earlier file, which keep their numbers if there are no others."""
+    def open(self, kind: str | None, files: list[DataFile], may_be_absent: bool, must_wait: bool) -> Opened | None:
+        """It `must_wait` if it is read as a file on a device is, which has not been seen yet."""
         spec, reading = self.spec, plan_reading(self.document, self.path, self.spec, self.models, kind)
-        readers, datasets = [source for source in sources if source.file], dict[str | None, Dataset | None]()
         if not reading:
             return None
-        if len(readers) < len(sources):
+        if self.meaning and not spec.raw:
+            reading = replace(reading, meaning=self.meaning)
+        reader = DataFiles(self.document, self.path, spec, self.remote)
+        if any(not file.source for file in files):
             is_absent = may_be_absent and spec.path and spec.features and not self.document.resolve(spec.path).exists()
-            if is_absent and (data := self._stated(reading, spec.features or 0, spec.classes)):
+            if is_absent and (data := self._stated(reading, spec.features or 0, spec.class_count)):
                 return Opened(data, {})
-            datasets[None] = self._open_here(reading)
-        if remote and readers:
-            found = remote(readers, replace(reading, labels_file=spec.labels))
-            datasets |= {each.name: self._accept(f"{each.device}:{each.file}", found[each.name]) for each in readers}
-        if not datasets:  # until a run asks the devices, the models say what their data must be like
-            first = self.models[0]
-            data = self._stated(reading, spec.features or first.inputs or 0, spec.classes or max(2, first.outputs or 0))
-            return Opened(data, {}) if data else None
-        whole = {key: dataset for key, dataset in datasets.items() if dataset}
-        return self._unite(whole, known) if len(whole) == len(datasets) else None
-
-    def _open_here(self, reading: Reading) -> Dataset | None:
-        document, spec = self.document, self.spec
-        if not spec.path:
-            document.report((*self.path, "path"), "this required key is missing", "add `path`")
-            return None
-        for key, path in (("path", document.resolve(spec.path)), ("labels", document.resolve(spec.labels or "."))):
-            if not path.exists():
-                near = nearest(path.name, (each.name for each in path.parent.glob("*") if each.suffix == path.suffix))
-                fix = f"did you mean '{near}'?" if near else "correct the path, which is relative to the spec"
-                document.report((*self.path, key), f"there is no data file {path}", fix)
+            if not reader.exists_here():
                 return None
-        path = document.resolve(spec.path)
-        dataset = self._accept(str(path), try_open(path, reading))
-        for key, found in (("rows", dataset.rows), ("features", dataset.features)) if dataset else ():
-            if getattr(spec, key) not in (None, found):
-                document.report((*self.path, key), f"{spec.path} has {found} {key}", f"write {found}, or leave it out")
-        return dataset
+        reachable = [file for file in files if self.remote or not file.source]
+        if must_wait or all(map(self.history.is_awaiting, reachable)):
+            self.history.await_files(files)
+            first = self.models[0]  # until a run asks the devices, the models say what their data must be like
+            data = self._stated(
+                reading, spec.features or first.inputs or 0, spec.class_count or max(2, first.outputs or 0)
+            )
+            return Opened(data, {}, is_pending=True) if data else None
+        opened = self._open(reader, reachable, reading)
+        self.history.await_files([file for file in files if file not in reachable])
+        return opened
 
-    def _accept(self, label: str, found: Dataset | DataError) -> Dataset | None:
-        if isinstance(found, DataError):
-            device = label.partition(":")[0] + ":" if ":" in label else ""
-            file = f"{device}{found.file}" if found.file else label
-            self.document.problems.append(Problem(file, int(found.line), "", found.cause, found.fix))
+    def columns_here(self, kind: str | None) -> Columns | None:
+        """Those of its file, if that is here and can be read, without converting it."""
+        reading = plan_reading(self.document, self.path, self.spec, self.models, kind)
+        if not reading or not self.spec.path:
             return None
-        self.document.notes += [f"{label}: {note}" for note in found.notes]
-        names = self.spec.label_names()
-        if not names or not all(names):
-            return found
-        return replace(found, label_names=names, classes=names if len(names) == len(found.classes) else found.classes)
+        try:
+            headers = open_headers(self.document.resolve(self.spec.path), reading)
+            if not headers:
+                return None
+            return Matcher(self.spec.path, headers, reading, self._titles, None).match([], False).columns
+        except (DataError, OSError):
+            return None
 
-    def _unite(self, datasets: dict[str | None, Dataset], known: tuple[str, ...]) -> Opened | None:
-        spec, report, first = self.spec, self.document.report, next(iter(datasets.values()))
-        shapes = {(each.features, each.targets, bool(each.classes)): key or spec.path for key, each in datasets.items()}
+    @property
+    def _listed(self) -> tuple[str, ...]:
+        return tuple(map(class_name, self.spec.classes)) if isinstance(self.spec.classes, list) else ()
+
+    @property
+    def _limits(self) -> list[int]:
+        """What the models need the largest numbers to be below: counts of token ids, and 2 for a label of 0 or 1."""
+        vocabularies = [model.vocabulary for model in self.models if model.layer("embedding")]
+        outputs = [model.outputs for model in self.models if model.predicts == codes.TOKENS]
+        marks = [2 for model in self.models if model.detector]
+        return sorted({limit for limit in (*vocabularies, *outputs, *marks) if limit})
+
+    @property
+    def _titles(self) -> tuple[str, ...]:
+        names = self.spec.label_names() or ()
+        return names if all(names) else ()
+
+    def _open(self, reader: DataFiles, files: list[DataFile], reading: Reading) -> Opened | None:
+        if not (matches := self._match(reader, files, reading)):
+            return None
+        datasets = reader.open({file: match.reading for file, match in matches.items()}, self._limits)
+        if len(datasets) < len(files):
+            return None
+        for file, match in matches.items():
+            self.document.notes += [f"{reader.label(file)}: {note}" for note in match.notes]
+            datasets[file] = self._titled(datasets[file], match.columns)
+            self._check_shape(reader, file, datasets[file])
+        return self._unite(datasets, {file: match.columns for file, match in matches.items()})
+
+    def _match(self, reader: DataFiles, files: list[DataFile], reading: Reading) -> dict[DataFile, Match] | None:
+        """All of them, or none. The keys are taken for the first file's, and the others follow that."""
+        titles, guide, matches = self._titles, self.guide, dict[DataFile, Match]()
+        for file, headers in reader.headers(files, reading).items():
+            origin = reader.origin(file)
+            if headers is None:
+                matches[file] = Match(reading, Columns(origin, (), (), titles), ())
+                self.history.add(file, matches[file].columns)
+                continue
+            try:
+                matcher = Matcher(origin, headers, reading, titles, guide)
+                matches[file] = matcher.match(self.history.columns(file), self.is_inherited)
+            except DataError as error:
+                reader.report(file, error)
+                continue
+            guide = guide or matches[file].columns
+            self.history.add(file, matches[file].columns)
+        return matches if len(matches) == len(files) else None
+
+    def _titled(self, dataset: Dataset, columns: Columns) -> Dataset:
+        """With the names that the spec gives its labels, or else those that its header is known to have."""
+        names = tuple("" if is_hidden(name) else name for name in columns.labels)
+        if dataset.is_one_hot and (columns.titles or all(names)):
+            dataset = replace(dataset, classes=columns.titles or names or dataset.classes)
+        if columns.titles and self._titles:
+            return replace(dataset, label_names=columns.titles)
+        return replace(dataset, label_names=names) if any(names) else dataset
+
+    def _check_shape(self, reader: DataFiles, file: DataFile, dataset: Dataset) -> None:
+        """The same count of numbers in another shape would scramble every picture without an error."""
+        if not dataset.shape:
+            return
+        for owner in file.owners:
+            first = self.history.shapes.setdefault(owner, dataset.shape)
+            sides = [[side for side in shape if side > 1] for shape in (first, dataset.shape)]
+            if math.prod(first) == dataset.features and min(map(len, sides)) > 1 and sides[0] != sides[1]:
+                cause = f"the samples of {reader.origin(file)} are {shape_text(dataset.shape)}"
+                cause += f", and {owner} has had {shape_text(first)}"
+                self.document.report(self.path, cause, "give both files the same `image` and `channels_first`")
+                return
+
+    def _unite(self, opened: dict[DataFile, Dataset], columns: dict[DataFile, Columns]) -> Opened | None:
+        spec, report, first = self.spec, self.document.report, next(iter(opened.values()))
+        datasets = {file.key: dataset for file, dataset in opened.items()}
+        shapes = {(each.features, each.targets, each.has_classes): key or spec.path for key, each in datasets.items()}
         if len(shapes) > 1 and not spec.raw:
             listed = (
                 f"{name} has {x} features and {'classes' if has else f'{y} values'}"
@@ -109,31 +175,41 @@ class Opener:
             report(
                 (*self.path, "raw"), "raw lines can come from only one file", "read the experiment's file everywhere"
             )
-        found, is_one_order = (
-            {name for each in datasets.values() for name in each.classes},
-            len({each.classes for each in datasets.values()}) == 1,
-        )
-        classes = known if found and found <= {*known} else first.classes if is_one_order else in_class_order(found)
+        widths = {max(2, model.outputs) for model in self.models if model.outputs}
+        expected = spec.class_count or (widths.pop() if len(widths) == 1 else None)
+        uniting = ClassList(self.document, self.path, self.remote, self.history.classes, self._listed, expected)
+        datasets = uniting.spelt_alike(datasets)
+        if (classes := uniting.unite(datasets)) is None:
+            return None
         if len(classes) == 1:
             report(
                 (*self.path, "path"), f"every row has the label {classes[0]}", "set `label` to the column of classes"
             )
             return None
-        if spec.classes not in (None, len(classes)):
+        if spec.class_count not in (None, len(classes)) and not (self._listed and classes):
             report(
                 (*self.path, "classes"),
                 f"the data has {len(classes)} classes",
                 f"write {len(classes)}, or leave it out",
             )
         rows = datasets[None].rows if None in datasets else None
-        return Opened(self._data(rows, first.features, first.targets, classes, first.label_names), datasets)
+        data = self._data(rows, first.features, first.targets, classes, first.label_names)
+        named = [each if each.features else self.history.first_named(file) or each for file, each in columns.items()]
+        data = replace(
+            data,
+            feature_names=_shared([each.features for each in named], first.features),
+            target_names=_shared([each.labels for each in named], len(first.label_names)),
+        )
+        return Opened(data, datasets, {file.key: each for file, each in columns.items()})
 
     def _stated(self, reading: Reading, features: int, count: int | None) -> Data | None:
         spec, models, names = self.spec, self.models, self.spec.label_names()
         if names is None:
             names = ("",) * (len(reading.named) or reading.features is None or any(model.detector for model in models))
         classes: tuple[str, ...] = ()
-        if reading.meaning in (CLASSES, EITHER) and len(names) > 1:
+        if reading.meaning in (CLASSES, EITHER) and self._listed:
+            classes = in_class_order(set(self._listed))
+        elif reading.meaning in (CLASSES, EITHER) and len(names) > 1:
             classes = tuple(name or str(index) for index, name in enumerate(names))
         elif reading.meaning in (CLASSES, EITHER) and (count or spec.label_columns):
             classes = tuple(map(str, range(count or max(2, *(model.outputs or 0 for model in models), 0))))
@@ -155,8 +231,8 @@ class Opener:
         return replace(data, is_mixed=bool(spec.holdout), is_raw=spec.raw, pad=padding(spec, self.models))
 
 
-def try_open(path: Path, reading: Reading) -> Dataset | DataError:
-    try:
-        return open_dataset(path, reading)
-    except DataError as error:
-        return error
+def _shared(namings: list[tuple[str, ...]], count: int) -> tuple[str, ...]:
+    """The names that all files agree on. Those of different models, such as tiles, need not."""
+    given = [names for names in namings if any(names) and len(names) == count]
+    keys = {tuple(map(name_key, names)) for names in given}
+    return given[0] if len(keys) == 1 else ()

@@ -2,41 +2,47 @@
 
 from dataclasses import replace
 
-from orchestrator.compiler.data import Opened, Opener, Remote
-from orchestrator.compiler.fit import misfits
-from orchestrator.compiler.rows import Rows
+from orchestrator.compiler.data import Opened
+from orchestrator.compiler.data_files import Remote
+from orchestrator.compiler.epochs import with_epochs
+from orchestrator.compiler.fit import misfit_values, misfits
+from orchestrator.compiler.history import History
+from orchestrator.compiler.phase_data import PhaseData, models_of, place_of
+from orchestrator.compiler.rows import Rows, Table
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.formats import codes
-from orchestrator.formats.flow import Experiment, Phase
+from orchestrator.formats.flow import Data, Experiment, Phase
 from orchestrator.formats.model import Model
 from orchestrator.spec.cluster import Cluster, PhaseDraft
-from orchestrator.spec.document import KeyPath
 from orchestrator.spec.experiment_schema import ExperimentSpec
-from orchestrator.wording import some
 
-DATA = ("experiment", "data")
 MAX_BATCH_BYTES = 256 << 20
 
-Feeds = dict[tuple[str, str], Dataset]  # by phase and source, for the files that could be opened
+VALIDATION = "/validation"  # no source can have this name
+
+Feeds = dict[tuple[str, str], Dataset]  # by phase, and source or VALIDATION, for the files that could be opened
 
 
 def compile_experiment(
-    cluster: Cluster, needs_file: bool, remote: Remote | None, known: tuple[str, ...]
+    cluster: Cluster, needs_file: bool, remote: Remote | None, history: History
 ) -> tuple[Experiment | None, Feeds]:
-    """`known` are the classes of the first weights. Mistakes are added to the cluster's."""
+    """`history` is that of the first weights. Mistakes are added to the cluster's."""
     spec, workers, drafts = cluster.experiment, cluster.workers(), cluster.phases
     streamed = [[name for stream in phase.streams for name in stream.workers] for phase in drafts]
     # Without their models, nothing says how to read the labels.
     if spec is None or not all(streamed or [[]]) or any(name not in workers for names in streamed for name in names):
         return None, {}
-    models = [list({workers[name].model.name: workers[name].model for name in names}.values()) for names in streamed]
-    places = [(*phase.path, "data") if phase.spec.data else DATA for phase in drafts]
-    if not (opened := _open_all(cluster, spec, places, models, needs_file, remote, known)):
+    models, places = [models_of(cluster, [phase]) for phase in drafts], list(map(place_of, drafts))
+    data = PhaseData(cluster, spec, history, remote, needs_file)
+    if not (opened := data.open_all()):
         return None, {}
-    counted = {place for place, each in zip(places, drafts, strict=True) if each.names_rows}
+    validations = {each.spec.name: data.open_validation(each, opened[place_of(each)]) for each in drafts}
+    if any(each.spec.validation_data and not validations[each.spec.name] for each in drafts):
+        return None, {}
+    tables = {place: _table(cluster, opened[place], [x for x in drafts if place_of(x) == place]) for place in opened}
     phases: list[Phase] = []
     for draft, place, own in zip(drafts, places, models, strict=True):
-        phase = _phase(cluster, spec, draft, opened[place], own, may_mix=place not in counted)
+        phase = _phase(cluster, spec, draft, tables[place], validations[draft.spec.name], own)
         phases.append(phase if phase.trains or _needs_order(cluster, phase) else _reusing_pieces(phase, phases))
     gives_values = any(model.predicts in (None, codes.VALUES) for model in models[0]) and not phases[0].data.classes
     experiment = Experiment(
@@ -56,62 +62,57 @@ def compile_experiment(
         for phase, place in zip(phases, places, strict=True)
         for stream in phase.streams
     }
+    feeds |= {(name, VALIDATION): each.datasets.get(None) for name, each in validations.items() if each}
     return experiment, {key: dataset for key, dataset in feeds.items() if dataset}
 
 
-def _open_all(
-    cluster: Cluster,
-    spec: ExperimentSpec,
-    places: list[KeyPath],
-    models: list[list[Model]],
-    needs_file: bool,
-    remote: Remote | None,
-    known: tuple[str, ...],
-) -> dict[KeyPath, Opened]:
-    """All of them, or none."""
-    document, found = cluster.document, dict[KeyPath, Opened]()
-    for place in dict.fromkeys(places):
-        users = [index for index, each in enumerate(places) if each == place]
-        first, streams = cluster.phases[users[0]], [each for index in users for each in cluster.phases[index].streams]
-        data = first.spec.data or spec.data
-        if any(path[: len(place)] == place and path[-1] not in ("holdout", "shuffle") for path in document.dropped):
-            continue
-        may_be_absent = bool(data.rows or (all(each.rows for each in streams) and not data.holdout)) and not needs_file
-        sources = [cluster.entities[name] for name in dict.fromkeys(stream.source for stream in streams)]
-        using = list({model.name: model for index in users for model in models[index]}.values())
-        if not (opened := Opener(document, place, data, using).open(spec.type, sources, remote, known, may_be_absent)):
-            continue
-        found[place], classes = opened, opened.data.classes if opened.datasets else ()
-        if known and classes not in ((), known) and first.spec.type != "training":
-            cause = f"{data.path} has new classes: {some(sorted({*classes} - {*known}))}"
-            document.report((*place, "path"), cause, "name them as they were in training")
-        known = classes or known
-    return found if len(found) == len(set(places)) else {}
+def _table(cluster: Cluster, opened: Opened, phases: list[PhaseDraft]) -> Table:
+    """Rows that are windows on one series share values with their neighbours, so their holdout is the file's end."""
+    data = opened.data
+    steps = [_window_steps(model, data) for model in models_of(cluster, phases) if model.type in codes.SERIES_TYPES]
+    if steps:
+        data = replace(data, is_mixed=False, overlap=max(steps) + max(1, data.targets) - 1)
+    return Table(opened, data, tuple(phases))
+
+
+def _window_steps(model: Model, data: Data) -> int:
+    if model.layers:
+        return model.layers[0].input[0]
+    return max(model.foreign.input) if model.foreign and model.foreign.input else data.features
 
 
 def _phase(
-    cluster: Cluster, spec: ExperimentSpec, draft: PhaseDraft, opened: Opened, models: list[Model], may_mix: bool
+    cluster: Cluster,
+    spec: ExperimentSpec,
+    draft: PhaseDraft,
+    table: Table,
+    validation: Opened | None,
+    models: list[Model],
 ) -> Phase:
-    document, rows = cluster.document, Rows(cluster, spec, draft, opened, may_mix)
+    document, opened, rows = cluster.document, table.opened, Rows(cluster, spec.seed, draft, table, validation)
+    data, has_file = rows.data, validation is not None and bool(validation.datasets)
+    if validation and has_file and data.is_raw:  # a row must have room for the longest line of either file
+        data = replace(data, features=max(data.features, validation.data.features))
     phase = Phase(
         name=draft.spec.name,
         type=draft.spec.type,
-        data=rows.data,
-        streams=rows.streams(),
+        data=data,
+        streams=with_epochs(cluster, draft, rows.streams(), spec.batch_size),
         controls=draft.controls,
         overwrites_checkpoints=draft.spec.overwrite_checkpoints,
         loss=draft.loss,
         optimizer=draft.optimizer,
+        validation_file=draft.spec.validation_data.path if draft.spec.validation_data else None,
     )
     batch = min(spec.batch_size, max((stream.stop - stream.start for stream in phase.streams), default=0))
     if batch * phase.data.width * 4 > MAX_BATCH_BYTES:
         document.report(("experiment", "batch_size"), f"a batch would exceed {MAX_BATCH_BYTES >> 20} MiB", "lower it")
-    scores = any(
-        part.score_above is not None for each in vars(draft.controls).values() if each for part in each.parts()
-    )
-    is_known = opened.datasets or not all(cluster.entities[stream.source].file for stream in phase.streams)
-    for model in map(phase.adapt, models if is_known else ()):
-        for key, cause, fix in misfits(model, opened, batch):
+    scores = any(trigger.watches_score for trigger in vars(draft.controls).values() if trigger)
+    for model in map(phase.adapt, () if opened.is_pending else models):
+        found = list(misfits(model, opened, batch))
+        if validation and has_file:
+            found += misfit_values(model, validation)
+        for key, cause, fix in found:
             document.report(("models", model.name, key), cause, fix)
         if scores and model.predicts == codes.INPUTS and not (model.detector and phase.data.targets):
             document.report(
@@ -136,7 +137,7 @@ def _reusing_pieces(phase: Phase, earlier: list[Phase]) -> Phase:
         return {(stream.source, stream.start, stream.stop) for stream in of.streams}
 
     mixed = replace(phase.data, is_mixed=True)
-    if any(each.data == mixed and ranges(each) == ranges(phase) for each in earlier):
+    if phase.data.overlap is None and any(each.data == mixed and ranges(each) == ranges(phase) for each in earlier):
         phase = replace(phase, data=mixed)
     alike = (stream for each in earlier if each.data == phase.data for stream in each.streams)
     held = {(stream.source, stream.start, stream.stop) for stream in alike if stream.is_shuffled}

@@ -1,7 +1,7 @@
 """What each device should hold and run."""
 
 import functools
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator.agent.commands import PYTHON
@@ -29,7 +29,7 @@ CERTIFICATE = "certificate"
 @dataclass(frozen=True)
 class Job:
     command: list[str]
-    env: dict[str, str]
+    env: dict[str, str] = field(repr=False)  # it may hold secrets
     environments: list[str]
 
 
@@ -88,7 +88,7 @@ class ReleaseBuilder:
         self._compiled = {name: File.of(content) for name, content in checked.files_for_devices(topology).items()}
         self._documents = {name: file for name, file in self._compiled.items() if name.endswith(".json")}
         self._compiled |= checked.torchscripts
-        self._runtime = runtime_files("formats", "runtime") if self._playbook.spec.runtime else {}
+        self._runtime = runtime_files("formats", "runtime", "statistics") if self._playbook.spec.runtime else {}
         self._gathered: dict[str, dict[str, File]] = {}
         self._digests = {"runtime": _digest(self._runtime), "code": _digest(checked.code)}
         self._own = Payload(requirements=list(checked.cluster.code.requirements))

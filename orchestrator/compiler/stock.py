@@ -101,10 +101,21 @@ def _layer(layer: Layer) -> str | None:
 def _experiment(cluster: Cluster, experiment: Experiment) -> Iterator[Limit]:
     workers, epochs = cluster.workers(), dict[str, int]()
     for index, (draft, phase) in enumerate(zip(cluster.phases, experiment.phases, strict=True)):
-        for key in ("data", "loss", "optimizer", "end", "validation", "validation_rows", "checkpoint"):
+        for key in (
+            "data",
+            "loss",
+            "optimizer",
+            "end",
+            "validation",
+            "validation_rows",
+            "validation_data",
+            "checkpoint",
+        ):
             if getattr(draft.spec, key):
                 yield (*draft.path, key), f"give a phase its own `{key}`"
-        if phase.data.skew and experiment.data.skew != phase.data.skew:
+        if any(stream.shares for stream in phase.streams):
+            yield (*draft.path, "split"), "skew the rows of one source among its workers"
+        elif phase.data.skew and experiment.data.skew != phase.data.skew:
             yield (*draft.path, "split"), "split the rows in another way than the first phase does"
         streamed = {name for stream in phase.streams for name in stream.workers}
         served = streamed | {server for name in streamed if (group := workers[name].group) for server in group.servers}

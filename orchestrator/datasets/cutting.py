@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.pieces import PreparedData
-from orchestrator.datasets.statistics import measure
 from orchestrator.formats.flow import Data
+from orchestrator.statistics.moments import measure
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Cut:
     start: int
     stop: int
     is_shuffled: bool
+    is_in_file_order: bool = False
+    is_set_aside: bool = False  # then it is all the rows that are set aside for validation
 
 
 class Cutter:
@@ -26,12 +29,23 @@ class Cutter:
         self._prepared = functools.cache(lambda data: PreparedData(dataset, data, seed))
 
     def content(self, cut: Cut) -> Iterator[bytes]:
-        return (block.tobytes() for block in self._prepared(cut.data).piece(cut.start, cut.stop, cut.is_shuffled))
+        prepared = self._prepared(cut.data)
+        if cut.is_set_aside:
+            blocks = prepared.set_aside()
+        else:
+            blocks = prepared.piece(cut.start, cut.stop, cut.is_shuffled, cut.is_in_file_order)
+        for block in blocks:
+            if cut.data.is_raw:  # another file of the phase may have longer lines
+                block = np.pad(block, ((0, 0), (0, cut.data.width - block.shape[1])))
+            yield block.tobytes()
 
     def measure(self, trained: list[Cut]) -> dict[str, Any]:
-        """Each row counts once, however many streams have it."""
+        return measure(self.rows(trained), trained[0].data.width, len(trained[0].data.classes))
+
+    def rows(self, cuts: list[Cut]) -> Iterator[NDArray[np.float32]]:
+        """Each row comes once, however many streams have it."""
         ranges: dict[Data, list[tuple[int, int]]] = {}
-        for cut in trained:
+        for cut in cuts:
             ranges.setdefault(cut.data, []).append((cut.start, cut.stop))
         chosen = functools.reduce(np.logical_or, (self._prepared(data).mark(each) for data, each in ranges.items()))
-        return measure(self._prepared(trained[0].data).marked(chosen), trained[0].data)
+        return self._prepared(cuts[0].data).marked(chosen)

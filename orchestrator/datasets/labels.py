@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.datasets.cells import MAX_CLASSES, Classes, in_class_order, skip
 from orchestrator.datasets.dataset import Span
-from orchestrator.datasets.problem import DataError
+from orchestrator.datasets.problem import DataError, Kind
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, WHOLE
 from orchestrator.datasets.tables.table import BLOCK_CELLS, Matrix, Table
 
@@ -72,8 +72,12 @@ class LabelColumns:
             if self._first_other is not None:
                 cause = f"the {width} label columns are not one-hot here: one must be 1, and the others 0"
                 fix = "correct the row; for real values, set experiment.type: regression"
-                raise DataError(self._table.line_of(self._first_other), cause, fix)
-            return tuple(name or str(index) for index, name in enumerate(self._names)), lambda x: x.argmax(axis=1)
+                raise DataError(self._table.line_of(self._first_other), cause, fix, kind=Kind.ONE_HOT)
+            classes = tuple(name or str(index) for index, name in enumerate(self._names))
+            if len(set(classes)) < width:
+                cause = "several one-hot columns have one name, so their classes would be taken for one"
+                raise DataError(self._table.header_line, cause, "give each column a name of its own")
+            return classes, lambda x: x.argmax(axis=1)
         if width == 1 and may_be and span and span.is_whole:
             values = np.unique(np.memmap(self._scratch, "<f4", mode="r")) if self._meaning == WHOLE else np.arange(2)
             if len(values) <= MAX_CLASSES if self._meaning == WHOLE else (span.low, span.high) == (0, 1):

@@ -1,5 +1,7 @@
 """The names of the files that the operator and the devices exchange."""
 
+import re
+
 
 def document_file(prefix: str, cluster: str, suffix: str = ".json") -> str:
     """`prefix` is dc, conn or exp: stock Nerlnet finds the documents by it."""
@@ -10,6 +12,11 @@ def model_file(model: str, suffix: str = ".py") -> str:
     return f"models/{model}{suffix}"
 
 
+def series_of(name: str) -> str:
+    """What the names of files have in common that differ only in their iteration."""
+    return re.sub(r"\d+(?=\.safetensors$)", "*", name)
+
+
 def weights_file(owner: str) -> str:
     return f"weights/{owner}.safetensors"
 
@@ -17,6 +24,20 @@ def weights_file(owner: str) -> str:
 def checkpoint_file(phase: str, owner: str, iteration: int | None = None) -> str:
     """Without an `iteration`, the weights at the end of the phase."""
     return f"checkpoints/{phase}/{owner}/{'final' if iteration is None else f'{iteration:08d}'}.safetensors"
+
+
+def latest_file(phase: str, owner: str, iteration: int) -> str:
+    """The checkpoint that nobody asked for. It is replaced by the next, and is left only by a phase that fails."""
+    return f"checkpoints/{phase}/{owner}/latest-{iteration:08d}.safetensors"
+
+
+def iteration_of(name: str) -> int | None:
+    """That of a checkpoint, from the name of its file."""
+    match = re.fullmatch(r"(?:latest-)?(\d+)\.safetensors", name)
+    return int(match[1]) if match else None
+
+
+CHECKPOINT_FORMAT = 2
 
 
 def access_file(router: str) -> str:
@@ -29,6 +50,8 @@ def issuers_file(router: str) -> str:
 
 
 PREDICTIONS_FOLDER = "predictions"
+SPEC_FILE = "spec.yaml"
+DEVICES_FILE = "devices.yaml"
 CODE_FOLDER = "code"
 RUNS_FOLDER = "runs"
 SOCKETS_FOLDER = "sockets"

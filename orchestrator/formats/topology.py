@@ -53,6 +53,11 @@ class Group:
         return self.strategy in ("allreduce", "pipeline")
 
     @property
+    def keeps_rows(self) -> bool:
+        """Whether each member keeps its own share of a source's rows, where others take its batches in turn."""
+        return self.strategy == "fedavg" and not self.stragglers
+
+    @property
     def votes(self) -> bool:
         return self.strategy == "ensemble"
 
@@ -97,6 +102,17 @@ class Entity:
         if self.kind == "client":
             return tuple(worker.name for worker in self.workers)
         return (self.name,)
+
+
+def target_of(worker: Worker) -> str:
+    """What a source deals its batches to in training. All the stages of a pipeline get the same."""
+    return worker.group.name if worker.group and worker.group.strategy == "pipeline" else worker.name
+
+
+def splits_rows(source: Entity, workers: list[Worker]) -> bool:
+    """Whether the workers of a training stream each keep a share of its rows, and do not take batches in turn."""
+    is_dealt = source.policy != "casting" and len(workers) > 1
+    return is_dealt and any(worker.group and worker.group.keeps_rows for worker in workers)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from orchestrator.spec.trigger_schema import TriggerField
 MAX_CLASSES = 100_000
 Epochs = Annotated[int, Field(ge=1, le=100_000)]
 _COLUMNS = WithJsonSchema({"type": ["string", "integer", "array"]})
+_READING_KEYS = {"columns", "ignore", "arrays", "image", "channels_first", "label", "label_columns", "pad", "raw"}
 
 
 def _count_or_names(value: Any) -> Any:
@@ -36,6 +37,13 @@ def _count_or_names(value: Any) -> Any:
     if not isinstance(names := listed(value), list) or not all(isinstance(name, str) for name in names):
         raise mistake("expected a number or a list of names", "write one such as 3, or [cat, dog, bird]")
     return names
+
+
+def _classes(value: Any) -> Any:
+    classes = _count_or_names(value)
+    if not 2 <= (classes if isinstance(classes, int) else len(set(classes))) <= MAX_CLASSES:
+        raise mistake("this number of classes is out of range", f"give 2 to {MAX_CLASSES:,}")
+    return classes
 
 
 class PaddingSpec(Section):
@@ -69,7 +77,7 @@ class DataSpec(Section):
     holdout: float | None = Field(None, gt=0, lt=1)
     """The share of rows kept for prediction, chosen by `seed`."""
     shuffle: bool = True
-    """Whether a stream's rows are shuffled once, and its batches in every epoch."""
+    """Whether training rows are shuffled in every epoch."""
     pad: Annotated[PaddingSpec | None, switch(PaddingSpec)] = None
     """Fills rows of unequal length up to one length."""
     raw: bool = False
@@ -78,8 +86,27 @@ class DataSpec(Section):
     """With `features`, and `classes` or `label_columns`, lets all but `run` work without the file."""
     features: int | None = Field(None, ge=1)
     """How many there are in a row."""
-    classes: int | None = Field(None, ge=2, le=MAX_CLASSES)
-    """How many there are."""
+    classes: Annotated[list[str] | int | None, BeforeValidator(_classes), _COLUMNS] = None
+    """How many there are; or a list of their names, for a source's own `file` in which some are too rare to be told."""
+
+    @property
+    def class_count(self) -> int | None:
+        return len(self.classes) if isinstance(self.classes, list) else self.classes
+
+    @property
+    def says_how_to_read(self) -> bool:
+        return not _READING_KEYS.isdisjoint(self.model_fields_set)
+
+    def read_as(self, first: "DataSpec", trains: bool) -> "DataSpec":
+        """With the first data's keys on how to read, unless it has any such key of its own."""
+        if self.says_how_to_read:
+            return self
+        keys = set(_READING_KEYS)
+        if bool(self.labels) != bool(first.labels):
+            keys.remove("label")  # it is a column of the file of labels for one of them, and not for the other
+        if trains and "shuffle" not in self.model_fields_set:
+            keys.add("shuffle")
+        return self.model_copy(update={key: getattr(first, key) for key in keys})
 
     def label_names(self) -> tuple[str, ...] | None:
         """A name, or a blank, for each of `label_columns`."""
@@ -122,9 +149,10 @@ class PhaseSpec(Section):
     streams: list[StreamSpec] = Field(min_length=1)
     """Who feeds whom."""
     data: Annotated[DataSpec, short_for("path", DataSpec)] | None = None
-    """In place of the experiment's. The first data's scaling and class numbers carry over."""
+    """In place of the experiment's. A path alone is read as that is. Columns are matched by name, and scaling and class
+    numbers carry over."""
     split: Annotated[SplitSpec, BeforeValidator(_split, SplitSpec | str)] = Field(default_factory=lambda: SplitSpec())
-    """How streams without `rows` share them: even, or with a Dirichlet label skew."""
+    """How a fedavg group's members, or streams without `rows`, share them: even, or with a Dirichlet label skew."""
     loss: LossField | None = None
     """In place of the models' own."""
     optimizer: OptimizerField | None = None
@@ -135,6 +163,8 @@ class PhaseSpec(Section):
     """When to score the held-out rows."""
     validation_rows: Rows | None = None
     """[start, stop], in place of the holdout."""
+    validation_data: Annotated[DataSpec, short_for("path", DataSpec)] | None = None
+    """A file to validate on, in place of the holdout. A path alone is read as the data that the phase trains on is."""
     checkpoint: TriggerField | None = None
     """When to save all that `run --resume` needs."""
     overwrite_checkpoints: bool = False
@@ -155,7 +185,7 @@ class ExperimentSpec(Section):
     patience: float = Field(30, ge=1, le=86_400)
     """Seconds to wait for an entity that has gone silent."""
     retries: int = Field(3, ge=0)
-    """How often a phase is repeated after a source or client has restarted."""
+    """How often a phase is repeated after a restart, without getting to a new checkpoint."""
     stall_timeout: float = Field(600, ge=1)
     """Seconds without any progress after which a run fails."""
     phases: list[PhaseSpec] = Field(min_length=1)

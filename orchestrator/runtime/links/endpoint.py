@@ -22,7 +22,7 @@ from orchestrator.runtime.links.window import Frame, Kind
 
 TICK_SECONDS = 0.05
 _HEADER = struct.Struct("!BQQI")  # kind, conversation, number, value
-_AWAITED = {"batch": "a batch", "held": "held-out rows", "go": "the others to be ready"}
+_AWAITED = {"batch": "a batch", "held": "held-out rows"}
 _AWAITED |= {"answer": "its group", "call": "a member", "verdict": "the main server", "ballot": "a vote"}
 
 

@@ -13,7 +13,7 @@ from orchestrator.runtime.links.window import Frame, Kind
 
 IN_USE_SECONDS = 10
 # A member takes these without asking who sent them, so another member could otherwise give it orders.
-LEADER_TOPICS = frozenset({"run", "cancel", "prepare", "weights", "go", "verdict", "fetch"})
+LEADER_TOPICS = frozenset({"run", "cancel", "prepare", "weights", "verdict", "fetch"})
 
 
 class Membership(Conversation):
