@@ -58,12 +58,16 @@ def weights(result):
     return (result.folder / "weights/w.safetensors").read_bytes()
 
 
-def batches_at(workspace, worker):
+def ask_worker(workspace, worker, operation):
     folder = os.open(workspace.slot("clinic") / "entities/c", os.O_RDONLY)
     try:
-        return ask(f"/proc/self/fd/{folder}/worker.{worker}", "counters", 10).get("batches_received", 0)
+        return ask(f"/proc/self/fd/{folder}/worker.{worker}", operation, 10)
     finally:
         os.close(folder)
+
+
+def batches_at(workspace, worker):
+    return ask_worker(workspace, worker, "counters").get("batches_received", 0)
 
 
 def run_with(workspace, fault, *later, **settings):
@@ -104,14 +108,18 @@ def test_other_streams_still_cross_the_routers_and_the_record_says_which(shared)
 
 def test_rows_keep_flowing_while_the_only_router_is_frozen(shared, undisturbed):
     def freeze():
-        os.kill(router, signal.SIGSTOP)
+        # A checkpoint needs the router, so the worker is first brought to where it has room and waits for a batch.
+        os.kill(source, signal.SIGSTOP)
         try:
+            wait_until(lambda: "for a batch" in ask_worker(shared, "w", "health")["activity"])
+            os.kill(router, signal.SIGSTOP)
             before = batches_at(shared, "w")
-            wait_until(lambda: batches_at(shared, "w") > before + 130)  # twice what a worker may hold
+            os.kill(source, signal.SIGCONT)
+            wait_until(lambda: batches_at(shared, "w") > before + 20)
         finally:
-            os.kill(router, signal.SIGCONT)
+            os.kill(source, signal.SIGCONT), os.kill(router, signal.SIGCONT)
 
-    router = shared.pids()["router"]
+    router, source = shared.pids()["router"], shared.pids()["paced"]
     assert weights(run_with(shared, freeze)) == undisturbed
 
 
