@@ -62,6 +62,12 @@ class Keys:
         """It outlasts the renewals of the device's certificate."""
         return self._issuer(device, address)[1].public_bytes(_PEM)
 
+    def stored_issuers(self, device: str) -> list[bytes]:
+        """The certificates of all the issuers that the device has had, for when its address is not known."""
+        paths = sorted(self._folder.glob(f"issuers/{device}@*.pem"))
+        pairs = (self._load(f"issuers/{path.stem}") for path in paths)
+        return [pair[1].public_bytes(_PEM) for pair in pairs if pair]
+
     def save(self) -> None:
         self._certified("metrics-client", SCRAPER_COMMON_NAME, (), self._authority)
         write_private(self._folder / "ca.pem", self._trust)

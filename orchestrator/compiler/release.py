@@ -133,13 +133,16 @@ class ReleaseBuilder:
     def _add_admission(self, release: Release, router: str) -> None:
         """These files are no part of the router's configuration, because it loads them again when they change."""
         access = self._access_lists.of(router)
-        admitted = [grant.device for grant in access.grants]
-        if len(admitted) > MAX_ADMITTED_DEVICES:
-            cause = f"{len(admitted):,} devices dial {router}, and a router admits {MAX_ADMITTED_DEVICES:,} at most"
-            release.shortfalls.append(f"{cause}. Spread them over more routers.")
         # Its own device is always there, since Zenoh does not start with nobody to trust.
-        trusted = sorted({self._topology.entities[router].device, *admitted})
+        trusted = sorted({self._topology.entities[router].device, *(grant.device for grant in access.grants)})
         issuers = [self._keys.issuer_certificate(device, self._topology.devices[device]) for device in trusted]
+        # A device that is left out gets no grant, but may connect. Its entities keep dialling, and each handshake that
+        # a router refuses holds up everyone else's for 0.1 s.
+        for device in self._checked.cluster.left_out:
+            issuers += self._keys.stored_issuers(device)
+        if len(issuers) > MAX_ADMITTED_DEVICES:
+            cause = f"{len(issuers):,} devices dial {router}, and a router admits {MAX_ADMITTED_DEVICES:,} at most"
+            release.shortfalls.append(f"{cause}. Spread them over more routers.")
         release.files[access_file(router)] = File.of(json_bytes(to_json(access)))
         release.files[issuers_file(router)] = File.of(b"".join(issuers))
 
