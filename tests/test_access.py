@@ -5,11 +5,13 @@ import itertools
 import os
 import shutil
 import signal
+import socket
 import ssl
 import struct
 import tarfile
 import time
 import urllib.request
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -20,6 +22,8 @@ from orchestrator.compiler.access import AccessLists
 from orchestrator.compiler.routes import Network
 from orchestrator.errors import DeployError
 from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
+from orchestrator.runtime.host import Host
+from orchestrator.runtime.links.diagnosis import Diagnosis
 from orchestrator.runtime.links.window import LAST, WANTS_ACK, Kind
 from tests.support.experiments import plan_experiment, running, stream
 from tests.support.party import Party, port_of
@@ -247,10 +251,27 @@ def test_a_device_that_is_left_out_is_shut_out_until_it_is_back(workspace, party
     project.up()
     pids = workspace.pids()
     project.up(without=["b"])
-    assert not party(workspace, "b", "router").has_joined
+    hub, a = party(workspace, "hub", "router"), party(workspace, "a", "router").subscribe("to/s_a/*")
+    left_out = party(workspace, "b", "router").subscribe("**", "to/s_b/*")
+    for _ in range(20):
+        left_out.put("to/s_a/s_b"), hub.put("to/s_b/mainServer")
+        hub.reach(a, "to/s_a/mainServer")
+    assert not left_out.heard and a.keys_heard() == {"to/s_a/mainServer"}
     project.up()
-    assert party(workspace, "b", "router").has_joined
+    party(workspace, "b", "router").reach(party(workspace, "a", "router").subscribe("to/s_a/*"), "to/s_a/s_b")
     assert all_ready(workspace) and workspace.pids() == pids
+
+
+def test_asking_why_a_slow_router_does_not_answer_leaves_it_one_handshake_to_do(shared):
+    host = Host.load((shared.slot("a") / "current").resolve(), shared.spec["name"], "s_a")
+    with socket.create_server(("127.0.0.1", 0)) as slow:
+        diagnosis = Diagnosis(replace(host, links={"r1": slow.getsockname()}, crowd=200))
+        for _ in range(3):
+            assert diagnosis.trouble(None).endswith("is down: no answer")
+        slow.setblocking(False)
+        slow.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            slow.accept()
 
 
 def test_a_new_machine_under_a_lost_ones_name_voids_its_certificate(workspace, party):
@@ -287,6 +308,7 @@ def test_a_device_that_its_router_has_not_heard_of_says_so(workspace):
 def test_a_run_goes_on_undisturbed_while_a_device_and_a_worker_are_added(workspace):
     spec = digits_spec(epochs=4)
     spec["sources"]["s1"]["frequency"] = 15
+    spec["experiment"]["patience"] = 200
     project = workspace.with_digits(spec).project()
     project.up()
     pids = workspace.pids()

@@ -29,6 +29,7 @@ class Host:
     dialled: dict[str, str]  # those of its `links` that it opens itself, with their devices
     local_peers: dict[str, frozenset[str]]  # for each of its endpoints, those that it reaches only within the device
     seat: str
+    crowd: int  # the endpoints on its first router when it started; only a timeout goes by this
 
     @classmethod
     def load(cls, release: Path, cluster: str, name: str) -> "Host":
@@ -45,6 +46,7 @@ class Host:
             dialled=topology.dialled(entity),
             local_peers=topology.local_peers(entity),
             seat=topology.seat(entity),
+            crowd=sum(each.routers[:1] == entity.routers[:1] for each in topology.hosts.values()),
         )
 
     @property

@@ -9,7 +9,8 @@ from typing import NoReturn
 from orchestrator.runtime.control import serve_control
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.links.admission import Admission
-from orchestrator.runtime.links.network import link_trouble, open_router_session
+from orchestrator.runtime.links.diagnosis import Diagnosis
+from orchestrator.runtime.links.network import open_router_session
 
 LOOK_SECONDS = 1  # a device that goes back to its previous release by itself tells nobody
 
@@ -19,7 +20,7 @@ def main(host: Host) -> NoReturn:
     if not admission:
         raise RuntimeFault(f"its access list in {host.release} is missing or damaged. Run `deploy up`.")
     session = open_router_session(host, admission)
-    outdated = threading.Event()
+    diagnosis, outdated = Diagnosis(host), threading.Event()
 
     def is_outdated() -> bool:
         if Admission.current(host) not in (None, admission):
@@ -27,7 +28,7 @@ def main(host: Host) -> NoReturn:
         return outdated.is_set()
 
     def health() -> dict[str, str | None]:
-        return {"waiting": "it is loading a new access list" if is_outdated() else link_trouble(host, session)}
+        return {"waiting": "it is loading a new access list" if is_outdated() else diagnosis.trouble(session)}
 
     serve_control({"health": health})
     logging.info("%s is listening on %s:%d", host.entity.name, host.bind, host.entity.port)

@@ -1,12 +1,8 @@
-"""A Zenoh session that follows the comm map exactly, under mutual TLS, and can say why a link is down."""
+"""A Zenoh session that follows the comm map exactly, under mutual TLS."""
 
 import base64
-import contextlib
 import hashlib
 import json
-import socket
-import ssl
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +20,20 @@ LEASE_MS = 3000
 _PATIENCE = dict.fromkeys(("wait_before_drop", "max_wait_before_drop_fragments"), 400_000)
 _LOGIN = "deploy"  # this is no secret: see `open_router_session`
 _LOGINS_FILE = "logins"
-_NOT_ADMITTED = "it does not admit this device. Run `deploy up` for the whole cluster"
 
 
 def zenoh_id(name: str) -> str:
     """Zenoh drops an id's leading zeros, so each starts with 1."""
     return "1" + hashlib.sha256(name.encode()).hexdigest()[:15]
+
+
+def handshake_seconds(host: Host) -> float:
+    """How long to wait for a router that is slow.
+
+    It accepts nobody for 0.1 s after each handshake that is broken off. If its entities gave up and dialled again
+    faster than that, it would never catch up. Each may have two under way: its session's, and a diagnosis.
+    """
+    return max(LEASE_MS / 1000, 0.3 * host.crowd)
 
 
 def open_client_session(host: Host) -> zenoh.Session:
@@ -60,6 +64,8 @@ def client_config(host: Host) -> dict[str, Any]:
 
 def _config(host: Host, trusted: bytes) -> dict[str, Any]:
     key, certificate = str(host.release / KEY_FILE), str(host.release / CERTIFICATE_FILE)
+    # With another router to try, it must not wait long for one that is frozen.
+    open_timeout = round(1000 * handshake_seconds(host)) if len(host.links) == 1 else LEASE_MS
     return {
         "mode": "client",
         "listen": {"endpoints": []},
@@ -73,7 +79,7 @@ def _config(host: Host, trusted: bytes) -> dict[str, Any]:
         "transport": {
             "shared_memory": {"enabled": False},
             "auth": {"usrpwd": {"user": _LOGIN, "password": _LOGIN}},
-            "unicast": {"max_sessions": 65_536, "accept_pending": 1024, "open_timeout": LEASE_MS},
+            "unicast": {"max_sessions": 65_536, "accept_pending": 1024, "open_timeout": open_timeout},
             "link": {
                 "protocols": ["tls"],
                 "tx": {"lease": LEASE_MS, "queue": {"congestion_control": {"drop": _PATIENCE}}},
@@ -96,45 +102,3 @@ def _open(config: dict[str, Any]) -> zenoh.Session:
         return zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
     except zenoh.ZError as error:
         raise RuntimeFault(f"cannot open its Zenoh session: {error}") from None
-
-
-def link_trouble(host: Host, session: zenoh.Session | None) -> str | None:
-    """What is wrong with the links that this entity dials, or None if all work."""
-    attached = {str(router) for router in session.info.routers_zid()} if session else set()
-    idle = [router for router in host.links if zenoh_id(router) not in attached]
-    if not idle:
-        return None
-    # Zenoh says only "unable to connect", so a handshake of our own finds the cause. It also tests spare routers.
-    with ThreadPoolExecutor(min(16, len(idle))) as pool:
-        failures = dict(zip(idle, pool.map(lambda router: _handshake(host, router), idle), strict=True))
-    for router, failure in failures.items():
-        if failure:
-            return "its link to {} at {}:{} is down: {}".format(router, *host.links[router], failure)
-    return f"it is connecting to {idle[0]}" if host.entity.kind == "router" or not attached else None
-
-
-def _handshake(host: Host, router: str) -> str | None:
-    try:
-        with socket.create_connection(host.links[router], timeout=1) as plain:
-            context = host.tls(ssl.PROTOCOL_TLS_CLIENT)
-            with context.wrap_socket(plain, server_hostname=host.links[router][0]) as secured:
-                if _is_refused(secured):
-                    return _NOT_ADMITTED
-    except ssl.SSLCertVerificationError as error:
-        return f"its certificate was refused ({error.verify_message})"
-    except TimeoutError:
-        return "no answer"
-    except OSError as error:
-        return str(error.strerror or error).lower()
-    return None
-
-
-def _is_refused(connection: ssl.SSLSocket) -> bool:
-    """Under TLS 1.3 a router's verdict on our certificate comes only after the handshake."""
-    with contextlib.suppress(OSError):
-        connection.sendall(bytes(2))  # an empty Zenoh batch, at which a router that admits us hangs up
-    try:
-        connection.recv(1)
-    except OSError as error:
-        return getattr(error, "reason", None) == "TLSV1_ALERT_UNKNOWN_CA"
-    return False

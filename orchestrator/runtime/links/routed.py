@@ -9,7 +9,8 @@ import zenoh
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.links.access import ANYONE, key
 from orchestrator.runtime.links.conversation import Route
-from orchestrator.runtime.links.network import link_trouble, open_client_session
+from orchestrator.runtime.links.diagnosis import Diagnosis
+from orchestrator.runtime.links.network import open_client_session
 
 BUSY_FRAMES = 50  # from one sender, after which its key is worth a place in every router
 
@@ -17,6 +18,7 @@ BUSY_FRAMES = 50  # from one sender, after which its key is worth a place in eve
 class RoutedLinks:
     def __init__(self, host: Host, name: str, deliver: Callable[[str, bytes, Route], None]) -> None:
         self._host, self._name, self._deliver = host, name, deliver
+        self._diagnosis = Diagnosis(host)
         self._prefix = key(name, "")
         self._session: zenoh.Session | None = None
         self._publishers: dict[tuple[str, bool], zenoh.Publisher] = {}
@@ -34,7 +36,7 @@ class RoutedLinks:
         self._session = session
 
     def trouble(self) -> str | None:
-        return link_trouble(self._host, self._session)
+        return self._diagnosis.trouble(self._session)
 
     def send(self, peer: str, frame: bytes, is_urgent: bool) -> None:
         publisher = self._publishers.get((peer, is_urgent)) or self._declare(peer, is_urgent)
