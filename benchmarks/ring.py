@@ -6,7 +6,7 @@ from concurrent.futures import Future
 
 from orchestrator.events import Events
 
-BATCHES = 45  # in an epoch of the digits data
+BATCHES = 46  # in an epoch of the digits data, for two members with half of it each
 
 
 def ring_spec(name, epochs=10, frequency=150):

@@ -118,7 +118,7 @@ def test_digits_trains_on_three_containers_with_one_install(standing, engine):
     assert done.stderr.count("Installing torch") == 1 and len(containers(engine, standing)) == 3
     record = standing.json("run")
     assert record["phases"][1]["accuracy"] >= 0.95
-    assert [phase["batches"] for phase in record["phases"]] == [{"sent": n, "done": n, "lost": 0} for n in (1350, 12)]
+    assert [phase["batches"] for phase in record["phases"]] == [{"sent": n, "done": n, "lost": 0} for n in (1380, 12)]
 
 
 def test_a_small_model_syncs_over_a_1_mbit_link_even_after_it_is_cut(standing):
@@ -134,7 +134,7 @@ def test_a_small_model_syncs_over_a_1_mbit_link_even_after_it_is_cut(standing):
     project.chaos("restore", "edge2")
     record = project.run().record
     [phase] = record["phases"]
-    assert record["ok"] and record["notices"] == [] and record["groups"]["fed"]["rounds"] == 9
+    assert record["ok"] and record["notices"] == [] and record["groups"]["fed"]["rounds"] == 10
     assert phase["seconds"] > phase["workers"]["w2"]["samples"] * 65 * 32 / 1e6, (
         "the link is faster than it was set to be"
     )

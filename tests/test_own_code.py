@@ -239,7 +239,7 @@ def test_a_parameter_that_pruning_renames_keeps_its_optimizer_state_and_is_saved
 
 
 def test_an_automatic_checkpoint_fires_no_trigger_a_second_time(shared):
-    result = train(shared, "stepsandadvances", epochs=3, validation="every_epoch")
+    result = train(shared, "stepsandadvances", epochs=3, validation_data="blobs.csv")
     assert [each["epoch"] for each in result.record["phases"][0]["validation"]["stepsandadvances"]][:3] == [1, 2, 3]
 
 

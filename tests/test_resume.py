@@ -110,7 +110,7 @@ def test_a_run_resumed_after_kills_and_the_loss_of_the_device_ends_as_an_unbroke
     with pytest.raises(UsageError, match="is complete"):
         shared.project().run(resume=True)
     shared.spec["experiment"]["seed"] = 1
-    with pytest.raises(UsageError, match="have changed since"):
+    with pytest.raises(UsageError, match="the seed has changed since"):
         shared.save().project().run(resume=folder.name)
 
 
@@ -138,7 +138,7 @@ def test_a_dead_member_ends_a_direct_group_by_name_and_the_cluster_recovers(shar
     error = run.result(30).record["error"]
     assert f"{group}1 (client c1 on box)" in error and f"{group}0" not in error
     if fault == "freeze":
-        wait_until(lambda: shared.entities()["c0"].restarts)
+        time.sleep(6)  # if the other is stuck in a collective, it restarts itself after 5 s
         shared.project().chaos("restore", "c1")
         time.sleep(7)  # if it thawed inside the old collective, it restarts itself after 5 s
         shared.project().up()

@@ -31,7 +31,7 @@ def test_digits_unchanged_trains_on_three_blank_hosts(make_workspace, lab):
     assert "torch: 2" in workspace.cli("up", "--devices", "lab.yaml").stderr
     record = workspace.json("run")  # the target and overlay are remembered
     assert record["ok"] and record["target"] == "ssh" and record["phases"][1]["accuracy"] >= 0.95
-    assert [phase["batches"] for phase in record["phases"]] == [{"sent": n, "done": n, "lost": 0} for n in (1350, 12)]
+    assert [phase["batches"] for phase in record["phases"]] == [{"sent": n, "done": n, "lost": 0} for n in (1380, 12)]
     assert {each.device: each.ipv4 for each in workspace.entities().values()} == dict(
         zip(("hub", "edge1", "edge2"), (host.ipv4 for host in lab.hosts), strict=True)
     )

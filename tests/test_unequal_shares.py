@@ -18,6 +18,11 @@ class Level(torch.nn.Module):
     def forward(self, x):
         return self.level.expand(len(x), 1)
 
+class NormedLevel(Level):
+    def __init__(self):
+        super().__init__()
+        self.unused = torch.nn.BatchNorm1d(1, affine=False)
+
 class SlowSecond:
     def preprocess(self, batch):
         time.sleep(0.01 * self.context.index * self.context.is_training)
@@ -70,6 +75,7 @@ def shared(tmp_path_factory, torch):
     level = {"type": "approximation", "factory": "mine:Level", "optimizer": {"type": "sgd", "lr": 0.01}}
     models = {
         "level": level,
+        "normed": level | {"factory": "mine:NormedLevel", "optimizer": {"type": "sgd", "lr": 0.002}},
         "slow": level | {"task": "mine:SlowSecond"},
         "hand": {"task": "mine:ByHand"},
         "by_epoch": {"task": "mine:ByEpoch", "config": {"per_batch": False}},
@@ -79,6 +85,7 @@ def shared(tmp_path_factory, torch):
         "mlp": {"type": "classification", "layers": [64, 32, 10], "optimizer": {"type": "sgd", "lr": 0.1}},
     }
     kinds = [(LEVELS, "level", 2), (SLOW, "slow", 2), (BY_HAND, "hand", 2), (SKEWED, "mlp", 5)]
+    kinds.append(({"normed_bsp": SERVED["bsp"], "normed_ring": LEVELS["ring"]}, "normed", 2))
     kinds.append(({"seen": {"strategy": "fedavg"}}, "seen", 3))
     kinds += [({name: SERVED["bsp"]}, name, 2) for name in ("by_epoch", "by_batch")]
     kinds.append(({"steady": {"strategy": "fedavg", "stragglers": True}}, "steady", 5))
@@ -95,15 +102,14 @@ def shared(tmp_path_factory, torch):
     yield from running(tmp_path_factory, spec, {"mine.py": CODE, "levels.csv": levels})
 
 
-def level_after(shared, group, rows=((0, 1800), (1800, 2000)), **phase):
+def level_after(shared, group, rows=((0, 1800), (1800, 2000)), batch_size=32, **phase):
     from safetensors.torch import load_file
 
     streams = [stream(f"s{n}", f"{group}_{n}", rows=list(own)) for n, own in enumerate(rows)]
-    result = experiment(
-        shared, {"streams": streams, "epochs": 8} | phase, data={"path": "levels.csv"}, type="regression"
-    )
+    phase = {"streams": streams, "epochs": 8} | phase
+    result = experiment(shared, phase, data={"path": "levels.csv"}, type="regression", batch_size=batch_size)
     assert result.ok, result.error
-    [level] = load_file(result.folder / f"weights/{group}.safetensors").values()
+    [level] = (x for name, x in load_file(result.folder / f"weights/{group}.safetensors").items() if "level" in name)
     return level.item(), result.record["phases"][0]
 
 
@@ -112,6 +118,17 @@ def test_a_small_members_rows_count_as_much_as_a_large_ones(shared, group):
     level, phase = level_after(shared, group)
     assert level == pytest.approx(2, abs=0.25)
     assert counts(phase) == 8 * (57 + 7)
+
+
+@pytest.mark.parametrize("group", LEVELS)
+def test_a_member_with_less_than_a_batch_does_not_get_a_whole_step(shared, group):
+    level, _ = level_after(shared, group, rows=((0, 640), (1998, 2000)), epochs=25)
+    assert level == pytest.approx((640 + 2 * 11) / 642, abs=0.012)
+
+
+@pytest.mark.parametrize("group", ["normed_bsp", "normed_ring"])
+def test_rows_count_in_proportion_though_a_batch_norm_needs_eight_at_a_time(shared, group):
+    assert level_after(shared, group, batch_size=10)[0] == pytest.approx(2, abs=0.05)
 
 
 def test_checkpoints_do_not_change_when_a_task_sits_out(shared):

@@ -47,6 +47,7 @@ class Group:
     stragglers: Stragglers | None = None
     microbatches: int | None = None
     tiles: bool = False  # whether members vote on rows at the same place in different streams
+    has_default_every: bool = False
 
     @property
     def is_direct(self) -> bool:

@@ -70,6 +70,9 @@ class TeamOrder:
     is_pooled: bool
     is_paced: bool  # whether members have rows of their own, and so must get through them together
     saved: Notes | None
+    rows_per_turn: float = 0  # of all members together, on average
+    fullest_batch: int = 0
+    is_even: bool = True  # whether all members that have batches have as many
 
 
 @dataclass(frozen=True)

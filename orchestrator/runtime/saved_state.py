@@ -29,6 +29,7 @@ class Counts:
     has_stepped: bool = False
     is_stepwise: bool = False  # whether its latest iteration ended between two batches, and not after a whole pass
     epoch: int | None = None  # those that a task has read to their end, if it reads by epoch
+    is_by_epoch: bool = False  # whether its first iteration was a whole epoch
     moment: Moment = _START  # its team's
     consumed: int = 0  # batches, by its whole team
     rounds: int = 0  # under fedavg, those that it is done with

@@ -78,6 +78,7 @@ class Groups:
             stragglers=Stragglers(**spec.stragglers.model_dump()) if spec.stragglers else None,
             microbatches=spec.microbatches,
             tiles=bool(spec.tiles),
+            has_default_every=spec.strategy == "fedavg" and "every" not in spec.model_fields_set,
         )
 
     def _check_keys(self, path: KeyPath, spec: GroupSpec, group: Group) -> None:

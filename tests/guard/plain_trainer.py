@@ -52,6 +52,9 @@ class Trainer:
         self.module = self.build(numbers)
         lanes = [self.rows.batches(number, takes_all=team.strategy == "pipeline") for number in numbers]
         self.planned, self.turns = sum(map(len, lanes)), max(map(len, lanes))
+        sources = {stream["source"] for stream in experiment.streams}
+        self.has_own_rows = len(sources) > 1 or (team.strategy == "fedavg" and sources != {"cast"})
+        self.has_norm = bool({"norm", "resting_norm"} & set(team.layers or ()))
         self.members = [
             Member(f"{experiment.seed}/train/{team.members[number]}", self.plan(lane), len(self.rows.held_by(number)))
             for number, lane in zip(numbers, lanes, strict=True)
@@ -81,12 +84,10 @@ class Trainer:
             module(self.features[:2])
 
     def plan(self, lane):
-        team, sources = self.team, {stream["source"] for stream in self.experiment.streams}
-        has_own_rows = len(sources) > 1 or (team.strategy == "fedavg" and sources != {"cast"})
-        turns = self.turns if has_own_rows else len(lane)
-        if team.strategy not in ("bsp", "allreduce"):
+        turns = self.turns if self.has_own_rows else len(lane)
+        if self.team.strategy not in ("bsp", "allreduce"):
             return spread(lane, turns)
-        return spread(lane, turns, 8 if {"norm", "resting_norm"} & set(team.layers or ()) else 1)
+        return spread(lane, turns, 8 if self.has_norm else 1)
 
     def run(self):
         if self.planned:
@@ -133,6 +134,11 @@ class Trainer:
 
     def backward_together(self, parts, is_first_pass):
         module, total, trainable = self.module, sum(len(rows) for _, rows, _ in parts), set()
+        is_uneven = len({sum(each[2] for each in member.plan) for member in self.members if member.plan}) > 1
+        if is_uneven and self.has_norm and self.has_own_rows:  # every row weighs the same, whichever step it is in
+            divisor = sum(len(rows) for member in self.members for _, rows, _ in member.plan) / self.turns
+        else:
+            divisor = total
         before, moved = {name: x.clone() for name, x in module.named_buffers()}, {}
         for member, rows, _ in parts:
             gradients = {parameter: parameter.grad for parameter in module.parameters()}
@@ -147,7 +153,7 @@ class Trainer:
             module.load_state_dict(before, strict=False)
             with member.at_work():
                 loss = self.loss(module, rows, counts=is_first_pass)
-            (loss * len(rows) / total).backward()
+            (loss * len(rows) / divisor).backward()
             trainable |= {each for each in module.parameters() if each.requires_grad}
             for name, value in module.named_buffers():
                 if not torch.equal(value, before[name]):

@@ -77,6 +77,7 @@ class Orders:
 
     def for_server(self, name: str) -> TeamOrder:
         team, start = self._teams[name], self._referees[name].start
+        lanes = [lane for own in team.lanes.values() for lane in own.values()]
         return TeamOrder(
             worker=repr(self._run.workers[name]),
             phase=self._settings,
@@ -88,6 +89,9 @@ class Orders:
             is_pooled=team.is_pooled,
             is_paced=team.is_paced,
             saved=start.parts[name] if start else None,
+            rows_per_turn=sum(lane.rows * lane.schedule.epochs for lane in lanes) / max(1, team.turns),
+            fullest_batch=min(self._run.experiment.batch_size, max(lane.rows for lane in lanes)),
+            is_even={*map(team.batches, team.members)} <= {0, team.turns},
         )
 
     def state(self, name: str) -> bytes:

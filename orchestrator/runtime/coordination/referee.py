@@ -54,8 +54,13 @@ class Referee:
         now = max(Moment(*report["moment"]) for report in reports)
         loss_sum, samples = (sum(report["totals"][part] for report in reports) for part in (0, 1))
         check = Check(controls, state, now, loss_sum, samples)
-        if controls.validate and (check.validates() or (first["is_final"] and not check.has_validated())):
+        is_edited = any(report["is_edited"] for report in reports)
+        is_last_unscored = first["is_final"] and (is_edited or not check.has_validated())
+        if controls.validate and (check.validates() or is_last_unscored):
             yield from self._validate(check)
+        if is_edited and state.keeps_best and not (controls.validate and check.is_best):
+            cause = "its best weights are kept, and they are from before what its task changed after the loop"
+            self._run.notice(f"{self._team.name} ends by `no_improvement`, so {cause}")
         if first["is_final"]:
             self._require_loss(samples)
         else:

@@ -24,9 +24,10 @@ class Signals:
     """Numbers that travel with the gradients, and are summed like them."""
 
     rows: float = 0
+    share_of_step: float = 0
     iterations: float = 0  # members for whom this is the last pass over a batch
     batches: float = 0  # that were finished
-    at_barrier: float = 0
+    waiting: float = 0  # members that have no rows now, and have not finished
     autosaves: float = 0
     needs_layout: float = 0
 
@@ -79,23 +80,24 @@ class AllReduce(Direct):
                 seat.record(batch, *outcome)
                 seat.count_step()
             update = self._weights.gradient_update()
-            self._exchange(update, Signals(rows=len(batch.features), iterations=number == passes - 1))
+            self._exchange(update, Signals(len(batch.features), self.share_of_step() or 0, number == passes - 1))
 
     def barrier(self) -> None:
         """A member with nothing to add still takes the others' steps, so uneven counts hang nobody."""
-        while self._idle(Signals(at_barrier=1)).rows:
+        while self._idle(Signals(waiting=1)).rows:
             pass
 
     def finish(self) -> None:
         super().finish()
-        while (signals := self._idle(Signals())).rows or signals.at_barrier:
+        while (signals := self._idle(Signals())).rows or signals.waiting:
             pass
 
     def _await_turn(self, turn: int) -> None:
         seat = self.seat
         if turn > seat.reader.position.turn + 1:
-            while seat.counts.moment.iteration < turn - 1 and self._idle(Signals()).rows:
-                pass
+            while seat.counts.moment.iteration < turn - 1 and not seat.ending.has_fired:
+                if not self._idle(Signals(waiting=1)).rows:
+                    return
 
     def _idle(self, signals: Signals) -> Signals:
         return self._exchange(Update(changes=self._weights.changes()), signals)
@@ -143,10 +145,10 @@ class AllReduce(Direct):
     def _apply(self, weights: dict[str, float], signals: Signals) -> None:
         seat, shared = self.seat, self._weights
         is_sum = seat.learner.model.loss.type == "sse"
-        means = {}
+        means, full_step = {}, signals.rows / (signals.share_of_step or 1)
         for key, place in self._places.items():
             if weights[key]:
-                place.div_(weights[key] if key.startswith(_CHANGE) else 1 if is_sum else signals.rows)
+                place.div_(weights[key] if key.startswith(_CHANGE) else 1 if is_sum else full_step)
                 means[key] = torch.view_as_complex(place.clone()) if self._layout.shapes[key][1].is_complex else place
         tensors = shared.tensors()
         for name, change in under(_CHANGE, means).items():

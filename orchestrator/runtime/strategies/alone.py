@@ -88,6 +88,20 @@ class Alone:
         if learner := self.seat.own_learner:
             self.seat.reader.least_part = NORM_ROWS if batch_norms(learner.module) else 1
 
+    def share_of_step(self) -> float | None:
+        """The part of a full step that the latest rows are worth, if steps differ in whose rows they have.
+
+        A mean over such a step's rows would make each count for more, the fewer there are.
+        """
+        seat, team = self.seat, self.seat.order.team
+        if not team.is_paced or seat.learner.model.loss.type == "sse":  # which sums over its rows
+            return None
+        if seat.reader.least_part is None:
+            return seat.reader.latest_rows / team.fullest_batch
+        if seat.reader.least_part > 1 and not team.is_even:
+            return seat.reader.latest_rows / team.rows_per_turn
+        return None
+
     def moment_by_rows(self) -> Moment:
         seat, team = self.seat, self.seat.order.team
         return Moment(int(seat.counts.turn), seat.reader.position.turn * team.epochs // max(1, team.turns))

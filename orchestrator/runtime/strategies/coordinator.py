@@ -39,6 +39,7 @@ class Call:
     batches: int = 0  # that it has finished since its last push
     iterations: int = 0  # that the push stands for
     lr: float | None = None
+    share_of_step: float | None = None
     moment: list[int] | None = None
     is_automatic: bool = False
     trainable: list[str] | None = None
@@ -202,7 +203,8 @@ class Coordinator:
             pushes = [call for call in calls if call.matrix == matrix]
             updates = [(call.member, call.weight, call.index, call.is_inline) for call in pushes if call.index]
             lr = next((call.lr for call in pushes if call.lr is not None), None)
-            self._emit("apply", matrix=matrix, updates=updates, lr=lr)
+            size = sum(call.share_of_step or 0 for call in pushes) or 1
+            self._emit("apply", matrix=matrix, updates=updates, lr=lr, size=size)
             self._current[matrix] = set()
             self.clocks.setdefault(matrix, Counter()).update(call.member for call in pushes)
         for call in calls:

@@ -17,7 +17,7 @@ class FederatedAveraging(Served):
         if seat.own_learner:
             seat.own_learner.proximal = self.group.proximal
         super().begin()
-        self._pushed_turn = max(self._turn, seat.counts.rounds * self.group.every)
+        self._pushed_turn = max(self._turn, seat.counts.rounds * self._every)
         if seat.own_learner:
             seat.own_learner.anchor = self.weights.base
 
@@ -30,10 +30,13 @@ class FederatedAveraging(Served):
 
     def advance(self) -> None:
         """A task may train the model in a way of its own, and each of its iterations then counts as a step."""
+        counts = self.seat.counts
         if not self.seat.own_learner:
             super().advance()
-        elif not self.seat.counts.has_stepped:
+        elif not counts.has_stepped:
             self.check_own_optimizer()
+            if counts.iteration == 1:
+                counts.is_by_epoch = counts.epoch is not None and not counts.is_stepwise
             self._has_trained = True
             self._end_rounds(self._turn)
 
@@ -58,10 +61,15 @@ class FederatedAveraging(Served):
     def _turn(self) -> int:
         return int(self.seat.counts.turn) - self.seat.counts.extra_iterations
 
+    @property
+    def _every(self) -> int:
+        """The default is meant for batches. Ten epochs alone would leave little to average."""
+        return 1 if self.group.has_default_every and self.seat.counts.is_by_epoch else self.group.every
+
     def _end_rounds(self, turn: int) -> None:
         """Take part in each round that ends by this turn."""
-        counts, every = self.seat.counts, self.group.every
-        while (counts.rounds + 1) * every <= turn:
+        counts, every = self.seat.counts, self._every
+        while (counts.rounds + 1) * every <= turn and not self.seat.ending.has_fired:
             self._push((counts.rounds + 1) * every)
 
     def _push(self, turn: int) -> None:
@@ -79,5 +87,5 @@ class FederatedAveraging(Served):
         before = self._turn
         self.push_update(update, max(weight, bool(update)), iterations)
         if self._turn > before:  # it was late, and has left out the batches of the rounds that it missed
-            counts.rounds = counts.last_update = max(counts.rounds, self._turn // self.group.every)
+            counts.rounds = counts.last_update = max(counts.rounds, self._turn // self._every)
             self._pushed_turn = self._turn

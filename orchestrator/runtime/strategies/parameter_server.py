@@ -21,7 +21,8 @@ class ParameterServer(Served):
             if left == learner.model.epochs_per_batch - 1:
                 seat.record(batch, *outcome)
                 seat.count_step()
-            self.push_update(self.weights.gradient_update(), len(batch.features), int(not left), lr)
+            update = self.weights.gradient_update()
+            self.push_update(update, len(batch.features), int(not left), lr=lr, share_of_step=self.share_of_step())
 
     def finish(self) -> None:
         self.check_own_optimizer()

@@ -56,7 +56,7 @@ class Served(Alone):
             return
         self._fresh.clear()
         self._wait("sit_out", self._model, turn=turn)
-        if seat.counts.is_stepwise and not seat.counts.has_stepped:
+        if seat.counts.is_stepwise and not seat.counts.has_stepped and not seat.ending.has_fired:
             # The others may be about to meet at a turn that it sat out, and must not go on without it.
             team, missed = seat.order.team, turn - 1 - seat.reader.position.turn
             self._reach_together(Moment(int(seat.counts.turn) + missed, (turn - 1) * team.epochs // team.turns))
@@ -69,7 +69,7 @@ class Served(Alone):
         has_ended_pass = not seat.counts.is_stepwise and seat.reader.handed_out > self._read_at_advance
         self._read_at_advance = seat.reader.handed_out
         self._reach_together(self.own_moment())
-        if has_ended_pass and self.group.sync == "bsp" and not self.group.stragglers:
+        if has_ended_pass and self.group.sync == "bsp" and not (self.group.stragglers or seat.ending.has_fired):
             # Members may need different numbers of pushes for a pass. They wait here whether or not a trigger asks.
             self.barrier()
 
@@ -110,7 +110,7 @@ class Served(Alone):
         if self.seat.worker.name == self.seat.members[0]:
             self._call("save", None, is_automatic=is_automatic)
 
-    def push_update(self, update: Update, weight: float, iterations: int, lr: float | None = None) -> None:
+    def push_update(self, update: Update, weight: float, iterations: int, **step: float | None) -> None:
         """Returns with the group's new weights."""
         seat = self.seat
         self.require_finite(update)
@@ -119,7 +119,7 @@ class Served(Alone):
         # With several passes over a batch, its turn is over only after the last.
         turn = seat.reader.position.turn - (not iterations)
         counts = {"weight": weight, "batches": batches, "iterations": iterations, "turn": turn}
-        self._wait("push", WEIGHTS, tensors, lr=lr, **counts)
+        self._wait("push", WEIGHTS, tensors, **step, **counts)
         self._catch_up()
 
     @property
@@ -161,7 +161,7 @@ class Served(Alone):
             self._fresh.clear()
             self._checked = self.seat.counts.moment
             self.seat.meet(self.seat.counts.moment, reply["is_automatic"])
-            if operation == "meet":
+            if operation == "meet" or (self.seat.ending.has_fired and operation not in ("barrier", "finish")):
                 return
             if operation == "push":
                 operation, tensors, more = "join", None, {}

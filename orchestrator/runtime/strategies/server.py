@@ -18,7 +18,7 @@ def serve_group(phase: Membership, worker: Worker, order: TeamOrder, saved: dict
     assert worker.group
     if order.saved and (file := order.saved.get("optimizer_file")):
         saved = read_from_device(file, phase)
-    shard, (first, *others) = Shard(phase, worker, saved), worker.group.servers
+    shard, (first, *others) = Shard(phase, worker, saved, order.is_paced), worker.group.servers
     phase.send(phase.leader, "ready")
     while worker.name != first:
         fields = phase.take("command").fields

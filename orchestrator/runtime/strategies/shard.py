@@ -25,7 +25,7 @@ _LEAST_WEIGHT = 2.0**-20  # of changes that come without rows; they count only i
 
 
 class Shard:
-    def __init__(self, phase: Membership, worker: Worker, saved: Tensors) -> None:
+    def __init__(self, phase: Membership, worker: Worker, saved: Tensors, is_paced: bool) -> None:
         assert worker.group
         self._phase, self._worker, self._group, self._saved = phase, worker, worker.group, saved
         self._place = worker.group.servers.index(worker.name), len(worker.group.servers)
@@ -35,6 +35,7 @@ class Shard:
         self._snapshots: dict[tuple[str, bool], tuple[Index, bytes]] = {}
         self._receivers: list[set[str]] = []  # of the latest large snapshots, oldest first
         self._steps = self._lags = 0
+        self._is_paced = is_paced
         self._sent_at: dict[str, int] = {}  # the step whose weights each member has
         self.attached: dict[str, bytearray] = {}  # parts that came with their call
         self._updater: Updater | None = None
@@ -62,14 +63,15 @@ class Shard:
         self._forget_snapshots(WEIGHTS)
         self._phase.send(member, "answer", to_message(index, values), signal="declared", index=index)
 
-    def apply(self, matrix: str, updates: list[Pushed], lr: float | None) -> None:
+    def apply(self, matrix: str, updates: list[Pushed], lr: float | None, size: float) -> None:
+        """`size` is what the mean gradient is worth, in full steps."""
         self._forget_snapshots(matrix)
         values = self._values[matrix]
         if matrix != WEIGHTS:
             for parts in self._parts(updates):
                 values[matrix].add_(parts[matrix])
             return
-        gradients, changes = self._means(updates)
+        gradients, changes = self._means(updates, size)
         lag = self._count_step([update[0] for update in updates]) if gradients else 0
         self._moved.update(gradients, changes)
         for name, change in changes.items():
@@ -110,7 +112,7 @@ class Shard:
                 state[key] = whole.reshape(-1)[own.start : own.stop]
         return state
 
-    def _means(self, updates: list[Pushed]) -> tuple[Tensors, Tensors]:
+    def _means(self, updates: list[Pushed], size: float) -> tuple[Tensors, Tensors]:
         """The mean gradients and the mean changes. A member without a gradient for a tensor counts as zeros."""
         is_averaging = self._group.strategy == "fedavg"
         is_sum = not is_averaging and self._worker.model.loss.type == "sse"  # such a loss sums over its rows
@@ -128,7 +130,7 @@ class Shard:
                 if kind == CHANGE and not is_averaging:
                     share = (weight or _LEAST_WEIGHT) / changed_by[key]
                 else:
-                    share = 1 if is_sum else weight / total
+                    share = 1 if is_sum else size * weight / total
                 if name in means[kind]:
                     means[kind][name].add_(part, alpha=share)
                 else:
@@ -139,7 +141,8 @@ class Shard:
         """Returns its lag, or the mean so far if that is more: a sudden full step among damped ones overshoots."""
         lag = 0 if self._group.sync == "bsp" else self._steps - self._sent_at.get(members[0], 0)
         self._steps, self._lags = self._steps + 1, self._lags + lag
-        return max(lag, self._lags / self._steps)
+        # With rows of its own, a member that lags more than others must not count for less.
+        return max(0 if self._is_paced else lag, self._lags / self._steps)
 
     def _forget_snapshots(self, matrix: str) -> None:
         self._snapshots = {key: snapshot for key, snapshot in self._snapshots.items() if key[0] != matrix}

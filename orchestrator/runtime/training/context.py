@@ -37,19 +37,33 @@ class Context:
             yield from self.reader.through(epoch)
             counts.epoch = epoch + 1
 
-        counts = self._seat.counts
+        def each_epoch(first: int) -> Iterator[Iterator[Batch]]:
+            with ending.loop():
+                for epoch in range(first, self._seat.order.team.epochs):
+                    if not ending.has_fired:
+                        yield batches(epoch)
+
+        counts, ending = self._seat.counts, self._seat.ending
         counts.epoch = counts.epoch or 0
-        return map(batches, range(counts.epoch, self._seat.order.team.epochs))
+        return each_epoch(counts.epoch)
 
     def step(self, batch: Batch) -> None:
         """Train the model on a batch as the group's strategy does. This advances the iteration."""
+        if self._seat.ending.ignores_call():
+            return
         self._seat.counts.has_stepped = True
         self._strategy.step(batch)
+        self._seat.ending.after_iteration()
 
     def advance(self) -> None:
         """End an iteration of the task's own. Triggers are looked at here, so training may end or be saved."""
-        self._seat.count_iteration()
+        seat = self._seat
+        if seat.counts.has_stepped and seat.ending.ignores_call():
+            return
+        seat.ending.refuse_more()  # the task has made an update of its own since
+        seat.count_iteration()
         self._strategy.advance()
+        seat.ending.after_iteration()
 
     def predict(self, batch: Batch) -> Tensor:
         """The model's class indexes, or its values."""
@@ -73,6 +87,9 @@ class Context:
         if change.shape != shape or not change.isfinite().all():
             found = f"the shape {list(change.shape)}" if change.shape != shape else "numbers that are not finite"
             raise RuntimeFault(f"the matrix {name} is {list(shape)}, and was pushed {found}.")
+        if self._seat.ending.is_in_loop:
+            self._seat.ending.refuse_more()
+        self._seat.pushes += 1
         self.reader.note_update()
         self._strategy.push(name, change.cpu())
 

@@ -32,6 +32,10 @@ class Learner:
         self.anchor: Tensors = {}
         self.is_in_backward = False
         self._parameters = _parameters(self.module)
+        for name, value in module.state_dict(keep_vars=True).items():
+            if not isinstance(value, Tensor):
+                cause = f"{name} of the model {model.name} is a {type(value).__name__}, and weights hold only tensors"
+                raise RuntimeFault(f"{cause}. Have get_extra_state return a tensor, or keep it in a buffer.")
 
     def parameters(self) -> Tensors:
         """Those that exist by now, whether they train or not."""

@@ -17,15 +17,11 @@ from orchestrator.runtime.training.seat import Seat
 from orchestrator.runtime.training.snapshot import Snapshot
 
 
-class Stop(BaseException):
-    """The end trigger has fired. It is no Exception, so that a task's own handlers let it pass."""
-
-
 class Meetings:
     def __init__(self, seat: Seat, strategy: Alone, task: Task, checkpoint: MemberCheckpoint) -> None:
         self._seat, self._strategy, self._task, self._checkpoint = seat, strategy, task, checkpoint
 
-    def attend(self, moment: Moment, is_automatic: bool, is_final: bool = False) -> None:
+    def attend(self, moment: Moment, is_automatic: bool, is_final: bool = False, is_edited: bool = False) -> None:
         """Does what the main server says, until it says that the meeting is over."""
         seat, entries = self._seat, self._seat.ledger.entries
         totals = [sum(entries["losses"]), sum(entries["samples"])]
@@ -34,6 +30,7 @@ class Meetings:
             totals=totals,
             is_automatic=is_automatic,
             is_final=is_final,
+            is_edited=is_edited,
             is_restartable=seat.is_restartable,
         )
         while True:
@@ -51,8 +48,10 @@ class Meetings:
             else:
                 break
         self._checkpoint.ends_with_best = verdict["keeps_best"]
-        if verdict["do"] == "end":
-            raise Stop
+        if verdict["do"] == "end" and not seat.ending.has_fired:
+            seat.ending.has_fired = True
+            if not seat.is_restartable:
+                self._checkpoint.keep_as_ended()
 
     def report_weights(self) -> None:
         """Without a meeting, so that a failed run still leaves them."""

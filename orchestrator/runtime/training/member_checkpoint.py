@@ -13,6 +13,7 @@ from orchestrator.runtime.training import chance
 from orchestrator.runtime.training.learner import Learner, saved_buffers
 from orchestrator.runtime.training.optimizer_state import by_tensor, keep_on_device, read_from_device
 from orchestrator.runtime.training.optimizers import Tensors
+from orchestrator.runtime.training.own_optimizer_state import OwnOptimizerState
 from orchestrator.runtime.training.seat import Seat
 from orchestrator.runtime.training.shared_weights import is_finite
 from orchestrator.runtime.training.snapshot import put_back
@@ -23,13 +24,34 @@ class MemberCheckpoint:
     def __init__(self, seat: Seat, strategy: Alone) -> None:
         self._seat, self._strategy = seat, strategy
         self._best: Tensors = {}
-        self.ends_with_best = False
+        self._ended: Tensors = {}  # as they were when the end trigger fired
+        self._own_optimizers: OwnOptimizerState | None = None
+        self._own_saved: Tensors = {}
+        self.ends_with_best = self.has_overrun = False
 
     def keep_as_best(self) -> None:
-        self._best = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._weights().items()}
+        self._best = self._copy_of_weights()
+
+    def keep_as_ended(self) -> None:
+        self._ended = self._copy_of_weights()
 
     def final_weights(self) -> Tensors:
-        return self._best if self.ends_with_best and self._best else self._weights()
+        if self.ends_with_best and self._best:
+            return self._best
+        return self._ended if self.has_overrun else self._weights()
+
+    def find_task_state(self) -> None:
+        """Call it once the task has set itself up. What it has made afresh on a resume gets its saved values back."""
+        seat, is_resumed = self._seat, bool(self._seat.order.team.saved)
+        if not seat.late_tensors or not (seat.controls.checkpoint or is_resumed):
+            return
+        self._own_optimizers = OwnOptimizerState(seat.learner)
+        if is_resumed:
+            seat.late_tensors.adopt_new()
+            self._own_optimizers.restore(self._own_saved)
+            if not self._own_optimizers.is_whole and not seat.state:
+                notice = "starts its task's scheduler or optimizer afresh, since `context.state` does not hold it"
+                seat.phase.send(seat.phase.leader, "note", notice=notice)
 
     def save_weights(self) -> bytes:
         return to_file(prefixed("weights/", self._weights()) if self._seat.order.holds_weights else {})
@@ -42,6 +64,8 @@ class MemberCheckpoint:
         )
         tensors = prefixed("task/", {name: torch.as_tensor(value) for name, value in seat.state.items()})
         tensors |= prefixed("random/", generators) | prefixed("best/", self._best)
+        if self._own_optimizers:
+            tensors |= prefixed("task_optimizer/", self._own_optimizers.save())
         if seat.order.holds_weights:
             tensors |= prefixed("weights/", self._weights())
         if learner:
@@ -56,6 +80,7 @@ class MemberCheckpoint:
     def restore(self, tensors: Tensors, state: MemberState) -> None:
         seat, learner = self._seat, self._seat.own_learner
         seat.state.update({name: x.to(self._strategy.device) for name, x in under("task/", tensors).items()})
+        self._own_saved = under("task_optimizer/", tensors)
         seat.tally.restore(state.tally)
         held = self._strategy.held_names  # a stage of a pipeline is offered what all stages saved
         self._best = {name: x for name, x in under("best/", tensors).items() if held is None or name in held}
@@ -77,6 +102,9 @@ class MemberCheckpoint:
                 parameter.requires_grad_(name not in state.frozen)
             for name, part in learner.module.named_modules():
                 part.training = name not in state.in_eval_mode
+
+    def _copy_of_weights(self) -> Tensors:
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._weights().items()}
 
     def _weights(self) -> Tensors:
         seat, learner, weights = self._seat, self._seat.own_learner, {}

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from orchestrator.formats.model import Optimizer
 from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.training.loss_scale import LossScale
 from orchestrator.runtime.training.seat import Seat
 
 
@@ -16,7 +17,9 @@ class OwnOptimizer:
     def __init__(self, seat: Seat, is_allowed: bool) -> None:
         self._seat, self._learner, self._is_allowed = seat, seat.learner, is_allowed
         self._hooked: dict[str, Tensor] = {}
-        self._has_penalised = self._is_settled = False
+        self._penalised_at: dict[str, Tensor] = {}  # the value that each parameter had then
+        self._loss_scale = LossScale() if self._penalties() else None
+        self._is_settled = False
         self.note_weights()
         self._hook_new_parameters()
 
@@ -41,7 +44,7 @@ class OwnOptimizer:
         model = self._learner.model
         if not self._is_allowed:
             raise RuntimeFault("the task changed the model itself, which only fedavg shares. Use context.step.")
-        if self._penalties() and not self._has_penalised:
+        if self._penalties() and not self._penalised_at:
             cause = f"the task trains without a backward pass, so `{self._penalties()[0]}` cannot act"
             raise RuntimeFault(f"{cause}. Remove that key, and add the term in the task.")
         ignored = [key for key in ("schedule", "clip_range", "clip_norm") if getattr(model.optimizer, key)]
@@ -70,10 +73,12 @@ class OwnOptimizer:
         learner = self._learner
         if learner.is_in_backward or gradient is None:
             return None  # `context.step` adds the terms itself
-        if parameter.grad is not None and parameter.grad.to_dense().any():
+        value = parameter.detach()
+        is_unmoved = name in self._penalised_at and torch.equal(value, self._penalised_at[name])
+        if is_unmoved and parameter.grad is not None and parameter.grad.to_dense().any():
             return None  # the task sums several gradients for one step, and the first had the terms
-        self._has_penalised = True
-        penalised = gradient.to_dense().clone()
-        learner.add_proximal_term(name, parameter, penalised)
-        learner.updater.penalise(parameter.detach(), penalised)
-        return penalised
+        assert self._loss_scale
+        self._penalised_at[name], terms = value.clone(), torch.zeros_like(value)
+        learner.add_proximal_term(name, parameter, terms)
+        learner.updater.penalise(value, terms)
+        return gradient.to_dense().add(terms, alpha=self._loss_scale.factor)

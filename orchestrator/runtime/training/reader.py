@@ -15,6 +15,7 @@ from orchestrator.runtime.orders import MemberOrder, RowRequest, backlog
 from orchestrator.runtime.saved_state import Position
 from orchestrator.runtime.schedule import interleave
 from orchestrator.runtime.training.batch import Batch
+from orchestrator.runtime.training.ending import Ending
 
 
 class Reader:
@@ -22,14 +23,14 @@ class Reader:
 
     decode: Callable[[bytearray], Batch]
 
-    def __init__(self, phase: Membership, order: MemberOrder, position: Position) -> None:
-        self._phase, self._order = phase, order
+    def __init__(self, phase: Membership, order: MemberOrder, position: Position, ending: Ending) -> None:
+        self._phase, self._order, self._ending = phase, order, ending
         self.position = position
         self.numbers: dict[str, list[int]] = {}  # in a pool, of the batches taken since the last checkpoint
         self.latest = Message("", {"epoch": 0, "index": 0, "is_last": False}, bytearray())
         self.received = Counter(position.taken)
         self.handed_out = 0  # batches and parts, since the start or a resume
-        self.rows_read = 0
+        self.rows_read = self.latest_rows = 0
         self.least_part: int | None = None  # if set, a batch is cut into parts of at least this many rows
         self.await_turn: Callable[[int], None] = lambda turn: None
         self._row_bytes = 4 * order.team.phase.data.width
@@ -41,24 +42,16 @@ class Reader:
         self._ahead: Message | None = None
         self.is_inside_pass = False
 
-    def __iter__(self) -> "Reader":
-        return self
+    def __iter__(self) -> Iterator[Batch]:
+        with self._ending.loop():
+            while batch := self._take():
+                yield batch
 
     def __next__(self) -> Batch:
-        while self.position.is_stepwise and self._peek():
-            turn_before = self.position.turn
-            self.await_turn(self._next_part()[0])
-            if self.position.turn == turn_before:  # or the wait made it skip batches
-                break
-        message = self._peek()
-        if not message:
-            self.is_inside_pass = False
-            raise StopIteration
-        payload = self._take_part(message)
-        self.latest, self.is_inside_pass = message, True
-        self.handed_out += 1
-        self.rows_read += len(payload) // self._row_bytes
-        return self.decode(payload)
+        self._ending.refuse_more()
+        if batch := self._take():
+            return batch
+        raise StopIteration
 
     @property
     def batches_taken(self) -> int:
@@ -66,11 +59,13 @@ class Reader:
 
     @property
     def has_more(self) -> bool:
+        if self._ending.has_fired:
+            return False
         return bool(self._open) if self._order.team.is_pooled else self.batches_taken < self._batches
 
     def through(self, epoch: int) -> Iterator[Batch]:
-        while (message := self._peek()) and message.fields["epoch"] <= epoch:
-            yield from itertools.islice(self, 1)
+        while (message := self._peek()) and message.fields["epoch"] <= epoch and (batch := self._take()):
+            yield batch
         self.is_inside_pass = False
 
     def note_update(self) -> None:
@@ -104,6 +99,23 @@ class Reader:
         while self._open:
             self._count_arrival(self._phase.take("batch"))
 
+    def _take(self) -> Batch | None:
+        while self.position.is_stepwise and self._peek():
+            turn_before = self.position.turn
+            self.await_turn(self._next_part()[0])
+            if self.position.turn == turn_before:  # or the wait made it skip batches
+                break
+        message = self._peek()
+        if not message:
+            self.is_inside_pass = False
+            return None
+        payload = self._take_part(message)
+        self.latest, self.is_inside_pass = message, True
+        self.handed_out += 1
+        self.latest_rows = len(payload) // self._row_bytes
+        self.rows_read += self.latest_rows
+        return self.decode(payload)
+
     def _next_part(self) -> tuple[int, slice]:
         """The turn and the rows of what is handed out next."""
         assert self._ahead
@@ -131,6 +143,8 @@ class Reader:
         return message.payload[rows.start * self._row_bytes : rows.stop * self._row_bytes]
 
     def _peek(self) -> Message | None:
+        if self._ending.has_fired:
+            return None
         is_pooled = self._order.team.is_pooled
         while self._ahead is None and self._open:
             source = None if is_pooled else next(self._sources, None)

@@ -13,6 +13,7 @@ from orchestrator.runtime.links.roles import Membership
 from orchestrator.runtime.orders import MemberOrder
 from orchestrator.runtime.saved_state import Counts
 from orchestrator.runtime.training.batch import Batch
+from orchestrator.runtime.training.ending import Ending
 from orchestrator.runtime.training.late_tensors import LateTensors
 from orchestrator.runtime.training.learner import Learner
 from orchestrator.runtime.training.ledger import Ledger
@@ -27,6 +28,7 @@ class Seat:
     worker: Worker
     order: MemberOrder
     reader: Reader
+    ending: Ending
     ledger: Ledger
     tally: Tally
     own_learner: Learner | None  # a task may do without a model
@@ -34,6 +36,7 @@ class Seat:
     matrices: dict[str, Tensor]  # as last seen
     counts: Counts
     state: dict[str, Tensor] = field(default_factory=dict)  # the task's own
+    pushes: int = 0  # to matrices, since the start or a resume
     is_restartable: bool = True  # whether a checkpoint is sure to hold all of the task's state
     meet: Callable[[Moment, bool], None] = lambda moment, is_automatic: None
     report_weights: Callable[[], None] = lambda: None

@@ -1,6 +1,5 @@
 """A worker's part in a phase. It starts each from weights that the main server names, and holds no other state."""
 
-import contextlib
 import functools
 import hashlib
 import logging
@@ -30,10 +29,12 @@ from orchestrator.runtime.training.batch import Batch, from_records, from_rows
 from orchestrator.runtime.training.blame import users_traceback
 from orchestrator.runtime.training.chance import reseed
 from orchestrator.runtime.training.context import Context
+from orchestrator.runtime.training.ending import Ending
 from orchestrator.runtime.training.hook_statistics import LOSS_STATISTICS, fit_to_hooks
 from orchestrator.runtime.training.late_tensors import LateTensors
+from orchestrator.runtime.training.layer_kinds import SWAPPED_LAYERS, layer_kinds, require_layers
 from orchestrator.runtime.training.ledger import Ledger
-from orchestrator.runtime.training.meetings import Meetings, Stop
+from orchestrator.runtime.training.meetings import Meetings
 from orchestrator.runtime.training.member_checkpoint import MemberCheckpoint
 from orchestrator.runtime.training.modes import SingleRows, start_training
 from orchestrator.runtime.training.reader import Reader
@@ -41,6 +42,7 @@ from orchestrator.runtime.training.scoring import overrides, predict_all
 from orchestrator.runtime.training.seat import Seat
 from orchestrator.runtime.training.stored import MATRICES, from_file, to_file
 from orchestrator.runtime.training.tally import Tally
+from orchestrator.runtime.training.task_loop import TaskLoop
 
 
 class PhaseWorker:
@@ -87,10 +89,16 @@ class PhaseWorker:
         phase.send(phase.leader, "ready")
         vote = None
         if settings.trains:
-            self._train(seat, strategy, task, meetings)
+            kinds = layer_kinds(seat.own_learner.module) if seat.own_learner else {}
+            TaskLoop(seat, strategy, checkpoint, meetings).run(task)
+            notes.pop(SWAPPED_LAYERS, None)
+            if seat.own_learner and (swapped := dict(layer_kinds(seat.learner.module).items() - kinds.items())):
+                notes[SWAPPED_LAYERS] = dict(sorted(swapped.items()))
             self._remember(pack(unpack(to_file(checkpoint.final_weights()))[0], notes))
         else:
             vote = predict_all(seat, strategy, task)
+            if seat.own_learner and seat.reader.handed_out and not strategy.held_names:
+                require_layers(seat.learner.module, notes.get(SWAPPED_LAYERS, {}))
         seat.reader.close()
         seat.show_progress()
         logging.info("phase %s: %s processed %d batches", settings.name, worker.name, seat.reader.batches_taken)
@@ -132,11 +140,13 @@ class PhaseWorker:
             start_training(learner.module)
         elif learner:
             learner.module.eval()
+        ending = Ending(order.has_ended)
         seat = strategy.seat = Seat(
             phase=phase,
             worker=worker,
             order=order,
-            reader=Reader(phase, order, saved.position),
+            reader=Reader(phase, order, saved.position, ending),
+            ending=ending,
             ledger=Ledger(phase, model.name, order.team.epochs, saved.ledger),
             tally=Tally(learner, model),
             own_learner=learner,
@@ -159,8 +169,8 @@ class PhaseWorker:
             self._remember(bytes(phase.take("weights").payload))
         weights = from_file(self._saved) if order.weights else {}
         notes = data.weights_notes()
-        if order.weights and LOSS_STATISTICS in (earlier := unpack(self._saved)[1]):
-            notes[LOSS_STATISTICS] = earlier[LOSS_STATISTICS]
+        earlier = unpack(self._saved)[1] if order.weights else {}
+        notes |= {key: earlier[key] for key in (LOSS_STATISTICS, SWAPPED_LAYERS) if key in earlier}
         seat.matrices.update(under(MATRICES, weights))
         own = {name: tensor for name, tensor in weights.items() if not name.startswith(MATRICES)}
         if seat.late_tensors and own:
@@ -177,16 +187,6 @@ class PhaseWorker:
         elif seat.own_learner and LOSS_STATISTICS in notes and has_hooks:
             seat.own_learner.objective.use_statistics(notes[LOSS_STATISTICS])
         return notes
-
-    def _train(self, seat: Seat, strategy: Alone, task: Task, meetings: Meetings) -> None:
-        with contextlib.suppress(Stop):
-            strategy.begin()
-            if seat.order.has_ended:
-                return
-            task.train(task.context)
-            strategy.finish()
-            if seat.controls.validate or seat.controls.end:
-                meetings.attend(seat.counts.moment, is_automatic=False, is_final=True)
 
 
 def _decode(task: Task, seat: Seat, strategy: Alone, single_rows: SingleRows | None, payload: bytearray) -> Batch:

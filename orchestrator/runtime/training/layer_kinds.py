@@ -1,0 +1,21 @@
+"""Weights do not say which layers they are for. A task that swaps an activation in training changes none of them."""
+
+from torch import nn
+
+from orchestrator.runtime.host import RuntimeFault
+
+SWAPPED_LAYERS = "swapped_layers"  # in the notes of a weights file
+
+
+def layer_kinds(module: nn.Module) -> dict[str, str]:
+    """Of the layers that have no tensors and no layers of their own."""
+    bare = ((name, part) for name, part in module.named_modules() if not (part._modules or part.state_dict()))
+    return {name: type(part).__name__ for name, part in bare if name.startswith("body.")}
+
+
+def require_layers(module: nn.Module, swapped: dict[str, str]) -> None:
+    present = {name: type(part).__name__ for name, part in module.named_modules()}
+    for name, kind in swapped.items():
+        if present.get(name) != kind:
+            cause = f"the task trained with a {kind} as {name}, where the model has {present.get(name, 'no layer')}"
+            raise RuntimeFault(f"{cause}. Make that change in the model itself, or in the task's predict too.")
