@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 MAX_CLASSES, MAX_MATRIX = 10_000, 200
+_ROUNDING = 1e-13  # a deviation below this share of the mean comes from the sums, and not from the data
 # A score, and the two sums that it is the ratio of.
 _RATIOS = {
     "accuracy": ("correct", "classified"),
@@ -29,22 +30,31 @@ def losses(results: list[dict[str, Any]]) -> dict[str, Any]:
 
 def scores(tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
     """`accuracy` is always there. The others are there for the models that they suit."""
-    total: dict[str, Any] = {}
+    tallies, total = list(tallies), dict[str, Any]()
     for tally in tallies:
         for key, value in tally.items():
-            if isinstance(value, list) and key in total:
-                total[key] = list(map(sum, zip(total[key], value, strict=True)))
-            elif not isinstance(value, dict):
+            if not isinstance(value, list | dict):
                 total[key] = total[key] + value if key in total else value
     found = {name: total[part] / total[whole] for name, (part, whole) in _RATIOS.items() if total.get(whole)}
     if total.get("values"):
         found["rmse"] = math.sqrt(total["squared"] / total["values"])
-    if total.get("estimated"):
-        spread = total["target_squares"] - sum(each**2 for each in total["target_sums"]) / total["estimated"]
-        found |= {"r2": 1 - total["missed"] / spread} if spread > 1e-12 * total["target_squares"] else {}
+    if not total.get("unestimated") and (each := _r2_by_target([x for x in tallies if x.get("estimated")])):
+        found["r2"] = sum(each) / len(each)
     if total.get("tokens"):
         found["perplexity"] = math.exp(min(total["surprise"] / total["tokens"], 700))
     return {"accuracy": None} | found
+
+
+def _r2_by_target(tallies: list[dict[str, Any]]) -> list[float]:
+    """Without the targets that are constant, which have none."""
+    widths, rows, found = {len(x["target_means"]) for x in tallies}, sum(x["estimated"] for x in tallies), []
+    for target in range(widths.pop() if len(widths) == 1 else 0):  # tasks may give their workers different targets
+        parts = [(x["estimated"], x["target_means"][target], x["target_spreads"][target]) for x in tallies]
+        mean = math.fsum(count * own for count, own, _ in parts) / rows
+        spread = math.fsum(within + count * (own - mean) ** 2 for count, own, within in parts)
+        if spread > rows * (_ROUNDING * mean) ** 2:
+            found.append(1 - sum(x["target_misses"][target] for x in tallies) / spread)
+    return found
 
 
 def by_class(tallies: list[dict[str, Any]], names: tuple[str, ...]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from orchestrator.runtime.training.batch import Batch
 from orchestrator.runtime.training.learner import Learner
 
 _UNLABELLED = -1
+_LEAST_SPREAD = 1e-8  # as a share of the plain squares, for a difference from them to keep its digits
 
 
 class Answers(NamedTuple):
@@ -36,6 +37,7 @@ class Tally:
             {(int(a), int(b)): n for key, n in sums.get("pairs", {}).items() for a, b in [key.split()]}
         )
         sums = {key: value for key, value in sums.items() if key not in ("pairs", "classified", "correct")}
+        sums = _with_spreads(sums) if "target_sums" in sums else sums
         device = self._learner.device if self._learner else "cpu"
         self._sums = {
             key: torch.tensor(x, dtype=torch.float64, device=device) if type(x) is list else x
@@ -82,8 +84,7 @@ class Tally:
         errors = given - right
         self._add(values=errors.numel(), absolute=errors.abs().sum(), squared=errors.square().sum())
         if self._model.predicts != codes.INPUTS:
-            self._add(estimated=len(right), missed=errors.square().sum())
-            self._add(target_sums=right.sum(dim=0), target_squares=right.square().sum())
+            self._add_targets(right, errors)
 
     def to_json(self) -> dict[str, Any]:
         sums = {key: value.tolist() if isinstance(value, Tensor) else value for key, value in self._sums.items()}
@@ -91,6 +92,25 @@ class Tally:
         pairs = {f"{right} {given}": count for (right, given), count in self._pairs.items()}
         return sums | {"pairs": pairs, "classified": self._pairs.total(), "correct": correct}
 
+    def _add_targets(self, right: Tensor, errors: Tensor) -> None:
+        """Squares are taken about the mean, since those of large targets would cancel."""
+        before, rows, means = self._sums.get("estimated", 0), len(right), right.mean(dim=0)
+        shift, share = means - self._sums.get("target_means", 0), rows / (before + rows)
+        spreads = (right - means).square().sum(dim=0) + shift.square() * before * share
+        self._add(estimated=rows, target_means=shift * share, target_spreads=spreads)
+        self._add(target_misses=errors.square().sum(dim=0))
+
     def _add(self, **amounts: Any) -> None:
         for key, amount in amounts.items():
             self._sums[key] = self._sums.get(key, 0) + amount
+
+
+def _with_spreads(sums: dict[str, Any]) -> dict[str, Any]:
+    """Checkpoints of format 1 pooled the targets' plain squares. Where R2 cannot be had from those, there is none."""
+    sums = dict(sums)
+    rows, missed, totals, squares = map(sums.pop, ("estimated", "missed", "target_sums", "target_squares"))
+    spread = squares - totals[0] ** 2 / rows
+    if len(totals) > 1 or spread < _LEAST_SPREAD * squares:
+        return sums | {"unestimated": rows}
+    target = {"target_means": [totals[0] / rows], "target_spreads": [spread], "target_misses": [missed]}
+    return sums | {"estimated": rows} | target
