@@ -13,10 +13,12 @@ from orchestrator.datasets.cells import is_number
 from orchestrator.datasets.order import Order
 from orchestrator.formats.filenames import PREDICTIONS_FOLDER
 from orchestrator.formats.flow import Phase, read_exp
+from orchestrator.formats.places import OFFSET_BITS, UNTRACED
 from orchestrator.formats.tensors import unpack
 
 _TYPES = {"F32": "<f4", "F64": "<f8", "I64": "<i8"}
 _ROWS = 50_000
+_NO_ROW = np.iinfo(np.int64).max  # so that such lines come last
 Columns = dict[str, NDArray[Any]]
 
 
@@ -35,17 +37,16 @@ def write_predictions(folder: Path, complete: list[str]) -> None:
 
 
 def _columns(owner: Path, phase: Phase, rows: list[NDArray[np.int64]]) -> Columns:
-    files = [unpack(path.read_bytes())[0] for path in owner.glob("*.safetensors")]
+    files = [unpack(path.read_bytes())[0] for path in sorted(owner.glob("*.safetensors"))]
     read = {
         key: np.concatenate([np.frombuffer(x[key].content, _TYPES[x[key].dtype]).reshape(x[key].shape) for x in files])
         for key in files[0]
     }
-    streams, offsets = np.divmod(read["places"], 1 << 40)
+    streams, offsets = np.divmod(read["places"], 1 << OFFSET_BITS)
     starts, given, right = np.cumsum([0, *map(len, rows)]), read["given"], read["right"]
-    columns: Columns = {
-        "row": np.concatenate(rows)[starts[streams] + offsets],
-        "worker": np.full(len(given), owner.name, object),
-    }
+    traced, numbers = offsets != UNTRACED, np.full(len(given), _NO_ROW)
+    numbers[traced] = np.concatenate(rows)[(starts[streams] + offsets)[traced]]
+    columns: Columns = {"row": numbers, "worker": np.full(len(given), owner.name, object)}
     if given.dtype.kind == "i":
         names = np.array([_as_text(name) for name in phase.data.classes], object)
         is_named = len(names) and max(given.max(), right.max()) < len(names) and min(given.min(), right.min()) >= 0
@@ -70,6 +71,8 @@ def _write(path: Path, tables: list[Columns]) -> None:
         for name in names
     }
     order = np.argsort(whole["row"], kind="stable")
+    if (untraced := whole["row"] == _NO_ROW).any():
+        whole["row"] = np.where(untraced, "", whole["row"].astype(object))
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(names)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from orchestrator.formats.places import UNTRACED
+from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.links.roles import Membership
 from orchestrator.runtime.orders import Vote
 from orchestrator.runtime.training.predictions import Predictions
@@ -17,11 +19,17 @@ class Ballot:
         self._phase, self._name, self._voters, self._starts = phase, name, order.voters, order.starts
         self._parts: list[dict[str, Tensor]] = []
 
-    def add(self, source: str, offset: int, places: Tensor, answers: Answers) -> None:
-        samples = torch.arange(len(answers.given)) + self._starts[source] + offset
-        self._parts.append(
-            {"samples": samples, "places": places} | {key: value.cpu() for key, value in answers._asdict().items()}
-        )
+    def add(self, source: str, batch: range, rows: Tensor | None, places: Tensor, answers: Answers) -> None:
+        """`rows` are those of the batch that the answers are for. If they are not known, only their order is left."""
+        count = len(answers.given)
+        marks = {
+            "batches": torch.full((count,), self._starts[source] + batch.start),
+            "rows": torch.arange(count) if rows is None else rows,
+            "is_guessed": torch.full((count,), rows is None),
+            "is_recounted": torch.full((count,), rows is None and count != len(batch)),
+            "places": places,
+        }
+        self._parts.append(marks | {key: value.cpu() for key, value in answers._asdict().items()})
 
     def cast(self, tally: Tally, predictions: Predictions) -> dict[str, Any] | None:
         """The outcome, if this member is the one that counts."""
@@ -31,10 +39,12 @@ class Ballot:
         others = [from_file(self._phase.take("ballot", each).payload) for each in self._voters[1:]]
         if not (cast := _joined([*self._parts, *filter(None, others)])):
             return None
-        samples, places, answers = cast.pop("samples"), cast.pop("places"), Answers(**cast)
+        samples, answers = _samples(cast), Answers(*(cast[key] for key in Answers._fields))
+        is_guessed = torch.isin(samples, samples[cast["is_guessed"]])
+        _check_guesses(cast, samples, is_guessed, answers)
         outcome, first, disputed = vote(samples, answers)
         tally.add(outcome)
-        predictions.add(places[first], outcome)
+        predictions.add(torch.where(is_guessed, cast["places"] | UNTRACED, cast["places"])[first], outcome)
         return {"tally": tally.to_json(), "samples": len(outcome.given), "votes": len(samples), "disputed": disputed}
 
 
@@ -48,8 +58,12 @@ def vote(samples: Tensor, answers: Answers) -> tuple[Answers, Tensor, int]:
     right = answers.right[first]
     disputed = len(place[(right[place] != answers.right).reshape(len(place), -1).any(dim=1)].unique())
     if answers.given.is_floating_point():
-        mean = torch.zeros_like(right).index_add(0, place, answers.given.to(right.dtype)) / counts[:, None]
-        return Answers(mean, torch.ones(len(counts)), right), first, disputed
+        sums = torch.zeros(len(counts), answers.given.shape[1]).double().index_add(0, place, answers.given.double())
+        return (
+            Answers((sums / counts[:, None]).to(answers.given.dtype), torch.ones(len(counts)), right),
+            first,
+            disputed,
+        )
     classes = int(answers.given.max()) + 1
     pairs, pair_of = (place * classes + answers.given).unique(return_inverse=True)
     weights = 1 + answers.confidence.double().clamp(0, 1) / (int(counts.max()) + 1)
@@ -59,6 +73,26 @@ def vote(samples: Tensor, answers: Answers) -> tuple[Answers, Tensor, int]:
     )
     share = torch.bincount(pair_of)[ranked][best] / counts
     return Answers(pairs[ranked][best] % classes, share, right), first, disputed
+
+
+def _samples(cast: dict[str, Tensor]) -> Tensor:
+    """A number for each answer, the same for those on one sample."""
+    samples, apart = cast["batches"] + cast["rows"], cast["is_recounted"]
+    if apart.any():  # a batch that has grown would reach into the next one's numbers
+        pairs = torch.stack([cast["batches"][apart], cast["rows"][apart]], dim=1)
+        samples[apart] = samples.max() + 1 + pairs.unique(dim=0, return_inverse=True)[1]
+    return samples
+
+
+def _check_guesses(cast: dict[str, Tensor], samples: Tensor, is_guessed: Tensor, answers: Answers) -> None:
+    """Answers are paired by their order only while nothing shows that the members' orders differ."""
+    if not is_guessed.any():
+        return
+    batches, apart = cast["batches"], cast["is_recounted"]
+    disputed = vote(samples[is_guessed], Answers(*(each[is_guessed] for each in answers)))[2]
+    if disputed or torch.isin(batches[apart], batches[~apart]).any():
+        cause = "the ensemble's members give different rows, and those of a task's preprocess cannot be traced"
+        raise RuntimeFault(f"{cause}. Pick rows by indexing the batch's tensors, as in batch.labels[chosen].")
 
 
 def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:

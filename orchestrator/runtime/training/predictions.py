@@ -22,10 +22,7 @@ class Predictions:
         self._bytes = self._parts = 0
 
     def add(self, places: Tensor, answers: Answers) -> None:
-        """A place is a stream's number, above the low 40 bits, and the offset of a row in that stream.
-
-        It is negative for a row that must stay on its device.
-        """
+        """`formats.places` says what a place is. Rows that must stay on their device are left out."""
         columns = {"given": answers.given, "right": answers.right, "confidence": answers.confidence}
         if answers.given.is_floating_point() and self._model.predicts == codes.INPUTS:  # not the whole row again
             none = answers.given[:, :0]

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from orchestrator.formats.places import OFFSET_BITS, PRIVATE, UNTRACED
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.strategies.alone import Alone
 from orchestrator.runtime.strategies.ensemble import Ballot
@@ -12,8 +13,7 @@ from orchestrator.runtime.training.batch import Batch
 from orchestrator.runtime.training.predictions import Predictions
 from orchestrator.runtime.training.seat import Seat
 from orchestrator.runtime.training.tally import Answers, Tally
-
-_NOWHERE = -(1 << 62)
+from orchestrator.runtime.training.tracing import RowTracer
 
 
 def overrides(task: Task, method: str) -> bool:
@@ -59,20 +59,25 @@ def predict_all(seat: Seat, strategy: Alone, task: Task) -> dict[str, Any] | Non
     name = worker.weights_name if order.is_joint else worker.name
     predictions = Predictions(seat.phase, name, worker.model, is_own=overrides(task, "predict"))
     row_bytes = 4 * order.team.phase.data.width
+    tracer = RowTracer(task.preprocess) if overrides(task, "preprocess") else None
+    if tracer:
+        task.preprocess = tracer  # type: ignore[method-assign]
     for batch in reader:
+        sent = len(reader.latest.payload) // row_bytes
+        rows = tracer.rows if tracer else torch.arange(sent)
         loss, answers = score(task, strategy, batch, seat.tally)
         if loss is not None:
             seat.ledger.add_loss(0, loss, len(batch.features), seat.counts.iteration + 1)
         if answers:
             source, offset = reader.latest.sender, reader.latest.fields["index"] * order.batch_size
-            # Rows that a task has added or removed cannot be traced to the input.
-            is_traced = source in order.streams and len(answers.given) == len(reader.latest.payload) // row_bytes
-            places = (
-                torch.arange(len(answers.given)) + offset + (order.streams[source] << 40 if is_traced else _NOWHERE)
-            )
+            places = torch.full((len(answers.given),), UNTRACED) if rows is None else rows + offset
+            if source in order.streams:
+                places += order.streams[source] << OFFSET_BITS
+            else:
+                places.fill_(PRIVATE)
             predictions.add(places, answers)
             if ballot:
-                ballot.add(source, offset, places, answers)
+                ballot.add(source, range(offset, offset + sent), rows, places, answers)
         seat.count_iteration()
     predictions.flush()
     if not ballot or not worker.group:
