@@ -8,6 +8,7 @@ import pytest
 from orchestrator.errors import SpecError
 from tests.support import reference
 from tests.support.experiments import counts, experiment, one_device, plan_experiment, running, stream, table
+from tests.support.specs import checked, scoring
 from tests.support.workspace import unique_name
 
 CODE = """
@@ -145,3 +146,69 @@ def test_saving_may_not_choose_by_the_test_rows_or_do_nothing(workspace, phase, 
     plan_experiment(workspace, {"streams": [stream("s1", "m")]} | phase, data={"holdout": 0.2})
     with pytest.raises(SpecError, match=message):
         workspace.project().compile(workspace.folder / "out")
+
+
+@pytest.fixture
+def plan(workspace):
+    """Compiles phases on the worker `m`, unless they name others."""
+    rows = np.column_stack([np.arange(400), np.arange(400) % 7, np.arange(400) >= 200])
+    workspace.write("numbered.csv", table(rows)), workspace.write("copy.csv", table(rows))
+    np.savez(workspace.folder / "both.npz", a=rows, b=rows + np.array([400, 0, 0]))
+    models = {name: {"type": "classification", "layers": [2, 2]} for name in ("m", "other")}
+    return lambda data, *phases: checked(workspace, models, {"path": "numbered.csv"} | data, *phases)
+
+
+HELD, TEST = {"holdout": 0.2}, {"type": "prediction"}
+FIRST_ROWS = {"streams": [stream("s1", "m", rows=[0, 300])]}
+
+
+@pytest.mark.parametrize(
+    ("data", "phases", "message"),
+    [
+        (
+            HELD,
+            [{"data": "numbered.csv"}, TEST],
+            "data: phase p0 trains m on 80 rows of numbered.csv that phase p1 tests",
+        ),
+        (HELD, [{"data": {"path": "copy.csv", "holdout": 0.1}}, TEST], "on 40 rows"),
+        (HELD, [{"data": {"path": "copy.csv", "columns": [1, 0]}}, TEST], "on 80 rows"),
+        ({}, [{}, scoring({"path": "numbered.csv"} | HELD)], "on 80 rows"),
+        (HELD, [{"data": "copy.csv"}, {"validation": "every_epoch"}], "on 80 rows .* p1 validates on"),
+        ({}, [{"data": "copy.csv"}, STOPS], "on 40 rows .* p1 validates on"),
+        ({}, [{}, FIRST_ROWS | {"validation_rows": [300, 400]}], "validation_rows: phase p0 trains m on 100 rows"),
+        (HELD, [STOPS | {"validation_data": "copy.csv"}], "validation_data: phase p0 trains m on 320 rows"),
+    ],
+)
+def test_a_file_under_two_names_may_not_train_on_what_it_holds_out(plan, data, phases, message):
+    with pytest.raises(SpecError, match=message):
+        plan(data, *phases)
+
+
+@pytest.mark.parametrize(
+    ("data", "phases"),
+    [
+        (HELD, [{}, TEST, {"data": "numbered.csv"}]),
+        (HELD, [{"data": "numbered.csv", "streams": [stream("s1", "other")]}, {}, TEST]),
+        (HELD, [{"data": {"path": "copy.csv", "holdout": 0.3}}, TEST]),
+        (HELD, [{}, scoring("numbered.csv")]),
+        ({}, [{"validation_data": "numbered.csv"}]),
+        ({"path": "both.npz", "arrays": "a"}, [{}, scoring({"path": "both.npz", "arrays": "b"} | HELD)]),
+    ],
+)
+def test_what_leaves_the_test_rows_unseen_or_holds_none_out_is_allowed(plan, data, phases):
+    assert plan(data, *phases).experiment
+
+
+def test_the_same_holdout_under_two_names_keeps_the_same_rows_apart(shared, logs):
+    own = {"streams": PAIRED, "split": {"dirichlet": 0.5}, "data": {"path": "numbered.csv"} | HELD}
+    seen = rows_seen(shared, logs, own, TEST | {"streams": PAIRED}, path="numbered.csv", **HELD)
+    assert sorted(seen["p0", True] + seen["p1", False]) == list(range(400))
+
+
+def test_a_sources_own_file_may_not_train_on_what_it_holds_out(workspace):
+    workspace.spec = one_device(unique_name(), {"m": {"type": "classification", "layers": [1, 2]}})
+    workspace.spec["sources"]["s1"]["file"] = str(workspace.write("own.csv", table(range(100), np.arange(100) % 2)))
+    workspace.save().project().up()
+    streams = {"streams": [stream("s1", "m")]}
+    with pytest.raises(SpecError, match="trains m on 10 rows of box:"):
+        experiment(workspace, streams | {"data": {"holdout": 0.1}}, streams | TEST, data={"path": None} | HELD)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.compiler.classes import ClassList
 from orchestrator.compiler.columns import Columns, Match, Matcher
-from orchestrator.compiler.data_files import DataFile, DataFiles, Remote
+from orchestrator.compiler.data_files import Content, DataFile, DataFiles, Remote
 from orchestrator.compiler.history import History
 from orchestrator.compiler.reading import padding, plan_reading
 from orchestrator.datasets.cells import class_name, in_class_order
@@ -28,6 +28,7 @@ class Opened:
     datasets: dict[str | None, Dataset]  # by the source whose own file it is; None for the experiment's, if it is here
     columns: dict[str | None, Columns] = field(default_factory=dict)  # by the same keys
     is_pending: bool = False  # only a run can tell what it holds, once it has asked the devices
+    contents: dict[str | None, Content] = field(default_factory=dict)  # by the keys of `datasets`
 
     @property
     def guide(self) -> Columns | None:
@@ -115,7 +116,8 @@ class Opener:
             self.document.notes += [f"{reader.label(file)}: {note}" for note in match.notes]
             datasets[file] = self._titled(datasets[file], match.columns)
             self._check_shape(reader, file, datasets[file])
-        return self._unite(datasets, {file: match.columns for file, match in matches.items()})
+        opened = self._unite(datasets, {file: match.columns for file, match in matches.items()})
+        return opened and replace(opened, contents={file.key: reader.content(file) for file in datasets})
 
     def _match(self, reader: DataFiles, files: list[DataFile], reading: Reading) -> dict[DataFile, Match] | None:
         """All of them, or none. The keys are taken for the first file's, and the others follow that."""

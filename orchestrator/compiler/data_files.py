@@ -6,6 +6,7 @@ from typing import Protocol
 
 from orchestrator.datasets.columns import Headers
 from orchestrator.datasets.dataset import Dataset, open_dataset, open_headers
+from orchestrator.datasets.fingerprint import fingerprint
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from orchestrator.errors import Problem
@@ -34,6 +35,18 @@ class DataFile:
     @property
     def key(self) -> str | None:
         return self.source.name if self.source else None
+
+
+@dataclass(frozen=True)
+class Content:
+    """Which samples a file has, whatever it is called and whichever columns are read."""
+
+    origin: str
+    identity: str  # a hash of the file, or its place on a device
+    array: str | None  # that of the features, if an .npz file has several
+
+    def has_rows_of(self, other: "Content") -> bool:
+        return self.identity == other.identity and len({self.array, other.array} - {None}) < 2
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,10 @@ class DataFiles:
 
     def origin(self, file: DataFile) -> str:
         return f"{file.source.device}:{file.source.file}" if file.source else str(self.spec.path)
+
+    def content(self, file: DataFile) -> Content:
+        identity = self.origin(file) if file.source else fingerprint(self._here)
+        return Content(self.origin(file), identity, self.spec.arrays[0] if self.spec.arrays else None)
 
     @property
     def _here(self) -> Path:

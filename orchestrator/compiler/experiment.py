@@ -7,6 +7,8 @@ from orchestrator.compiler.data_files import Remote
 from orchestrator.compiler.epochs import with_epochs
 from orchestrator.compiler.fit import misfit_values, misfits
 from orchestrator.compiler.history import History
+from orchestrator.compiler.idle_keys import check_reading_keys, check_type
+from orchestrator.compiler.leaks import Leaks
 from orchestrator.compiler.phase_data import PhaseData, models_of, place_of
 from orchestrator.compiler.rows import Rows, Table
 from orchestrator.datasets.dataset import Dataset
@@ -33,17 +35,22 @@ def compile_experiment(
     if spec is None or not all(streamed or [[]]) or any(name not in workers for names in streamed for name in names):
         return None, {}
     models, places = [models_of(cluster, [phase]) for phase in drafts], list(map(place_of, drafts))
+    check_type(cluster, spec)
     data = PhaseData(cluster, spec, history, remote, needs_file)
     if not (opened := data.open_all()):
         return None, {}
     validations = {each.spec.name: data.open_validation(each, opened[place_of(each)]) for each in drafts}
     if any(each.spec.validation_data and not validations[each.spec.name] for each in drafts):
         return None, {}
+    check_reading_keys(cluster, spec, opened, validations)
     tables = {place: _table(cluster, opened[place], [x for x in drafts if place_of(x) == place]) for place in opened}
     phases: list[Phase] = []
     for draft, place, own in zip(drafts, places, models, strict=True):
         phase = _phase(cluster, spec, draft, tables[place], validations[draft.spec.name], own)
         phases.append(phase if phase.trains or _needs_order(cluster, phase) else _reusing_pieces(phase, phases))
+    leaks = Leaks(cluster, spec.seed)
+    for draft, phase in () if cluster.problems else zip(drafts, phases, strict=True):  # rows in doubt prove nothing
+        leaks.check(draft, phase, opened[place_of(draft)], validations[phase.name])
     gives_values = any(model.predicts in (None, codes.VALUES) for model in models[0]) and not phases[0].data.classes
     experiment = Experiment(
         name=spec.name or cluster.name,

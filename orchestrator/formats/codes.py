@@ -76,6 +76,14 @@ MODEL_TYPES = {
 
 SERIES_TYPES = ("forecasting", "text_generation")  # their rows are windows that slide along one series
 
+
+def contradict(experiment_type: str, model_types: list[str]) -> bool:
+    """Whether some of the models are of the other kind, and none is of this kind or leaves it open."""
+    kinds = {MODEL_TYPES[each].predicts for each in model_types}
+    own, other = ({VALUES}, {CLASSES, TOKENS}) if experiment_type == "regression" else ({CLASSES, TOKENS}, {VALUES})
+    return bool(kinds & other) and not kinds & {None, *own}
+
+
 LOSSES = {"sse": 1, "mse": 2, "normalized_se": 3, "minkowski": 4, "weighted_se": 5, "cross_entropy": 6}
 MINKOWSKI_EXPONENT = 1.5
 SQUARED_LOSSES = ("sse", "mse", "normalized_se", "weighted_se")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orchestrator.formats import codes
 from orchestrator.importer.draft import Draft, as_name, noted_name, unused
 from orchestrator.importer.stock_documents import Dc, Exp, Phase, Read
 from orchestrator.spec.document import Document
@@ -20,6 +21,9 @@ def import_experiment(draft: Draft, exp: Read[Exp], dc: Read[Dc]) -> None:
     experiment: dict[str, Any] = {"name": content.experimentName} if content.experimentName else {}
     if content.experimentType.strip().casefold() in ("regression", "approximation", "forecasting"):
         experiment["type"] = "regression"
+        if codes.contradict("regression", _streamed_types(draft, content)):
+            file.note(("experimentType",), "the models are classifiers, so this is left out")
+            del experiment["type"]
     taken: set[str] = set()
     phases = [_phase(draft, file, index, each, content.batchSize, taken) for index, each in enumerate(content.Phases)]
     experiment |= {"data": data, "batch_size": content.batchSize, "phases": phases}
@@ -30,6 +34,16 @@ def import_experiment(draft: Draft, exp: Read[Exp], dc: Read[Dc]) -> None:
     if types - {"float"}:
         found = "missing" if None in types else f"'{min(map(str, types - {'float'}))}'"
         file.note(("Phases",), f"nerltensorType is {found} in some pieces; all rows travel as float")
+
+
+def _streamed_types(draft: Draft, content: Exp) -> list[str]:
+    """A group's server is no worker of the spec, and has its members' model."""
+    named = {as_name(name) for phase in content.Phases for piece in phase.sourcePieces for name in piece.workers}
+    for group in draft.root.get("groups", {}).values():
+        named.update(group["members"] if group.get("server_name") in named else ())
+    hosted = (each.get("workers", {}).items() for each in draft.root.get("clients", {}).values())
+    types = [draft.root["models"][model].get("type") for workers in hosted for name, model in workers if name in named]
+    return [kind for kind in types if kind in codes.MODEL_TYPES]
 
 
 def _phase(draft: Draft, file: Document, index: int, phase: Phase, batch_size: int, taken: set[str]) -> dict[str, Any]:

@@ -119,6 +119,10 @@ class Groups:
             report((*path, "strategy"), "autoencoders give nothing to vote on", "use fedavg, or no group")
         if group.is_direct and not model.has_module:
             report((*path, "strategy"), f"{model.name} is a task without layers", "use parameter_server")
+        for key in ("proximal", "server_optimizer") if group.strategy == "fedavg" and not model.has_module else ():
+            if getattr(group, key):
+                cause = f"{model.name} is a task without layers, and this does not act on a task's matrices"
+                report((*path, key), cause, "remove it")
         for place in {("models", member.model.name, "optimizer"): member.model.optimizer for member in members}.items():
             check_optimizer(self._document, *place, group)
         weighted = sum(bool(layer.parameters) for layer in model.layers)

@@ -19,6 +19,7 @@ from orchestrator.spec.worker_file import StockModel, read_stock_model
 DEFAULT_VOCABULARY = 10_000
 _BODIES = ("layers", "torchscript", "factory")
 _CONTROLS = ("schedule", "clip_range", "clip_norm")
+_FOR_WEIGHTS = ("optimizer", "loss", "l1", "l2", "epochs_per_batch", "init", "detector")
 _BELONG_TO = {
     "layer_types": ("layers",),
     "functions": ("layers",),
@@ -31,7 +32,7 @@ _BELONG_TO = {
 
 def resolve_model(document: Document, name: str, spec: ModelSpec) -> tuple[Model, ModelSpec] | None:
     """The model, and its spec with any worker file read into it. None if a mistake leaves its shape unknown."""
-    path = ("models", name)
+    path, has_vocabulary = ("models", name), spec.vocabulary is not None
     if any(
         document.damaged(*path, key)
         for key in ("type", "file", "layer_types", "functions", "vocabulary", "task", *_BODIES)
@@ -45,6 +46,9 @@ def resolve_model(document: Document, name: str, spec: ModelSpec) -> tuple[Model
         dropped = dict.fromkeys((*_BODIES, *_BELONG_TO)) if own.keys() & _BODIES else {}
         spec = stored.model_copy(update=dropped | own | {"file": None})
     model = build_model(document, path, name, spec)
+    if model and model.layers and has_vocabulary and not model.vocabulary:
+        fix = "remove it, or use text_classification or an embedding layer"
+        document.report((*path, "vocabulary"), "the model has no embedding, so it reads no token ids", fix)
     return (model, spec) if model else None
 
 
@@ -147,7 +151,10 @@ def _is_complete(document: Document, path: KeyPath, spec: ModelSpec) -> bool:
     for key, owners in _BELONG_TO.items():
         if getattr(spec, key) is not None and bodies[0] not in owners:
             document.report((*path, key), f"this goes with `{owners[0]}`, not `{bodies[0]}`", "remove it")
-    if spec.detector and spec.type != "ae_classifier":
+    for key in (key for key in _FOR_WEIGHTS if bodies == ["task"] and getattr(spec, key) is not None):
+        fix = "remove it, and pass what the task needs in `config`"
+        document.report((*path, key), "a task without layers has no weights for this to act on", fix)
+    if spec.detector and spec.type != "ae_classifier" and bodies != ["task"]:
         document.report((*path, "detector"), "only an ae_classifier has one", "remove it, or change `type`")
     return spec.type is not None
 

@@ -47,6 +47,7 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
             optimizer=resolve_optimizer(document, (*path, "optimizer"), phase.optimizer) if phase.optimizer else None,
         )
         _check_workers(document, draft, entities)
+        _check_overrides(document, draft, entities)
         if phase.type == "training":
             _check_checkpoint(document, draft)
             _check_stragglers(document, draft, entities)
@@ -120,6 +121,14 @@ def _streams(document: Document, path: KeyPath, phase: PhaseSpec, entities: Enti
             epochs = (phase.epochs or entities.entities[source].epochs) if trains else 1
             streams.setdefault(source, StreamDraft(place, source, fed, stream.rows, epochs))
     return tuple(streams.values())
+
+
+def _check_overrides(document: Document, phase: PhaseDraft, entities: Entities) -> None:
+    workers = [entities.workers.get(name) for stream in phase.streams for name in stream.workers]
+    if workers and all(worker and not worker.model.has_module for worker in workers):
+        for key in (key for key in ("loss", "optimizer") if getattr(phase, key)):
+            cause = "every model of this phase is a task without layers, which has no weights for this to act on"
+            document.report((*phase.path, key), cause, "remove it, and pass what the task needs in its `config`")
 
 
 def _check_workers(document: Document, phase: PhaseDraft, entities: Entities) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from orchestrator.compiler.data_files import try_open
+from orchestrator.datasets.forms import idle_keys
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import WHOLE, Reading
 from orchestrator.errors import Problem, SpecError, UsageError
@@ -38,6 +39,8 @@ def describe_data(
     reading = Reading(WHOLE, named, label_columns, None, str(labels) if labels else None, (), skipped, chosen, size)
     if isinstance(found := try_open(Path(path), reading), DataError):
         raise SpecError([Problem(found.file or str(path), int(found.line), "", found.cause, found.fix)])
+    for key, cause, _ in idle_keys([found], size, bool(chosen), channels_first=False):
+        raise UsageError(f"{cause}. Leave out `{key}`.")
     return {
         "path": str(path),
         **{key: getattr(found, key) for key in ("kind", "rows", "features", "shape")},
