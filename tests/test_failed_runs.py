@@ -162,6 +162,22 @@ def test_every_strategy_resumes_without_a_device(shared, traps):
         shared.project().up()
 
 
+@pytest.mark.parametrize("streams", [[{"source": "s", "workers": "fed", "paired": True}], [stream("main", "g_fed")]])
+def test_the_last_share_of_a_skewed_split_resumes_with_all_the_rows(shared, traps, streams):
+    skewed, gone = {"split": {"dirichlet": 1}, "streams": streams}, ["edge1", "edge2"]
+    (traps / "60").write_text("raise")
+    assert "tripped" in plan(shared, "g_fed", skewed).run().error
+    try:
+        shared.project().down(only=gone)
+        shared.project().up(without=gone)
+        resumed = shared.project().run(resume=True, without=gone)
+    finally:
+        shared.project().up()
+    assert resumed.ok, resumed.error
+    trained, scored = resumed.record["phases"]
+    assert list(trained["workers"]) == ["fed3"] and counts(trained) == 12 * 45 and scored["accuracy"] > 0.9
+
+
 def test_a_resume_prefers_a_checkpoint_that_is_whole_in_itself(shared, traps):
     asked = {"checkpoint": {"every_epochs": 3}}
     unbroken = plan(shared, "large", asked).run()

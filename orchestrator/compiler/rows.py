@@ -88,9 +88,15 @@ class Rows:
         place, dataset = (*self._phase.path, "split"), self._table.opened.datasets.get(None)
         parts = [self._share_count(stream) for stream in self._sharers]
         may_reorder = self._table.may_mix or self.data.is_mixed
-        if sum(parts) < 2 or len(self._sharers) < len(self._phase.streams) or not may_reorder:
-            cause = "this splits the experiment's rows among a fedavg group, or among streams that name no rows"
-            fix = "remove `rows`, and stream to such a group or give each worker a source, as with `paired: true`"
+        if any(self._cluster.entities[stream.source].file for stream in self._phase.streams):
+            cause = "this splits the experiment's rows, and a source of this phase has its own `file`"
+            self._document.report(place, cause, "remove `split`, or stream from sources without `file`")
+        elif len(self._sharers) < len(self._phase.streams) or not may_reorder:
+            cause = "this puts the rows in another order, and a phase on this data names some of them"
+            self._document.report(place, cause, "remove `rows` and `validation_rows`, or use `split: even`")
+        elif sum(parts) < 2 and not self._phase.is_narrowed:  # the last one that is left takes all the rows
+            cause = "this splits the rows among a fedavg group or among streams, and there is only one share"
+            fix = "stream to such a group, or give each worker a source, as with `paired: true`"
             self._document.report(place, cause, fix)
         elif not self.data.classes:
             self._document.report(place, "the data has no classes to skew", "use `split: even`")

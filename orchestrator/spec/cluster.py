@@ -69,6 +69,7 @@ class PhaseDraft:
     loss: Loss | None
     optimizer: Optimizer | None
     absent: tuple[StreamDraft, ...] = ()  # streams of the experiment's file whose devices are left out
+    is_narrowed: bool = False  # whether it goes without some of its streams or workers
 
     @property
     def sets_rows_aside(self) -> bool:

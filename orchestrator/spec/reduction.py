@@ -72,4 +72,4 @@ def _narrowed(phase: PhaseDraft, reduced: Cluster, whole: Cluster) -> PhaseDraft
             absent.append(stream)
         if stream.rows or whole.entities[stream.source].file:
             whole.document.notes.append(f"phase {phase.spec.name} goes without the rows of {stream.source}")
-    return replace(phase, streams=tuple(streams), absent=tuple(absent))
+    return replace(phase, streams=tuple(streams), absent=tuple(absent), is_narrowed=tuple(streams) != phase.streams)
