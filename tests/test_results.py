@@ -134,6 +134,26 @@ def test_several_runs_are_compared_with_how_their_specs_differ(shared, result, b
     assert f"{other.phase('test').accuracy:.1%}" in browser.find_element("id", "outcome").text
 
 
+def test_the_report_says_what_its_figures_are_of_and_clips_no_label(shared, result, browser, tmp_path):
+    assert "Accuracy on held-out rows" in result._repr_html_()
+    shared.spec["experiment"]["phases"][0] |= {"epochs": 30, "end": {"no_improvement": 2}}
+    stopped = shared.save().project().run()
+    stopped.record["without"] = ["edge9"]
+    stopped.record["phases"][0]["workers"]["w1"]["curve"].append([120_000, 0.1])
+    browser.get(write_report([stopped], tmp_path / "one.html").as_uri())
+    text, train = browser.find_element("tag name", "main").text, stopped.record["phases"][0]
+    best = next(x for x in train["validation"]["fed"] if x["iteration"] == train["best"]["fed"]["iteration"])
+    assert "This run went without edge9" in text and "(figures of the last epoch)" in text
+    assert f"Their validation: Loss {best['loss']:.4f}" in text and "Accuracy on rows set aside from training" in text
+    assert browser.execute_script(
+        "return [...document.querySelectorAll('.chart text')].every("
+        "x => x.getBoundingClientRect().right <= x.ownerSVGElement.getBoundingClientRect().right)"
+    )
+    browser.get(write_report([result, stopped], tmp_path / "two.html").as_uri())
+    text = browser.find_element("id", "outcome").text
+    assert "without edge9" in text and "last epoch, not the weights kept" in text
+
+
 def test_a_built_project_comes_down_however_its_block_ends(workspace):
     workspace.with_web()
     with pytest.raises(DeployError, match="is kept"):

@@ -85,6 +85,8 @@ def _show_training(console: Console, phases: list[dict[str, Any]]) -> None:
     for phase in phases:
         for team, best in list(phase.get("best", {}).items())[:_WORKERS_SHOWN]:
             console.print(f"{phase['name']}: {team} keeps its best weights, from iteration {best['iteration']:,}")
+        if phase.get("best"):
+            console.print(f"{phase['name']}: the phase's own loss and scores are those of its last epoch")
     if counters := [
         [each["name"], printable(key), figure(x)] for each in phases for key, x in each["counters"].items()
     ]:

@@ -58,7 +58,8 @@ def headline(record: dict[str, Any]) -> list[tuple[str, str]]:
         keys = [
             key for key in (*list(SCORES)[1:], "loss") if phase.get(key) is not None and key not in ("top5", "flagged")
         ]
-        tiles += [(f"{SCORES[key]}, {phase['name']}", shown(phase[key], key)) for key in keys[:3]]
+        name = f"last epoch of {phase['name']}" if phase.get("best") else phase["name"]
+        tiles += [(f"{SCORES[key]}, {name}", shown(phase[key], key)) for key in keys[:3]]
     if phases:
         tiles += [(f"Batches {key}", figure(sum(each["batches"][key] for each in phases))) for key in ("done", "lost")]
     seconds = record.get("seconds") or record.get("job", {}).get("seconds")

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 260, 56, 14, 12, 36
 COLOURS = 8
+_LETTER = 8  # the most that a digit is wide
 _LANES = {"phase": "Phases", "fault": "Faults", "checkpoint": "Checkpoints"}
 _STRAGGLER_LANES = 12
 
@@ -56,7 +57,7 @@ def line_chart(title: str, lines: list[Line], along: str = "iteration") -> Chart
     parts = [_text(WIDTH - RIGHT, HEIGHT - 3, along, "end")]
     for y in up[:: -(-len(up) // 8)]:
         parts += [_rule(LEFT, y_of(y), WIDTH - RIGHT, y_of(y)), _text(LEFT - 6, y_of(y) + 4, f"{y:.4g}", "end")]
-    parts += [_text(x_of(x), HEIGHT - BOTTOM + 16, f"{x:,.0f}", "middle") for x in across if x == round(x)]
+    parts += [_tick(x_of(x), HEIGHT - BOTTOM + 16, f"{x:,.0f}", WIDTH) for x in across if x == round(x)]
     for line in lines:
         points = " ".join(f"{x_of(x)},{y_of(y)}" for x, y in line.points)
         parts.append(
@@ -99,7 +100,7 @@ def timeline(events: list[dict[str, Any]], seconds: float) -> Markup:
     for time in across:
         parts += [
             _rule(x_of(time), 0, x_of(time), row * len(lanes)),
-            _text(x_of(time), row * len(lanes) + 16, f"{time:g} s", "middle"),
+            _tick(x_of(time), row * len(lanes) + 16, f"{time:g} s", width),
         ]
     ends = iter([*(event["seconds"] for event in events if event["kind"] == "phase"), seconds][1:])
     for event in events:
@@ -115,6 +116,15 @@ def timeline(events: list[dict[str, Any]], seconds: float) -> Markup:
 
 def _text(x: float, y: float, text: str, anchor: str) -> Markup:
     return Markup('<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>').format(x, y, anchor, text)
+
+
+def _tick(x: float, y: float, text: str, width: int) -> Markup:
+    """A label that would reach past the right edge ends there."""
+    if x + _LETTER * len(text) / 2 <= width:
+        return _text(x, y, text, "middle")
+    return Markup('<text x="{:.1f}" y="{:.1f}" text-anchor="end" dx="{:.0f}">{}</text>').format(
+        x, y, width - x - 1, text
+    )
 
 
 def _rule(*ends: float) -> Markup:

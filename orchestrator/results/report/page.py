@@ -11,6 +11,7 @@ from orchestrator.results.record import RECORD_FILE, RunResult, runs_in
 from orchestrator.results.redaction import redacted_run, redacted_spec, stored_spec
 from orchestrator.results.report import sections
 from orchestrator.results.report.charts import timeline
+from orchestrator.results.report.first_release import as_first_release
 from orchestrator.stamps import MARKUP_COMMENT, write_stamped
 
 MAX_RUNS = 16
@@ -28,7 +29,7 @@ def write_report(runs: Sequence[Run] = (), out: str | os.PathLike[str] | None = 
     page = _render([redacted_run(run) for run in found], [redacted_spec(run) for run in found])
 
     def is_unstamped_output(earlier: bytes) -> bool:
-        return earlier == _render(found, [stored_spec(run) for run in found])
+        return earlier == as_first_release(_render(found, [stored_spec(run) for run in found]))
 
     write_stamped(path, page, "`deploy report`", MARKUP_COMMENT, is_unstamped_output)
     return path

@@ -9,10 +9,10 @@ from typing import Any
 from markupsafe import Markup
 
 from orchestrator.formats.dc import read_topology
-from orchestrator.formats.flow import read_exp
+from orchestrator.formats.flow import Phase, read_exp
 from orchestrator.pictures.scene import Scene
 from orchestrator.pictures.svg import topology_svg
-from orchestrator.results.figures import SCORES, Curve, curves
+from orchestrator.results.figures import SCORES, Curve, curves, scores_in, shown
 from orchestrator.results.record import RunResult
 from orchestrator.results.report.charts import COLOURS, Chart, Line, line_chart
 from orchestrator.spec.redaction import HIDDEN
@@ -22,9 +22,10 @@ _CHARTED = ("loss", "accuracy", "mae", "perplexity", "detection_rate")
 _MEAN_POINTS = 150
 
 
-def run_charts(record: dict[str, Any]) -> list[Chart]:
-    charts = []
-    for (phase, key), alike in _by_chart(record).items():
+def run_charts(run: RunResult) -> list[Chart]:
+    charts, path = [], next(run.folder.glob("exp_*.json"), None)
+    phases = {each.name: each for each in read_exp(json.loads(path.read_bytes())).phases} if path else {}
+    for (phase, key), alike in _by_chart(run.record).items():
         lines, colour = [], 0
         for split in ("train", "validation"):
             own, dashed = [each for each in alike if each.split == split], " dashed" * (split == "validation")
@@ -34,9 +35,30 @@ def run_charts(record: dict[str, Any]) -> list[Chart]:
             for colour, curve in enumerate(own, colour):  # noqa: B020
                 lines.append(Line(f"{curve.name}, {split}", curve.points, f"c{colour}{dashed}"))
             colour += bool(own)
-        title = SCORES[key] if key == "loss" else f"{SCORES[key]} on held-out rows"
+        title = SCORES[key] if key == "loss" else f"{SCORES[key]} on {_validated_rows(phases.get(phase))}"
         charts.append(line_chart(f"{title}, {phase}", lines))
     return charts
+
+
+def _validated_rows(phase: Phase | None) -> str:
+    if not phase:
+        return "validation rows"
+    if phase.validation_file:
+        return phase.validation_file
+    data, stream = phase.data, phase.streams[0]
+    if stream.holds_set_aside:
+        return "rows set aside from training"
+    total = stream.own_rows or data.rows or 0
+    return "held-out rows" if data.holdout and stream.held == (data.held_from(total), total) else "validation rows"
+
+
+def best_scores(phase: dict[str, Any], team: str) -> str:
+    """What the weights that it kept scored in validation, if they were validated."""
+    iteration = phase["best"][team]["iteration"]
+    found = next(
+        (each for each in phase["validation"].get(team, ()) if each["iteration"] == iteration), dict[str, Any]()
+    )
+    return ", ".join(f"{SCORES[key]} {shown(found[key], key)}" for key in scores_in([found]))
 
 
 def compared_charts(runs: list[RunResult]) -> list[Chart]:
