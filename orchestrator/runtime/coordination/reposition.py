@@ -69,4 +69,5 @@ def _member(team: Team, name: str, saved: Checkpoint) -> MemberState:
     if ledger := state.ledger:
         for key in ("losses", "samples"):
             ledger[key] = ledger[key][:epoch] + [0] * (team.epochs - epoch)
+        ledger["curve"] = [point for point in ledger["curve"] if point[0] <= batches]
     return state

@@ -109,7 +109,8 @@ class SharedWeights:
         values, device = self.unpacked(values), self._learner.device
         own = self.tensors() if self._learner.is_fixed else self._late.present()
         for name, value in values.items():
-            if name not in own and name in self.base:  # the task has removed it, and may put it back
+            is_removed = name not in own and name in self.base and name not in self._late.waiting
+            if is_removed:  # the task may put it back
                 self.base[name] = value.to(device)
             elif name not in own or own[name].shape != value.shape:
                 self._late.waiting[name] = value.to(device)
