@@ -20,7 +20,7 @@ def main():
         found = interleaved(
             {x: lambda words=words: timed(*words, cwd=folder).seconds for x, words in commands.items()}, 11
         )
-        assert len(list(Path(folder, "build").glob("*.json"))) == 3
+        assert len(list(Path(folder, "build").glob("[!.]*.json"))) == 3
     for name in ("--help", "compile"):
         show(f"deploy {name}", {"deploy": found[name], "import fabric": found["import fabric"]}, "s")
 
