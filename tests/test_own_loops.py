@@ -213,7 +213,7 @@ def test_a_task_without_a_plain_loop_ends_with_the_weights_that_it_had_at_the_en
 
 
 def test_weights_from_after_the_loop_are_validated_and_kept_only_if_they_are_the_best(shared):
-    settings = {"epochs": 2, "validation_data": "blobs.csv"}
+    settings = {"epochs": 2, "streams": [stream("s1", "loops", rows=[0, 600])], "validation_rows": [600, 801]}
     spoiled = train(shared, "spoils", "loops", **settings)
     *_, before, after = spoiled.record["phases"][0]["validation"]["loops"]
     assert before["accuracy"] > 0.9 > 0.5 > after["accuracy"]
