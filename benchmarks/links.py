@@ -33,7 +33,7 @@ STAND_INS = {"near": ("hub", "near"), "far": ("remote", "far"), "own": ("edge", 
 
 def endpoint(cluster, name, device, entity):
     from orchestrator.runtime.host import Host
-    from orchestrator.runtime.links.endpoint import Endpoint
+    from orchestrator.runtime.transport.endpoint import Endpoint
 
     release = Path(os.environ["DEPLOY_HOME"], "local", cluster, device, "current").resolve()
     made = Endpoint(Host.load(release, cluster, entity), name)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typer.main import get_command
 
 from orchestrator.cli import app
-from orchestrator.spec.schema import Spec
+from orchestrator.spec.schema.cluster import Spec
 
 NOTE = "Generated from the code by `make docs`."
 _TYPES = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "mapping"}

@@ -4,18 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from orchestrator.api.describe import describe_data
     from orchestrator.errors import DeployError
     from orchestrator.importer.translate import import_spec
     from orchestrator.project import Project
     from orchestrator.results.record import RunResult
     from orchestrator.results.report.page import write_report
-    from orchestrator.verbs.describe import describe_data
 
 __all__ = ["DeployError", "Project", "RunResult", "describe_data", "import_spec", "write_report"]
 _HOMES = dict(
     zip(
         __all__,
-        ("errors", "project", "results.record", "verbs.describe", "importer.translate", "results.report.page"),
+        ("errors", "project", "results.record", "api.describe", "importer.translate", "results.report.page"),
         strict=True,
     )
 )

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from orchestrator.fleet.plan import Plan
+    from orchestrator.fleet.plan.plan import Plan
 
 
 class Events:

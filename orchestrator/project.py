@@ -8,28 +8,28 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from orchestrator.api.built_spec import write_built_spec
+from orchestrator.api.open_ports import open_port_problems
+from orchestrator.api.selection import Selection, select
 from orchestrator.compiler.build import Checked, check
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import device_with_run, require_no_run
-from orchestrator.fleet.change import Change
+from orchestrator.fleet.apply.teardown import Teardown
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.inspect.logs import LogLine, read_logs
+from orchestrator.fleet.inspect.status import Status, read_status, warn_of_expiry
 from orchestrator.fleet.locking import Claim
-from orchestrator.fleet.logs import LogLine, read_logs
-from orchestrator.fleet.status import Status, read_status, warn_of_expiry
-from orchestrator.fleet.targets import Credentials
-from orchestrator.fleet.teardown import Teardown
-from orchestrator.formats.filenames import RUNS_FOLDER
+from orchestrator.fleet.plan.change import Change
+from orchestrator.fleet.targets.target import Credentials
+from orchestrator.protocol.filenames import RUNS_FOLDER
 from orchestrator.spec.document import suggest
-from orchestrator.verbs.built_spec import write_built_spec
-from orchestrator.verbs.open_ports import open_port_problems
-from orchestrator.verbs.selection import Selection, select
 
 if TYPE_CHECKING:
-    from orchestrator.fleet.plan import Plan
+    from orchestrator.api.doctor import Diagnosis
+    from orchestrator.api.ownership import Ownership
+    from orchestrator.fleet.plan.plan import Plan
     from orchestrator.results.record import RunResult
-    from orchestrator.verbs.doctor import Diagnosis
-    from orchestrator.verbs.ownership import Ownership
 
 READY_SECONDS = 60
 Names = Sequence[str]
@@ -64,7 +64,7 @@ class Project:
 
     def __enter__(self) -> Self:
         """Brings the cluster up. What that started is taken down again however the block ends, and if `up` fails."""
-        from orchestrator.verbs.ownership import Ownership
+        from orchestrator.api.ownership import Ownership
 
         self._on = self._select().target.name
         self._blocks.append(Ownership())
@@ -102,8 +102,8 @@ class Project:
 
     def graph(self, *, model: str | None = None, format: str = "text") -> str:
         """A picture of the cluster or of one model, as text, mermaid or svg. Uses no network."""
-        from orchestrator.pictures.draw import draw
-        from orchestrator.pictures.scene import Scene
+        from orchestrator.diagrams.draw import draw
+        from orchestrator.diagrams.scene import Scene
 
         chosen = self._select()
         checked, models = self._check(chosen), chosen.cluster.models
@@ -113,9 +113,9 @@ class Project:
 
     def plan(self, *, only: Names = (), without: Names = (), out: File | None = None) -> Plan:
         """What `up` would change. Unreachable devices and obstacles are part of the result. `out` saves it for `up`."""
-        from orchestrator.fleet.obstacles import Consent
-        from orchestrator.fleet.saved_plan import SavedPlan, hashes, relative
-        from orchestrator.verbs.rollout import Rollout
+        from orchestrator.api.rollout import Rollout
+        from orchestrator.fleet.plan.obstacles import Consent
+        from orchestrator.fleet.plan.saved_plan import SavedPlan, hashes, relative
 
         chosen = self._select(only, without)
         plan = Rollout(chosen, self._check(chosen, to_start=True), Consent(), self._events).preview()
@@ -139,9 +139,9 @@ class Project:
         to_run: bool = False,
     ) -> Plan:
         """Apply the plan, and return it once every entity is ready. `to_run` first checks that `run` could follow."""
-        from orchestrator.fleet.obstacles import Consent
-        from orchestrator.fleet.saved_plan import SavedPlan
-        from orchestrator.verbs.rollout import Rollout
+        from orchestrator.api.rollout import Rollout
+        from orchestrator.fleet.plan.obstacles import Consent
+        from orchestrator.fleet.plan.saved_plan import SavedPlan
 
         if saved := SavedPlan.load(Path(plan)) if plan else None:
             if only or without or self._on not in (None, saved.target):
@@ -157,7 +157,7 @@ class Project:
 
     def rollback(self, *, force: bool = False, timeout: float = READY_SECONDS, wait: float = 0) -> list[Change]:
         """Go back to what ran before the last change. Doing so twice returns to where it was."""
-        from orchestrator.fleet.rollback import roll_back
+        from orchestrator.fleet.apply.rollback import roll_back
 
         chosen = self._select(without=None)
         if problems := open_port_problems(chosen):
@@ -174,7 +174,7 @@ class Project:
 
         `resume` goes on from the checkpoints of the latest run, or of the one that it names.
         """
-        from orchestrator.verbs.running import Running
+        from orchestrator.api.running import Running
 
         chosen = self._select(without=without)
         if resume and (attach or (chosen.cluster.playbook and chosen.cluster.playbook.spec.job)):
@@ -200,14 +200,14 @@ class Project:
 
     def watch(self, *, only: Names = (), seconds: float = 1) -> Iterator[Status]:
         """The status every so many seconds, with each entity's `cpu` and `memory`."""
-        from orchestrator.fleet.watch import watch
+        from orchestrator.fleet.inspect.watch import watch
 
         chosen = self._select(only, without=None)
         with chosen.fleet() as fleet:
             yield from watch(fleet, self._status_reader(chosen, fleet), seconds)
 
     def doctor(self, *, only: Names = ()) -> Diagnosis:
-        from orchestrator.verbs.doctor import diagnose
+        from orchestrator.api.doctor import diagnose
 
         return diagnose(self._select(only), self._events)
 
@@ -229,14 +229,14 @@ class Project:
 
         `forget` gives up on unreachable hosts that have left the spec, and on runs that cannot be collected.
         """
-        from orchestrator.verbs.takedown import take_down
+        from orchestrator.api.takedown import take_down
 
         chosen = self._select(only, without, must_work=False)
         return take_down(chosen, Claim("down", wait, self._events), purge, forget, force, self._events)
 
     def chaos(self, action: str, name: str) -> str:
         """Kill or freeze an entity, stop or cut off a simulated device, or restore either. Returns what was done."""
-        from orchestrator.verbs.chaos import stage_fault
+        from orchestrator.api.chaos import stage_fault
 
         chosen = self._select()
         chosen.cluster.raise_device_problems()

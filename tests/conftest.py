@@ -29,8 +29,8 @@ def private_folders(request):
     cache = request.config.cache.mkdir("deploy" + os.environ.get("PYTEST_XDIST_WORKER", ""))
     shutil.rmtree(cache / "data", ignore_errors=True)
     os.environ.update(DEPLOY_HOME=str(home), DEPLOY_CACHE=str(cache))
-    first = 10_000 + 11_000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 2)
-    os.environ["DEPLOY_LOCAL_PORTS"] = f"{first}-{first + 10_999}"  # two test processes run clusters at once
+    first = 10_000 + 5_500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 4)
+    os.environ["DEPLOY_LOCAL_PORTS"] = f"{first}-{first + 5_499}"  # up to four test processes run clusters at once
     for name in ("SSH_AUTH_SOCK", "SSH_ASKPASS_REQUIRE", "PYTHONDONTWRITEBYTECODE"):
         os.environ.pop(name, None)
     yield home

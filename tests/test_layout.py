@@ -12,23 +12,27 @@ LAYERS = [
     "cli",
     "__init__",
     "project",
-    "verbs",
+    "api",
     "sandbox importer",
+    "runs",
     "fleet",
     "results",
-    "pictures",
+    "diagrams",
     "compiler",
     "datasets spec tabular",
     "templating runtime stamps",
+    "nerlnet",
+    "strategies",
     "statistics",
-    "agent formats errors events locations storage wording",
+    "protocol",
+    "agent domain errors events locations storage wording",
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
 ON_DEVICES = {
     "agent": set(),
-    "statistics": {"formats"},
-    "runtime": {"formats", "statistics"},
-    "datasets": {"formats", "statistics", "locations", "storage"},
+    "statistics": {"domain", "protocol"},
+    "runtime": {"domain", "protocol", "nerlnet", "statistics", "strategies"},
+    "datasets": {"domain", "protocol", "statistics", "locations", "storage"},
 }
 
 
@@ -46,6 +50,9 @@ def imported(package):
 def test_imports_point_one_way(package):
     names = [".".join(parts).split(".") for parts in imported(package)]
     ours = {name[1] for name in names if name[0] == "orchestrator"} - {package}
+    if package == "strategies":  # its members and servers build on the runtime, which loads them by name
+        assert ours <= {"runtime", *ON_DEVICES["runtime"]}
+        return
     assert {name for name in ours if RANKS[name] <= RANKS[package]} == set()
     assert ours <= ON_DEVICES.get(package, ours)
     assert package == "runtime" or not {"torch", "zenoh"} & {name[0] for name in names}

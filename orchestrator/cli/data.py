@@ -18,9 +18,9 @@ def data(
     as_json: Json = False,
 ) -> None:
     """Convert a data file, and describe it."""
+    from orchestrator.api.describe import describe_data
     from orchestrator.cli.result_views import show_data
     from orchestrator.cli.terminal import stdout
-    from orchestrator.verbs.describe import describe_data
 
     with reporting(as_json):
         found = describe_data(

@@ -13,7 +13,7 @@ def init(
     ] = DEFAULT_SPEC,
 ) -> None:
     """Write a starter project that runs."""
-    from orchestrator.verbs.starter import write_starter
+    from orchestrator.api.starter import write_starter
 
     spec = place if place.suffix in (".yaml", ".yml") else place / DEFAULT_SPEC
     with reporting():

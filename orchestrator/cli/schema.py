@@ -10,7 +10,7 @@ def schema(
 ) -> None:
     """Print a JSON Schema, for completion in an editor."""
     from orchestrator.spec.playbook import PlaybookSpec
-    from orchestrator.spec.schema import DevicesFile, Spec
+    from orchestrator.spec.schema.cluster import DevicesFile, Spec
 
     models: dict[str, type[DevicesFile | PlaybookSpec]] = {
         "spec": Spec,

@@ -15,7 +15,7 @@ from orchestrator.wording import figure, size
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-    from orchestrator.fleet.plan import Plan
+    from orchestrator.fleet.plan.plan import Plan
 
 SMALL_TRANSFER = 1 << 20
 PLAIN_SECONDS = 5

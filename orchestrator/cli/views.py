@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from orchestrator.api.doctor import FAILED, OK, WARNING, Diagnosis
 from orchestrator.cli.tables import Cell, columns, print_table
 from orchestrator.cli.terminal import printable
-from orchestrator.fleet.change import Change
-from orchestrator.fleet.plan import Plan
-from orchestrator.fleet.status import Status
-from orchestrator.verbs.doctor import FAILED, OK, WARNING, Diagnosis
+from orchestrator.fleet.inspect.status import Status
+from orchestrator.fleet.plan.change import Change
+from orchestrator.fleet.plan.plan import Plan
 from orchestrator.wording import count, size, some
 
 _ACTIONS = {"push": "cyan", "switch": "cyan", "start": "green", "restart": "yellow", "stop": "red"}

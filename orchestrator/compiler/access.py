@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from orchestrator.compiler.routes import Network
-from orchestrator.formats.access import AccessList, Grant
+from orchestrator.protocol.access import AccessList, Grant
 
 # A router lists the issuers that it trusts in its TLS handshake, which has 64 kB for them.
 MAX_ADMITTED_DEVICES = 2000

@@ -12,9 +12,9 @@ from orchestrator.compiler.files import File, gather
 from orchestrator.compiler.initial_weights import find_initial_weights
 from orchestrator.compiler.own_files import find_code_files, find_torchscripts
 from orchestrator.compiler.stock import check_stock_limits
-from orchestrator.formats.filenames import document_file
-from orchestrator.formats.flow import Experiment
-from orchestrator.formats.topology import Topology
+from orchestrator.domain.experiment import Experiment
+from orchestrator.domain.topology import Topology
+from orchestrator.protocol.filenames import document_file
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.playbook import Playbook
 from orchestrator.wording import some

@@ -7,9 +7,9 @@ from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
 from orchestrator.agent.commands import PYTHON, RELEASE
+from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.errors import SpecError
-from orchestrator.formats.filenames import CODE_FOLDER, document_file
-from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
+from orchestrator.protocol.filenames import CODE_FOLDER, document_file
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.playbook import SCRIPT

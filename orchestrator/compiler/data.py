@@ -13,12 +13,12 @@ from orchestrator.datasets.dataset import Dataset, open_headers
 from orchestrator.datasets.names import is_hidden, name_key
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, Reading
-from orchestrator.formats import codes
-from orchestrator.formats.flow import Data
-from orchestrator.formats.layers import shape_text
-from orchestrator.formats.model import Model
+from orchestrator.domain import codes
+from orchestrator.domain.experiment import Data
+from orchestrator.domain.layers import shape_text
+from orchestrator.domain.model import Model
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.experiment_schema import DataSpec
+from orchestrator.spec.schema.experiment import DataSpec
 from orchestrator.wording import some
 
 

@@ -9,10 +9,10 @@ from orchestrator.datasets.dataset import Dataset, open_dataset, open_headers
 from orchestrator.datasets.fingerprint import fingerprint
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
+from orchestrator.domain.topology import Entity
 from orchestrator.errors import Problem
-from orchestrator.formats.topology import Entity
 from orchestrator.spec.document import Document, KeyPath, nearest
-from orchestrator.spec.experiment_schema import DataSpec
+from orchestrator.spec.schema.experiment import DataSpec
 
 
 class Remote(Protocol):

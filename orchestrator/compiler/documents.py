@@ -1,12 +1,13 @@
 """The compiled files: the three JSON documents, and a PyTorch module and a worker file for each model."""
 
 from orchestrator.compiler.module import generate_module
-from orchestrator.formats.comm_map import write_conn
-from orchestrator.formats.dc import write_dc
-from orchestrator.formats.filenames import document_file, model_file
-from orchestrator.formats.flow import Experiment, write_exp
-from orchestrator.formats.topology import Topology
-from orchestrator.formats.worker_model import write_model
+from orchestrator.domain.experiment import Experiment
+from orchestrator.domain.topology import Topology
+from orchestrator.nerlnet.comm_map import write_conn
+from orchestrator.nerlnet.dc import write_dc
+from orchestrator.nerlnet.flow import write_exp
+from orchestrator.nerlnet.worker_model import write_model
+from orchestrator.protocol.filenames import document_file, model_file
 from orchestrator.spec.cluster import Cluster
 from orchestrator.storage import json_bytes
 

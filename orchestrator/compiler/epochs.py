@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from orchestrator.formats.flow import Stream
-from orchestrator.formats.topology import target_of
-from orchestrator.formats.triggers import Trigger
+from orchestrator.domain.experiment import Stream
+from orchestrator.domain.topology import target_of
+from orchestrator.domain.triggers import Trigger
 from orchestrator.spec.cluster import Cluster, PhaseDraft
 
 MAX_EPOCHS = 100_000

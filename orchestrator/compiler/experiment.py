@@ -12,11 +12,11 @@ from orchestrator.compiler.leaks import Leaks
 from orchestrator.compiler.phase_data import PhaseData, models_of, place_of
 from orchestrator.compiler.rows import Rows, Table
 from orchestrator.datasets.dataset import Dataset
-from orchestrator.formats import codes
-from orchestrator.formats.flow import Data, Experiment, Phase
-from orchestrator.formats.model import Model
+from orchestrator.domain import codes
+from orchestrator.domain.experiment import Data, Experiment, Phase
+from orchestrator.domain.model import Model
 from orchestrator.spec.cluster import Cluster, PhaseDraft
-from orchestrator.spec.experiment_schema import ExperimentSpec
+from orchestrator.spec.schema.experiment import ExperimentSpec
 
 MAX_BATCH_BYTES = 256 << 20
 

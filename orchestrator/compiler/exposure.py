@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.compiler.routes import Network
-from orchestrator.formats.flow import Experiment, Phase, Stream
-from orchestrator.formats.topology import Topology, Worker
+from orchestrator.domain.experiment import Experiment, Phase, Stream
+from orchestrator.domain.topology import Topology, Worker
 from orchestrator.wording import some
 
 ROWS, ACTIVATIONS, BALLOTS = "rows", "activations", "ballots"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from orchestrator.compiler.data import Opened
 from orchestrator.datasets.dataset import Span
-from orchestrator.formats import codes
-from orchestrator.formats.layers import shape_text
-from orchestrator.formats.model import Model
+from orchestrator.domain import codes
+from orchestrator.domain.layers import shape_text
+from orchestrator.domain.model import Model
 
 MAX_JACOBIAN = 1 << 26
 

@@ -4,10 +4,10 @@ from orchestrator.compiler.data import Opened
 from orchestrator.compiler.phase_data import DATA, models_of, place_of
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.forms import idle_keys
-from orchestrator.formats import codes
+from orchestrator.domain import codes
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import KeyPath
-from orchestrator.spec.experiment_schema import DataSpec, ExperimentSpec
+from orchestrator.spec.schema.experiment import DataSpec, ExperimentSpec
 
 _NOT_FOR_RAW = ("label", "labels", "columns", "ignore")
 

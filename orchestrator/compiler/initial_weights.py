@@ -4,8 +4,8 @@ from pathlib import Path
 
 from orchestrator.compiler.columns import Columns
 from orchestrator.compiler.history import History
-from orchestrator.formats.filenames import weights_file
-from orchestrator.formats.tensors import unpack
+from orchestrator.protocol.filenames import weights_file
+from orchestrator.protocol.tensor_files import unpack
 from orchestrator.spec.cluster import Cluster
 
 

@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from orchestrator.compiler import RENEWAL
+from orchestrator.domain.topology import Address
 from orchestrator.errors import DeployError
-from orchestrator.formats.access import SCRAPER_COMMON_NAME, common_name
-from orchestrator.formats.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
-from orchestrator.formats.topology import Address
+from orchestrator.protocol.access import SCRAPER_COMMON_NAME, common_name
+from orchestrator.protocol.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from orchestrator.storage import write_private
 
 BACKDATING = timedelta(days=30)  # a Raspberry Pi has no clock battery, and boots into the past

@@ -11,8 +11,8 @@ from orchestrator.compiler.data import Opened
 from orchestrator.compiler.data_files import Content
 from orchestrator.compiler.phase_data import place_of
 from orchestrator.datasets.dataset import Dataset
-from orchestrator.formats.flow import Data, Phase, Stream
-from orchestrator.formats.triggers import Controls
+from orchestrator.domain.experiment import Data, Phase, Stream
+from orchestrator.domain.triggers import Controls
 from orchestrator.spec.cluster import Cluster, PhaseDraft
 from orchestrator.spec.document import KeyPath
 from orchestrator.wording import count, some

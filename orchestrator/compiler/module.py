@@ -5,9 +5,9 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from orchestrator.formats import codes
-from orchestrator.formats.layers import Layer, Shape, shape_text
-from orchestrator.formats.model import Model
+from orchestrator.domain import codes
+from orchestrator.domain.layers import Layer, Shape, shape_text
+from orchestrator.domain.model import Model
 from orchestrator.templating import render
 
 _FUNCTIONS = {

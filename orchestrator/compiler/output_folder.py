@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orchestrator.compiler.files import File
 from orchestrator.compiler.unlisted_output import recognise_unlisted
+from orchestrator.domain.topology import Topology
 from orchestrator.errors import DeployError, UsageError
-from orchestrator.formats.topology import Topology
 from orchestrator.spec.cluster import Cluster
 from orchestrator.storage import file_hash, json_bytes, write_whole
 from orchestrator.wording import some

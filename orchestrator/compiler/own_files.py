@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 from orchestrator.compiler.files import File, gather
-from orchestrator.formats.filenames import CODE_FOLDER, model_file
+from orchestrator.protocol.filenames import CODE_FOLDER, model_file
 from orchestrator.spec.cluster import Cluster
 
 

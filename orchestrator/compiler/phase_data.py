@@ -6,11 +6,11 @@ from orchestrator.compiler.data import Opened, Opener
 from orchestrator.compiler.data_files import DataFile, Remote
 from orchestrator.compiler.history import History
 from orchestrator.datasets.reading import CLASSES, IGNORED, VALUES
-from orchestrator.formats.flow import Data
-from orchestrator.formats.model import Model
+from orchestrator.domain.experiment import Data
+from orchestrator.domain.model import Model
 from orchestrator.spec.cluster import Cluster, PhaseDraft
 from orchestrator.spec.document import KeyPath
-from orchestrator.spec.experiment_schema import DataSpec, ExperimentSpec
+from orchestrator.spec.schema.experiment import DataSpec, ExperimentSpec
 from orchestrator.wording import count, some
 
 DATA = ("experiment", "data")

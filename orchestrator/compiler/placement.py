@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from dataclasses import replace
 
+from orchestrator.domain.topology import Address, Topology
 from orchestrator.errors import UsageError
-from orchestrator.formats.topology import Address, Topology
 from orchestrator.spec.cluster import Cluster
 
 LOOPBACK = "127.0.0.1"

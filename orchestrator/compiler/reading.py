@@ -1,11 +1,11 @@
 """How the data is to be read, from what the spec says and what its models need."""
 
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, RAW, VALUES, Reading
-from orchestrator.formats import codes
-from orchestrator.formats.flow import Padding
-from orchestrator.formats.model import Model
+from orchestrator.domain import codes
+from orchestrator.domain.experiment import Padding
+from orchestrator.domain.model import Model
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.experiment_schema import DataSpec
+from orchestrator.spec.schema.experiment import DataSpec
 
 _BY_TYPE = {"classification": CLASSES, "regression": VALUES}
 

@@ -14,16 +14,17 @@ from orchestrator.compiler.files import File, gather, runtime_files
 from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.platforms import Platform
 from orchestrator.compiler.routes import Network
+from orchestrator.domain.codec import to_json
+from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.errors import SpecError
-from orchestrator.formats.filenames import CERTIFICATE_FILE, access_file, issuers_file, model_file
-from orchestrator.formats.records import to_json
-from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
+from orchestrator.protocol.filenames import CERTIFICATE_FILE, access_file, issuers_file, model_file
 from orchestrator.spec.document import KeyPath
 from orchestrator.spec.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
 from orchestrator.storage import json_bytes, short_hash
 from orchestrator.templating import render
 
 CERTIFICATE = "certificate"
+DEVICE_PACKAGES = ("domain", "protocol", "nerlnet", "statistics", "runtime", "strategies")
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class ReleaseBuilder:
         self._compiled = {name: File.of(content) for name, content in checked.files_for_devices(topology).items()}
         self._documents = {name: file for name, file in self._compiled.items() if name.endswith(".json")}
         self._compiled |= checked.torchscripts
-        self._runtime = runtime_files("formats", "runtime", "statistics") if self._playbook.spec.runtime else {}
+        self._runtime = runtime_files(*DEVICE_PACKAGES) if self._playbook.spec.runtime else {}
         self._gathered: dict[str, dict[str, File]] = {}
         self._digests = {"runtime": _digest(self._runtime), "code": _digest(checked.code)}
         self._own = Payload(requirements=list(checked.cluster.code.requirements))

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.formats.topology import MAIN_SERVER, Entity, Topology
+from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
 
 _NAMED = 20
 _SENDER = ""  # it stands among the routers, under a name that none can have

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.compiler.data import Opened
-from orchestrator.formats.flow import Data, SetAside, Skew, Stream
-from orchestrator.formats.topology import splits_rows, target_of
+from orchestrator.domain.experiment import Data, SetAside, Skew, Stream
+from orchestrator.domain.topology import splits_rows, target_of
 from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from orchestrator.formats import codes
-from orchestrator.formats.flow import Experiment
-from orchestrator.formats.layers import Layer, same_padding
-from orchestrator.formats.model import Model, Optimizer
+from orchestrator.domain import codes
+from orchestrator.domain.experiment import Experiment
+from orchestrator.domain.layers import Layer, same_padding
+from orchestrator.domain.model import Model, Optimizer
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import KeyPath
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from orchestrator.compiler.documents import compile_files, worker_files
 from orchestrator.compiler.files import File
 from orchestrator.compiler.module import generate_module
-from orchestrator.formats.dc import read_topology
-from orchestrator.formats.filenames import document_file, model_file
-from orchestrator.formats.flow import Experiment, read_exp
-from orchestrator.formats.topology import Topology
+from orchestrator.domain.experiment import Experiment
+from orchestrator.domain.topology import Topology
+from orchestrator.nerlnet.dc import read_topology
+from orchestrator.nerlnet.flow import read_exp
+from orchestrator.protocol.filenames import document_file, model_file
 from orchestrator.spec.cluster import Cluster
-from orchestrator.spec.model_schema import ModelSpec
-from orchestrator.spec.models import resolve_model
+from orchestrator.spec.resolve.models import resolve_model
+from orchestrator.spec.schema.model import ModelSpec
 
 
 def recognise_unlisted(folder: Path, cluster: Cluster, topology: Topology, files: dict[str, File]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from orchestrator import locations
 from orchestrator.datasets.private.answers import Answers
 from orchestrator.datasets.private.problems import Mistake
 from orchestrator.datasets.problem import DataError
-from orchestrator.formats.records import to_json
+from orchestrator.domain.codec import to_json
 
 
 def main(source: str, file: str, reading: Any, topic: str, details: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.pieces import PreparedData
-from orchestrator.formats.flow import Data
+from orchestrator.domain.experiment import Data
 from orchestrator.statistics.moments import measure
 
 

@@ -15,7 +15,7 @@ from orchestrator.datasets.columns import Headers
 from orchestrator.datasets.fingerprint import fingerprint
 from orchestrator.datasets.problem import DataError, Kind, Note
 from orchestrator.datasets.reading import RAW, Reading
-from orchestrator.formats.records import from_json, to_json
+from orchestrator.domain.codec import from_json, to_json
 from orchestrator.storage import json_bytes, short_hash, write_private
 
 FORMAT = 3  # of the matrix. It is part of a dataset's name, and so of the recipe by which a run is resumed

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.formats.flow import Data, SetAside, Skew
+from orchestrator.domain.experiment import Data, SetAside, Skew
 
 Rows = NDArray[np.int64]
 _DRAWS = 200

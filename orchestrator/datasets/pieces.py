@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.order import Order, Rows
-from orchestrator.formats.flow import Data
+from orchestrator.domain.experiment import Data
 
 _BLOCK_BYTES = 16 << 20
 

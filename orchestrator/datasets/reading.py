@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.formats.flow import Padding
+from orchestrator.domain.experiment import Padding
 
 CLASSES, VALUES, EITHER, IGNORED, RAW = "classes", "values", "either", "ignored", "raw"
 WHOLE = "whole"  # classes if the labels are names, one-hot or whole numbers: for describing a file without a model

@@ -10,8 +10,8 @@ import numpy as np
 from orchestrator.datasets.checksums import is_intact, record_checksum
 from orchestrator.datasets.dataset import Dataset, matrix_path
 from orchestrator.datasets.pieces import PreparedData
-from orchestrator.formats.flow import Data, Experiment
-from orchestrator.formats.records import to_json
+from orchestrator.domain.codec import to_json
+from orchestrator.domain.experiment import Data, Experiment
 from orchestrator.storage import short_hash, write_whole
 
 _BARE_EXPONENT = re.compile(rb"(?<![\d.])(\d)e")

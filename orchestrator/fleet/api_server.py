@@ -3,9 +3,9 @@
 import contextlib
 from typing import Any
 
+from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet, observe
-from orchestrator.formats.topology import API_SERVER
 
 
 class ApiServer:

@@ -10,7 +10,7 @@ from orchestrator.compiler.platforms import Platform
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.parallel import DeviceErrors, allow_open_files, attempt, on_each
-from orchestrator.fleet.targets import Host, Target
+from orchestrator.fleet.targets.target import Host, Target
 
 Only = Mapping[str, frozenset[str] | None]  # some devices, each with some of its entities or None for all
 

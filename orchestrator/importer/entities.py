@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from orchestrator.formats import codes
-from orchestrator.formats.topology import API_SERVER, MAIN_SERVER
+from orchestrator.domain import codes
+from orchestrator.domain.topology import API_SERVER, MAIN_SERVER
 from orchestrator.importer.draft import Draft, as_name, noted_name
 from orchestrator.importer.stock_documents import Conn, Dc, Read, Source
 from orchestrator.spec.document import Document, KeyPath

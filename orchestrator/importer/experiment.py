@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from orchestrator.formats import codes
+from orchestrator.domain import codes
 from orchestrator.importer.draft import Draft, as_name, noted_name, unused
 from orchestrator.importer.stock_documents import Dc, Exp, Phase, Read
 from orchestrator.spec.document import Document

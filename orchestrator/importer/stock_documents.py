@@ -9,7 +9,7 @@ from pydantic import Field
 
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.spec.document import Document
-from orchestrator.spec.fields import Names
+from orchestrator.spec.schema.fields import Names
 from orchestrator.spec.validation import validate
 from orchestrator.spec.worker_file import StockModel, StockSection
 

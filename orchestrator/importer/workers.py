@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.formats import codes
+from orchestrator.domain import codes
 from orchestrator.importer.draft import Draft, as_name, noted_name, unused
 from orchestrator.importer.entities import Entries
 from orchestrator.importer.stock_documents import Dc, Read
@@ -17,7 +17,7 @@ _ROLES |= {"4": "server", "6": "server"}
 
 
 @dataclass
-class Seat:
+class StockWorker:
     """A worker's place under a token."""
 
     name: str
@@ -32,7 +32,7 @@ def import_workers(draft: Draft, dc: Read[Dc], entries: Entries) -> None:
     for index, worker in enumerate(content.workers):
         if defined.setdefault(worker.name.strip(), index) != index:
             file.report(("workers", index), f"{worker.name} is defined twice", "give each a name of its own")
-    hosted, models, tokens = set(), Models(draft, file), dict[str, dict[str, list[Seat]]]()
+    hosted, models, tokens = set(), Models(draft, file), dict[str, dict[str, list[StockWorker]]]()
     for index, client in enumerate(content.clients):
         for name in filter(None, client.workers if client.name.strip() in entries else ()):
             hosted.add(name)
@@ -47,17 +47,19 @@ def import_workers(draft: Draft, dc: Read[Dc], entries: Entries) -> None:
                 file.report(("workers", defined[name], "model_sha"), cause, "use one of the keys of `model_sha`")
                 continue
             origin, stock = ("model_sha", key), content.model_sha[key]
-            seat = Seat(noted_name(name, file, ("workers", defined[name])), as_name(client.name), origin, stock)
-            role = _role(file, seat)
+            worker_entry = StockWorker(
+                noted_name(name, file, ("workers", defined[name])), as_name(client.name), origin, stock
+            )
+            role = _role(file, worker_entry)
             if role != "server":
-                entries[client.name.strip()].setdefault("workers", {})[seat.name] = models.name(origin, stock)
+                entries[client.name.strip()].setdefault("workers", {})[worker_entry.name] = models.name(origin, stock)
             if role != "none":
-                tokens.setdefault(stock.distributedSystemToken.strip(), {}).setdefault(role, []).append(seat)
+                tokens.setdefault(stock.distributedSystemToken.strip(), {}).setdefault(role, []).append(worker_entry)
     for name in defined.keys() - hosted:
         file.note(("workers", defined[name]), f"{name} is on no client, so it is left out")
     taken = {as_name(name).casefold() for name in (*entries, *defined)}
-    for token, seats in tokens.items():
-        _import_group(draft, file, token, seats, taken)
+    for token, worker_entries in tokens.items():
+        _import_group(draft, file, token, worker_entries, taken)
 
 
 class Models:
@@ -86,8 +88,11 @@ def _kind(mapping: dict[str, Any]) -> str:
     return "script" if "torchscript" in mapping else "cnn" if "conv" in mapping.get("layer_types", "") else "net"
 
 
-def _role(file: Document, seat: Seat) -> str:
-    code, place = seat.stock.distributedSystemType.strip() or "0", (*seat.origin, "distributedSystemType")
+def _role(file: Document, worker_entry: StockWorker) -> str:
+    code, place = (
+        worker_entry.stock.distributedSystemType.strip() or "0",
+        (*worker_entry.origin, "distributedSystemType"),
+    )
     if code not in _ROLES:
         file.report(place, f"'{code}' is not one of its codes", "use 0 alone, 1 member, 2 server or 7 tiles")
     elif int(code) not in codes.SYSTEMS.values():
@@ -95,10 +100,12 @@ def _role(file: Document, seat: Seat) -> str:
     return _ROLES.get(code, "none")
 
 
-def _import_group(draft: Draft, file: Document, token: str, seats: dict[str, list[Seat]], taken: set[str]) -> None:
-    first = next(iter(seats.values()))[0]
+def _import_group(
+    draft: Draft, file: Document, token: str, worker_entries: dict[str, list[StockWorker]], taken: set[str]
+) -> None:
+    first = next(iter(worker_entries.values()))[0]
     place = (*first.origin, "distributedSystemToken")
-    members, servers, tiles = (seats.get(role, []) for role in ("member", "server", "tiles"))
+    members, servers, tiles = (worker_entries.get(role, []) for role in ("member", "server", "tiles"))
     if tiles and (members or servers):
         return file.report(place, f"tiles and federated workers share the token '{token}'", "give each group its own")
     if not tiles and (not members or len(servers) != 1):
@@ -108,9 +115,17 @@ def _import_group(draft: Draft, file: Document, token: str, seats: dict[str, lis
         file.note(
             place, f"stock wants {codes.TOKEN_LENGTH} characters, not '{token}'; compile writes a token that fits"
         )
-    group: dict[str, Any] = {"strategy": "ensemble", "members": [seat.name for seat in tiles], "tiles": True}
+    group: dict[str, Any] = {
+        "strategy": "ensemble",
+        "members": [worker_entry.name for worker_entry in tiles],
+        "tiles": True,
+    }
     if not tiles:
-        group = {"strategy": "fedavg", "members": [seat.name for seat in members], "every": _every(file, members)}
+        group = {
+            "strategy": "fedavg",
+            "members": [worker_entry.name for worker_entry in members],
+            "every": _every(file, members),
+        }
         group |= {"server": servers[0].client, "server_name": servers[0].name}
         if any(getattr(servers[0].stock, key) != getattr(members[0].stock, key) for key in ("layersSizes", "pt_path")):
             cause = f"the server {servers[0].name} has other layers than its member {members[0].name}"
@@ -119,8 +134,8 @@ def _import_group(draft: Draft, file: Document, token: str, seats: dict[str, lis
     draft.put(("groups", name), group, file, first.origin, every="distributedSystemArgs", members="layersSizes")
 
 
-def _every(file: Document, members: list[Seat]) -> str:
-    counts = [read_arguments(seat.stock.distributedSystemArgs).get("SyncMaxCount") for seat in members]
+def _every(file: Document, members: list[StockWorker]) -> str:
+    counts = [read_arguments(worker_entry.stock.distributedSystemArgs).get("SyncMaxCount") for worker_entry in members]
     place = (*members[0].origin, "distributedSystemArgs")
     if len(set(counts)) > 1:
         file.note(place, f"the members' SyncMaxCount differ, and all get that of {members[0].name}")

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UsageError
-from orchestrator.formats.filenames import CHECKPOINT_FORMAT, checkpoint_file, iteration_of
-from orchestrator.formats.tensors import unpack
+from orchestrator.protocol.filenames import CHECKPOINT_FORMAT, checkpoint_file, iteration_of
+from orchestrator.protocol.tensor_files import unpack
 
 
 def checkpoints_of(folder: Path, phase: str) -> dict[str, list[Path]]:

@@ -13,8 +13,8 @@ from typing import Any
 
 from orchestrator.compiler.files import File
 from orchestrator.errors import DeployError
-from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file, weights_file
-from orchestrator.formats.tensors import weights_in
+from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file, weights_file
+from orchestrator.protocol.tensor_files import weights_in
 from orchestrator.results.checkpoints import checkpoints_of
 from orchestrator.results.record import FORMAT, RECORD_FILE, RunResult
 from orchestrator.results.tensorboard import write_summaries

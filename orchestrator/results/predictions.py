@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from orchestrator.datasets.cells import is_number
 from orchestrator.datasets.order import Order
-from orchestrator.formats.filenames import PREDICTIONS_FOLDER
-from orchestrator.formats.flow import Phase, read_exp
-from orchestrator.formats.places import OFFSET_BITS, UNTRACED
-from orchestrator.formats.tensors import unpack
+from orchestrator.domain.experiment import Phase
+from orchestrator.nerlnet.flow import read_exp
+from orchestrator.protocol.filenames import PREDICTIONS_FOLDER
+from orchestrator.protocol.places import OFFSET_BITS, UNTRACED
+from orchestrator.protocol.tensor_files import unpack
 
 _TYPES = {"F32": "<f4", "F64": "<f8", "I64": "<i8"}
 _ROWS = 50_000

@@ -8,11 +8,12 @@ from typing import Any
 
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.experiment import VALIDATION
-from orchestrator.formats.dc import read_topology
-from orchestrator.formats.filenames import CODE_FOLDER, document_file
-from orchestrator.formats.flow import Experiment, read_exp
-from orchestrator.formats.records import to_json
-from orchestrator.formats.topology import Entity
+from orchestrator.domain.codec import to_json
+from orchestrator.domain.experiment import Experiment
+from orchestrator.domain.topology import Entity
+from orchestrator.nerlnet.dc import read_topology
+from orchestrator.nerlnet.flow import read_exp
+from orchestrator.protocol.filenames import CODE_FOLDER, document_file
 from orchestrator.results.record import RunResult
 from orchestrator.storage import file_hash, short_hash
 

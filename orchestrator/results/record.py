@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import DeployError, UsageError
-from orchestrator.formats.filenames import PREDICTIONS_FOLDER
+from orchestrator.protocol.filenames import PREDICTIONS_FOLDER
 from orchestrator.results import frames
 from orchestrator.results.figures import render_page
 from orchestrator.results.typed import PhaseResult, Traffic, Usage

@@ -4,8 +4,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.formats.env_values import hide_values
-from orchestrator.formats.filenames import DEVICES_FILE, SPEC_FILE
+from orchestrator.protocol.env_values import hide_values
+from orchestrator.protocol.filenames import DEVICES_FILE, SPEC_FILE
 from orchestrator.results.record import RunResult
 from orchestrator.spec.redaction import redact
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.compiler.build import Checked
+from orchestrator.domain.experiment import Experiment, Phase
 from orchestrator.errors import UsageError
-from orchestrator.formats.filenames import PREDICTIONS_FOLDER, checkpoint_file, iteration_of
-from orchestrator.formats.flow import Experiment, Phase
+from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file, iteration_of
 from orchestrator.results.checkpoints import best_to_resume, checkpoints_of, read_notes
 from orchestrator.results.recipe import changes_since
 from orchestrator.results.record import RunResult, runs_in

@@ -1,6 +1,6 @@
 """When a team leaves a checkpoint that nobody asked for, so that a failure loses little. No I/O here."""
 
-from orchestrator.formats.triggers import Moment
+from orchestrator.domain.triggers import Progress
 
 SAVING_SHARE = 0.05  # of the time, at most
 LEAST_SECONDS = 1.0
@@ -13,7 +13,7 @@ class Autosave:
         self._is_cheap = self._interval == LEAST_SECONDS
         self._due = now + self._interval
 
-    def is_due(self, before: Moment, reached: Moment, now: float) -> bool:
+    def is_due(self, before: Progress, reached: Progress, now: float) -> bool:
         """A small model is also saved after epochs 1, 2, 4 and so on, since its whole run may take under a second."""
         has_doubled = reached.epoch.bit_length() > before.epoch.bit_length()
         return now >= self._due or (self._is_cheap and has_doubled)

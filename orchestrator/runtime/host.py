@@ -6,9 +6,9 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.formats.dc import read_topology
-from orchestrator.formats.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, document_file
-from orchestrator.formats.topology import Entity
+from orchestrator.domain.topology import Entity
+from orchestrator.nerlnet.dc import read_topology
+from orchestrator.protocol.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, document_file
 
 RECONFIGURED = "`deploy up` changed its settings during the run. Run again."
 
@@ -21,6 +21,7 @@ class RuntimeFault(Exception):
 class Host:
     """It holds only what `Topology` counts as its configuration, so any other change can leave the entity running."""
 
+    cluster: str
     release: Path
     entity: Entity
     bind: str
@@ -28,7 +29,7 @@ class Host:
     links: dict[str, tuple[str, int]]
     dialled: dict[str, str]  # those of its `links` that it opens itself, with their devices
     local_peers: dict[str, frozenset[str]]  # for each of its endpoints, those that it reaches only within the device
-    seat: str
+    identity: str
     crowd: int  # the endpoints on its first router when it started; only a timeout goes by this
 
     @classmethod
@@ -38,6 +39,7 @@ class Host:
         entity = topology.entities[name]
         device = topology.devices[entity.device]
         return cls(
+            cluster=cluster,
             release=release,
             entity=entity,
             bind=device.bind,
@@ -45,7 +47,7 @@ class Host:
             links=topology.links(entity),
             dialled=topology.dialled(entity),
             local_peers=topology.local_peers(entity),
-            seat=topology.seat(entity),
+            identity=topology.identity(entity),
             crowd=sum(each.routers[:1] == entity.routers[:1] for each in topology.hosts.values()),
         )
 
@@ -57,6 +59,10 @@ class Host:
     def current_release(self) -> Path:
         """It may be newer than the one that this entity runs from."""
         return (self.device_folder / "current").resolve()
+
+    def latest(self) -> "Host":
+        """This entity as the device's current release has it."""
+        return Host.load(self.current_release(), self.cluster, self.entity.name)
 
     def piece(self, name: str) -> Path:
         return Path(os.environ["DEPLOY_DATA"], name)

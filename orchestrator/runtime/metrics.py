@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from orchestrator.formats.access import SCRAPER_COMMON_NAME
+from orchestrator.protocol.access import SCRAPER_COMMON_NAME
 from orchestrator.runtime.control import in_background
 from orchestrator.runtime.host import Host, RuntimeFault
 

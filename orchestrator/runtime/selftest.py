@@ -8,11 +8,11 @@ try:
 except ImportError as missing:
     raise SystemExit(f"{missing}. For CUDA, install PyTorch and NumPy for the device's own python3.") from None
 
-from orchestrator.formats.flow import Data
-from orchestrator.formats.model import Foreign, Loss, Model, Optimizer
-from orchestrator.runtime.training.batch import Batch
-from orchestrator.runtime.training.learner import Learner
-from orchestrator.runtime.training.stored import from_file, to_file
+from orchestrator.domain.experiment import Data
+from orchestrator.domain.model import Foreign, Loss, Model, Optimizer
+from orchestrator.runtime.learning.batch import Batch
+from orchestrator.runtime.learning.learner import Learner
+from orchestrator.runtime.learning.serialization import from_file, to_file
 
 device = sys.argv[1]
 if device == "cuda" and not torch.cuda.is_available():

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from orchestrator.runtime.training.batch import Batch
-from orchestrator.runtime.training.context import Context
+from orchestrator.runtime.learning.batch import Batch
+from orchestrator.runtime.worker.context import Context
 
 __all__ = ["Batch", "Context", "Task"]
 

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from orchestrator.agent.stored_runs import COLLECTED
-from orchestrator.formats.filenames import RUNS_FOLDER
-from orchestrator.formats.topology import API_SERVER
+from orchestrator.domain.topology import API_SERVER
+from orchestrator.protocol.filenames import RUNS_FOLDER
 from orchestrator.sandbox.engine import Engine
 
 _PROJECT = "com.docker.compose.project"

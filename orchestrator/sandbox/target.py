@@ -7,13 +7,13 @@ from ipaddress import IPv4Network
 from orchestrator import locations
 from orchestrator.compiler.placement import place_in_containers
 from orchestrator.compiler.platforms import Platform
+from orchestrator.domain.topology import Topology
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
-from orchestrator.fleet.change import Change
 from orchestrator.fleet.connection import Pipe, Unreachable
 from orchestrator.fleet.parallel import on_each
-from orchestrator.fleet.targets import Credentials, DialledTarget, Host
-from orchestrator.formats.topology import Topology
+from orchestrator.fleet.plan.change import Change
+from orchestrator.fleet.targets.target import Credentials, DialledTarget, Host
 from orchestrator.sandbox import faults, image
 from orchestrator.sandbox.access import Access
 from orchestrator.sandbox.compose import Service, compose_down, compose_up, project_name

@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.domain.model import Loss, Model, Optimizer
+from orchestrator.domain.topology import Entity, Worker
+from orchestrator.domain.triggers import Controls
 from orchestrator.errors import Problem, SpecError
-from orchestrator.formats.model import Loss, Model, Optimizer
-from orchestrator.formats.topology import Entity, Worker
-from orchestrator.formats.triggers import Controls
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.experiment_schema import ExperimentSpec, PhaseSpec
-from orchestrator.spec.model_schema import ModelSpec
 from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.schema.experiment import ExperimentSpec, PhaseSpec
+from orchestrator.spec.schema.model import ModelSpec
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from orchestrator.errors import SpecError
 from orchestrator.spec.cluster import Cluster
-from orchestrator.spec.code import find_code
-from orchestrator.spec.devices import Devices, Layer
 from orchestrator.spec.document import Document
-from orchestrator.spec.entities import Entities
-from orchestrator.spec.network import check_paths, check_ports
-from orchestrator.spec.phases import resolve_phases
 from orchestrator.spec.playbook import load_playbook
-from orchestrator.spec.schema import DevicesFile, Spec
+from orchestrator.spec.resolve.code import find_code
+from orchestrator.spec.resolve.devices import Devices, Layer
+from orchestrator.spec.resolve.entities import Entities
+from orchestrator.spec.resolve.network import check_paths, check_ports
+from orchestrator.spec.resolve.phases import resolve_phases
+from orchestrator.spec.schema.cluster import DevicesFile, Spec
 from orchestrator.spec.validation import validate
 
 _STAND_INS = {"name": "unnamed", "devices": {"device": {}}}

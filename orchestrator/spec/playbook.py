@@ -7,11 +7,11 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from orchestrator import locations
+from orchestrator.domain.topology import KINDS
 from orchestrator.errors import SpecError
-from orchestrator.formats.topology import KINDS
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.fields import Inside, Name, Requirements, Section, Text, mistake, one_of
-from orchestrator.spec.requirements import read_requirements
+from orchestrator.spec.resolve.requirements import read_requirements
+from orchestrator.spec.schema.fields import Inside, Name, Requirements, Section, Text, mistake, one_of
 from orchestrator.spec.validation import validate
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import ConfigDict
 
-from orchestrator.formats import codes
+from orchestrator.domain import codes
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.fields import Names, Section
-from orchestrator.spec.model_schema import DetectorSpec
+from orchestrator.spec.schema.fields import Names, Section
+from orchestrator.spec.schema.model import DetectorSpec
 
 PENALTY = 0.001  # the files say which kind, but not how strong
 _BLANK = ("", "none")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.formats import codes
-from orchestrator.formats.model import Model
+from orchestrator.domain import codes
+from orchestrator.domain.model import Model
 
 Vector = NDArray[np.float64]
 

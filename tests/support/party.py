@@ -11,7 +11,7 @@ from dataclasses import replace
 import zenoh
 
 from orchestrator.runtime.host import Host
-from orchestrator.runtime.links.network import client_config, zenoh_id
+from orchestrator.runtime.transport.network import client_config, zenoh_id
 from tests.support.workspace import ROOT, wait_until
 
 

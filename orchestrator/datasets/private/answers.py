@@ -10,7 +10,7 @@ from orchestrator.datasets.dataset import Dataset, open_dataset, open_headers, s
 from orchestrator.datasets.private.headers import disclose_headers
 from orchestrator.datasets.private.summary import disclose_dataset, named_as, stand_ins_needed
 from orchestrator.datasets.reading import Reading
-from orchestrator.formats.records import from_json, to_json
+from orchestrator.domain.codec import from_json, to_json
 from orchestrator.storage import write_whole
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from orchestrator.datasets.problem import DataError, Kind
 from orchestrator.datasets.reading import Reading
 from orchestrator.datasets.tables.layout import Layout, split
-from orchestrator.formats.flow import Padding
+from orchestrator.domain.experiment import Padding
 
 
 def padded(

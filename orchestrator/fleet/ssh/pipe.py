@@ -7,10 +7,10 @@ from typing import Any
 import paramiko
 
 from orchestrator.fleet.connection import PYTHON_ARGUMENTS, Pipe
-from orchestrator.fleet.local import ProcessPipe
 from orchestrator.fleet.ssh.config import Login
 from orchestrator.fleet.ssh.dialer import Dialer
 from orchestrator.fleet.ssh.session import Session
+from orchestrator.fleet.targets.local import ProcessPipe
 
 _COMMAND = shlex.join(["python3", *PYTHON_ARGUMENTS])
 

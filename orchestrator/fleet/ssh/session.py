@@ -10,11 +10,11 @@ import fabric
 import paramiko
 
 from orchestrator.fleet.connection import Unreachable
-from orchestrator.fleet.local import ProcessPipe
 from orchestrator.fleet.ssh.authentication import Authentication
 from orchestrator.fleet.ssh.certificates import SUFFIX
 from orchestrator.fleet.ssh.config import Login
 from orchestrator.fleet.ssh.host_keys import AUTHORITY, Entry, HostKeys
+from orchestrator.fleet.targets.local import ProcessPipe
 
 CONNECT_SECONDS, HANDSHAKE_SECONDS, CLOSE_SECONDS = 10, 20, 2
 

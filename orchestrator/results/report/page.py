@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import UsageError
-from orchestrator.formats.filenames import RUNS_FOLDER
+from orchestrator.protocol.filenames import RUNS_FOLDER
 from orchestrator.results.figures import render_page
 from orchestrator.results.record import RECORD_FILE, RunResult, runs_in
 from orchestrator.results.redaction import redacted_run, redacted_spec, stored_spec

@@ -8,10 +8,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from orchestrator.formats.dc import read_topology
-from orchestrator.formats.flow import Phase, read_exp
-from orchestrator.pictures.scene import Scene
-from orchestrator.pictures.svg import topology_svg
+from orchestrator.diagrams.scene import Scene
+from orchestrator.diagrams.svg import topology_svg
+from orchestrator.domain.experiment import Phase
+from orchestrator.nerlnet.dc import read_topology
+from orchestrator.nerlnet.flow import read_exp
 from orchestrator.results.figures import SCORES, Curve, curves, scores_in, shown
 from orchestrator.results.record import RunResult
 from orchestrator.results.report.charts import COLOURS, Chart, Line, line_chart

@@ -4,26 +4,26 @@ import os
 import threading
 from typing import Any
 
-from orchestrator.runtime.coordination.relay import Relay
+from orchestrator.runtime.api.run_state import RunState
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import Host
-from orchestrator.runtime.links.endpoint import Endpoint
+from orchestrator.runtime.transport.endpoint import Endpoint
 
 
 def main(host: Host) -> None:
     endpoint = Endpoint(host, host.entity.name)
-    desk = Desk(endpoint)
-    bring_up(host, endpoint, start=desk.start, follow=desk.follow, cancel=desk.cancel, latest=desk.latest)
+    api = RunApi(endpoint)
+    bring_up(host, endpoint, start=api.start, follow=api.follow, cancel=api.cancel, latest=api.latest)
     threading.Event().wait()
 
 
-class Desk:
+class RunApi:
     """The operations on the control socket."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._lock = threading.Lock()
-        self._run: Relay | None = None
+        self._run: RunState | None = None
 
     def latest(self) -> dict[str, Any] | None:
         return {"run": self._run.name, "running": not self._run.is_over} if self._run else None
@@ -34,7 +34,7 @@ class Desk:
             if self._run and not self._run.is_over:
                 return False
             env = {name: os.environ.get(name, "") for name in env_names}
-            self._run = Relay(self._endpoint, number, request, about, env)
+            self._run = RunState(self._endpoint, number, request, about, env)
             return True
 
     def follow(self, run: str, **known: Any) -> dict[str, Any] | None:

@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from orchestrator.formats.topology import Worker
+from orchestrator.domain.topology import Worker
 from orchestrator.runtime.control import ask, serve_control
 from orchestrator.runtime.host import Host, RuntimeFault
-from orchestrator.runtime.links.endpoint import Endpoint
 from orchestrator.runtime.metrics import serve_metrics
-from orchestrator.runtime.training.worker import PhaseWorker
+from orchestrator.runtime.transport.endpoint import Endpoint
+from orchestrator.runtime.worker.phase_worker import PhaseWorker
 
 ASK_SECONDS = 2.5
 KILLED_CHILD = "killed-child"  # the supervisor reads it, and finds out whether memory ran out

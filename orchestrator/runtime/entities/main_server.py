@@ -3,14 +3,14 @@
 import itertools
 import logging
 
-from orchestrator.formats.flow import Phase
-from orchestrator.runtime.coordination.phase import PhaseDriver
-from orchestrator.runtime.coordination.run import Run
-from orchestrator.runtime.coordination.watch import Restarted
+from orchestrator.domain.experiment import Phase
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import Host, RuntimeFault
-from orchestrator.runtime.links.endpoint import Endpoint
-from orchestrator.runtime.links.roles import Membership
+from orchestrator.runtime.server.liveness import Restarted
+from orchestrator.runtime.server.phase import PhaseDriver
+from orchestrator.runtime.server.run import Run
+from orchestrator.runtime.transport.endpoint import Endpoint
+from orchestrator.runtime.transport.roles import Membership
 
 
 def main(host: Host) -> None:

@@ -8,9 +8,9 @@ from typing import NoReturn
 
 from orchestrator.runtime.control import serve_control
 from orchestrator.runtime.host import Host, RuntimeFault
-from orchestrator.runtime.links.admission import Admission
-from orchestrator.runtime.links.diagnosis import Diagnosis
-from orchestrator.runtime.links.network import open_router_session
+from orchestrator.runtime.transport.admission import Admission
+from orchestrator.runtime.transport.diagnosis import Diagnosis
+from orchestrator.runtime.transport.network import open_router_session
 
 LOOK_SECONDS = 1  # a device that goes back to its previous release by itself tells nobody
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from orchestrator.runtime.control import serve_control
 from orchestrator.runtime.host import Host
-from orchestrator.runtime.links.endpoint import Endpoint
 from orchestrator.runtime.metrics import serve_metrics
+from orchestrator.runtime.transport.endpoint import Endpoint
 
 
 def bring_up(host: Host, endpoint: Endpoint, **operations: Callable[..., Any]) -> None:

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
-from orchestrator.formats.records import from_json
+from orchestrator.domain.codec import from_json
+from orchestrator.domain.schedule import RowOrders, Slot
+from orchestrator.protocol.orders import POOL_BACKLOG, LaneOrder, SourceOrder, backlog
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
-from orchestrator.runtime.links.conversation import Message
-from orchestrator.runtime.links.endpoint import Endpoint
-from orchestrator.runtime.links.roles import Membership
-from orchestrator.runtime.orders import POOL_BACKLOG, LaneOrder, SourceOrder, backlog
 from orchestrator.runtime.row_file import RowFile
-from orchestrator.runtime.schedule import RowOrders, Slot
+from orchestrator.runtime.transport.conversation import Message
+from orchestrator.runtime.transport.endpoint import Endpoint
+from orchestrator.runtime.transport.roles import Membership
 
 CATCH_UP_SECONDS = 0.05  # makes up for sleeps that run long, without a burst after a stall
 

@@ -1,0 +1,39 @@
+"""A container's files go with it, so its runs are collected first, even if it is stopped or has left the spec."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
+
+from orchestrator.errors import DeployError
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.targets.target import Host
+from orchestrator.runs.collector import Collector
+from orchestrator.runs.run_store import RunStore
+
+if TYPE_CHECKING:
+    from orchestrator.sandbox.target import DockerTarget
+
+FOLLOWER_SECONDS = 30  # how long other operators get to finish their copies of a run
+
+
+def container_names(fleet: Fleet) -> list[str]:
+    return cast("DockerTarget", fleet.target).devices()
+
+
+def empty_containers(fleet: Fleet, devices: Iterable[str], collector: Collector) -> dict[str, str]:
+    """Returns why one still has the only copy of a run."""
+    target = cast("DockerTarget", fleet.target)
+    failures: dict[str, str] = {}
+    for device in devices:
+        try:
+            if not target.has_uncollected_runs(device):
+                continue
+            target.wake(device)
+            store = RunStore(fleet, fleet.connect(Host(device)), device)
+            if collector.collect({store: store.runs()}, stops_runs=True):
+                store.connection.request("units.stop", names=None)  # what a stopped API server leaves can be read
+                if cause := collector.collect({store: store.runs()}).get(store):
+                    failures[device] = cause
+            store.await_followers(FOLLOWER_SECONDS)
+        except DeployError as error:
+            failures[device] = f"its runs were not collected: {error}"
+    return failures

@@ -1,0 +1,112 @@
+"""The steps of `plan` and `up`."""
+
+import functools
+from dataclasses import replace
+
+from orchestrator.api.containers import empty_containers
+from orchestrator.api.ownership import Ownership
+from orchestrator.api.selection import Selection
+from orchestrator.compiler.build import Checked
+from orchestrator.domain.topology import API_SERVER
+from orchestrator.errors import UsageError
+from orchestrator.events import Events
+from orchestrator.fleet.apply.apply import apply
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.locking import Claim
+from orchestrator.fleet.parallel import DeviceErrors
+from orchestrator.fleet.plan.change import Change
+from orchestrator.fleet.plan.obstacles import Consent, find_obstacles
+from orchestrator.fleet.plan.plan import Plan
+from orchestrator.fleet.plan.planner import make_plan
+from orchestrator.fleet.plan.saved_plan import SavedPlan
+from orchestrator.runs.collector import Collector, Inventory
+from orchestrator.runs.run_store import RunStore
+from orchestrator.wording import some
+
+
+class Rollout:
+    def __init__(self, chosen: Selection, checked: Checked, consent: Consent, events: Events) -> None:
+        self._chosen, self._checked, self._consent, self._events = chosen, checked, consent, events
+        self._keys = functools.cache(chosen.keys)  # read late, since an `up` that went first may have made them
+        self._hashing = checked.bundle  # while the devices are logged in to
+
+    def preview(self) -> Plan:
+        with self._chosen.fleet(at_next_up=True) as fleet:
+            return self._plan(fleet)
+
+    def perform(
+        self, claim: Claim, saved: SavedPlan | None, timeout: float, rolls_back: bool, ownership: Ownership | None
+    ) -> Plan:
+        chosen, groundwork = self._chosen, self._provision(saved, ownership)
+        with chosen.fleet(claim=claim) as fleet:
+            plan = self._feasible_plan(fleet, None if groundwork else saved)
+            plan = replace(plan, groundwork=groundwork + plan.groundwork)
+            self._events.planned(plan)
+            self._collect_endangered_runs(plan, fleet)
+            if ownership:
+                ownership.note_plan(plan, fleet)
+            chosen.remember(fleet.hosts.values(), plan.topology)
+            self._keys().save()
+            apply(plan, fleet, self._checked.playbook.spec, timeout, rolls_back, self._events)
+            chosen.remember([*fleet.hosts.values(), *fleet.unreachable_retired], plan.topology, is_done=True)
+            if ownership:
+                ownership.note_outcome(fleet)
+            return plan
+
+    def _provision(self, saved: SavedPlan | None, ownership: Ownership | None) -> list[Change]:
+        chosen = self._chosen
+        changes = chosen.target.changes()
+        if chosen.only and (others := {change.device for change in changes} - set(chosen.only)):
+            raise UsageError(f"the containers of {some(sorted(others))} have to change too. Drop --only.")
+        if any(saved or change.action != "start" for change in changes):
+            with chosen.fleet(at_next_up=True) as fleet:  # a refusal must come before any container is replaced
+                self._feasible_plan(fleet, saved)
+                removed = [change.device for change in changes if change.action != "start"]
+                _require_collected(empty_containers(fleet, removed, Collector(fleet, chosen.runs, self._events)))
+        if ownership and changes and chosen.target.absent(at_next_up=False) >= set(chosen.cluster.devices):
+            ownership.is_whole = True  # the containers are its own, even if nothing gets to start in them
+        if changes:
+            chosen.remember([], chosen.place(None, self._events))  # so that `down` finds them, whatever fails next
+        if chosen.cluster.autostart and chosen.target.name != "ssh":
+            self._events.warning("`autostart` holds only on real devices")
+        chosen.target.provision(self._events)
+        return changes
+
+    def _collect_endangered_runs(self, plan: Plan, fleet: Fleet) -> None:
+        """A device that the API server leaves may never be visited again."""
+        inventory: Inventory = {}
+        for stray in fleet.strays:
+            if API_SERVER in stray.entities:
+                store = RunStore(fleet, stray.connection, stray.device)
+                inventory[store] = store.runs()
+        for name, device in plan.devices.items():
+            store = RunStore(fleet, fleet.connections[name], name)
+            if API_SERVER in device.stop:
+                inventory[store] = store.runs()
+            elif API_SERVER in fleet.observations[name].entities and any(x.name == API_SERVER for x in device.start):
+                # Release 0.1.0 has a run's record only in the memory of the process that is about to restart.
+                inventory[store] = [run for run in store.runs() if not run.has_state]
+        failures = Collector(fleet, self._chosen.runs, self._events).collect(inventory, stops_runs=True)
+        for store, cause in failures.items():
+            self._events.warning(f"{store.device}: {cause} Its files stay there, for `deploy run --attach` or `down`")
+
+    def _feasible_plan(self, fleet: Fleet, saved: SavedPlan | None) -> Plan:
+        fleet.require_all("nothing was changed", offers_without=True)
+        plan = self._plan(fleet)
+        if saved:
+            saved.require_same(plan)
+        if plan.obstacles:
+            raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles)
+        return plan
+
+    def _plan(self, fleet: Fleet) -> Plan:
+        plan = make_plan(self._checked, self._chosen.place(fleet, self._events), fleet, self._keys())
+        for host, cause in fleet.unreachable_retired.items():
+            self._events.warning(f"{host.device} has left the spec, and may still run entities at {host.ssh}: {cause}")
+        uses_tls = self._checked.playbook.spec.runtime
+        return replace(plan, obstacles=find_obstacles(plan, fleet, uses_tls, self._consent, self._events))
+
+
+def _require_collected(failures: dict[str, str]) -> None:
+    if failures:
+        raise DeviceErrors("a container has the only copy of a run, so none was replaced", failures.items())

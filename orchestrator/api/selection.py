@@ -1,0 +1,137 @@
+"""Choose the target, the overlay and the devices: as told, else as `up` remembered, else from the spec."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.domain.topology import Topology
+from orchestrator.errors import UsageError
+from orchestrator.events import Events
+from orchestrator.fleet.fleet import Fleet, Only
+from orchestrator.fleet.locking import Claim
+from orchestrator.fleet.targets.local_state import Memory, Remembered
+from orchestrator.fleet.targets.target import Credentials, Host, LocalTarget, SshTarget, Target
+from orchestrator.protocol.filenames import RUNS_FOLDER
+from orchestrator.spec.cluster import Cluster
+from orchestrator.spec.document import suggest
+from orchestrator.spec.load import load_cluster
+from orchestrator.spec.resolve.without import find_devices, leave_out, split_names
+from orchestrator.wording import some
+
+if TYPE_CHECKING:
+    from orchestrator.compiler.keys import Keys
+
+TARGETS = ("local", "docker", "ssh")
+
+
+@dataclass(frozen=True)
+class Selection:
+    cluster: Cluster
+    target: Target
+    memory: Memory
+    remembered: Remembered
+    only: Only | None
+
+    @property
+    def runs(self) -> Path:
+        return self.cluster.document.path.parent / RUNS_FOLDER
+
+    def describe(self) -> str:
+        without = f", without {some(self.cluster.left_out)}" if self.cluster.left_out else ""
+        only = (
+            f", only {some(x for name, own in self.only.items() for x in sorted(own or [name]))}" if self.only else ""
+        )
+        return f"{self.cluster.name} on {self.target.name}: {self.target.describe()}{without}{only}"
+
+    def fleet(self, at_next_up: bool = False, claim: Claim | None = None) -> Fleet:
+        self.cluster.raise_device_problems()
+        # A container that left the spec is Compose's to remove.
+        earlier = [] if self.target.makes_devices else self.remembered.hosts
+        earlier = [host for host in earlier if host.device not in self.cluster.left_out]
+        return Fleet(self.target, earlier, at_next_up, self.only, claim)
+
+    def keys(self) -> "Keys":
+        from orchestrator.compiler.keys import Keys  # slow to import
+
+        return Keys(self.memory.keys, self.cluster.name)
+
+    def place(self, fleet: Fleet | None, events: Events) -> Topology:
+        found = self.remembered.addresses | (fleet.found_addresses() if fleet else {})
+        if unknown := self.target.undiscovered(found):
+            if fleet and fleet.claim and fleet.only:
+                raise UsageError(f"the address of {some(unknown)} is not known yet. Give an `ipv4`, or drop --only.")
+            events.warning(f"the address of {some(unknown)} is not known, and stands as loopback: give an `ipv4`")
+        return self.target.place(found)
+
+    def remember(self, hosts: Iterable[Host], topology: Topology, is_done: bool = False) -> None:
+        """Earlier hosts are forgotten only when `up` `is_done`, and has cleared them."""
+        overlay, left_out = self.cluster.overlay.path if self.cluster.overlay else None, self.cluster.left_out
+        addresses = {name: ipv4 for name, ipv4 in self.remembered.addresses.items() if name in left_out}
+        addresses |= {name: address.ipv4 for name, address in topology.devices.items()}
+        earlier = (host for host in self.remembered.hosts if not is_done or self.only or host.device in left_out)
+        without = left_out if is_done else self.remembered.without
+        self.memory.remember(
+            self.target.name, Remembered(overlay, [*dict.fromkeys([*hosts, *earlier])], addresses, without)
+        )
+
+    def forget(self) -> None:
+        self.memory.forget(self.target.name)
+
+
+def select(
+    spec: Path,
+    on: str | None,
+    overlay: Path | None,
+    credentials: Credentials,
+    only: Sequence[str],
+    without: Sequence[str] | None,
+    must_work: bool,
+) -> Selection:
+    """A `without` of None is as at the last `up`. What it leaves `must_work`, unless it is only to be stopped."""
+    if on not in (None, *TARGETS):
+        raise UsageError(f"there is no target '{on}'. Use --on with one of {', '.join(TARGETS)}.")
+    cluster = load_cluster(spec, overlay)
+    memory = Memory(spec, cluster.name)
+    up = memory.targets()
+    if on is None:
+        candidates = [name for name in up if overlay is None or up[name].overlay == overlay.resolve()]
+        if len(candidates) > 1:
+            choices = " or ".join(f"--on {name}" for name in candidates)
+            raise UsageError(f"{cluster.name} is up on more than one target. Say which: {choices}.")
+        on = candidates[0] if candidates else None
+    if on in up and overlay is None and (earlier := up[on].overlay):
+        if earlier.exists():
+            cluster = load_cluster(spec, earlier)
+        elif on == "ssh":
+            raise UsageError(
+                f"the cluster was brought up with {earlier}, which is gone. Pass its new place to --devices."
+            )
+    on = on or ("ssh" if any(device.ssh for device in cluster.devices.values()) else "local")
+    remembered = up.get(on, Remembered())
+    if without is None:
+        without = [name for name in remembered.without if name in cluster.devices]
+    if without:
+        cluster = leave_out(cluster, find_devices(cluster, without), must_work)
+    return Selection(cluster, _target(on, cluster, credentials), memory, remembered, _only(cluster, split_names(only)))
+
+
+def _only(cluster: Cluster, names: Sequence[str]) -> Only | None:
+    aliases, chosen = cluster.aliases(), dict[str, frozenset[str] | None]()
+    for name in names:
+        if name not in aliases and not cluster.devices_named(name):
+            raise UsageError(
+                f"there is no device or entity '{name}': {suggest(name, [*cluster.devices, *aliases], '')}"
+            )
+        for entity in (cluster.entities[each] for each in aliases.get(name, ())):
+            is_whole = cluster.playbook and cluster.playbook.is_per_device
+            chosen[entity.device] = None if is_whole else (chosen.get(entity.device) or frozenset()) | {entity.name}
+    return chosen | {device: None for name in names for device in cluster.devices_named(name)} or None
+
+
+def _target(name: str, cluster: Cluster, credentials: Credentials) -> Target:
+    if name == "docker":
+        from orchestrator.sandbox.target import DockerTarget  # the SDK is slow to import
+
+        return DockerTarget(cluster)
+    return LocalTarget(cluster) if name == "local" else SshTarget(cluster, credentials)

@@ -1,0 +1,83 @@
+"""The steps of `down`."""
+
+from orchestrator.api.containers import FOLLOWER_SECONDS, container_names, empty_containers
+from orchestrator.api.selection import Selection
+from orchestrator.domain.topology import API_SERVER
+from orchestrator.errors import UsageError
+from orchestrator.events import Events
+from orchestrator.fleet.api_server import require_no_run
+from orchestrator.fleet.apply.teardown import Teardown, device_names, remove_files, stop_entities
+from orchestrator.fleet.connection import Connection
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.locking import Claim
+from orchestrator.fleet.parallel import DeviceErrors, attempt
+from orchestrator.runs.collector import Collector, Inventory, run_stores, take_inventory
+from orchestrator.runs.run_store import RunStore
+from orchestrator.wording import some
+
+
+def take_down(chosen: Selection, claim: Claim, purge: bool, forget: bool, force: bool, events: Events) -> Teardown:
+    if purge and chosen.only and any(chosen.only.values()):
+        raise UsageError("--purge removes all of a device's files. Name devices in --only, not entities.")
+    is_whole = not chosen.only and not chosen.cluster.left_out
+    dismantles, purges = is_whole and chosen.target.makes_devices, purge and not chosen.target.makes_devices
+    with chosen.fleet(claim=claim) as fleet:
+        if not force:
+            require_no_run(fleet)
+        places, collector = device_names(fleet), Collector(fleet, chosen.runs, events)
+        inventory, unread = take_inventory(run_stores(fleet))
+        uncollected = collector.collect_job()
+        left = _collect_before_stopping(fleet, collector, inventory)
+        stopped, lost = stop_entities(fleet, places)
+        reached = {connection: names for connection, names in places.items() if connection not in lost}
+        uncollected |= _collect_after_stopping(collector, [x for x in (*left, *unread) if x.connection in reached])
+        if dismantles:
+            others = [name for name in container_names(fleet) if fleet.connections.get(name) not in reached]
+            uncollected |= empty_containers(fleet, others, collector)
+        if purges or dismantles:
+            attempt(inventory, lambda store: store.await_followers(FOLLOWER_SECONDS))
+        done = Teardown(stopped, collected=collector.collected)
+        if purges:
+            done.purged, unpurged = remove_files(reached, spared=() if forget else uncollected)
+            lost |= unpurged
+    if uncollected and not forget:
+        summary = (
+            f"the files on {some(uncollected)} are kept, since they may be the only copy of a run. Mend the cause and "
+            "run `deploy down` again, or give that up with --forget"
+        )
+        raise DeviceErrors(summary, [*uncollected.items(), *_failures(fleet, lost, forget).items()])
+    done.purged |= is_whole and chosen.target.dismantle(purge)
+    if (failures := _failures(fleet, lost, forget)) and not dismantles:
+        summary = f"entities may still be running on {some(failures)}. Run `deploy down` again"
+        well = ((name, "its entities are stopped") for name in fleet.connections if name not in failures)
+        raise DeviceErrors(summary, [*failures.items(), *well])
+    if is_whole:
+        chosen.forget()
+    return done
+
+
+def _collect_before_stopping(fleet: Fleet, collector: Collector, inventory: Inventory) -> list[RunStore]:
+    """Returns the stores to try again afterwards. A run that is asked to stop ends with a whole record."""
+    left: list[RunStore] = []
+    for store, runs in inventory.items():
+        seen = fleet.observations.get(store.device)
+        if seen and seen.entities.get(API_SERVER, {}).get("state") == "unresponsive":
+            left.append(store)
+        else:
+            left += collector.collect({store: runs}, stops_runs=fleet.includes(store.device, API_SERVER))
+    return left
+
+
+def _collect_after_stopping(collector: Collector, stores: list[RunStore]) -> dict[str, str]:
+    """All that a stopped API server stored can be read. Returns why a device still has the only copy of a run."""
+    inventory, unread = take_inventory(stores)
+    return {store.device: cause for store, cause in (unread | collector.collect(inventory)).items()}
+
+
+def _failures(fleet: Fleet, lost: dict[Connection, str], forget: bool) -> dict[str, str]:
+    """The devices on which entities may still run."""
+    failures = fleet.unreachable | {connection.device: cause for connection, cause in lost.items()}
+    if not forget:
+        for host, cause in fleet.unreachable_retired.items():
+            failures[f"{host.device} (once at {host.ssh})"] = f"{cause} If it is gone for good: `deploy down --forget`."
+    return failures

@@ -1,0 +1,136 @@
+"""An experiment: its phases, their data and their streams."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.domain.model import Loss, Model, Optimizer
+from orchestrator.domain.triggers import Controls
+
+_NO_CONTROLS = Controls()
+
+
+@dataclass(frozen=True)
+class Padding:
+    value: float
+    side: str
+    length: int | None
+
+
+@dataclass(frozen=True)
+class Skew:
+    """The first `rows` are put in the order of a Dirichlet split into `parts`."""
+
+    alpha: float
+    parts: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """A share of the rows in these ranges is kept out of training, to validate on."""
+
+    ranges: tuple[tuple[int, int], ...]
+    share: float = 0.1
+
+
+@dataclass(frozen=True)
+class Data:
+    """A matrix whose rows are `features` numbers, then `targets` more: one class index, some values, or none."""
+
+    path: str
+    features: int
+    targets: int
+    classes: tuple[str, ...]  # none unless the target is a class index
+    label_names: tuple[str, ...]  # the label columns as stock has them, one-hot
+    holdout: float | None
+    shuffle: bool
+    rows: int | None = None
+    is_mixed: bool = False  # whether row ranges count in an order shuffled by the seed
+    skew: Skew | None = None
+    is_raw: bool = False  # then a row is a line of text, for a task to parse
+    pad: Padding | None = None
+    feature_names: tuple[str, ...] = ()  # of the columns, if they have any. Later files are matched to these
+    target_names: tuple[str, ...] = ()  # the same for the label columns
+    overlap: int | None = None  # if rows are windows on a series: with how many later rows each may share values
+    set_aside: SetAside | None = None  # only as `for_stream` gives it
+
+    @property
+    def width(self) -> int:
+        return self.features + self.targets
+
+    def weights_notes(self) -> dict[str, Any]:
+        """What a weights file says of the data that it was trained on."""
+        return {"classes": self.classes, "features": self.feature_names, "labels": self.target_names}
+
+    def training_stop(self, total: int) -> int:
+        return total - round(total * (self.holdout or 0))
+
+    def held_from(self, total: int) -> int:
+        """The first row of the holdout. In a series, it comes after those that share values with training rows."""
+        gap = self.overlap if self.holdout and self.overlap else 0
+        return min(total, self.training_stop(total) + gap)
+
+    def for_stream(self, stream: "Stream") -> "Data":
+        """A source's own file is never mixed or split with the experiment's."""
+        data = replace(self, set_aside=stream.set_aside)
+        if stream.own_rows is None:
+            return data
+        return replace(data, is_mixed=bool(self.holdout) and self.overlap is None, skew=None)
+
+
+@dataclass(frozen=True)
+class Stream:
+    source: str
+    workers: tuple[str, ...]
+    start: int  # rows of the prepared data, from `start` up to but not including `stop`
+    stop: int
+    epochs: int
+    is_shuffled: bool = False
+    held: tuple[int, int] | None = None  # the rows to validate on
+    own_rows: int | None = None  # how many the source's own file has, if it reads one
+    shares: tuple[int, ...] = ()  # the rows of each worker, if a skewed split gives them out
+    is_in_file_order: bool = False
+    set_aside: SetAside | None = None  # of the file that it reads
+    left_out: int = 0  # the rows of its range that it does not get for that reason
+    holds_set_aside: bool = False  # whether `held` counts among the rows that are set aside
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start - self.left_out
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    type: str
+    data: Data
+    streams: tuple[Stream, ...]
+    controls: Controls = _NO_CONTROLS
+    overwrites_checkpoints: bool = False
+    loss: Loss | None = None
+    optimizer: Optimizer | None = None
+    validation_file: str | None = None  # then every stream's `held` is all the rows of this file
+
+    @property
+    def trains(self) -> bool:
+        return self.type == "training"
+
+    def adapt(self, model: Model) -> Model:
+        return model.adapted(self.loss, self.optimizer)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    type: str
+    batch_size: int
+    seed: int
+    patience: float
+    retries: int
+    stall_timeout: float
+    phases: tuple[Phase, ...]
+
+    @property
+    def data(self) -> Data:
+        """The first phase's, which is all that the standard keys can describe."""
+        return self.phases[0].data

@@ -1,0 +1,155 @@
+"""A model with nothing left unsaid: every layer, shape and argument."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.domain import codes
+from orchestrator.domain.layers import Layer, Shape
+
+FITTED = ("body.scale.", "head.")  # how the names of buffers start that come from the data, and never change
+
+
+@dataclass(frozen=True)
+class Schedule:
+    type: str
+    every: float  # epochs
+    factor: float
+    final: float
+    warmup: int  # iterations
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """An argument that its type does not take is None."""
+
+    type: str
+    lr: float
+    weight_decay: float | None = None
+    momentum: float | None = None
+    nesterov: bool | None = None
+    beta1: float | None = None
+    beta2: float | None = None
+    eps: float | None = None
+    iterations: int | None = None
+    history: int | None = None
+    method: str | None = None
+    damping_factor: float | None = None
+    schedule: Schedule | None = None
+    clip_range: tuple[float, float] | None = None
+    clip_norm: float | None = None
+
+    @property
+    def searches(self) -> bool:
+        """Whether it looks at a batch more than once to find its step."""
+        return self.iterations is not None
+
+    @classmethod
+    def of(cls, type: str, **arguments: Any) -> "Optimizer":
+        return cls(type, **{**codes.OPTIMIZERS[type].defaults, **arguments})
+
+
+@dataclass(frozen=True)
+class Loss:
+    type: str
+    p: float | None = None  # Minkowski's exponent
+
+
+@dataclass(frozen=True)
+class Detector:
+    """How the autoencoder anomaly classifier sets its threshold."""
+
+    k: float
+    alpha: float
+    use_ema_only: bool
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """The user's own module: a TorchScript file, or what a factory returns."""
+
+    torchscript: str | None = None  # the path as the spec gives it
+    checksum: str | None = None
+    factory: str | None = None
+    arguments: str = "{}"  # the factory's, as JSON
+    input: Shape | None = None  # what a row is reshaped to
+
+
+@dataclass(frozen=True)
+class OwnTask:
+    reference: str  # module:Class
+    config: str  # as JSON
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    type: str
+    layers: tuple[Layer, ...]  # none if it is foreign, or only a task
+    loss: Loss
+    optimizer: Optimizer
+    l1: float = 0.0
+    l2: float = 0.0
+    epochs_per_batch: int = 1
+    init: str | None = None
+    vocabulary: int | None = None
+    detector: Detector | None = None
+    foreign: Foreign | None = None
+    task: OwnTask | None = None
+
+    @property
+    def has_module(self) -> bool:
+        return bool(self.layers or self.foreign)
+
+    def adapted(self, loss: Loss | None, optimizer: Optimizer | None) -> "Model":
+        return replace(self, loss=loss or self.loss, optimizer=optimizer or self.optimizer)
+
+    @property
+    def predicts(self) -> str | None:
+        return codes.MODEL_TYPES[self.type].predicts
+
+    @property
+    def inputs(self) -> int | None:
+        shape = self.foreign.input if self.foreign else self.layers and self.layers[0].input
+        return math.prod(shape) if shape else None
+
+    @property
+    def outputs(self) -> int | None:
+        return self.layers[-1].output[0] if self.layers else None
+
+    @property
+    def parameters(self) -> int:
+        return sum(layer.parameters for layer in self.layers)
+
+    @property
+    def head(self) -> str:
+        """What turns the last weighted layer's result into the output. Losses look at what goes into it."""
+        last = next((layer for layer in reversed(self.layers) if layer.type != "bounding"), None)
+        if last and (last.type == "probabilistic" or (last.type, last.function) == ("dense", "logistic")):
+            return "softmax" if last.function in ("softmax", "competitive") else "logistic"
+        return "unscaling" if last and last.type == "unscaling" and last.function != "none" else "none"
+
+    @property
+    def gives_logits(self) -> bool:
+        """Whether its outputs, if they stand for classes, are scores around 0 and not probabilities."""
+        if not self.layers:
+            return self.loss.type == "cross_entropy"
+        last = next(layer for layer in reversed(self.layers) if layer.parameters)
+        return self.head == "none" and last.function == "linear" and self.loss.type == "cross_entropy"
+
+    @property
+    def has_fitted_layers(self) -> bool:
+        """Whether any layer takes its numbers from the training rows."""
+        scalers, bounding = (self.layer("scaling"), self.layer("unscaling")), self.layer("bounding")
+        return any(each and each.function != "log" for each in scalers) or bool(bounding and not bounding.bounds)
+
+    @property
+    def has_fitted_loss(self) -> bool:
+        return self.has_module and self.loss.type in ("normalized_se", "weighted_se")
+
+    @property
+    def may_measure_hooks(self) -> bool:
+        return bool(self.task) and (self.has_fitted_layers or self.has_fitted_loss)
+
+    def layer(self, kind: str) -> Layer | None:
+        return next((layer for layer in self.layers if layer.type == kind and layer.function != "none"), None)

@@ -1,0 +1,227 @@
+"""What the DC and comm-map documents mean: who runs where, and who dials whom."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+from orchestrator.domain.codec import to_json
+from orchestrator.domain.model import Model, Optimizer
+
+MAIN_SERVER = "mainServer"
+API_SERVER = "apiServer"
+KINDS = ("main_server", "api_server", "router", "source", "client")
+
+
+@dataclass(frozen=True)
+class Address:
+    ipv4: str
+    bind: str
+
+    @property
+    def inside(self) -> str:
+        """Where it reaches itself, since a NAT may not turn traffic back."""
+        return "127.0.0.1" if self.bind == "0.0.0.0" else self.bind
+
+
+@dataclass(frozen=True)
+class Stragglers:
+    drop: float
+    max_missing: float
+    warmup: int
+    window: int
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    strategy: str
+    every: int
+    servers: tuple[str, ...] = ()  # workers, each with a shard; the first coordinates
+    sync: str = "bsp"
+    staleness: int = 0
+    fraction: float = 1.0
+    proximal: float = 0.0
+    server_optimizer: Optimizer | None = None
+    stragglers: Stragglers | None = None
+    microbatches: int | None = None
+    tiles: bool = False  # whether members vote on rows at the same place in different streams
+    has_default_every: bool = False
+
+    @property
+    def is_direct(self) -> bool:
+        return self.strategy in ("allreduce", "pipeline")
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether each member keeps its own share of a source's rows, where others take its batches in turn."""
+        return self.strategy == "fedavg" and not self.stragglers
+
+    @property
+    def votes(self) -> bool:
+        return self.strategy == "ensemble"
+
+
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    model: Model
+    group: Group | None = None
+    rank: int = field(default=0, repr=False)  # in its group; only the main server looks at it
+
+    @property
+    def is_server(self) -> bool:
+        return self.group is not None and self.name in self.group.servers
+
+    @property
+    def weights_name(self) -> str:
+        """Members of a group share one set of weights, unless they vote."""
+        return self.group.name if self.group and not self.group.votes else self.name
+
+
+@dataclass(frozen=True)
+class Entity:
+    name: str
+    kind: str
+    device: str
+    port: int  # 0 until the compiler assigns one
+    routers: tuple[str, ...]  # those that it dials: a router's neighbours, or anything else's choices in order
+    policy: str | None = None
+    frequency: float | None = None
+    epochs: int | None = None  # of a source, in phases that do not say
+    file: str | None = None  # a source's own data, on its device
+    workers: tuple[Worker, ...] = ()
+    threads: int | None = None
+    cuda: bool = False
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        """The names under which it sends and receives."""
+        if self.kind == "router":
+            return ()
+        if self.kind == "client":
+            return tuple(worker.name for worker in self.workers)
+        return (self.name,)
+
+
+def target_of(worker: Worker) -> str:
+    """What a source deals its batches to in training. All the stages of a pipeline get the same."""
+    return worker.group.name if worker.group and worker.group.strategy == "pipeline" else worker.name
+
+
+def splits_rows(source: Entity, workers: list[Worker]) -> bool:
+    """Whether the workers of a training stream each keep a share of its rows, and do not take batches in turn."""
+    is_dealt = source.policy != "casting" and len(workers) > 1
+    return is_dealt and any(worker.group and worker.group.keeps_rows for worker in workers)
+
+
+@dataclass(frozen=True)
+class Topology:
+    name: str
+    devices: dict[str, Address]
+    entities: dict[str, Entity]
+
+    def of_kind(self, kind: str) -> list[Entity]:
+        return [entity for entity in self.entities.values() if entity.kind == kind]
+
+    def by_device(self) -> dict[str, list[Entity]]:
+        hosted: dict[str, list[Entity]] = {device: [] for device in self.devices}
+        for entity in self.entities.values():
+            hosted[entity.device].append(entity)
+        return hosted
+
+    def workers(self) -> dict[str, Worker]:
+        return {worker.name: worker for entity in self.entities.values() for worker in entity.workers}
+
+    @cached_property
+    def hosts(self) -> dict[str, Entity]:
+        """The entity of each endpoint: itself, or a worker's client."""
+        return {name: entity for entity in self.entities.values() for name in entity.endpoints}
+
+    @cached_property
+    def members(self) -> dict[str, list[str]]:
+        """Each group's, in order."""
+        members: dict[str, list[str]] = {}
+        for worker in sorted(self.workers().values(), key=lambda worker: worker.rank):
+            if worker.group and not worker.is_server:
+                members.setdefault(worker.group.name, []).append(worker.name)
+        return members
+
+    def receivers(self, named: Iterable[str]) -> list[str]:
+        """The workers that get a stream's batches. To name one stage of a pipeline is to feed them all."""
+        receivers: list[str] = []
+        for name in named:
+            group = next(worker.group for worker in self.hosts[name].workers if worker.name == name)
+            receivers += self.members[group.name] if group and group.strategy == "pipeline" else [name]
+        return list(dict.fromkeys(receivers))
+
+    def is_local(self, sender: str, receiver: str) -> bool:
+        """Whether all between these two endpoints stays within their device, instead of crossing a router."""
+        return receiver in self._local_peers.get(sender, ())
+
+    def local_peers(self, entity: Entity) -> dict[str, frozenset[str]]:
+        """For each of its endpoints that has any."""
+        return {name: frozenset(self._local_peers[name]) for name in entity.endpoints if name in self._local_peers}
+
+    @cached_property
+    def _local_peers(self) -> dict[str, set[str]]:
+        """The pairs that may exchange a source's own rows, or their labels as ballots."""
+        pairs: list[tuple[str, str]] = []
+        for entities in self.by_device().values():
+            sources = [entity.name for entity in entities if entity.file]
+            if not sources:
+                continue
+            workers = [worker for entity in entities for worker in entity.workers]
+            voters = [worker for worker in workers if worker.group and worker.group.votes]
+            pairs += [(source, worker.name) for source in sources for worker in workers]
+            pairs += [(one.name, other.name) for one, other in combinations(voters, 2) if one.group == other.group]
+        peers: dict[str, set[str]] = {}
+        for one, other in pairs:
+            peers.setdefault(one, set()).add(other)
+            peers.setdefault(other, set()).add(one)
+        return peers
+
+    def links(self, entity: Entity) -> dict[str, tuple[str, int]]:
+        """The address of each router that `entity` dials."""
+        links, own = {}, self.devices[entity.device]
+        for router in (self.entities[name] for name in entity.routers):
+            address = self.devices[router.device]
+            is_inside = router.device == entity.device or (address.ipv4 == own.ipv4 and address.bind != "0.0.0.0")
+            links[router.name] = address.inside if is_inside else address.ipv4, router.port
+        return links
+
+    def dialled(self, entity: Entity) -> dict[str, str]:
+        """The routers that our runtime dials, with their devices. Of two that name each other, only one dials."""
+        dialled = {}
+        for router in (self.entities[name] for name in entity.routers):
+            if entity.name < router.name or entity.name not in router.routers:
+                dialled[router.name] = router.device
+        return dialled
+
+    def identity(self, entity: Entity) -> str:
+        """Tells it from an entity of the same name that is left over on a device that could not be reached."""
+        return f"{self.devices[entity.device].ipv4}:{entity.port}"
+
+    def own_configuration(self, entity: Entity) -> dict[str, Any]:
+        """What a running entity takes from the topology, by the name that a plan gives each part."""
+        parts = {
+            "address": asdict(self.devices[entity.device]),
+            "port": entity.port,
+            "links": list(self.links(entity).items()),
+            "policy": entity.policy,
+            "frequency": entity.frequency,
+            "threads": entity.threads,
+            "cuda": entity.cuda,
+            "workers": [(worker.name, worker.model.name, worker.weights_name) for worker in entity.workers],
+        }
+        for worker in entity.workers:
+            parts[f"model {worker.model.name}"] = to_json(worker.model)
+            if worker.group:
+                parts[f"group {worker.group.name}"] = to_json(worker.group)
+        return parts
+
+    def link_configuration(self, entity: Entity) -> dict[str, Any]:
+        """What only our own runtime takes from the topology, beyond `own_configuration`."""
+        local_peers = {name: sorted(peers) for name, peers in self.local_peers(entity).items()}
+        return {"routers": self.dialled(entity), "peers on its device": local_peers}

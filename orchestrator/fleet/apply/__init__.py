@@ -1,0 +1,1 @@
+"""Change the devices: up, rollback and down."""

@@ -1,0 +1,99 @@
+"""Carry out a plan: stage everywhere, and only then switch anywhere."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from orchestrator.compiler.release import Environment
+from orchestrator.events import Events
+from orchestrator.fleet.apply.switchover import STEP_SECONDS, Move, Switchover
+from orchestrator.fleet.apply.transfer import send
+from orchestrator.fleet.connection import Connection
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.parallel import DeviceErrors, on_each
+from orchestrator.fleet.plan.plan import DevicePlan, Plan
+from orchestrator.spec.playbook import PlaybookSpec
+from orchestrator.wording import size
+
+if TYPE_CHECKING:
+    from orchestrator.fleet.apply.wheels import Wheel
+
+SPARE_BYTES = 20 << 20  # for logs and compiled bytecode
+
+
+def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, rolls_back: bool, events: Events) -> None:
+    changing = {name: device for name, device in plan.devices.items() if device.changes}
+    environments = {each.name: each for device in changing.values() for each in device.install}
+    wheels = _fetch(environments, playbook, events) if environments else {}
+    _check_disks(changing, fleet, wheels)
+
+    def stage(name: str) -> str | None:
+        connection, device = fleet.connections[name], changing[name]
+        if device.release.service != fleet.observations[name].service:
+            connection.request("services.configure", text=device.release.service)
+        return _stage(connection, device, wheels, events)
+
+    staged = on_each(changing, stage, "the new release could not be staged everywhere, so no device was switched to it")
+    moves = {
+        name: Move(
+            release=staged.get(name),
+            stop=device.stop,
+            start=[unit.for_agent() for unit in device.start],
+            links=device.links,
+            step=asdict(device.release.when_ready) if device.release.when_ready else None,
+            is_repair=device.is_repair,
+        )
+        for name, device in plan.devices.items()
+    }
+    step_seconds = playbook.when_ready.timeout if playbook.when_ready else STEP_SECONDS
+    Switchover(fleet, moves, timeout, step_seconds, events).perform(fleet.strays, rolls_back)
+
+
+def _fetch(environments: dict[str, Environment], playbook: PlaybookSpec, events: Events) -> dict[str, list[Wheel]]:
+    from orchestrator.fleet.apply.wheels import Wheels  # slow to import
+
+    source = Wheels(playbook.indexes, events)
+    return {name: source.fetch(environment) for name, environment in environments.items()}
+
+
+def _check_disks(changing: dict[str, DevicePlan], fleet: Fleet, wheels: dict[str, list[Wheel]]) -> None:
+    short = []
+    for name, device in changing.items():
+        needed = SPARE_BYTES + sum(device.release.files[file].size for file in device.send)
+        needed += sum(wheel.file.size + wheel.unpacked_bytes for each in device.install for wheel in wheels[each.name])
+        if needed > (free := fleet.observations[name].free_bytes):
+            short.append((name, f"it needs {size(needed)} and has {size(free)} free. Make room on its disk."))
+    if short:
+        raise DeviceErrors("not every device has room, so nothing was changed", short)
+
+
+def _stage(connection: Connection, device: DevicePlan, wheels: dict[str, list[Wheel]], events: Events) -> str | None:
+    """Returns the name of the new release, if there is one."""
+    release, sent = device.release, set(device.send)
+    if not device.pushes and not device.install:
+        return None
+    listing = [
+        {"name": name, "size": file.size if name in sent else None, "version": file.version}
+        | {"sha256": file.sha256, "executable": file.executable}
+        for name, file in release.files.items()
+    ]
+    attached = [file for name, file in release.files.items() if name in sent]
+    details = {key: getattr(release, key) for key in ("digest", "authority", "expires")}
+    details["environments"] = list(release.environments)
+    staged: str = send(connection, events, "release", "releases.stage", attached, files=listing, **details)
+    for environment in device.install:
+        _install(connection, environment, wheels[environment.name], staged, events)
+    return staged
+
+
+def _install(
+    connection: Connection, environment: Environment, wheels: list[Wheel], release: str, events: Events
+) -> None:
+    if connection.request("environments.claim", name=environment.name):
+        label = environment.requirements[0].partition("=")[0]
+        events.step(f"Installing {label}{' and the rest' * (len(wheels) > 1)} on {connection.device}")
+        listing = [{"name": wheel.name, "size": wheel.file.size, "sha256": wheel.file.sha256} for wheel in wheels]
+        check = asdict(environment.check) if environment.check else None
+        details = {"name": environment.name, "wheels": listing, "check": check, "release": release}
+        send(connection, events, label, "environments.install", [wheel.file for wheel in wheels], **details)

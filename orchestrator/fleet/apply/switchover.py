@@ -1,0 +1,141 @@
+"""Move every device to a deployment that it already holds, and back again unless all becomes ready."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.errors import DeployError
+from orchestrator.events import Events
+from orchestrator.fleet.apply.readiness import await_ready
+from orchestrator.fleet.connection import LEASE_SECONDS, Connection
+from orchestrator.fleet.fleet import Fleet, Stray
+from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
+from orchestrator.wording import count
+
+STEP_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Move:
+    release: str | None  # None leaves it as it is
+    stop: list[str]
+    start: list[dict[str, Any]]
+    links: dict[str, Any]  # the entities that must become ready, each with the links to try
+    step: dict[str, Any] | None  # what runs once all are
+    is_repair: bool = False
+
+
+class Switchover:
+    def __init__(
+        self, fleet: Fleet, moves: dict[str, Move], timeout: float, step_seconds: float, events: Events
+    ) -> None:
+        self._fleet, self._moves, self._events = fleet, moves, events
+        self._timeout, self._step_seconds = timeout, step_seconds
+        self._moving = {name: move for name, move in moves.items() if move.release or move.stop or move.start}
+        self._is_change = not all(move.is_repair for move in moves.values())
+
+    def perform(self, strays: Sequence[Stray], rolls_back: bool) -> None:
+        may_revert = self._is_change and any(each.deployment for each in self._fleet.observations.values())
+        try:
+            self._switch(strays, may_revert)
+        except DeviceErrors as error:
+            if may_revert and rolls_back:
+                raise self._revert(strays, error) from None
+            advice = "Mend the cause and run `deploy up` again, or `deploy down`"
+            if may_revert:
+                self._confirm(strays)
+                advice = "Mend the cause and run `deploy up` again, or `deploy rollback`"
+            raise DeviceErrors(f"{error.summary}. {advice}", error.failures) from None
+        self._confirm(strays)
+
+    def _switch(self, strays: Sequence[Stray], may_revert: bool) -> None:
+        # Everything that stops does so before anything starts, since a port may pass between devices on one machine.
+        self._stop(strays, may_revert)
+        fresh = [unit["name"] for move in self._moving.values() for unit in move.start]
+        if fresh:
+            self._events.step(f"Starting {count(len(fresh), 'entity', 'entities')}")
+
+        def commit(name: str) -> None:
+            move = self._moving[name]
+            self._request(name, "deployments.commit", release=move.release, start=move.start, may_revert=may_revert)
+
+        on_each(self._moving, commit, "not every device switched to the new release")
+        links = {name: move.links for name, move in self._moves.items()}
+        await_ready(links, self._fleet, self._timeout, fresh)
+        if any(move.release and move.links.keys() - fresh for move in self._moving.values()):
+            # A router that kept running may have dropped its links, to load an access list, after others had answered.
+            await_ready(links, self._fleet, self._timeout, fresh)
+        self._run_steps({name: move.step for name, move in self._moves.items()}, again=bool(fresh))
+        if may_revert:  # one that has been waiting for the others may have been lost meanwhile
+            on_each(self._moving, lambda name: self._request(name, "serve.ping"), "not every device is still there")
+
+    def _stop(self, strays: Sequence[Stray], may_revert: bool) -> None:
+        places: dict[Connection, dict[str, list[str]]] = {}
+        for stray in strays:
+            places.setdefault(stray.connection, {})[stray.device] = list(stray.entities)
+        for name, move in self._moving.items():
+            running = self._fleet.observations[name].entities
+            if names := [*move.stop, *(unit["name"] for unit in move.start if unit["name"] in running)]:
+                places.setdefault(self._fleet.connections[name], {})[name] = names
+
+        def stop(connection: Connection) -> None:
+            for device, names in places[connection].items():
+                connection.request("deployments.begin", on_device=device, stop=names, may_revert=may_revert)
+
+        if failures := attempt(places, stop)[1]:
+            raise DeviceErrors("not every old entity stopped", ((each.device, why) for each, why in failures.items()))
+
+    def _run_steps(self, steps: dict[str, dict[str, Any] | None], again: bool) -> None:
+        def run(name: str) -> None:
+            self._request(name, "commands.run_step", job=steps[name], seconds=self._step_seconds, again=again)
+
+        on_each(filter(steps.get, steps), run, "every entity is ready, but the playbook's last step failed")
+
+    def _confirm(self, strays: Sequence[Stray]) -> None:
+        seen = {name: self._fleet.observations[name] for name in self._moves}
+        latest = max(seen.values(), key=lambda each: each.deployment or 0)
+        party = [name for name in seen if (self._is_change and name in self._moving) or not seen[name].deployment]
+        # Devices that missed the latest confirmation join that deployment, so that a rollback takes all back together.
+        is_catching_up = all(name in latest.party and seen[name].deployment != latest.deployment for name in party)
+        number = latest.deployment if is_catching_up else max(int(time.time() * 1000), (latest.deployment or 0) + 1)
+        about = {"party": party}
+        about |= {} if self._fleet.only else {"entities": [x for move in self._moves.values() for x in move.links]}
+        shared: dict[str, Any] = {"about": about, "prunes_environments": not self._fleet.target.makes_devices}
+        on_each(
+            dict.fromkeys([*party, *self._moving]),
+            lambda name: self._request(name, "deployments.confirm", number=number if name in party else None, **shared),
+            "the new release was ready, but a device that did not hear so goes back. Run `deploy up` again",
+        )
+        for stray in strays:
+            stray.connection.request("units.stop", on_device=stray.device, names=None)
+
+    def _revert(self, strays: Sequence[Stray], error: DeviceErrors) -> DeviceErrors:
+        self._events.step("Putting the previous release back")
+        reachable = [name for name in self._moves if not self._fleet.connections[name].is_lost]
+        restored, failures = attempt(reachable, lambda name: self._request(name, "deployments.revert"))
+        outcomes = {name: f"it did not go back: {cause}" for name, cause in failures.items()}
+        outcomes |= {
+            name: f"it goes back by itself, within {LEASE_SECONDS} s" for name in self._moving if name not in reachable
+        }
+        for stray in strays:
+            try:
+                stray.connection.request("deployments.revert", on_device=stray.device)
+            except DeployError as failure:
+                outcomes[stray.device] = f"it did not go back: {failure}"
+        verdict = (
+            "The previous release is back on the others" if outcomes else "The previous release is back everywhere"
+        )
+        try:
+            if not outcomes:
+                links = {x: {name: unit["links"] for name, unit in now["units"].items()} for x, now in restored.items()}
+                await_ready(links, self._fleet, self._timeout, fresh=[])
+                self._run_steps({name: now["step"] for name, now in restored.items()}, again=True)
+        except DeviceErrors as unready:
+            verdict += ", but is not ready either"
+            outcomes |= {name: f"with the previous release, {cause}" for name, cause in unready.failures}
+        summary = f"{error.summary}. {verdict}. Mend the cause and try again"
+        return DeviceErrors(summary, [*error.failures, *outcomes.items()])
+
+    def _request(self, device: str, operation: str, **arguments: Any) -> Any:
+        return self._fleet.connections[device].request(operation, **arguments)

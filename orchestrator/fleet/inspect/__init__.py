@@ -1,0 +1,1 @@
+"""Look at the devices without changing them: status, logs and usage."""

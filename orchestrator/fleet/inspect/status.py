@@ -1,0 +1,74 @@
+"""What runs, as the devices tell it."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from orchestrator.compiler import RENEWAL
+from orchestrator.domain.topology import KINDS, Topology
+from orchestrator.events import Events
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.tabular import Tabular
+from orchestrator.wording import some
+
+
+@dataclass(frozen=True)
+class EntityStatus:
+    name: str
+    kind: str
+    device: str
+    ipv4: str
+    port: int | None
+    state: str
+    pid: int | None = None
+    restarts: int = 0
+    detail: str = ""
+    cpu: float | None = None  # in cores, and like `memory` only while watching
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Status(Tabular):
+    entities: list[EntityStatus]
+    unreachable: dict[str, str]
+
+    def rows(self) -> tuple[str, list[dict[str, Any]]]:
+        ready = sum(entity.state == "ready" for entity in self.entities)
+        return f"{ready} of {len(self.entities)} ready", [asdict(entity) for entity in self.entities]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": not self.unreachable,
+            "entities": [asdict(entity) for entity in self.entities],
+            "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
+        }
+
+
+def read_status(fleet: Fleet, declared: Topology | None, per_device: bool) -> Status:
+    """`declared` adds the entities that should be there and are not, or that nobody can vouch for."""
+    hosted = declared.by_device() if declared else {}
+    entities = []
+    for device in fleet.hosts:
+        running = fleet.observations[device].entities if device in fleet.observations else {}
+        rows = [_row(device, entity) for entity in running.values()]
+        state = "unknown" if device in fleet.unreachable else "stopped"
+        if declared and per_device and not running:
+            rows.append(EntityStatus(device, "device", device, declared.devices[device].ipv4, None, state))
+        for each in hosted.get(device, []):
+            if declared and each.name not in running and not per_device:
+                rows.append(EntityStatus(each.name, each.kind, device, declared.devices[device].ipv4, each.port, state))
+        rows = [row for row in rows if fleet.includes(device, row.name)]
+        entities += sorted(rows, key=lambda row: (*KINDS, "device", "job").index(row.kind))
+    entities += [_row(stray.device, entity) for stray in fleet.strays for entity in stray.entities.values()]
+    return Status(entities, dict(fleet.unreachable))
+
+
+def warn_of_expiry(fleet: Fleet, events: Events) -> None:
+    ends = {name: seen.expires for name, seen in fleet.observations.items() if seen.expires and seen.entities}
+    if due := [name for name, end in ends.items() if end - time.time() < RENEWAL.total_seconds()]:
+        day = time.strftime("%Y-%m-%d", time.gmtime(min(ends.values())))
+        events.warning(f"the certificates of {some(due)} expire from {day}. `deploy up` renews them")
+
+
+def _row(device: str, entity: dict[str, Any]) -> EntityStatus:
+    return EntityStatus(device=device, **{key: entity[key] for key in EntityStatus.__annotations__ if key in entity})

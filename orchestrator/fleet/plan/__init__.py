@@ -1,0 +1,1 @@
+"""The difference between what devices should hold and what they do."""

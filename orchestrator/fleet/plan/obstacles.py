@@ -1,0 +1,124 @@
+"""What would make `up` refuse, found before anything is changed. Each obstacle is a device and a cause."""
+
+from collections import Counter
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from orchestrator.domain.topology import Topology
+from orchestrator.events import Events
+from orchestrator.fleet.api_server import device_with_run
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.parallel import attempt
+from orchestrator.fleet.plan.plan import BROKEN, Plan, changed_parts
+from orchestrator.wording import some
+
+CLOCK_WARNING, CLOCK_REFUSAL = 120, 86_400
+
+Obstacles = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Consent:
+    take_over: bool = False  # to replace a cluster that has other keys
+    force: bool = False  # to disturb a run in progress
+
+
+def find_obstacles(plan: Plan, fleet: Fleet, uses_tls: bool, consent: Consent, events: Events) -> Obstacles:
+    obstacles = [(name, cause) for name, device in plan.devices.items() for cause in device.release.shortfalls]
+    obstacles += [] if fleet.unreachable else _loopback_among_others(plan.topology)
+    obstacles += [] if consent.take_over else other_keys(plan, fleet)
+    obstacles += [] if consent.force else _run_in_progress(plan, fleet)
+    for entity in plan.topology.entities.values():
+        if entity.cuda and entity.device in fleet.observations and not fleet.observations[entity.device].has_gpu:
+            events.warning(f"{entity.name} asks for CUDA, but {entity.device} has no NVIDIA GPU, so it uses the CPU")
+    for name in (name for name, entities in (fleet.only or {}).items() if entities and name in fleet.observations):
+        if fleet.observations[name].damaged:
+            obstacles.append((name, f"files were edited there, so all its entities restart. Use --only {name}."))
+    for name in (name for name, device in plan.devices.items() if device.release.service):
+        if not fleet.observations[name].has_systemd:
+            obstacles.append((name, "`autostart` needs systemd, which is not running there. Remove the key."))
+    return obstacles + _clocks(fleet, uses_tls, events) + _shared_ports(plan) + taken_ports(plan, fleet)
+
+
+def other_keys(plan: Plan, fleet: Fleet) -> Obstacles:
+    slots = [(name, seen.authority, seen.entities) for name, seen in fleet.observations.items()]
+    slots += [(stray.device, stray.authority, stray.entities) for stray in fleet.strays]
+    cause = (
+        f"a cluster named {plan.topology.name} is running there with other keys, so it may be someone else's. "
+        "Copy its .deploy folder here, or change `name`. `deploy up --take-over` would re-key and restart it."
+    )
+    return [
+        (name, cause)
+        for name, authority, entities in slots
+        if authority not in (None, plan.authority)
+        and any(entity["state"] != "dead" or entity["pid"] for entity in entities.values())
+    ]
+
+
+def _run_in_progress(plan: Plan, fleet: Fleet) -> Obstacles:
+    """Mending what is broken is allowed during a run. Changing what works is not."""
+    disturbed = [change.entity or change.device for change in plan.groundwork if change.action != "start"]
+    for name, device in plan.devices.items():
+        running = fleet.observations[name].entities
+        disturbed += device.stop
+        for unit in (each for each in device.start if each.name in running):
+            if changed_parts(unit, running[unit.name]) or running[unit.name]["state"] not in BROKEN:
+                disturbed.append(unit.name)
+    if disturbed and (host := device_with_run(fleet)):
+        return [
+            (host, f"a run is in progress, and this would disturb {some(disturbed)}. Wait for it, or pass --force.")
+        ]
+    return []
+
+
+def _clocks(fleet: Fleet, uses_tls: bool, events: Events) -> Obstacles:
+    obstacles = []
+    for name, seen in fleet.observations.items():
+        seconds = abs(seen.clock_ahead)
+        span = f"{seconds / 86_400:.1f} days" if seconds > 86_400 else f"{seconds / 60:.0f} minutes"
+        skew = f"its clock is {span} {'ahead of' if seen.clock_ahead > 0 else 'behind'} ours"
+        if seconds > CLOCK_REFUSAL and uses_tls:
+            obstacles.append((name, f"{skew}, and certificates depend on it. Set it: `sudo timedatectl set-ntp true`."))
+        elif seconds > CLOCK_WARNING:
+            events.warning(f"{name}: {skew}, so its log times will mislead")
+    return obstacles
+
+
+def _shared_ports(plan: Plan) -> Obstacles:
+    """A playbook's `per_device` port, on devices that are one machine. One listener would pass for all of them."""
+    units = [
+        (name, unit) for name, device in plan.devices.items() for unit in device.release.units.values() if unit.port
+    ]
+    uses = Counter((unit.ipv4, unit.port) for _, unit in units)
+    return [
+        (name, f"it would share {unit.ipv4}:{unit.port} with another device. Use --on docker, or real devices.")
+        for name, unit in units
+        if uses[unit.ipv4, unit.port] > 1
+    ]
+
+
+def _loopback_among_others(topology: Topology) -> Obstacles:
+    loopback = [name for name, address in topology.devices.items() if IPv4Address(address.ipv4).is_loopback]
+    dialled = {router.device for router in topology.of_kind("router")}
+    if len(loopback) == len(topology.devices):
+        return []
+    return [
+        (name, f"its address is {topology.devices[name].ipv4}, which other devices cannot dial. Give it an `ipv4`.")
+        for name in loopback
+        if name in dialled
+    ]
+
+
+def taken_ports(plan: Plan, fleet: Fleet) -> Obstacles:
+    groups = [seen.entities for seen in fleet.observations.values()] + [stray.entities for stray in fleet.strays]
+    ours = {(entity["ipv4"], entity["port"]) for group in groups for entity in group.values() if entity["pid"]}
+    listeners = {}
+    for name, device in plan.devices.items():
+        held = {entity["port"] for entity in fleet.observations[name].entities.values() if entity["pid"]}
+        new = (unit for unit in device.start if unit.port and unit.port not in held)
+        listeners[name] = [(unit.name, unit.bind, unit.port) for unit in new if (unit.ipv4, unit.port) not in ours]
+    found, failures = attempt(
+        (name for name, each in listeners.items() if each and name in fleet.connections),
+        lambda name: fleet.connections[name].request("ports.check", listeners=listeners[name]),
+    )
+    return [*failures.items(), *((name, problem) for name, problems in found.items() for problem in problems)]

@@ -1,0 +1,164 @@
+"""The difference between what devices should hold and what they do. A pure value: `up` applies exactly this."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from orchestrator.agent.status import JOB
+from orchestrator.compiler.exposure import Exposure
+from orchestrator.compiler.release import CERTIFICATE, Environment, Release, Unit
+from orchestrator.compiler.routes import Network, WeakPoint
+from orchestrator.domain.topology import Topology
+from orchestrator.fleet.fleet import Observation
+from orchestrator.fleet.plan.change import Change
+from orchestrator.protocol.filenames import access_file, issuers_file
+from orchestrator.storage import short_hash
+from orchestrator.tabular import Tabular
+from orchestrator.wording import count, size, some
+
+# Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
+BROKEN = ("dead", "restarting", "unresponsive")
+_EDITED = "it may have read an edited file"
+_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates", "code": "your code", "access": "access lists"}
+
+
+@dataclass(frozen=True)
+class DevicePlan:
+    release: Release
+    pushes: bool
+    send: list[str]  # the files that the device lacks
+    install: list[Environment]
+    start: list[Unit]  # includes those that restart
+    stop: list[str]
+    changes: list[Change]
+    links: dict[str, Any]  # the entities that must become ready, each with the links to try
+    is_repair: bool  # whether it only restores what was deployed
+    found: str  # a hash of what the device holds and runs
+
+    @property
+    def wanted(self) -> str:
+        """A hash of what is to be done. Keys that `up` has yet to make are left out."""
+        files = {name: file.version for name, file in self.release.files.items() if not name.startswith("tls/")}
+        units = {name: unit.configuration | {CERTIFICATE: ""} for name, unit in self.release.units.items()}
+        return short_hash([files, units, self.release.service, [(each.entity, each.action) for each in self.changes]])
+
+
+@dataclass(frozen=True)
+class Plan(Tabular):
+    topology: Topology
+    files: dict[str, bytes] = field(repr=False)  # the compiled result
+    authority: str
+    devices: dict[str, DevicePlan] = field(repr=False)
+    groundwork: list[Change]  # containers, and entities on devices that left the spec
+    unreachable: dict[str, str]
+    exposures: list[Exposure]  # where the spec sends a source's own rows off its device
+    obstacles: list[tuple[str, str]] = field(default_factory=list)  # a device, and why `up` would be refused there
+
+    @property
+    def changes(self) -> list[Change]:
+        return [*self.groundwork, *(change for device in self.devices.values() for change in device.changes)]
+
+    def rows(self) -> tuple[str, list[dict[str, Any]]]:
+        refusals = [
+            Change(device, None, "refuse", cause) for device, cause in (*self.unreachable.items(), *self.obstacles)
+        ]
+        warnings = [Change(each.device, each.source, "warn", each.describe()) for each in self.exposures]
+        title = f"{self.topology.name}: {count(len(self.changes), 'change')}"
+        return title, [*map(asdict, refusals + warnings + self.changes)]
+
+    def weak_points(self) -> list[WeakPoint]:
+        is_routed = not any(device.release.job for device in self.devices.values())
+        return Network(self.topology).weak_points() if is_routed else []
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": not self.unreachable and not self.obstacles,
+            "changes": [asdict(change) for change in self.changes],
+            "entities": [
+                {"name": each.name, "kind": each.kind, "device": each.device}
+                | {"ipv4": self.topology.devices[each.device].ipv4, "port": each.port}
+                for each in self.topology.entities.values()
+            ],
+            "files": list(self.files),
+            "weak_points": [asdict(point) for point in self.weak_points()],
+            "exposures": [asdict(exposure) for exposure in self.exposures],
+            "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
+            "obstacles": [{"device": device, "cause": cause} for device, cause in self.obstacles],
+        }
+
+
+def plan_device(
+    device: str, release: Release, seen: Observation, restart_all: str | None, includes: Callable[[str], bool]
+) -> DevicePlan:
+    """`restart_all` is a reason to restart even what is in order."""
+    held, units = seen.files or {}, {name: unit for name, unit in release.units.items() if includes(name)}
+    send = [name for name, file in release.files.items() if held.get(name) != file.version]
+    removed = [name for name in held if name not in release.files]
+    pushes = bool(send or removed or seen.damaged) or seen.authority != release.authority
+    install = [each for name, each in release.environments.items() if name not in seen.environments]
+    changes = [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
+    if release.service != seen.service:
+        fate = "a systemd unit starts its entities at boot" if release.service else "its systemd unit is removed"
+        changes.append(Change(device, None, "push", fate))
+    stop = [
+        name
+        for name, each in seen.entities.items()
+        if name not in release.units and includes(name) and not (release.job and each["kind"] == JOB)
+    ]
+    changes += [Change(device, name, "stop", "the spec no longer puts it here") for name in stop]
+    start, restart_all = [], restart_all or (_EDITED if seen.damaged else None)
+    for name, unit in units.items():
+        if verdict := _verdict(unit, seen.entities.get(name)) or (("restart", restart_all) if restart_all else None):
+            start.append(unit)
+            changes.append(Change(device, name, *verdict))
+    if pushes:
+        reason = _push_reason(release, seen, send, removed)
+        if reloading := _reloading(seen, send, start, stop):
+            reason += f"; {some(reloading)} will reload whom to admit"
+        changes.insert(0, Change(device, None, "push", reason))
+    is_new = [changed_parts(unit, seen.entities[unit.name]) for unit in start if unit.name in seen.entities]
+    is_repair = not (any(is_new) or stop or removed or set(send) - set(seen.damaged))
+    found = short_hash([held, seen.authority, {name: each["token"] for name, each in seen.entities.items()}])
+    links = {name: unit.links for name, unit in units.items()}
+    return DevicePlan(release, pushes, send, install, start, stop, changes, links, is_repair, found)
+
+
+def changed_parts(unit: Unit, running: dict[str, Any]) -> list[str]:
+    old, new = running["configuration"], unit.configuration
+    return [part for part in new | old if new.get(part) != old.get(part)]
+
+
+def _verdict(unit: Unit, running: dict[str, Any] | None) -> tuple[str, str] | None:
+    if running is None:
+        return "start", "it is not running"
+    if running["state"] == "dead" and not running["pid"]:
+        return "start", running["detail"]
+    if parts := changed_parts(unit, running):
+        return "restart", f"changed: {some(parts)}"
+    return ("restart", running["detail"]) if running["state"] in BROKEN else None
+
+
+def _reloading(seen: Observation, send: list[str], start: list[Unit], stop: list[str]) -> list[str]:
+    """The routers that keep running, and drop their links for a moment to admit others than before."""
+    ending = {*stop, *(unit.name for unit in start)}
+    staying = (name for name in seen.entities if name not in ending)
+    return [name for name in staying if access_file(name) in send or issuers_file(name) in send]
+
+
+def _push_reason(release: Release, seen: Observation, send: list[str], removed: list[str]) -> str:
+    amount = f"{count(len(send), 'file')}, {size(sum(release.files[name].size for name in send))}"
+    if seen.files is None:
+        return f"first release ({amount})"
+    new = [name for name in send if name not in seen.damaged]
+    parts = [f"{some(seen.damaged)} was edited or removed on the device"] if seen.damaged else []
+    parts += [f"{_summarise(new)} changed ({amount})"] if new else []
+    parts += [f"{_summarise(removed)} no longer needed"] if removed else []
+    return "; ".join(parts) or "the cluster's keys changed"
+
+
+def _summarise(names: list[str]) -> str:
+    return some(dict.fromkeys(_FOLDERS.get(name.partition("/")[0], name) for name in names))
+
+
+def _packages(environment: Environment) -> str:
+    return some((pin.replace("==", " ") for pin in environment.requirements), shown=2)

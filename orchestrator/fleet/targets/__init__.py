@@ -1,0 +1,1 @@
+"""Where a cluster runs, and what `up` remembers of that."""

@@ -1,0 +1,99 @@
+"""What `up` notes beside the spec until `down`: the target, its overlay, and the hosts that it touched.
+
+The devices hold the truth about what runs. This only spares repeating options, and finds hosts that left the spec.
+Paths are stored relative to the spec, so that the project's folder can move.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.agent.locks import NamedLock
+from orchestrator.errors import DeployError
+from orchestrator.fleet.locking import Claim
+from orchestrator.fleet.targets.target import Host
+from orchestrator.storage import json_bytes, write_private
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Remembered:
+    overlay: Path | None = None
+    hosts: list[Host] = field(default_factory=list)
+    addresses: dict[str, str] = field(default_factory=dict)
+    without: tuple[str, ...] = ()
+
+
+class Memory:
+    def __init__(self, spec: Path, cluster: str) -> None:
+        self._spec, self._home = spec.name, spec.parent.resolve()
+        self._folder = self._home / ".deploy" / cluster
+        self.keys = self._folder / "keys"
+
+    @contextlib.contextmanager
+    def lock(self, claim: Claim) -> Iterator[None]:
+        """Held while the cluster is brought up from this folder, since keys and containers come before any device."""
+        if not (ignore := self._folder.parent / ".gitignore").exists():
+            write_private(ignore, b"*\n")
+        lock = NamedLock(str(self._folder / "lock"))
+        claim.take("this folder", lambda seconds: lock.take(claim.holder, seconds, time.sleep))
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def targets(self) -> dict[str, Remembered]:
+        found = {}
+        for path in sorted(self._folder.glob("up/*.json")):
+            record = _read(path)
+            hosts = [Host(device, ssh, self._absolute(config)) for device, ssh, config in record["hosts"]]
+            overlay = self._absolute(record["overlay"])
+            found[path.stem] = Remembered(overlay, hosts, record["addresses"], tuple(record["without"]))
+        return found
+
+    def earlier_names(self) -> list[str]:
+        """Clusters that are still up from this spec file, under a name that it no longer has."""
+        others = (path for path in self._folder.parent.glob("*/up/*.json") if path.parents[1] != self._folder)
+        return sorted({path.parents[1].name for path in others if _read(path)["spec"] == self._spec})
+
+    def remember(self, target: str, remembered: Remembered) -> None:
+        record = {
+            "format": FORMAT,
+            "spec": self._spec,
+            "overlay": self._relative(remembered.overlay),
+            "hosts": [(host.device, host.ssh, self._relative(host.ssh_config)) for host in remembered.hosts],
+            "addresses": remembered.addresses,
+            "without": remembered.without,
+        }
+        write_private(self._folder / "up" / f"{target}.json", json_bytes(record))
+
+    def forget(self, target: str) -> None:
+        (self._folder / "up" / f"{target}.json").unlink(missing_ok=True)
+
+    def _relative(self, path: Path | None) -> str | None:
+        if path is None:
+            return None
+        return (
+            os.path.relpath(path.resolve(), self._home)
+            if path.resolve().is_relative_to(self._home)
+            else str(path.resolve())
+        )
+
+    def _absolute(self, path: str | None) -> Path | None:
+        return self._home / path if path else None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        record = dict(json.loads(path.read_bytes()))
+        if record["format"] > FORMAT:
+            raise DeployError(f"{path} was written by a newer deploy. Upgrade deploy.")
+        return record
+    except (ValueError, KeyError, TypeError):
+        raise DeployError(f"{path} is damaged. Delete it, and pass --on and --devices yourself.") from None

@@ -1,0 +1,177 @@
+"""Where a cluster runs: how its devices are reached, and which addresses they get."""
+
+import threading
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.compiler.placement import place_locally, place_on_devices
+from orchestrator.compiler.platforms import Platform
+from orchestrator.domain.topology import Topology
+from orchestrator.errors import UsageError
+from orchestrator.events import Events
+from orchestrator.fleet.connection import Pipe
+from orchestrator.fleet.plan.change import Change
+from orchestrator.fleet.ssh.config import resolve, split_destination
+from orchestrator.fleet.ssh.secrets import Secrets
+from orchestrator.fleet.targets.local import local_pipe
+from orchestrator.spec.cluster import Cluster, Hardware
+from orchestrator.wording import count, some
+
+if TYPE_CHECKING:
+    from orchestrator.fleet.ssh.dialer import Dialer
+
+
+@dataclass(frozen=True)
+class Host:
+    """A device and the way to it."""
+
+    device: str
+    ssh: str | None = None
+    ssh_config: Path | None = None
+
+
+class Target:
+    name: str
+    realm: str  # the folder on a device, so that a simulation and the real thing never meet
+    makes_devices = False
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def hosts(self) -> list[Host]:
+        raise NotImplementedError
+
+    def pipe(self, host: Host) -> Pipe:
+        raise NotImplementedError
+
+    def hang_up(self) -> None:
+        """Close what the pipes share."""
+
+    def place(self, found: dict[str, str]) -> Topology:
+        raise NotImplementedError
+
+    def undiscovered(self, found: dict[str, str]) -> list[str]:
+        """The devices whose address only a login can tell."""
+        return []
+
+    def absent(self, at_next_up: bool) -> set[str]:
+        """Simulated devices that do not exist, or that `up` would first have to make or start."""
+        return set()
+
+    def blank_platform(self) -> Platform:
+        """What an absent device will be."""
+        raise NotImplementedError
+
+    def changes(self) -> list[Change]:
+        """What `provision` would do."""
+        return []
+
+    def provision(self, events: Events) -> None:
+        """Make the devices exist and answer."""
+
+    def dismantle(self, purge: bool) -> bool:
+        """Remove the devices themselves, if we make them. Returns whether their stored files were purged."""
+        return False
+
+
+class LocalTarget(Target):
+    name = realm = "local"
+
+    def describe(self) -> str:
+        return f"{count(len(self.cluster.devices), 'device')} simulated on this machine"
+
+    def hosts(self) -> list[Host]:
+        return [Host(device) for device in self.cluster.devices]
+
+    def pipe(self, host: Host) -> Pipe:
+        return local_pipe()
+
+    def provision(self, events: Events) -> None:
+        if limited := [name for name, device in self.cluster.devices.items() if device.hardware != Hardware()]:
+            events.warning(f"the limits on {some(limited)} hold only with --on docker")
+
+    def place(self, found: dict[str, str]) -> Topology:
+        return place_locally(self.cluster)
+
+
+class Credentials:
+    """What a project's logins share, so that nothing is asked for twice."""
+
+    def __init__(self, accept_new_host_keys: bool, events: Events) -> None:
+        self.accept_new_host_keys, self.events, self.secrets = accept_new_host_keys, events, Secrets(events)
+
+
+class DialledTarget(Target):
+    def __init__(self, cluster: Cluster, credentials: Credentials) -> None:
+        super().__init__(cluster)
+        self._credentials, self._lock = credentials, threading.Lock()
+        self._dialer: Dialer | None = None
+        self._jump_settings: dict[tuple[str, ...], dict[str, list[str]]] = {}
+
+    def dial(self, destination: str, config: Path | None) -> Pipe:
+        login = resolve(destination, config, self._jump_settings)
+        with self._lock:
+            # Fabric is slow to import, and OpenSSH is asked about the other devices meanwhile.
+            from orchestrator.fleet.ssh.dialer import Dialer
+            from orchestrator.fleet.ssh.host_keys import HostKeys
+            from orchestrator.fleet.ssh.pipe import ssh_pipe
+
+            given = self._credentials
+            self._dialer = self._dialer or Dialer(HostKeys(given.accept_new_host_keys, given.events), given.secrets)
+        return ssh_pipe(login, self._dialer)
+
+    def hang_up(self) -> None:
+        if self._dialer:
+            self._dialer.hang_up()
+
+
+class SshTarget(DialledTarget):
+    name, realm = "ssh", "clusters"
+
+    def describe(self) -> str:
+        overlay = f" from {self.cluster.overlay.label}" if self.cluster.overlay else ""
+        return f"{count(len(self.cluster.devices), 'device')}{overlay}"
+
+    def hosts(self) -> list[Host]:
+        self._require_addresses()
+        return [Host(name, device.ssh, self.cluster.ssh_config) for name, device in self.cluster.devices.items()]
+
+    def pipe(self, host: Host) -> Pipe:
+        return self.dial(str(host.ssh), host.ssh_config)
+
+    def place(self, found: dict[str, str]) -> Topology:
+        self._require_addresses()
+        return place_on_devices(self.cluster, self._addresses(found))
+
+    def undiscovered(self, found: dict[str, str]) -> list[str]:
+        addresses = self._addresses(found)
+        return [name for name in self.cluster.devices if name not in addresses]
+
+    def _addresses(self, found: dict[str, str]) -> dict[str, str]:
+        """As written, else as found at a login, else as in the SSH destination."""
+        addresses = {}
+        for name, device in self.cluster.devices.items():
+            candidates = device.ipv4, found.get(name), split_destination(str(device.ssh))[1]
+            if ipv4 := next(filter(_is_ipv4, candidates), None):
+                addresses[name] = ipv4
+        return addresses
+
+    def _require_addresses(self) -> None:
+        if lacking := [name for name, device in self.cluster.devices.items() if not device.ssh]:
+            raise UsageError(
+                f"{self.cluster.document.label} gives no address for {', '.join(lacking[:10])}. Give each an `ssh` or "
+                "`ipv4`, there or in a --devices file, or simulate the cluster with --on local."
+            )
+
+
+def _is_ipv4(text: str | None) -> bool:
+    try:
+        IPv4Address(text)
+    except ValueError:
+        return False
+    return True

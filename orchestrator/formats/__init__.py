@@ -1,1 +1,0 @@
-"""The DC, flow and comm-map documents and their code tables. Standard library only: devices run this too."""

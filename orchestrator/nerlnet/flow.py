@@ -1,0 +1,45 @@
+"""The flow document, `exp_<name>.json`: an experiment's phases and streams."""
+
+from pathlib import PurePath
+from typing import Any
+
+from orchestrator.domain.codec import from_json, to_json
+from orchestrator.domain.experiment import Experiment, Stream
+
+_UNSAFE_IN_LISTS = str.maketrans(dict.fromkeys(",#|&^;", "_"))
+
+
+def write_exp(experiment: Experiment, csv_file: str | None = None) -> dict[str, Any]:
+    data = experiment.data
+    return {
+        "experimentName": experiment.name,
+        "experimentType": experiment.type,
+        "batchSize": experiment.batch_size,
+        "csvFilePath": csv_file or PurePath(data.path).with_suffix(".csv").as_posix(),
+        "numOfFeatures": str(data.features),
+        "numOfLabels": str(len(data.label_names)),
+        "headersNames": ",".join("_".join(name.split()).translate(_UNSAFE_IN_LISTS) for name in data.label_names),
+        "Phases": [
+            {
+                "phaseName": phase.name,
+                "phaseType": phase.type,
+                "sourcePieces": [_write_piece(stream, experiment.batch_size) for stream in phase.streams],
+            }
+            for phase in experiment.phases
+        ],
+        "x_deploy": to_json(experiment),
+    }
+
+
+def _write_piece(stream: Stream, batch_size: int) -> dict[str, Any]:
+    return {
+        "sourceName": stream.source,
+        "startingSample": str(stream.start),
+        "numOfBatches": str((stream.stop - stream.start) // batch_size),
+        "workers": ",".join(stream.workers),
+        "nerltensorType": "float",
+    }
+
+
+def read_exp(exp: dict[str, Any]) -> Experiment:
+    return from_json(Experiment, exp["x_deploy"])

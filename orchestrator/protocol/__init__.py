@@ -1,0 +1,1 @@
+"""What crosses a boundary between processes, and what is stored. Standard library only."""

@@ -1,0 +1,88 @@
+"""Copy the runs that nobody followed to their end into runs/, before anything can remove them from their device."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.errors import DeployError
+from orchestrator.events import Events
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.runs.follower import Follower
+from orchestrator.runs.jobs import JobFollower, uncollected_job
+from orchestrator.fleet.parallel import attempt
+from orchestrator.runs.run_store import RunStore, StoredRun
+from orchestrator.fleet.apply.teardown import device_names
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.record import new_run_name
+
+STOP_SECONDS = 10  # how long a run that was asked to stop may take over it
+Inventory = dict[RunStore, list[StoredRun]]
+
+
+def run_stores(fleet: Fleet) -> list[RunStore]:
+    """The API server may once have been on any device."""
+    return [RunStore(fleet, connection, name) for connection, names in device_names(fleet).items() for name in names]
+
+
+def take_inventory(stores: Iterable[RunStore]) -> tuple[Inventory, dict[RunStore, str]]:
+    """The stores that have any runs, and why others could not be read."""
+    found, failures = attempt(stores, RunStore.runs)
+    return {store: runs for store, runs in found.items() if runs}, failures
+
+
+class Collector:
+    def __init__(self, fleet: Fleet, runs: Path, events: Events) -> None:
+        self._fleet, self._runs, self._events = fleet, runs, events
+        self.collected: list[Path] = []
+        self._announced: set[str] = set()
+
+    def folder(self, run: str) -> RunFolder:
+        return RunFolder(self._runs / Path(run).name)
+
+    def collect(self, inventory: Inventory, stops_runs: bool = False) -> dict[RunStore, str]:
+        """Returns why a store still has a run that is not here. One in progress is left alone, unless `stops_runs`."""
+        failures = {}
+        for store, runs in inventory.items():
+            for run in runs:
+                if run.is_running and not stops_runs:
+                    continue
+                try:
+                    self._collect(store, run)
+                except DeployError as error:
+                    failures[store] = f"the run {run.name} was not collected: {error}"
+                except OSError as error:
+                    failures[store] = self._unsaved(f"the run {run.name}", error)
+        return failures
+
+    def collect_job(self) -> dict[str, str]:
+        """Its output so far, which the next job or a purge would remove. Returns why devices still have theirs."""
+        job = uncollected_job(self._fleet)
+        if not job:
+            return {}
+        name = new_run_name()  # a follower that was killed may have left a part of the output under the job's own
+        self._events.step(f"Collecting the job's output into {self._runs / name}")
+        try:
+            result = JobFollower(self._fleet, self.folder(name), Events()).collect(job | {"run": name})
+        except OSError as error:
+            return dict.fromkeys(self._fleet.connections, self._unsaved("the job's output", error))
+        self.collected.append(result.folder)
+        return {}
+
+    def _unsaved(self, what: str, error: OSError) -> str:
+        return f"{what} cannot be saved in {self._runs}: {error.strerror}. Check its permissions and the free space."
+
+    def _collect(self, store: RunStore, run: StoredRun) -> None:
+        folder = self.folder(run.name)
+        if run.is_collected and not folder.path.exists():
+            return  # another checkout has it, or the user has deleted it
+        if folder.is_collected():
+            if not run.is_collected:
+                store.mark_collected(run.name)
+            return
+        if run.is_running:
+            self._events.step(f"Stopping the run {run.name}")
+            store.cancel(run.name)
+        if run.name not in self._announced:
+            self._announced.add(run.name)
+            self._events.step(f"Collecting the run {run.name} from {store.device} into {folder.path}")
+        Follower(run.name, store, self._fleet, folder, Events()).collect(STOP_SECONDS)
+        self.collected.append(folder.path)

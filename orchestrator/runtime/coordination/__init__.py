@@ -1,1 +1,0 @@
-"""How the main server drives a run."""

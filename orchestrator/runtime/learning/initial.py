@@ -1,0 +1,39 @@
+"""A model's first weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from orchestrator.domain.model import Model
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.learning.random_state import reseed
+
+
+def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit: dict[str, Any]) -> torch.nn.Module:
+    reseed(seed)
+    module = make()
+    if model.init and (model.init != "default" or (model.foreign and model.foreign.torchscript)):
+        draw(module, model.init)
+    set_statistics(module, fit.get("buffers", {}))
+    return module
+
+
+def set_statistics(module: torch.nn.Module, values: dict[str, list[float]]) -> None:
+    """A stage of a pipeline has only some of the layers that take them."""
+    for name, buffer in module.named_buffers():
+        if name in values:
+            buffer.copy_(torch.tensor(values[name]))
+
+
+def draw(module: torch.nn.Module, initializer: str) -> None:
+    """Biases become 0. Other vectors, such as a norm's gains, stay as they are."""
+    for name, parameter in module.named_parameters():
+        if torch.nn.parameter.is_lazy(parameter):
+            raise RuntimeFault(f"`init` cannot draw {name}, which a lazy layer has yet to make. Remove `init`.")
+        if parameter.dim() > 1 and initializer == "default":
+            torch.nn.init.kaiming_uniform_(parameter, a=5**0.5)  # as PyTorch's own layers do
+        elif parameter.dim() > 1:
+            getattr(torch.nn.init, f"{initializer}_")(parameter)
+        elif "bias" in name:
+            torch.nn.init.zeros_(parameter)

@@ -1,0 +1,140 @@
+"""What a member of a group exchanges: its gradients, what else has changed its tensors, and the group's values."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from orchestrator.domain.model import FITTED
+from orchestrator.runtime.learning.late_tensors import LateTensors
+from orchestrator.runtime.learning.learner import Learner, saved_buffers
+from orchestrator.runtime.optimizers.first_order import Tensors
+
+PACKED = "(parameters)"  # those of a fixed module travel as one vector, which spares work for each tensor
+
+
+@dataclass
+class Update:
+    gradients: Tensors = field(default_factory=dict)  # for the optimizer to step along
+    changes: Tensors = field(default_factory=dict)  # to be added as they are, such as to running statistics
+
+    def __bool__(self) -> bool:
+        return bool(self.gradients or self.changes)
+
+    def first_not_finite(self) -> str | None:
+        for name, tensor in (*self.gradients.items(), *self.changes.items()):
+            if not is_finite(tensor):
+                return name
+        return None
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """A sum is much the quicker test, but a sum of finite numbers can overflow."""
+    return math.isfinite(abs(tensor.sum().item())) or bool(tensor.isfinite().all())
+
+
+def wide_type(dtype: torch.dtype) -> torch.dtype:
+    """The type in which differences of such tensors are taken and summed."""
+    is_exact = not (dtype.is_floating_point or dtype.is_complex)
+    return torch.float64 if is_exact else torch.promote_types(dtype, torch.float32)
+
+
+def difference(value: Tensor, base: Tensor) -> Tensor:
+    return value.detach().to(wide_type(value.dtype)) - _origin(base)
+
+
+def add_change(value: Tensor, change: Tensor) -> None:
+    moved = _origin(value) + change
+    value.data.copy_(moved if value.is_floating_point() or value.is_complex() else moved.round())
+
+
+def _origin(value: Tensor) -> Tensor:
+    """A running minimum starts out infinite, and its first change then counts from 0."""
+    wide = value.detach().to(wide_type(value.dtype))
+    return wide if is_finite(wide) else wide.nan_to_num(0, 0, 0)
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+class SharedWeights:
+    def __init__(self, learner: Learner, late: LateTensors, watches_parameters: bool = False) -> None:
+        """Even a fixed module's parameters must be watched if the member takes steps of its own."""
+        self._learner, self._late = learner, late
+        self._watches_parameters = watches_parameters or not learner.is_fixed
+        self._fixed_buffers = {}
+        if learner.is_fixed:
+            buffers = saved_buffers(learner.module)
+            self._fixed_buffers = {name: x for name, x in buffers.items() if not name.startswith(FITTED)}
+        self.base: Tensors = {}  # the group's value of each tensor that is watched
+        self.note_agreed(self.tensors())
+        late.on_adopted = self.note_agreed
+
+    def tensors(self) -> Tensors:
+        """The module's, and stand-ins for those that other members have made, or have not removed yet."""
+        if self._learner.is_fixed:
+            return self._learner.parameters() | self._fixed_buffers
+        return self.base | self._late.present() | self._late.waiting
+
+    def note_agreed(self, tensors: Tensors) -> None:
+        for name, tensor in tensors.items():
+            if self._watches_parameters or name in self._fixed_buffers:
+                self.base[name] = tensor.detach().clone()
+
+    def gradient_update(self) -> Update:
+        """Of the latest backward pass."""
+        return Update(self.packed(self._learner.gradients(self._learner.parameters())), self.changes())
+
+    def trained_update(self) -> Update:
+        """After steps of the member's own. The way back from its weights to the group's stands for a gradient."""
+        self._late.adopt_new()
+        trainable = self._learner.trainable()
+        ways_back = {name: self.base[name].to(wide_type(x.dtype)) - x.detach() for name, x in trainable.items()}
+        return Update(self.packed(ways_back), self.changes(leaving_out=trainable))
+
+    def changes(self, leaving_out: Tensors | None = None) -> Tensors:
+        """What a forward pass or a task has done to the tensors since the group's values came."""
+        self._late.adopt_new()
+        tensors = self._fixed_buffers if self._learner.is_fixed else self._late.present()
+        return {
+            name: difference(tensor, self.base[name])
+            for name, tensor in tensors.items()
+            if name not in (leaving_out or ()) and not _is_same(tensor, self.base[name])
+        }
+
+    def load(self, values: Tensors) -> None:
+        """Take the group's values. A tensor without one goes back to the last that the group had."""
+        values, device = self.unpacked(values), self._learner.device
+        own = self.tensors() if self._learner.is_fixed else self._late.present()
+        for name, value in values.items():
+            is_removed = name not in own and name in self.base and name not in self._late.waiting
+            if is_removed:  # the task may put it back
+                self.base[name] = value.to(device)
+            elif name not in own or own[name].shape != value.shape:
+                self._late.waiting[name] = value.to(device)
+            elif name in self.base:
+                self.base[name] = value.to(device, own[name].dtype)
+            else:
+                own[name].data.copy_(value)
+        self.revert(own)
+
+    def revert(self, tensors: Tensors) -> None:
+        for name, value in self.base.items():
+            if name in tensors and tensors[name].shape == value.shape:
+                tensors[name].data.copy_(value)
+
+    def packed(self, tensors: Tensors) -> Tensors:
+        if not self._learner.is_fixed:
+            return tensors
+        parameters = self._learner.parameters()
+        vector = torch.cat([tensors[name].detach().reshape(-1) for name in parameters])
+        return {PACKED: vector} | {name: x for name, x in tensors.items() if name not in parameters}
+
+    def unpacked(self, tensors: Tensors) -> Tensors:
+        if PACKED not in tensors:
+            return tensors
+        parameters, others = self._learner.parameters(), {name: x for name, x in tensors.items() if name != PACKED}
+        parts = tensors[PACKED].split([each.numel() for each in parameters.values()])
+        return {name: part.view(x.shape) for (name, x), part in zip(parameters.items(), parts, strict=True)} | others

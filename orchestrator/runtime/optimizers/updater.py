@@ -1,0 +1,78 @@
+"""From gradients to new weights: penalties, clipping and the optimizer, wherever the weights are held."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from orchestrator.domain import model
+from orchestrator.runtime.optimizers.first_order import Tensors, make_optimizer
+
+_NORM_MARGIN = 1e-6  # as in `clip_grad_norm_`
+
+
+class Updater:
+    def __init__(self, settings: model.Optimizer, l1: float = 0, l2: float = 0) -> None:
+        self.optimizer = make_optimizer(settings)
+        self._settings, self._l1, self._l2 = settings, l1, l2
+        self.whole: Callable[[float], float] = lambda part: part  # sums a figure over the holders of a split model
+
+    def step(self, weights: Tensors, gradients: Tensors, lr: float, lag: float = 0) -> None:
+        """The gradients are changed too."""
+        with torch.no_grad():
+            self.add_penalty(weights, gradients)
+            self._clip(list(gradients.values()))
+            if gradients:
+                self.optimizer.step(weights, gradients, lr, lag)
+
+    def add_penalty(self, weights: Tensors, gradients: Tensors) -> None:
+        if self._l1 or self._l2:
+            for name, gradient in gradients.items():
+                self.penalise(weights[name].detach(), gradient)
+
+    def penalise(self, weight: Tensor, gradient: Tensor) -> None:
+        if self._l1:
+            gradient.add_(weight.sgn(), alpha=self._l1)
+        if self._l2:
+            gradient.add_(weight, alpha=2 * self._l2)
+
+    def penalty(self, weights: Tensor) -> float:
+        if not (self._l1 or self._l2):
+            return 0.0
+        return float(self._l1 * weights.abs().sum() + self._l2 * weights.square().sum())
+
+    def state(self) -> Tensors:
+        """Each is named `slot/tensor`."""
+        return {f"{slot}/{name}": x for name, slots in self.optimizer.state.items() for slot, x in slots.items()}
+
+    def restore(self, state: Tensors, device: str) -> None:
+        for key, value in state.items():
+            slot, _, name = key.partition("/")
+            self.optimizer.state.setdefault(name, {})[slot] = value.to(device, copy=True)
+
+    def _clip(self, gradients: list[Tensor]) -> None:
+        if bounds := self._settings.clip_range:
+            for gradient in gradients:
+                gradient.clamp_(*bounds)
+        if most := self._settings.clip_norm:
+            squares = sum(float(torch.linalg.vector_norm(gradient)) ** 2 for gradient in gradients)
+            factor = most / (math.sqrt(self.whole(squares)) + _NORM_MARGIN)
+            if factor < 1:
+                for gradient in gradients:
+                    gradient.mul_(factor)
+
+
+def learning_rate(settings: model.Optimizer, iteration: int, iterations: int, epochs: int) -> float:
+    """For the step after `iteration` are done, in a phase of `iterations` over `epochs`."""
+    schedule = settings.schedule
+    if not schedule:
+        return settings.lr
+    if iteration < schedule.warmup:
+        return settings.lr * (iteration + 1) / schedule.warmup
+    left = max(0.0, 1 - (iteration - schedule.warmup) / max(1, iterations - schedule.warmup))
+    periods = iteration * epochs / max(1, iterations) / schedule.every
+    if schedule.type in ("step", "exponential"):
+        return float(settings.lr * schedule.factor ** (math.floor(periods) if schedule.type == "step" else periods))
+    share = {"constant": 1.0, "linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2}[schedule.type]
+    return schedule.final + (settings.lr - schedule.final) * share

@@ -1,1 +1,0 @@
-"""What one worker does. Only this package and `strategies` import PyTorch."""

@@ -1,0 +1,124 @@
+"""What a task can see and do."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.learning.batch import Batch
+from orchestrator.runtime.worker.participant import Participant
+from orchestrator.runtime.worker.strategy import Strategy
+
+
+class Context:
+    def __init__(self, participant: Participant, strategy: Strategy, device: str) -> None:
+        self._participant, self._strategy, task = participant, strategy, participant.worker.model.task
+        self.name, self.device, self.reader, self.state = (
+            participant.worker.name,
+            device,
+            participant.reader,
+            participant.state,
+        )
+        self.config: dict[str, Any] = json.loads(task.config) if task else {}
+        self.index, self.count = participant.members.index(self.name), len(participant.members)
+        self.phase: str = participant.order.team.phase.name
+        self.is_training: bool = participant.order.team.phase.trains  # false during validation too
+
+    @property
+    def model(self) -> torch.nn.Module:
+        return self._participant.learner.module
+
+    @property
+    def iteration(self) -> int:
+        return self._participant.counts.iteration
+
+    def epochs(self) -> Iterator[Iterator[Batch]]:
+        """The batches of each epoch that is left."""
+
+        def batches(epoch: int) -> Iterator[Batch]:
+            yield from self.reader.through(epoch)
+            counts.epoch = epoch + 1
+
+        def each_epoch(first: int) -> Iterator[Iterator[Batch]]:
+            with ending.loop():
+                for epoch in range(first, self._participant.order.team.epochs):
+                    if not ending.has_fired:
+                        yield batches(epoch)
+
+        counts, ending = self._participant.counts, self._participant.ending
+        counts.epoch = counts.epoch or 0
+        return each_epoch(counts.epoch)
+
+    def step(self, batch: Batch) -> None:
+        """Train the model on a batch as the group's strategy does. This advances the iteration."""
+        if self._participant.ending.ignores_call():
+            return
+        self._participant.counts.has_stepped = True
+        self._strategy.step(batch)
+        self._participant.ending.after_iteration()
+
+    def advance(self) -> None:
+        """End an iteration of the task's own. Triggers are looked at here, so training may end or be saved."""
+        participant = self._participant
+        if participant.counts.has_stepped and participant.ending.ignores_call():
+            return
+        participant.ending.refuse_more()  # the task has made an update of its own since
+        participant.count_iteration()
+        self._strategy.advance()
+        participant.ending.after_iteration()
+
+    def predict(self, batch: Batch) -> Tensor:
+        """The model's class indexes, or its values."""
+        return self._strategy.predict(batch)
+
+    def create(self, name: str, initial: Any) -> None:
+        """All tasks call this. The matrix starts as task 0's `initial`, unless it has a value from earlier."""
+        if not isinstance(name, str) or not name:
+            raise RuntimeFault("a matrix needs a name.")
+        self._strategy.create(name, torch.as_tensor(initial, dtype=torch.float32).detach().cpu().contiguous().clone())
+
+    def pull(self, name: str) -> Tensor:
+        return self._strategy.pull(self._known(name)).to(self.device, copy=True)
+
+    def push(self, name: str, change: Any) -> None:
+        """Add to a matrix, and advance this task's clock on it. It returns when the group's `sync` lets it go on."""
+        change, shape = (
+            torch.as_tensor(change, dtype=torch.float32).detach(),
+            self._participant.matrices[self._known(name)].shape,
+        )
+        if change.shape != shape or not change.isfinite().all():
+            found = f"the shape {list(change.shape)}" if change.shape != shape else "numbers that are not finite"
+            raise RuntimeFault(f"the matrix {name} is {list(shape)}, and was pushed {found}.")
+        if self._participant.ending.is_in_loop:
+            self._participant.ending.refuse_more()
+        self._participant.pushes += 1
+        self.reader.note_update()
+        self._strategy.push(name, change.cpu())
+
+    def clock(self, name: str) -> int:
+        """How many pushes of every task the matrix held when it was last pulled or pushed."""
+        return self._strategy.clocks.get(self._known(name), 0)
+
+    def barrier(self) -> None:
+        """Wait until every task of the group has come here, or has finished."""
+        self._strategy.barrier()
+
+    def report_loss(self, loss: float, rows: int = 1) -> None:
+        """A mean over that many rows, for the results and for triggers."""
+        self._participant.ledger.add_loss(
+            self.reader.latest.fields["epoch"], float(torch.as_tensor(loss).detach()), rows, self.iteration + 1
+        )
+
+    def add_counter(self, name: str, amount: float = 1) -> None:
+        self._participant.ledger.count(name, amount, adds=True)
+
+    def set_counter(self, name: str, value: float) -> None:
+        self._participant.ledger.count(name, value, adds=False)
+
+    def _known(self, name: str) -> str:
+        if name not in self._participant.matrices:
+            raise RuntimeFault(f"there is no matrix '{name}'. Make it with context.create first.")
+        return name

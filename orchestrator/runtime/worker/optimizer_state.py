@@ -1,0 +1,63 @@
+"""An optimizer's state on its way into a checkpoint, and back."""
+
+import math
+import os
+import secrets
+from pathlib import Path
+
+from torch import Tensor
+
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.learning.serialization import from_file, to_file
+from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transport.roles import Membership
+
+TRAVELLING_BYTES = 256 << 10
+KEPT_FILES = 3
+_FOLDER = "optimizers"
+
+
+def keep_on_device(owner: str, state: Tensors) -> str | None:
+    """For a checkpoint that nobody asked for. The main server could not hold a large state for every member.
+
+    Returns the file, or None if the state is small enough to travel.
+    """
+    if sum(each.nbytes for each in state.values()) <= TRAVELLING_BYTES:
+        return None
+    folder = Path(_FOLDER, owner)
+    path = folder / f"{secrets.token_hex(8)}.safetensors"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in sorted(folder.iterdir(), key=os.path.getmtime)[: 1 - KEPT_FILES]:
+            old.unlink()
+        with path.open("wb") as file:
+            file.write(to_file(state))
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise RuntimeFault(f"cannot save its optimizer's state: {error.strerror}. Free some space there.") from None
+    return str(path)
+
+
+def read_from_device(file: str, phase: Membership) -> Tensors:
+    if Path(file).is_file():
+        return from_file(Path(file).read_bytes())
+    phase.send(phase.leader, "note", notice="no longer has its optimizer's state, and starts that afresh")
+    return {}
+
+
+def by_tensor(state: Tensors, shapes: dict[str, list[int]]) -> Tensors:
+    """Format 1 has one vector in each slot, for all the tensors that train, in their order."""
+    named = {key: value for key, value in state.items() if "/" in key}
+    for slot, value in state.items():
+        if slot == "damping":
+            named["damping/"] = value
+        elif slot == "steps":
+            named |= {f"steps/{name}": value.clone() for name in shapes}
+        elif "/" not in slot:
+            named |= _split(slot, value, shapes)
+    return named
+
+
+def _split(slot: str, vector: Tensor, shapes: dict[str, list[int]]) -> Tensors:
+    parts = vector.split([math.prod(shape) for shape in shapes.values()])
+    return {f"{slot}/{name}": part.view(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}

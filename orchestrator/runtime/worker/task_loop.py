@@ -1,0 +1,100 @@
+"""Run a task's `train`, from the group's first weights to the last meeting."""
+
+import torch
+
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.task import Task
+from orchestrator.runtime.worker.ending import Stop
+from orchestrator.runtime.worker.member_checkpoint import MemberCheckpoint
+from orchestrator.runtime.worker.participant import Participant
+from orchestrator.runtime.worker.strategy import Strategy
+from orchestrator.runtime.worker.trigger_checks import TriggerChecks
+
+
+class TaskLoop:
+    def __init__(
+        self, participant: Participant, strategy: Strategy, checkpoint: MemberCheckpoint, meetings: TriggerChecks
+    ) -> None:
+        self._participant, self._strategy, self._checkpoint, self._meetings = (
+            participant,
+            strategy,
+            checkpoint,
+            meetings,
+        )
+        self._is_own = not participant.is_restartable
+        self._after_loop: tuple[int, Tensors] | None = None  # the iteration, and the model as the task's loop left it
+        self._pushes = 0  # to matrices, by then
+        if self._is_own:
+            participant.ending.before_first_loop = checkpoint.find_task_state
+            if participant.controls.validate or participant.controls.end:
+                participant.ending.after_loops = self._note_loop_end
+
+    def run(self, task: Task) -> None:
+        participant = self._participant
+        self._strategy.begin()
+        if self._is_own and participant.order.has_ended:  # its code after the loop has yet to run
+            self._checkpoint.keep_as_ended()
+            self._train(task)
+        elif not participant.ending.has_fired:
+            self._train(task)
+        is_edited = self._is_edited()
+        self._strategy.finish()
+        if participant.controls.validate or participant.controls.end:
+            self._meetings.attend(participant.counts.moment, is_automatic=False, is_final=True, is_edited=is_edited)
+
+    def _train(self, task: Task) -> None:
+        try:
+            task.train(task.context)
+        except StopIteration:  # from `next` on an iterator that the end has cut short
+            if not self._participant.ending.has_fired:
+                raise
+            self._discard_overrun()
+        except Stop as stop:
+            if stop.is_late:
+                self._discard_overrun()
+        else:
+            self._require_iterations()
+
+    def _discard_overrun(self) -> None:
+        participant, self._after_loop = self._participant, None
+        self._checkpoint.has_overrun = True
+        if participant.order.holds_weights:
+            notice = "was stopped by `end` outside a loop over its batches, so the rest of its task's train did not run"
+            participant.phase.send(participant.phase.leader, "note", notice=notice)
+
+    def _require_iterations(self) -> None:
+        participant, group = self._participant, self._participant.worker.group
+        if (
+            participant.counts.iteration
+            or participant.ending.has_fired
+            or not (participant.reader.handed_out and participant.order.holds_weights)
+        ):
+            return
+        triggers = {"end": participant.controls.end, "validation": participant.controls.validate}
+        idle = [key for key, trigger in (triggers | {"checkpoint": participant.controls.checkpoint}).items() if trigger]
+        if (
+            group
+            and group.strategy == "fedavg"
+            and participant.own_learner
+            and participant.order.team.turns > group.every
+        ):
+            idle.append("every")
+        if idle:
+            cause = f"the task ended no iteration, so `{idle[0]}` could not act"
+            raise RuntimeFault(f"{cause}. Call context.advance after each update, or use context.step.")
+
+    def _note_loop_end(self) -> None:
+        copies = {name: tensor.detach().clone() for name, tensor in self._tensors().items()}
+        self._after_loop, self._pushes = (self._participant.counts.iteration, copies), self._participant.pushes
+
+    def _is_edited(self) -> bool:
+        """Whether the task changed the weights after its loop, as it does when it loads their moving average."""
+        if not self._after_loop or self._after_loop[0] != self._participant.counts.iteration:
+            return False
+        before, now = self._after_loop[1], self._tensors()
+        is_same = before.keys() == now.keys() and all(torch.equal(before[name], now[name]) for name in now)
+        return not is_same or self._pushes != self._participant.pushes
+
+    def _tensors(self) -> Tensors:
+        return self._participant.late_tensors.present() if self._participant.late_tensors else {}

@@ -1,0 +1,190 @@
+"""Value types that the spec, the devices file and playbooks share."""
+
+import ast
+import inspect
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+from ipaddress import AddressValueError, IPv4Address
+from pathlib import PurePosixPath
+from typing import Annotated, Any, cast
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from orchestrator.domain.codes import RESERVED_PORT, name_of
+from orchestrator.spec.document import Unquoted, suggest
+
+
+def mistake(cause: str, fix: str) -> PydanticCustomError:
+    return PydanticCustomError("mistake", "{cause}", {"cause": cause, "fix": fix})
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Adds the keys' docstrings. pydantic's own option would read the source in every command."""
+        schema = handler(core)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for base in (each for each in reversed(cls.__mro__) if issubclass(each, Section)):
+            statements = cast(ast.ClassDef, ast.parse(inspect.getsource(base)).body[0]).body
+            for pair in itertools.pairwise(statements):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))) if key in properties:
+                        properties[key]["description"] = " ".join(text.split())
+        return schema
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_unsaid(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return {} if value is None else value
+        return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
+
+
+def choose(word: str, choices: Iterable[str], coded: bool = False) -> str | None:
+    """`Round-Robin` is `round_robin`. If `coded`, the choices are a table of Nerlnet's, and its numbers do too."""
+    letters = re.sub(r"[\s_-]", "", word).casefold()
+    found = next((choice for choice in choices if choice.replace("_", "") == letters), None)
+    return found or (name_of(choices, letters) if coded and isinstance(choices, Mapping) else None)
+
+
+def one_of(choices: Iterable[str], coded: bool = False) -> tuple[AfterValidator, WithJsonSchema]:
+    """Annotations for a word from a fixed list."""
+
+    def chosen(word: str) -> str:
+        if choice := choose(word, choices, coded):
+            return choice
+        raise mistake(f"'{word}' is not supported here", suggest(word, choices, ""))
+
+    return AfterValidator(chosen), WithJsonSchema({"enum": list(choices)})
+
+
+def short_for(key: str, section: type[Section]) -> BeforeValidator:
+    """Lets a single value stand for a mapping with only `key`."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, section | str)
+
+
+def switch(section: type[Section]) -> BeforeValidator:
+    """Lets true stand for a mapping with all its defaults, and false for none."""
+    return BeforeValidator(lambda value: {"true": {}, "false": None}.get(str(value).casefold(), value), section | bool)
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
+        raise mistake(
+            f"'{text}' cannot be a name", "use up to 63 ASCII letters, digits, _ . and -, with a letter or digit first"
+        )
+    return text
+
+
+def _text(text: str) -> str:
+    if "\0" in text:
+        raise mistake("the text holds a NUL character", "remove it")
+    return text
+
+
+def listed(value: Any) -> Any:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+def _ipv4(text: str) -> str:
+    try:
+        return str(IPv4Address(text))
+    except AddressValueError:
+        fix = "write four numbers, as in 192.0.2.10; a host name goes under `ssh`"
+        raise mistake(f"'{text}' is not an IPv4 address", fix) from None
+
+
+def _dialable(text: str) -> str:
+    address = IPv4Address(text)
+    if address.packed[0] == 0 or address.is_multicast or address.is_reserved:
+        kind = "a wildcard address" if address.is_unspecified else "not the address of one device"
+        fix = "give the device's own address, or none to run on this machine; `bind` sets the listen address"
+        raise mistake(f"{text} is {kind}, so peers cannot dial it", fix)
+    return text
+
+
+def _port(port: int) -> int:
+    if not 1024 <= port <= 65535 or port == RESERVED_PORT:
+        fix = f"use 1024 to 65535 except {RESERVED_PORT}, or leave it out to have one assigned"
+        raise mistake(f"port {port} is {'reserved' if 0 < port <= 65535 else 'out of range'}", fix)
+    return port
+
+
+def _destination(text: str) -> str:
+    match = re.fullmatch(r"(?:\w[\w.@\\-]*@)?\w[\w.-]*(?::(\d{1,5}))?", text, re.ASCII)
+    if not match or not 0 < int(match[1] or 22) <= 65535:
+        raise mistake(f"'{text}' is not an SSH destination", "write [user@]host[:port], or an alias from ssh_config")
+    return text
+
+
+def pinned(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
+    try:
+        pins = list(Requirement(text).specifier)
+    except InvalidRequirement:
+        pins = []
+    if len(pins) != 1 or pins[0].operator != "==" or pins[0].version.endswith("*"):
+        raise mistake(f"'{text}' is not a pinned requirement", "write name==version")
+    return text
+
+
+def _inside(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise mistake(f"'{text}' is not inside this file's folder", "move it there, or link to it from there")
+    return str(path)
+
+
+def _rows(value: Any) -> tuple[int, int]:
+    text = ":".join(map(str, value)) if isinstance(value, list) else str(value)
+    match = re.fullmatch(r" *(\d{1,15}) *: *(\d{1,15}) *", text, re.ASCII)
+    if not match or int(match[1]) >= int(match[2]):
+        raise mistake(f"'{text}' is not a range of rows", "write [start, stop]: [0, 100] is the first hundred rows")
+    return int(match[1]), int(match[2])
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if re.fullmatch(r"[+-]?[0-9]{1,99}", value):
+        return int(value)
+    if re.fullmatch(r"[+-]?([0-9]{1,99}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", value):
+        return float(value)
+    return {"true": True, "false": False}.get(value.casefold(), str(value))
+
+
+def _text_or_list(item: str) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": item}}]})
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Text = Annotated[str, AfterValidator(_text)]
+Names = Annotated[list[str], BeforeValidator(listed), _text_or_list("string")]
+SomeNames = Annotated[list[str], Field(min_length=1), BeforeValidator(listed), _text_or_list("string")]
+ListenAddress = Annotated[str, AfterValidator(_ipv4)]
+PeerAddress = Annotated[ListenAddress, AfterValidator(_dialable)]
+Port = Annotated[int, AfterValidator(_port)]
+Destination = Annotated[str, AfterValidator(_destination)]
+Destinations = Annotated[list[Destination], Field(min_length=1), BeforeValidator(listed), _text_or_list("string")]
+Arguments = Annotated[dict[str, Any], BeforeValidator(_typed)]  # for the user's own code
+Inside = Annotated[Text, AfterValidator(_inside)]
+Requirements = list[Annotated[Text, AfterValidator(lambda text: text if text.startswith("-r ") else pinned(text))]]
+Rows = Annotated[tuple[int, int], BeforeValidator(_rows), _text_or_list("integer")]

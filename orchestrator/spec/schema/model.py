@@ -1,0 +1,139 @@
+"""The keys of a model. The docstrings are what an editor shows."""
+
+import keyword
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from orchestrator.domain import codes
+from orchestrator.spec.schema.fields import Arguments, Names, Section, Text, listed, mistake, one_of, short_for
+from orchestrator.spec.schema.layer import Layers, LayerType, TensorShape
+
+
+def _reference(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*", text, re.ASCII) or any(
+        map(keyword.iskeyword, re.split("[.:]", text))
+    ):
+        raise mistake(f"'{text}' names no Python object", "write module:name, as in nets:build for build in nets.py")
+    return text
+
+
+def _checksum(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        raise mistake(f"'{text}' is not a SHA-256", "paste what sha256sum prints, or remove it")
+    return text.lower()
+
+
+Reference = Annotated[str, AfterValidator(_reference)]
+
+
+class ScheduleSpec(Section):
+    type: Annotated[str, *one_of(["constant", "step", "exponential", "linear", "cosine"])] = "constant"
+    """The shape of the decay."""
+    every: float | None = Field(None, gt=0)
+    """For step and exponential: the epochs in which the rate falls by `factor`."""
+    factor: float | None = Field(None, gt=0, le=1)
+    """For step and exponential."""
+    final: float | None = Field(None, ge=0)
+    """For linear and cosine: the rate at the end of the phase."""
+    warmup: int = Field(0, ge=0)
+    """Iterations over which the rate first rises to `lr`."""
+
+
+class OptimizerSpec(Section):
+    type: Annotated[str, *one_of(codes.OPTIMIZERS, coded=True)] = "adam"
+    """It decides which other keys apply, and their defaults."""
+    lr: float | None = Field(None, gt=0)
+    """The learning rate. For an optimizer that searches for its step, the first step that it tries."""
+    weight_decay: float | None = Field(None, ge=0)
+    """For adam, adamw, sgd and gradient_descent."""
+    momentum: float | None = Field(None, ge=0, lt=1)
+    """For sgd."""
+    nesterov: bool | None = None
+    """For sgd with momentum."""
+    beta1: float | None = Field(None, ge=0, lt=1)
+    """For adam and adamw."""
+    beta2: float | None = Field(None, ge=0, lt=1)
+    """For adam and adamw."""
+    eps: float | None = Field(None, gt=0)
+    """For adam and adamw."""
+    iterations: int | None = Field(None, ge=1, le=10_000)
+    """Steps on each batch."""
+    history: int | None = Field(None, ge=1, le=1000)
+    """For quasi_newton."""
+    method: Annotated[str, *one_of(codes.CONJUGATE_METHODS)] | None = None
+    """For conjugate_gradient."""
+    damping_factor: float | None = Field(None, gt=1)
+    """For levenberg_marquardt."""
+    schedule: Annotated[ScheduleSpec, short_for("type", ScheduleSpec)] | None = None
+    """How the learning rate changes over a phase."""
+    clip_range: list[float] | None = Field(None, min_length=2, max_length=2)
+    """[low, high] for each number of the gradient."""
+    clip_norm: float | None = Field(None, gt=0)
+    """The most that the gradient's L2 norm may be."""
+
+
+class LossSpec(Section):
+    type: Annotated[str, *one_of(codes.LOSSES, coded=True)]
+    """What is minimised."""
+    p: float | None = Field(None, ge=1, le=10)
+    """The exponent of minkowski."""
+
+
+class DetectorSpec(Section):
+    k: float = Field(1.7, ge=0)
+    """An error this many deviations above the mean is an event."""
+    alpha: float = Field(0.4, gt=0, le=1)
+    """The weight of the newest error in the moving averages."""
+    use_ema_only: bool = False
+    """Put the threshold at half the mean error."""
+
+
+OptimizerField = Annotated[OptimizerSpec, short_for("type", OptimizerSpec)]
+LossField = Annotated[LossSpec, short_for("type", LossSpec)]
+
+
+class ModelSpec(Section):
+    type: Annotated[str, *one_of(codes.MODEL_TYPES, coded=True)] | None = None
+    """nn is the layers as written. Any other type adds those before and after the hidden ones."""
+    layers: Layers | None = None
+    """Sizes from input to output, as in 64,32,10, or a list of mappings."""
+    layer_types: Annotated[list[LayerType], BeforeValidator(listed, json_schema_input_type=Names)] | None = None
+    """A type for each of the sizes."""
+    functions: Names | None = None
+    """A function for each of the sizes."""
+    vocabulary: int | None = Field(None, ge=2, le=2**24)
+    """How many token ids there are."""
+    file: Text | None = None
+    """A worker JSON file that holds the model. Other keys here replace its values."""
+    torchscript: Text | None = None
+    """A TorchScript file, instead of layers."""
+    checksum: Annotated[str, AfterValidator(_checksum)] | None = None
+    """The SHA-256 that the TorchScript file must have."""
+    factory: Reference | None = None
+    """module:function that returns a torch.nn.Module, instead of layers."""
+    args: Arguments | None = None
+    """The factory's keyword arguments."""
+    input: TensorShape | None = None
+    """The shape that your own module wants each row in, as in 1x28x28."""
+    optimizer: OptimizerField | None = None
+    """Defaults to adam at 0.001. Its type alone will do."""
+    loss: LossField | None = None
+    """Defaults to the type's own."""
+    l1: float | None = Field(None, ge=0)
+    """Adds this times the sum of the weights' sizes to what is minimised."""
+    l2: float | None = Field(None, ge=0)
+    """Adds this times the sum of the weights' squares to what is minimised."""
+    epochs_per_batch: int | None = Field(None, ge=1, le=100_000)
+    """Passes over each batch before the next."""
+    init: Annotated[str, *one_of(codes.INITIALIZERS)] | None = None
+    """How the first weights are drawn."""
+    weights: Text | None = None
+    """A safetensors file, a checkpoint or an earlier run's folder to start from."""
+    task: Reference | None = None
+    """module:Class that overrides any of parse, preprocess, train and predict."""
+    config: Arguments | None = None
+    """The task's configuration."""
+    detector: DetectorSpec | None = None
+    """The threshold of an ae_classifier."""

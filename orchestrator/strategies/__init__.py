@@ -1,0 +1,1 @@
+"""How a group trains together. Each strategy is one package."""
