@@ -2,11 +2,12 @@
 
 import hashlib
 import random
-from typing import Any
 
 import numpy.random  # before a client forks, so that its workers share it
 import torch
 from torch import Tensor
+
+from orchestrator.protocol.generator_states import GeneratorStates
 
 
 def reseed(seed: str) -> None:
@@ -15,19 +16,26 @@ def reseed(seed: str) -> None:
         generator(number)
 
 
-def capture(device: str, everything: bool) -> tuple[dict[str, Tensor], Any]:
-    """PyTorch's states and, for `everything`, the others' as JSON: only a task would use those."""
-    states = {"cpu": torch.get_rng_state()} | ({} if device == "cpu" else {"cuda": torch.cuda.get_rng_state()})
+def capture(device: str, everything: bool) -> tuple[dict[str, Tensor], GeneratorStates | None]:
+    """PyTorch's states and, for `everything`, Python's and NumPy's. Only the user's own code draws from those."""
+    states = {"cpu": torch.get_rng_state()}
+    if device != "cpu":
+        states["cuda"] = torch.cuda.get_rng_state()
     if not everything:
         return states, None
-    return states, [random.getstate(), [x.tolist() if hasattr(x, "tolist") else x for x in numpy.random.get_state()]]
+    numpy_state = numpy.random.get_state()
+    assert isinstance(numpy_state, tuple)
+    algorithm, words, position, has_spare, spare = numpy_state
+    return states, GeneratorStates(random.getstate(), (algorithm, words.tolist(), position, has_spare, spare))
 
 
-def restore(states: dict[str, Tensor], others: Any) -> None:
+def restore(states: dict[str, Tensor], others: GeneratorStates | None) -> None:
     torch.set_rng_state(states["cpu"])
     if "cuda" in states and torch.cuda.is_initialized():
         torch.cuda.set_rng_state(states["cuda"])
-    if others:
-        (version, words, spare), for_numpy = others
-        random.setstate((version, tuple(words), spare))
-        numpy.random.set_state(tuple(for_numpy))
+    if others is None:
+        return
+    # JSON has made lists of the tuples, and both generators refuse lists.
+    (version, python_words, python_spare), (algorithm, words, position, has_spare, spare) = others
+    random.setstate((version, tuple(python_words), python_spare))
+    numpy.random.set_state((algorithm, numpy.array(words, dtype=numpy.uint32), position, has_spare, spare))
