@@ -18,9 +18,9 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.materials import PEERS, peers
+from benchmarks.peer_tools import PEERS, peers
 from benchmarks.timing import DEPLOY, ROUNDS, interleaved, run_parts, show, timed
-from tests.support.hosts import Lab
+from testbed.hosts import Lab
 
 SERVER = ["busybox", "httpd", "-f", "-p", "{{ entity.port }}", "-h", "{{ release }}/files"]
 PORTS = {"r": 20001, "s": 20002, "t": 20003}

@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 import yaml
 
-from benchmarks.materials import mnist_file, pytorch_folder
 from benchmarks.timing import run_parts
 from orchestrator.project import Project
+from testbed.materials import mnist_file, pytorch_folder
 
 EPOCHS, SEEDS, MIB = 15, (0, 1, 2), 1 << 20
 MLP = {"type": "image_classification", "layers": "784,128,64,32,10", "optimizer": {"lr": 0.002}}

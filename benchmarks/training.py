@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.materials import PEERS, mnist_file, peers, pytorch_folder
+from benchmarks.peer_tools import PEERS, peers
 from benchmarks.timing import DEPLOY, interleaved, run_parts, show, timed
 from orchestrator import Project
+from testbed.materials import mnist_file, pytorch_folder
 
 LAYERS = {"small": "5,16,8,3", "large": "5,1000,1000,3"}
 LAYERS["cnn"] = "28x28x1k3x3x1x8s1,26x26x8k2s2,13x13x8k3x3x8x16s1,11x11x16k2s2,10"

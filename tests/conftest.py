@@ -10,10 +10,10 @@ import pytest
 from hypothesis import settings
 
 import docker
-from benchmarks.materials import pytorch_folder
 from orchestrator.errors import DeployError
 from orchestrator.sandbox.engine import Engine
-from tests.support.hosts import Lab
+from testbed.hosts import Lab
+from testbed.materials import pytorch_folder
 from tests.support.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

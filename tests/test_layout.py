@@ -56,3 +56,30 @@ def test_imports_point_one_way(package):
     assert {name for name in ours if RANKS[name] <= RANKS[package]} == set()
     assert ours <= ON_DEVICES.get(package, ours)
     assert package == "runtime" or not {"torch", "zenoh"} & {name[0] for name in names}
+
+
+def modules_imported_by(folder):
+    """Pairs of a file and a dotted name that it imports, wherever in the file that stands."""
+    for path in sorted((ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((path, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((path, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [
+        ("tests", {"benchmarks"}),
+        ("benchmarks", {"tests"}),
+        ("testbed", {"tests", "benchmarks"}),
+        ("orchestrator", {"tests", "benchmarks", "testbed"}),
+    ],
+)
+def test_tests_and_benchmarks_share_only_the_testbed(folder, forbidden):
+    assert [(path, name) for path, name in modules_imported_by(folder) if name.split(".")[0] in forbidden] == []
+
+
+def test_nothing_imports_a_test_file():
+    assert [(path, name) for path, name in modules_imported_by("tests") if ".test_" in f".{name}"] == []

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from benchmarks.ring import BackgroundRun
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
+from testbed.ring import BackgroundRun
 from tests.support.experiments import one_device, plan_experiment, stream
 from tests.support.unattended import GATED_TASK, Gate
 from tests.support.workspace import WEB_PLAYBOOK, is_running, unique_name, wait_until

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from orchestrator.fleet.ssh import session
-from tests.support.hosts import PASSWORD, Lab, make_key, run
+from testbed.hosts import PASSWORD, Lab, make_key, run
 from tests.support.terminal import AtTerminal
 from tests.support.workspace import fetch, wait_until
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.ring import BackgroundRun
 from orchestrator.compiler import keys
 from orchestrator.errors import DeployError, UsageError
+from testbed.ring import BackgroundRun
 from tests.support.experiments import running
 from tests.support.terminal import AtTerminal
 from tests.support.workspace import digits_spec

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from orchestrator.errors import DeployError
 from orchestrator.fleet import connection
 from orchestrator.fleet.ssh import host_keys
-from tests.support.hosts import make_key, run
+from testbed.hosts import make_key, run
 from tests.support.workspace import DIGITS, fetch, is_running, wait_until
 
 

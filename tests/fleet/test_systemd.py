@@ -13,8 +13,8 @@ from orchestrator.errors import DeployError
 from orchestrator.sandbox.containers import list_subnets
 from orchestrator.sandbox.engine import Engine
 from orchestrator.sandbox.subnet import choose_subnet, host_routes
+from testbed.hosts import accepts, make_key
 from tests.conftest import unavailable
-from tests.support.hosts import accepts, make_key
 from tests.support.workspace import fetch, wait_until
 
 DOCKERFILE = """

@@ -9,14 +9,13 @@ import pytest
 
 from orchestrator.errors import SpecError
 from orchestrator.importer.translate import import_spec
-from tests.spec.test_layers import resolve
 from tests.support.experiments import counts
+from tests.support.specs import resolve
 from tests.support.stock import generated_rows, meaning
-from tests.support.workspace import ROOT
 
-CORPUS = Path(os.environ.get("DEPLOY_CORPUS") or ROOT.parent / "shared/nerlnet-corpus")
-if not CORPUS.is_dir():
-    pytest.skip("there is no corpus of Nerlnet files here", allow_module_level=True)
+if not os.environ.get("DEPLOY_CORPUS"):
+    pytest.skip("DEPLOY_CORPUS does not name a folder of Nerlnet files", allow_module_level=True)
+CORPUS = Path(os.environ["DEPLOY_CORPUS"])
 
 
 def rows(name):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.importer.translate import import_spec
-from tests.spec.test_spec import junk, places
+from tests.support.drawn import junk, places
 from tests.support.experiments import counts
 from tests.support.stock import generated_rows, meaning, save, stock_files
 

@@ -12,9 +12,10 @@ from orchestrator.domain import codes
 from orchestrator.errors import SpecError
 from orchestrator.spec.load import load_cluster
 from orchestrator.statistics.moments import Statistics, measure
-from tests.spec.test_layers import models, resolve, reuses_folder
 from tests.support import reference
+from tests.support.drawn import models, reuses_folder
 from tests.support.experiments import one_device, plan_experiment, stream, table
+from tests.support.specs import resolve
 
 X = np.random.default_rng(0).uniform(1, 3, (240, 4))
 CLASSES = table(X, (X[:, 0] > X[:, 1]) + 0 + (X[:, 0] > X[:, 1] + 0.8))

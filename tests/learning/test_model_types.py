@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmarks.materials import mnist_file
 from orchestrator.errors import SpecError
+from testbed.materials import mnist_file
 from tests.support import reference
 from tests.support.experiments import counts, experiment, one_device, plan_experiment, running, stream, table
 from tests.support.workspace import unique_name

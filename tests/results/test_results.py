@@ -11,8 +11,8 @@ import pytest
 from selenium import webdriver
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.materials import pytorch_folder
 from orchestrator import DeployError, Project, RunResult, write_report
+from testbed.materials import pytorch_folder
 from tests.conftest import unavailable
 from tests.support.experiments import running
 from tests.support.workspace import DIGITS, WEB_PLAYBOOK, digits_spec, is_running, web_spec

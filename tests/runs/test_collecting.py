@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from benchmarks.ring import BackgroundRun, weights_of
+from testbed.ring import BackgroundRun, weights_of
 from orchestrator import RunResult
 from tests.support.experiments import one_device, plan_experiment, stream
 from tests.support.first_release import FINISHED, INTERRUPTED, stored_project

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmarks.ring import BackgroundRun, weights_of
+from testbed.ring import BackgroundRun, weights_of
 from orchestrator.errors import UsageError
 from tests.support import reference
 from tests.support.experiments import counts, plan_experiment, running, stream

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from benchmarks.ring import BackgroundRun, weights_of
+from testbed.ring import BackgroundRun, weights_of
 from orchestrator.errors import UsageError
 from tests.support.experiments import counts, experiment, one_device, plan_experiment, running, stream
 from tests.support.workspace import unique_name, wait_until

@@ -7,8 +7,8 @@ import time
 import psutil
 import pytest
 
-from benchmarks.ring import BATCHES, BackgroundRun, ring_spec, weights_of
 from orchestrator.errors import DeployError, UsageError
+from testbed.ring import BATCHES, BackgroundRun, ring_spec, weights_of
 from tests.support.workspace import Workspace, digits_spec, unique_name, wait_until
 
 EPOCHS = 10

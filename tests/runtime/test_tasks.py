@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from benchmarks.ring import BackgroundRun
+from testbed.ring import BackgroundRun
 from tests.support import reference
 from tests.support.experiments import counts, experiment, one_device, plan_experiment, running, stream
 from tests.support.wheels import make_wheel, use_only

@@ -14,19 +14,15 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import soak
-from benchmarks.ring import BackgroundRun, ring_spec, weights_of
 from orchestrator.errors import DeployError, SpecError
 from orchestrator.sandbox import subnet
 from orchestrator.sandbox.compose import project_name
 from orchestrator.spec.load import load_cluster
 from orchestrator.templating import render
+from testbed import soak
+from testbed.ring import BackgroundRun, ring_spec, weights_of
+from tests.support.containers import containers
 from tests.support.workspace import DIGITS, Workspace, unique_name, wait_until
-
-
-def containers(engine, workspace):
-    found = soak.containers(engine, workspace.spec["name"])
-    return {each.labels["com.docker.compose.service"]: each for each in found}
 
 
 def leftovers(engine, workspace):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.ring import BackgroundRun
 from orchestrator import RunResult
-from tests.sandbox.test_docker import containers
+from testbed.ring import BackgroundRun
+from tests.support.containers import containers
 from tests.support.experiments import plan_experiment, stream
 from tests.support.unattended import GATED_TASK, unfollowed
 from tests.support.workspace import WEB_PLAYBOOK, Workspace, unique_name, wait_until

@@ -3,23 +3,17 @@
 import json
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.domain.layers import parse_size
 from orchestrator.errors import SpecError
 from orchestrator.nerlnet.worker_model import write_model
-from orchestrator.spec.load import load_cluster
+from tests.support.drawn import models, reuses_folder
+from tests.support.specs import resolve
 
 MNIST = "28x28x1k5x5x1x6p0s1t1,28x28x6k2x2p0s2,14x14x6k4x4x6x12p0s1t0"
 SERIES = "70x1x1k5x1x1x64p0s1t0,66x1x64k2x1p0s1"
-reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
-
-
-def resolve(workspace, model):
-    cluster = load_cluster(workspace.save({"name": "n", "devices": {"box": {}}, "models": {"m": model}}).path)
-    cluster.raise_problems()
-    return cluster.models["m"]
 
 
 def outline(model):
@@ -113,27 +107,6 @@ def test_any_size_is_read_or_refused(text):
         assert text[:40] in str(error)
     else:
         assert min(layer.get("size", 1), *layer.get("input", (1,)), *layer.get("kernel", (1,))) > 0
-
-
-numbers = st.integers(1, 12)
-windows = st.fixed_dictionaries(
-    {"kernel": st.lists(st.integers(1, 3), min_size=2, max_size=2)},
-    optional={"stride": st.integers(1, 11), "size": numbers, "padding": st.sampled_from([0, 1, "2x1", "same"])},
-)
-anything = st.one_of(
-    windows,
-    numbers,
-    st.sampled_from(["flatten", "probabilistic", "unscaling", "bounding", "scaling", "6x6", "2x3x2"]),
-    st.fixed_dictionaries({"type": st.sampled_from(["lstm", "recurrent", "probabilistic", "conv"]), "size": numbers}),
-)
-models = st.fixed_dictionaries(
-    {
-        "type": st.sampled_from(["nn", "classification", "forecasting", "image_classification"]),
-        "layers": st.tuples(st.sampled_from(["36", "6x6", "6x3x2"]), st.lists(anything, max_size=3), numbers).map(
-            lambda parts: [parts[0], *parts[1], parts[2]]
-        ),
-    }
-)
 
 
 @reuses_folder

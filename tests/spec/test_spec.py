@@ -4,17 +4,18 @@ import re
 import jsonschema
 import pytest
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.compiler.build import check
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.spec.document import Document
 from orchestrator.spec.load import load_cluster
+from tests.support.drawn import junk, places, reuses_folder, values, words
 from tests.support.workspace import DIGITS
 
 TEXT = (DIGITS / "digits.yaml").read_text()
-reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+
 
 # What to replace, with what, then the key, a word of the line, and what the report must say.
 MISTAKES = {
@@ -199,30 +200,11 @@ def test_the_schema_accepts_the_example_and_refuses_an_unknown_key(workspace):
         jsonschema.validate(yaml.safe_load(TEXT.replace("3e-3", "0.003").replace("count", "cuont")), schema)
 
 
-words = st.text(st.characters(exclude_categories=["Cs"]), max_size=8).filter(lambda text: text != "<<")
-values = st.recursive(
-    st.none() | words,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3),
-    max_leaves=8,
-)
-
-
 @reuses_folder
 @given(st.dictionaries(words, values, max_size=4), st.booleans())
 def test_a_document_reads_back_what_was_written(tmp_path, content, flow):
     (tmp_path / "any.yaml").write_text(yaml.safe_dump(content, default_flow_style=flow))
     assert Document(tmp_path / "any.yaml").root == content
-
-
-def places(value, path=()):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield (*path, key)
-        yield from places(item, (*path, key))
-
-
-junk = values | st.sampled_from(
-    ["-1", "0", "1e99", "w", "r1", "edge", "fed", "c", "mainServer", [], {}, ["w", "w"], [[]]]
-)
 
 
 @reuses_folder

@@ -26,3 +26,9 @@ def rows_of(compiled, index=-1):
     dataset = compiled.feeds[phase.name, phase.streams[0].source]
     content = b"".join(Cutter(dataset, 0).content(Cut(phase.data, 0, dataset.rows, False)))
     return np.frombuffer(content, "<f4").reshape(dataset.rows, -1).tolist()
+
+
+def resolve(workspace, model):
+    cluster = load_cluster(workspace.save({"name": "n", "devices": {"box": {}}, "models": {"m": model}}).path)
+    cluster.raise_problems()
+    return cluster.models["m"]

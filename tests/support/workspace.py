@@ -6,7 +6,6 @@ import secrets
 import shutil
 import subprocess
 import sys
-import time
 import urllib.request
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import yaml
 from orchestrator.agent.ports import _is_free
 from orchestrator.compiler.placement import _free_port, local_ports
 from orchestrator.project import Project
+from testbed.waiting import wait_until as wait_until
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples/digits"
@@ -60,14 +60,6 @@ def web_spec():
         "main_server": {"device": "hub", "router": "r1"},
         "routers": {"r1": {"device": "hub"}, "r2": {"device": "edge", "links": ["r1"]}},
     }
-
-
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return outcome
 
 
 def fetch(entity, name):

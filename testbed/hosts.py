@@ -14,7 +14,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.workspace import wait_until
+from testbed.waiting import wait_until
 
 SSHD = "/usr/sbin/sshd"
 USER, UID = "pi", 54321
