@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.agent.request import Request
 from orchestrator.agent.runs import hash_data, keep_data
-from orchestrator.agent.serve import Request
 from orchestrator.agent.slot import Slot
 from orchestrator.datasets.dataset import open_dataset
 from orchestrator.datasets.reading import VALUES, Reading

@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
     from .slot import Slot
 
 # No spec or playbook can hold a NUL, so these cannot be mistaken for a user's text.

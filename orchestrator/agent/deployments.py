@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
     from .slot import Slot
 
 unconfirmed: dict[str, Slot] = {}

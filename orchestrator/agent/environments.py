@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, Any
 
-    from .serve import Request
+    from .request import Request
 
 INSTALL_SECONDS = 3600
 CHECK_SECONDS = 600

@@ -9,7 +9,7 @@ from .slot import Refusal, read_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .serve import Request
+    from .request import Request
 
 
 def strike(request: Request, entity: str, action: str) -> None:

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
 
 _ALL_LINES = 1 << 21
 _UNCOLLECTED = "uncollected.json"  # there until an operator has the job's whole output

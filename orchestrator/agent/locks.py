@@ -6,11 +6,13 @@ import fcntl
 import os
 import time
 
+from . import request as channel
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .serve import Request
+    from .request import Request
 
 TIDYING_SECONDS = 60  # how long to wait for an agent that is clearing up after a lost operator
 
@@ -61,22 +63,19 @@ class NamedLock:
 
 
 held: list[NamedLock] = []
-lease = 0  # seconds of silence after which the operator is taken for lost; 0 while no lock is held
 
 
 def take(request: Request, holder: str, seconds: float, lease_seconds: int) -> str | None:
-    global lease
     slot = request.slot
     lock = NamedLock(os.path.join(slot.home, "locks", f"{slot.realm}+{slot.cluster}+{slot.device}"))
     other = lock.take(holder, seconds, request.pause)
     if not other:
         held.append(lock)
-        lease = lease_seconds
+        channel.lease_seconds = lease_seconds
     return other
 
 
 def release(request: Request | None = None) -> None:
-    global lease
     while held:
         held.pop().release()
-    lease = 0
+    channel.lease_seconds = 0

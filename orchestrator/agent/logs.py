@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
 
 FILE_BYTES = 1 << 20
 LINE_BYTES = 8192

@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
 
 _LISTENING = "0A"
 _stand_ins: list[socket.socket] = []

@@ -10,7 +10,7 @@ from .transfer import remove_tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .serve import Request
+    from .request import Request
 
 
 def purge(request: Request) -> bool:

@@ -12,11 +12,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
     from .slot import Slot
 
 
-def stage(request: Request, digest: str, files: list[dict[str, Any]], **about: Any) -> str:
+def stage(
+    request: Request,
+    digest: str,
+    files: list[dict[str, Any]],
+    authority: str | None,
+    expires: float | None,
+    environments: list[str],
+) -> str:
     """Build a release beside the current one. A file with a `size` is attached; the others are unchanged."""
     name = f"{digest}-{os.urandom(3).hex()}"
     folder, recorded = request.slot.path("staged", name), {}
@@ -33,7 +40,10 @@ def stage(request: Request, digest: str, files: list[dict[str, Any]], **about: A
                 os.chmod(path, 0o700 if file["executable"] else 0o600)
             written = os.stat(path)
             recorded[file["name"]] = file["version"], written.st_size, written.st_mtime_ns
-        write_record(os.path.join(folder, MANIFEST), {"files": recorded, **about})
+        write_record(
+            os.path.join(folder, MANIFEST),
+            {"files": recorded, "authority": authority, "expires": expires, "environments": environments},
+        )
     except BaseException:
         remove_tree(folder)
         raise

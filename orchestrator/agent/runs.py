@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
 
 CALL_SECONDS = 10
 READ_BYTES = 4 << 20

@@ -10,7 +10,7 @@ from .slot import Refusal, read_record, write_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .serve import Request
+    from .request import Request
     from .slot import Slot
 
 STARTER = "\0starter\0"

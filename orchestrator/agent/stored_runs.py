@@ -22,10 +22,16 @@ from .transfer import receive, remove_tree, sync
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import IO, Any
+    from typing import IO, Any, Literal, TypedDict
 
-    from .serve import Request
+    from .request import Request
     from .slot import Slot
+
+    class FilePart(TypedDict):
+        # Only a file's first part can say `gone`, if it was replaced, or `same`, if it has the known hash.
+        status: Literal["more", "end", "gone", "same"]
+        content: bytes
+
 
 API_SERVER = "apiServer"
 STATE, WRITER, READERS, COLLECTED = ".state.json", ".writer", ".readers", ".collected"
@@ -96,8 +102,7 @@ def follow(request: Request, run: str, known: dict[str, Any]) -> dict[str, Any]:
     return {"live": report} if report else {"stored": _stored(folder)}
 
 
-def read(request: Request, run: str, name: str, offset: int, known_hash: str | None) -> str:
-    """Attaches part of a file. Says `more` or `end`; or at its start, `gone` if it was replaced, or `same`."""
+def read(request: Request, run: str, name: str, offset: int, known_hash: str | None) -> FilePart:
     path = os.path.join(_folder(request.slot, run), name)
     if not offset:
         while _opened:
@@ -105,16 +110,16 @@ def read(request: Request, run: str, name: str, offset: int, known_hash: str | N
         try:
             _opened[path] = open(path, "rb")  # noqa: SIM115
         except FileNotFoundError:
-            return "gone"
+            return {"status": "gone", "content": b""}
         if known_hash and _hash(request, _opened[path]) == known_hash:
             _opened.pop(path).close()
-            return "same"
+            return {"status": "same", "content": b""}
     _opened[path].seek(offset)
-    request.attachment = _opened[path].read(READ_BYTES)
-    if len(request.attachment) == READ_BYTES:
-        return "more"
+    content = _opened[path].read(READ_BYTES)
+    if len(content) == READ_BYTES:
+        return {"status": "more", "content": content}
     _opened.pop(path).close()
-    return "end"
+    return {"status": "end", "content": content}
 
 
 def mark_collected(request: Request, run: str) -> None:

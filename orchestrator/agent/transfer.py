@@ -8,7 +8,7 @@ from .slot import Refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .serve import Request
+    from .request import Request
 
 
 def receive(request: Request, path: str, size: int, digest: str) -> None:

@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
 
 
 def apply(request: Request, release: str | None, start: list[dict[str, Any]]) -> None:
@@ -58,7 +58,7 @@ def revive(request: Request) -> list[str]:
 def start_unattended(place: list[str], names: list[str]) -> None:
     """What systemd runs: to launch the named entities, or at boot with none."""
     from .deployments import revert
-    from .serve import Request
+    from .request import Request
 
     os.umask(0o077)
     if names:

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .serve import Request
+    from .request import Request
 
 SETTLING_SECONDS = 0.5
 

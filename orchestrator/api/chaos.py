@@ -1,9 +1,11 @@
 """Stage a fault on a simulated cluster."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
+from orchestrator.agent import faults, units
 from orchestrator.api.selection import Selection
 from orchestrator.errors import DeployError, UsageError
+from orchestrator.fleet.connection import AgentCall, P
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.spec.document import suggest
 
@@ -26,7 +28,7 @@ def stage_fault(chosen: Selection, action: str, name: str) -> str:
             return f"{ON_DEVICES[action]} the device {name}."
     if action in ON_ENTITIES and name in cluster.entities:
         device = cluster.entities[name].device
-        _ask(chosen, device, "faults.strike", entity=name, action=action)
+        _ask(chosen, device, faults.strike, entity=name, action=action)
         return f"{ON_ENTITIES[action]} {name} on {device}."
     if name in cluster.devices or name in cluster.entities:
         kind, actions = ("a device", ON_DEVICES) if name in cluster.devices else ("an entity", ON_ENTITIES)
@@ -40,13 +42,15 @@ def _strike_device(chosen: Selection, action: str, device: str) -> None:
         raise UsageError(f"only a container can be stopped or cut off. Bring {device} up with --on docker.")
     cast("DockerTarget", chosen.target).strike(device, action)
     if action == "restore":
-        _ask(chosen, device, "units.revive")
+        _ask(chosen, device, units.revive)
 
 
-def _ask(chosen: Selection, device: str, operation: str, **arguments: Any) -> None:
+def _ask(
+    chosen: Selection, device: str, function: AgentCall[P, object], /, *arguments: P.args, **named: P.kwargs
+) -> None:
     fleet = Fleet(chosen.target, [], at_next_up=False)  # not surveyed: a frozen entity would hold that up
     try:
-        fleet.connect(fleet.hosts[device]).request(operation, **arguments)
+        fleet.connect(fleet.hosts[device]).call(function, *arguments, **named)
     except DeployError as error:
         raise DeployError(f"{device}: {error}") from None
     finally:

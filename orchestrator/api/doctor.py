@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from orchestrator import locations
+from orchestrator.agent import ports
 from orchestrator.api.open_ports import open_port_problems
 from orchestrator.api.selection import Selection
 from orchestrator.compiler import RENEWAL
@@ -159,13 +160,13 @@ def _links(fleet: Fleet, plan: Plan) -> Iterator[Finding]:
 
     def listen(name: str) -> None:
         own = [(topology.devices[name].bind, each.port) for each in hosted[name] if each.kind == "router"]
-        fleet.connections[name].request("ports.stand_in", listeners=own)
+        fleet.connections[name].call(ports.stand_in, listeners=own)
 
     def dial(name: str) -> list[Finding]:
         links = {router: where for each in hosted[name] for router, where in topology.links(each).items()}
         skipped = [router for router in links if topology.entities[router].device not in listening]
         links = {router: where for router, where in links.items() if router not in skipped}
-        failures = fleet.connections[name].request("ports.reach", addresses=list(links.values()))
+        failures = fleet.connections[name].call(ports.reach, addresses=list(links.values()))
         unchecked = "not checked, as its device was not reached", "Reach that one too."
         return [Finding(name, f"link to {router}", WARNING, *unchecked) for router in skipped] + [
             _judge(

@@ -3,6 +3,7 @@
 import contextlib
 from typing import Any
 
+from orchestrator.agent import runs
 from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet, observe
@@ -19,7 +20,7 @@ class ApiServer:
         self.connection = fleet.connections[self.device]
 
     def call(self, operation: str, **arguments: Any) -> Any:
-        return self.connection.request("runs.call", entity=API_SERVER, question={"operation": operation, **arguments})
+        return self.connection.call(runs.call, entity=API_SERVER, question={"operation": operation, **arguments})
 
 
 def device_with_run(fleet: Fleet) -> str | None:
@@ -33,7 +34,7 @@ def device_with_run(fleet: Fleet) -> str | None:
                 return device
             entity = seen.entities.get(API_SERVER)
             if entity and entity["state"] in ("ready", "waiting") and "runtime" in entity["configuration"]:
-                latest = connection.request("runs.call", entity=API_SERVER, question={"operation": "latest"})
+                latest = connection.call(runs.call, entity=API_SERVER, question={"operation": "latest"})
                 return device if latest and latest["running"] else None
     return None
 

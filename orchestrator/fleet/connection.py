@@ -7,16 +7,24 @@ import marshal
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from orchestrator import locations
-from orchestrator.agent.serve import MARK
+from orchestrator.agent.request import MARK, Request
 from orchestrator.compiler.files import File
 from orchestrator.errors import DeployError
+
+if TYPE_CHECKING:
+    from orchestrator.agent.serve import Header
+
+P = ParamSpec("P")
+R = TypeVar("R")
+AgentCall = Callable[Concatenate[Request, P], R]  # a function of the agent, with its arguments and its result
 
 SILENCE_SECONDS = 30
 NOTICE_SECONDS = 4
@@ -44,6 +52,21 @@ class Pipe(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class Call(Generic[R]):
+    function: Callable[..., R]
+    positional: Sequence[object]
+    named: Mapping[str, object]
+    device: str
+    files: Sequence[File] = ()
+    on_sent: Callable[[int], None] = lambda size: None
+
+    @property
+    def operation(self) -> str:
+        """The name by which the agent finds the function, such as `units.stop`."""
+        return f"{self.function.__module__.rpartition('.')[2]}.{self.function.__name__}"
+
+
 @functools.cache
 def _agent() -> bytes:
     loaders = {x.stem: SourceFileLoader(x.stem, str(x)) for x in (locations.PACKAGE / "agent").glob("*.py")}
@@ -58,7 +81,6 @@ def _agent() -> bytes:
 class Connection:
     def __init__(self, pipe: Pipe, realm: str, cluster: str, device: str) -> None:
         self.device = device
-        self.attachment = b""  # the bytes that came with the last reply
         self.on_silence: Callable[[], None] | None = None  # called once in each silence of NOTICE_SECONDS
         self._pipe, self._place = pipe, (realm, cluster)
         self._buffer = bytearray()
@@ -73,34 +95,47 @@ class Connection:
         with _PACKING:
             self._first_words = _agent()
 
-    def request(
+    def call(self, function: AgentCall[P, R], /, *arguments: P.args, **named: P.kwargs) -> R:
+        """Run one of the agent's functions on the device, as in `connection.call(units.stop, names=None)`."""
+        return self._exchange(Call(function, arguments, named, self.device))
+
+    def call_as(self, device: str, function: AgentCall[P, R], /, *arguments: P.args, **named: P.kwargs) -> R:
+        """The same, under another device name that this cluster has used on the same machine."""
+        return self._exchange(Call(function, arguments, named, device))
+
+    def upload(
         self,
-        operation: str,
-        attached: Iterable[File] = (),
-        on_sent: Callable[[int], None] = lambda size: None,
-        on_device: str | None = None,
-        **arguments: Any,
-    ) -> Any:
-        """`on_device` acts on another device name that this cluster has used on the same machine."""
-        files = list(attached)
-        slot = [*self._place, on_device or self.device]
-        header = {"operation": operation, "slot": slot, "arguments": arguments, "size": sum(f.size for f in files)}
+        files: Sequence[File],
+        on_sent: Callable[[int], None],
+        function: AgentCall[P, R],
+        /,
+        *arguments: P.args,
+        **named: P.kwargs,
+    ) -> R:
+        """The same, with the content of `files` attached. `on_sent` hears the size of each chunk."""
+        return self._exchange(Call(function, arguments, named, self.device, files, on_sent))
+
+    def _exchange(self, call: Call[R]) -> R:
+        header: Header = {
+            "operation": call.operation,
+            "slot": [*self._place, call.device],
+            "positional": list(call.positional),
+            "named": dict(call.named),
+            "size": sum(file.size for file in call.files),
+        }
         self._last_sign = time.monotonic()
         try:
             with self._turn:
                 self._send((b"" if self._greeted else self._first_words) + json.dumps(header).encode() + b"\n")
-                for chunk in _chunks(files):
+                for chunk in _chunks(call.files):
                     self._send(chunk)
-                    on_sent(len(chunk))
-                reply = self._reply()
+                    call.on_sent(len(chunk))
+                return self._result(call)
         except (OSError, EOFError):
             self.is_lost = True
-            raise self._lost(f"in the step {operation}") from None
+            raise self._lost(f"in the step {call.operation}") from None
         finally:
             self._last_sign = None
-        if "error" in reply:
-            raise DeployError(reply["error"])
-        return reply["result"]
 
     def close(self) -> None:
         self._closed.set()
@@ -110,15 +145,22 @@ class Connection:
         self._pipe.sendall(content)
         self._spoke = self._last_sign = time.monotonic()
 
-    def _reply(self) -> dict[str, Any]:
-        reply = {"tick": 1}
-        while "tick" in reply:
+    def _result(self, call: Call[R]) -> R:
+        while True:
             self._read_through(MARK, _MAX_BANNER)
-            self._greeted, reply = True, json.loads(self._read_through(b"\n", 1 << 30))
+            self._greeted = True
+            reply = json.loads(self._read_through(b"\n", 1 << 30))
+            if "tick" not in reply:
+                break
+        if "error" in reply:
+            raise DeployError(reply["error"])
         while len(self._buffer) < reply["size"]:
             self._fill()
-        self.attachment = self._consume(reply["size"])
-        return dict(reply)
+        if "attached_as" in reply:
+            reply["result"][reply["attached_as"]] = self._consume(reply["size"])
+        # It needs no check: the device runs the very function that was passed, sent over this connection.
+        result: R = reply["result"]
+        return result
 
     def _read_through(self, end: bytes, limit: int) -> bytes:
         searched = 0
@@ -172,7 +214,7 @@ class Connection:
             self._turn.release()
 
 
-def _chunks(files: list[File]) -> Iterator[bytes]:
+def _chunks(files: Sequence[File]) -> Iterator[bytes]:
     pending, size = list[bytes](), 0  # small files travel together
     for file in files:
         for piece in _read(file.source, file.size) if isinstance(file.source, Path) else [file.source]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Self
 
+from orchestrator.agent import locks
+from orchestrator.agent.observe import observe as observe_device
 from orchestrator.compiler.platforms import Platform
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.locking import Claim
@@ -50,7 +52,7 @@ class Stray:
 
 def observe(connection: Connection, device: str | None = None, lock: dict[str, Any] | None = None) -> Observation:
     before = time.time()
-    reply = connection.request("observe.observe", on_device=device, lock=lock)
+    reply = connection.call_as(device or connection.device, observe_device, lock=lock)
     facts, release = reply["facts"], reply["release"] or {}
     return Observation(
         platform=Platform.from_facts(facts),
@@ -112,7 +114,7 @@ class Fleet:
         return chosen is None or entity in chosen
 
     def unlock(self) -> None:
-        attempt(self.connections.values(), lambda connection: connection.request("locks.release"))
+        attempt(self.connections.values(), lambda connection: connection.call(locks.release))
 
     def connect(self, host: Host) -> Connection:
         connection = Connection(self.target.pipe(host), self.target.realm, self.target.cluster.name, host.device)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from orchestrator.agent import locks
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet import connection
@@ -38,4 +39,4 @@ class Claim:
     def take_in_order(self, connections: dict[str, connection.Connection]) -> None:
         """One at a time, so that two commands never wait for each other."""
         for device, each in sorted(connections.items()):
-            self.take(device, lambda seconds: each.request("locks.take", **self.request(seconds)))  # noqa: B023
+            self.take(device, lambda seconds: each.call(locks.take, **self.request(seconds)))  # noqa: B023

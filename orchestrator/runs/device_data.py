@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from orchestrator.agent import commands, runs
 from orchestrator.agent.commands import PYTHON
 from orchestrator.datasets.columns import Headers
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.private.problems import Mistake
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
+from orchestrator.domain.codec import from_json, to_json
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import on_each
 from orchestrator.fleet.plan.plan import Plan
-from orchestrator.domain.codec import from_json, to_json
 
 if TYPE_CHECKING:
     from orchestrator.datasets.cutting import Cut
@@ -48,7 +49,7 @@ class DeviceData:
         cuts = {"pieces": {name: to_json(cut) for name, cut in pieces.items()}, "trained": to_json(tuple(trained))}
         statistics: dict[str, Any] | None = self._follow_up(source, "cut", summary=to_json(dataset), seed=seed, **cuts)
         if pieces:
-            self._fleet.connections[self._entities[source].device].request("runs.hash_data", names=list(pieces))
+            self._fleet.connections[self._entities[source].device].call(runs.hash_data, names=list(pieces))
         return statistics
 
     def _for_each(self, sources: Iterable[str], work: Callable[[str], T]) -> dict[str, T]:
@@ -86,7 +87,7 @@ class DeviceData:
             "topic": topic,
             "details": details,
         }
-        reply = self._fleet.connections[entity.device].request("commands.ask", job=asdict(job), question=question)
+        reply = self._fleet.connections[entity.device].call(commands.ask, job=asdict(job), question=question)
         if "mistake" in reply:
             raise from_json(Mistake, reply["mistake"]).as_error(reading.labels_file, reply["log"])
         return reply["answer"]

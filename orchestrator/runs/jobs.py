@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from orchestrator.agent import jobs, units
 from orchestrator.agent.status import JOB
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
@@ -28,15 +29,15 @@ def require_idle(plan: Plan, fleet: Fleet) -> None:
 
 
 def start_job(plan: Plan, fleet: Fleet, about: dict[str, Any]) -> None:
-    jobs = {name: device.release.job.for_agent() for name, device in plan.devices.items() if device.release.job}
+    by_device = {name: device.release.job.for_agent() for name, device in plan.devices.items() if device.release.job}
     try:
         on_each(
-            jobs,
-            lambda name: fleet.connections[name].request("jobs.start", unit=jobs[name], about=about),
+            by_device,
+            lambda name: fleet.connections[name].call(jobs.start, unit=by_device[name], about=about),
             "the job did not start everywhere, so it was stopped",
         )
     except DeviceErrors:
-        attempt(jobs, lambda name: fleet.connections[name].request("units.stop", names=[name]))
+        attempt(by_device, lambda name: fleet.connections[name].call(units.stop, names=[name]))
         raise
     fleet.unlock()
 
@@ -44,7 +45,7 @@ def start_job(plan: Plan, fleet: Fleet, about: dict[str, Any]) -> None:
 def uncollected_job(fleet: Fleet) -> dict[str, Any] | None:
     """The record's first fields, for a job whose whole output no operator has."""
     hosts = [name for name, seen in fleet.observations.items() if seen.entities.get(name, {}).get("kind") == JOB]
-    found = attempt(hosts, lambda name: fleet.connections[name].request("jobs.uncollected"))[0]
+    found = attempt(hosts, lambda name: fleet.connections[name].call(jobs.uncollected))[0]
     return next(filter(None, found.values()), None)
 
 
@@ -86,7 +87,7 @@ class JobFollower:
         outcome |= {"collected": not self._is_lost, "phases": [], "routers": {}, "groups": {}}
         result = self._folder.finish(about | outcome | {"job": {"seconds": seconds, "devices": devices}})
         if not self._is_lost:
-            attempt(self._looks, lambda name: self._fleet.connections[name].request("jobs.mark_collected"))
+            attempt(self._looks, lambda name: self._fleet.connections[name].call(jobs.mark_collected))
         return result
 
     def _until_over(self) -> str | None:
@@ -123,7 +124,7 @@ class JobFollower:
         return f"the job failed on {device}: {self._looks[device]['detail']}. Its last lines:{said}"
 
     def _look(self, device: str) -> dict[str, Any]:
-        look = dict(self._fleet.connections[device].request("jobs.look", cursor=self._looks[device]["cursor"]))
+        look = dict(self._fleet.connections[device].call(jobs.look, cursor=self._looks[device]["cursor"]))
         lines = [hide_values(line, self._fleet.target.cluster.code.env) for line in look["lines"]]
         texts = [line[25:] for line in lines]
         for text in texts:
@@ -135,6 +136,6 @@ class JobFollower:
     def _stop(self) -> None:
         active = [name for name, look in self._looks.items() if look.get("state", "running") in _ACTIVE]
         active = [name for name in active if name in self._fleet.connections]
-        stopped, _ = attempt(active, lambda name: self._fleet.connections[name].request("units.stop", names=[name]))
+        stopped, _ = attempt(active, lambda name: self._fleet.connections[name].call(units.stop, names=[name]))
         for name in stopped:
             self._looks[name]["state"] = "stopped"

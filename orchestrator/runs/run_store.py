@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.agent import runs, stored_runs
 from orchestrator.compiler.files import File
+from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
+from orchestrator.fleet.apply.transfer import send
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.apply.transfer import send
-from orchestrator.domain.topology import API_SERVER
 
 POLL_SECONDS = 0.5
 
@@ -76,15 +77,17 @@ class RunStore:
 
     def runs(self) -> list[StoredRun]:
         """Oldest first."""
-        return [StoredRun(**run) for run in self._request("survey")]
+        return [StoredRun(**run) for run in self.connection.call_as(self.device, stored_runs.survey)]
 
     def stage(self, run: str, files: dict[str, File], events: Events) -> int:
         """Returns the run's number."""
         listing = [{"name": name, "size": file.size, "sha256": file.sha256} for name, file in files.items()]
-        return int(send(self.connection, events, "run", "stored_runs.stage", [*files.values()], run=run, files=listing))
+        return send(self.connection, events, "run", stored_runs.stage, [*files.values()], run=run, files=listing)
 
     def follow(self, run: str, cursor: Cursor) -> News | Remains:
-        answer = self._request("follow", run=run, known=vars(cursor) | {"seconds": POLL_SECONDS})
+        answer = self.connection.call_as(
+            self.device, stored_runs.follow, run=run, known=vars(cursor) | {"seconds": POLL_SECONDS}
+        )
         if live := answer.get("live"):
             version, files = live.pop("version"), live.pop("files")
             return News(version, Report(**live), files)
@@ -93,31 +96,31 @@ class RunStore:
 
     def open(self, run: str, name: str, known_hash: str | None) -> Iterator[bytes] | None:
         """None if the file has `known_hash`. Raises FileNotFoundError if it is gone."""
-        status = self._request("read", run=run, name=name, offset=0, known_hash=known_hash)
-        if status == "gone":
+        part = self.connection.call_as(
+            self.device, stored_runs.read, run=run, name=name, offset=0, known_hash=known_hash
+        )
+        if part["status"] == "gone":
             raise FileNotFoundError(name)
-        return None if status == "same" else self._chunks(run, name, self.connection.attachment, status)
+        return None if part["status"] == "same" else self._chunks(run, name, part)
 
     def cancel(self, run: str) -> None:
         question = {"operation": "cancel", "run": run}
         with contextlib.suppress(DeployError):  # following it shows whether it ends
-            self.connection.request("runs.call", on_device=self.device, entity=API_SERVER, question=question)
+            self.connection.call_as(self.device, runs.call, entity=API_SERVER, question=question)
 
     def mark_collected(self, run: str) -> None:
         with contextlib.suppress(DeployError):  # at worst it is collected once more
-            self._request("mark_collected", run=run)
+            self.connection.call_as(self.device, stored_runs.mark_collected, run=run)
 
     def await_followers(self, seconds: float) -> None:
-        self._request("await_followers", seconds=seconds)
+        self.connection.call_as(self.device, stored_runs.await_followers, seconds=seconds)
 
-    def _chunks(self, run: str, name: str, chunk: bytes, status: str) -> Iterator[bytes]:
-        offset = len(chunk)
-        yield chunk
-        while status == "more":
-            status = self._request("read", run=run, name=name, offset=offset, known_hash=None)
-            chunk = self.connection.attachment
-            offset += len(chunk)
-            yield chunk
-
-    def _request(self, operation: str, **arguments: Any) -> Any:
-        return self.connection.request(f"stored_runs.{operation}", on_device=self.device, **arguments)
+    def _chunks(self, run: str, name: str, part: "stored_runs.FilePart") -> Iterator[bytes]:
+        offset = len(part["content"])
+        yield part["content"]
+        while part["status"] == "more":
+            part = self.connection.call_as(
+                self.device, stored_runs.read, run=run, name=name, offset=offset, known_hash=None
+            )
+            offset += len(part["content"])
+            yield part["content"]

@@ -8,23 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import locations
+from orchestrator.agent import runs
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.experiment import VALIDATION
 from orchestrator.compiler.files import File
 from orchestrator.datasets.cutting import Cut, Cutter
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.private.statistics import in_whole_blocks
+from orchestrator.domain.codec import to_json
+from orchestrator.domain.experiment import Phase, Stream
+from orchestrator.domain.topology import MAIN_SERVER
 from orchestrator.events import Events
-from orchestrator.runs.device_data import DeviceData
+from orchestrator.fleet.apply.transfer import send
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.runs.held_back import require_statistics
 from orchestrator.fleet.parallel import on_each
 from orchestrator.fleet.plan.plan import Plan
-from orchestrator.fleet.apply.transfer import send
-from orchestrator.domain.experiment import Phase, Stream
-from orchestrator.domain.codec import to_json
-from orchestrator.domain.topology import MAIN_SERVER
 from orchestrator.results.resume import Start
+from orchestrator.runs.device_data import DeviceData
+from orchestrator.runs.held_back import require_statistics
 from orchestrator.statistics.moments import Statistics, combine
 from orchestrator.storage import file_hash, short_hash
 from orchestrator.wording import some
@@ -120,7 +121,7 @@ class Shipment:
 
     def _ship_to(self, device: str) -> None:
         load, connection = self._loads[device], self._fleet.connections[device]
-        kept = connection.request("runs.keep_data", names=[*load.pieces, *load.files])
+        kept = connection.call(runs.keep_data, names=[*load.pieces, *load.files])
         missing = kept["missing"]
         if kept["changed"]:
             what = some(load.purposes[name] for name in kept["changed"])
@@ -148,7 +149,7 @@ class Shipment:
 
     def _send(self, device: str, name: str, path: Path) -> None:
         file, connection = File.of(path), self._fleet.connections[device]
-        send(connection, self._events, "data", "runs.put_data", [file], name=name, digest=file.sha256)
+        send(connection, self._events, "data", runs.put_data, [file], name=name, digest=file.sha256)
 
     def _fits(self, phase: Phase, earlier: dict[str, Any]) -> dict[str, Any]:
         """For each model, the statistics of the rows that training streams from the phase's files."""

@@ -19,13 +19,15 @@ from tests.support.workspace import WEB_PLAYBOOK, fetch, is_running, wait_until
 
 # `deploy up`, which sends itself a signal at one of its steps.
 STRUCK = """
-import os, sys, threading, time
+import dataclasses, os, sys, threading, time
 from orchestrator import Project
 from orchestrator.fleet import connection
 operation, when, number = sys.argv[1:]
-real, both, connection.LEASE_SECONDS = connection.Connection.request, threading.Barrier(2), 6
+real, both, connection.LEASE_SECONDS = connection.Connection._exchange, threading.Barrier(2), 6
 
-def request(self, name, attached=(), on_sent=lambda size: None, **arguments):
+def request(self, call):
+    name = call.operation
+
     def strike(moment):
         if (name, moment) == (operation, when):
             os.kill(os.getpid(), int(number))
@@ -33,13 +35,13 @@ def request(self, name, attached=(), on_sent=lambda size: None, **arguments):
     if (name, when) == (operation, "after one") and self.device == "edge":
         time.sleep(60)
     strike("before")
-    result = real(self, name, attached, lambda size: strike("midway"), **arguments)
+    result = real(self, dataclasses.replace(call, on_sent=lambda size: strike("midway")))
     strike("after one")
     if (name, when) == (operation, "after all"):
         both.wait(), strike("after all")
     return result
 
-connection.Connection.request = request
+connection.Connection._exchange = request
 Project().up()
 """
 
@@ -178,12 +180,12 @@ def test_a_rollback_touches_only_what_the_last_up_did_and_needs_every_device(wor
 def test_a_connection_that_freezes_in_the_switch_leaves_the_old_release(web, lab, firewall, monkeypatch):
     web.project().up()
     monkeypatch.setattr(connection, "SILENCE_SECONDS", 2), monkeypatch.setattr(connection, "LEASE_SECONDS", 3)
-    real = connection.Connection.request
+    real = connection.Connection._exchange
 
-    def request(self, operation, *attached, **arguments):
-        if (self.device, operation) == ("edge", "units.wait"):
+    def request(self, call):
+        if (self.device, call.operation) == ("edge", "units.wait"):
             firewall(lab.hosts[1], "tcp dport 22 drop")
-        return real(self, operation, *attached, **arguments)
+        return real(self, call)
 
     web.write("bundle.bin", "second")
     router = web.entities()["r2"]
@@ -191,7 +193,7 @@ def test_a_connection_that_freezes_in_the_switch_leaves_the_old_release(web, lab
         monkeypatch.context() as patch,
         pytest.raises(DeployError, match=r"(?s)edge: no answer.*units\.wait.*by itself"),
     ):
-        patch.setattr(connection.Connection, "request", request)
+        patch.setattr(connection.Connection, "_exchange", request)
         web.project().up()
     wait_until(lambda: not list(lab.hosts[1].home.glob(".local/state/deploy/locks/*")))
     firewall.lift()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from orchestrator.agent import environments, releases, services
 from orchestrator.compiler.release import Environment
 from orchestrator.events import Events
 from orchestrator.fleet.apply.switchover import STEP_SECONDS, Move, Switchover
@@ -24,14 +25,14 @@ SPARE_BYTES = 20 << 20  # for logs and compiled bytecode
 
 def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, rolls_back: bool, events: Events) -> None:
     changing = {name: device for name, device in plan.devices.items() if device.changes}
-    environments = {each.name: each for device in changing.values() for each in device.install}
-    wheels = _fetch(environments, playbook, events) if environments else {}
+    wanted = {each.name: each for device in changing.values() for each in device.install}
+    wheels = _fetch(wanted, playbook, events) if wanted else {}
     _check_disks(changing, fleet, wheels)
 
     def stage(name: str) -> str | None:
         connection, device = fleet.connections[name], changing[name]
         if device.release.service != fleet.observations[name].service:
-            connection.request("services.configure", text=device.release.service)
+            connection.call(services.configure, text=device.release.service)
         return _stage(connection, device, wheels, events)
 
     staged = on_each(changing, stage, "the new release could not be staged everywhere, so no device was switched to it")
@@ -50,11 +51,11 @@ def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, roll
     Switchover(fleet, moves, timeout, step_seconds, events).perform(fleet.strays, rolls_back)
 
 
-def _fetch(environments: dict[str, Environment], playbook: PlaybookSpec, events: Events) -> dict[str, list[Wheel]]:
+def _fetch(wanted: dict[str, Environment], playbook: PlaybookSpec, events: Events) -> dict[str, list[Wheel]]:
     from orchestrator.fleet.apply.wheels import Wheels  # slow to import
 
     source = Wheels(playbook.indexes, events)
-    return {name: source.fetch(environment) for name, environment in environments.items()}
+    return {name: source.fetch(environment) for name, environment in wanted.items()}
 
 
 def _check_disks(changing: dict[str, DevicePlan], fleet: Fleet, wheels: dict[str, list[Wheel]]) -> None:
@@ -79,9 +80,18 @@ def _stage(connection: Connection, device: DevicePlan, wheels: dict[str, list[Wh
         for name, file in release.files.items()
     ]
     attached = [file for name, file in release.files.items() if name in sent]
-    details = {key: getattr(release, key) for key in ("digest", "authority", "expires")}
-    details["environments"] = list(release.environments)
-    staged: str = send(connection, events, "release", "releases.stage", attached, files=listing, **details)
+    staged = send(
+        connection,
+        events,
+        "release",
+        releases.stage,
+        attached,
+        digest=release.digest,
+        files=listing,
+        authority=release.authority,
+        expires=release.expires,
+        environments=list(release.environments),
+    )
     for environment in device.install:
         _install(connection, environment, wheels[environment.name], staged, events)
     return staged
@@ -90,10 +100,10 @@ def _stage(connection: Connection, device: DevicePlan, wheels: dict[str, list[Wh
 def _install(
     connection: Connection, environment: Environment, wheels: list[Wheel], release: str, events: Events
 ) -> None:
-    if connection.request("environments.claim", name=environment.name):
+    if connection.call(environments.claim, name=environment.name):
         label = environment.requirements[0].partition("=")[0]
         events.step(f"Installing {label}{' and the rest' * (len(wheels) > 1)} on {connection.device}")
         listing = [{"name": wheel.name, "size": wheel.file.size, "sha256": wheel.file.sha256} for wheel in wheels]
         check = asdict(environment.check) if environment.check else None
-        details = {"name": environment.name, "wheels": listing, "check": check, "release": release}
-        send(connection, events, label, "environments.install", [wheel.file for wheel in wheels], **details)
+        files = [wheel.file for wheel in wheels]
+        send(connection, events, label, environments.install, files, environment.name, listing, check, release)

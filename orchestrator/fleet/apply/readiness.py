@@ -4,6 +4,7 @@ import threading
 import time
 from typing import Any
 
+from orchestrator.agent import units
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
@@ -20,8 +21,8 @@ def await_ready(wanted: dict[str, dict[str, Any]], fleet: Fleet, timeout: float,
         while True:
             is_last = hopeless.is_set() or time.monotonic() > deadline
             try:
-                unready: list[dict[str, Any]] = fleet.connections[device].request(
-                    "units.wait", links=links, fresh=[name for name in fresh if name in links], seconds=_SLICE_SECONDS
+                unready: list[dict[str, Any]] = fleet.connections[device].call(
+                    units.wait, links=links, fresh=[name for name in fresh if name in links], seconds=_SLICE_SECONDS
                 )
             except DeployError:
                 hopeless.set()

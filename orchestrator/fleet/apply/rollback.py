@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orchestrator.agent import deployments
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.apply.switchover import STEP_SECONDS, Move, Switchover
@@ -15,7 +16,7 @@ from orchestrator.wording import some
 def roll_back(fleet: Fleet, timeout: float, events: Events) -> list[Change]:
     fleet.require_all("nothing was changed")
     histories = on_each(
-        fleet.connections, lambda name: fleet.connections[name].request("deployments.history"), "nothing was changed"
+        fleet.connections, lambda name: fleet.connections[name].call(deployments.history), "nothing was changed"
     )
     latest = max((seen.deployment or 0 for seen in fleet.observations.values()), default=0)
     previous = {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.agent import commands, deployments, serve, units
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.apply.readiness import await_ready
@@ -58,7 +59,9 @@ class Switchover:
 
         def commit(name: str) -> None:
             move = self._moving[name]
-            self._request(name, "deployments.commit", release=move.release, start=move.start, may_revert=may_revert)
+            self._fleet.connections[name].call(
+                deployments.commit, release=move.release, start=move.start, may_revert=may_revert
+            )
 
         on_each(self._moving, commit, "not every device switched to the new release")
         links = {name: move.links for name, move in self._moves.items()}
@@ -68,7 +71,11 @@ class Switchover:
             await_ready(links, self._fleet, self._timeout, fresh)
         self._run_steps({name: move.step for name, move in self._moves.items()}, again=bool(fresh))
         if may_revert:  # one that has been waiting for the others may have been lost meanwhile
-            on_each(self._moving, lambda name: self._request(name, "serve.ping"), "not every device is still there")
+            on_each(
+                self._moving,
+                lambda name: self._fleet.connections[name].call(serve.ping),
+                "not every device is still there",
+            )
 
     def _stop(self, strays: Sequence[Stray], may_revert: bool) -> None:
         places: dict[Connection, dict[str, list[str]]] = {}
@@ -81,16 +88,20 @@ class Switchover:
 
         def stop(connection: Connection) -> None:
             for device, names in places[connection].items():
-                connection.request("deployments.begin", on_device=device, stop=names, may_revert=may_revert)
+                connection.call_as(device, deployments.begin, stop=names, may_revert=may_revert)
 
         if failures := attempt(places, stop)[1]:
             raise DeviceErrors("not every old entity stopped", ((each.device, why) for each, why in failures.items()))
 
     def _run_steps(self, steps: dict[str, dict[str, Any] | None], again: bool) -> None:
-        def run(name: str) -> None:
-            self._request(name, "commands.run_step", job=steps[name], seconds=self._step_seconds, again=again)
+        jobs = {name: step for name, step in steps.items() if step}
 
-        on_each(filter(steps.get, steps), run, "every entity is ready, but the playbook's last step failed")
+        def run(name: str) -> None:
+            self._fleet.connections[name].call(
+                commands.run_step, job=jobs[name], seconds=self._step_seconds, again=again
+            )
+
+        on_each(jobs, run, "every entity is ready, but the playbook's last step failed")
 
     def _confirm(self, strays: Sequence[Stray]) -> None:
         seen = {name: self._fleet.observations[name] for name in self._moves}
@@ -101,26 +112,28 @@ class Switchover:
         number = latest.deployment if is_catching_up else max(int(time.time() * 1000), (latest.deployment or 0) + 1)
         about = {"party": party}
         about |= {} if self._fleet.only else {"entities": [x for move in self._moves.values() for x in move.links]}
-        shared: dict[str, Any] = {"about": about, "prunes_environments": not self._fleet.target.makes_devices}
+        prunes = not self._fleet.target.makes_devices
         on_each(
             dict.fromkeys([*party, *self._moving]),
-            lambda name: self._request(name, "deployments.confirm", number=number if name in party else None, **shared),
+            lambda name: self._fleet.connections[name].call(
+                deployments.confirm, number=number if name in party else None, about=about, prunes_environments=prunes
+            ),
             "the new release was ready, but a device that did not hear so goes back. Run `deploy up` again",
         )
         for stray in strays:
-            stray.connection.request("units.stop", on_device=stray.device, names=None)
+            stray.connection.call_as(stray.device, units.stop, names=None)
 
     def _revert(self, strays: Sequence[Stray], error: DeviceErrors) -> DeviceErrors:
         self._events.step("Putting the previous release back")
         reachable = [name for name in self._moves if not self._fleet.connections[name].is_lost]
-        restored, failures = attempt(reachable, lambda name: self._request(name, "deployments.revert"))
+        restored, failures = attempt(reachable, lambda name: self._fleet.connections[name].call(deployments.revert))
         outcomes = {name: f"it did not go back: {cause}" for name, cause in failures.items()}
         outcomes |= {
             name: f"it goes back by itself, within {LEASE_SECONDS} s" for name in self._moving if name not in reachable
         }
         for stray in strays:
             try:
-                stray.connection.request("deployments.revert", on_device=stray.device)
+                stray.connection.call_as(stray.device, deployments.revert)
             except DeployError as failure:
                 outcomes[stray.device] = f"it did not go back: {failure}"
         verdict = (
@@ -136,6 +149,3 @@ class Switchover:
             outcomes |= {name: f"with the previous release, {cause}" for name, cause in unready.failures}
         summary = f"{error.summary}. {verdict}. Mend the cause and try again"
         return DeviceErrors(summary, [*error.failures, *outcomes.items()])
-
-    def _request(self, device: str, operation: str, **arguments: Any) -> Any:
-        return self._fleet.connections[device].request(operation, **arguments)

@@ -5,6 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.agent import purge, units
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
@@ -40,7 +41,7 @@ def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str
     def stop(connection: Connection) -> None:
         for device in places[connection]:
             chosen = fleet.only[device] if fleet.only else None
-            if names := connection.request("units.stop", on_device=device, names=chosen and sorted(chosen)):
+            if names := connection.call_as(device, units.stop, names=None if chosen is None else sorted(chosen)):
                 stopped.setdefault(device, []).extend(names)
 
     failures = attempt(places, stop)[1]
@@ -50,9 +51,9 @@ def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str
 def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dict[Connection, str]]:
     """Returns whether there were any, and where that failed."""
 
-    def purge(connection: Connection) -> list[bool]:
+    def remove(connection: Connection) -> list[bool]:
         devices = [device for device in places[connection] if device not in spared]
-        return [connection.request("purge.purge", on_device=device) for device in devices]
+        return [connection.call_as(device, purge.purge) for device in devices]
 
-    found, failures = attempt(places, purge)
+    found, failures = attempt(places, remove)
     return any(map(any, found.values())), failures

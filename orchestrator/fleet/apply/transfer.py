@@ -1,15 +1,20 @@
 """Send files with a request, reporting progress."""
 
-from typing import Any
-
 from orchestrator.compiler.files import File
 from orchestrator.events import Events
-from orchestrator.fleet.connection import Connection
+from orchestrator.fleet.connection import AgentCall, Connection, P, R
 
 
 def send(
-    connection: Connection, events: Events, label: str, operation: str, attached: list[File], **arguments: Any
-) -> Any:
+    connection: Connection,
+    events: Events,
+    label: str,
+    function: AgentCall[P, R],
+    attached: list[File],
+    /,
+    *arguments: P.args,
+    **named: P.kwargs,
+) -> R:
     total, done = sum(file.size for file in attached), 0
 
     def advance(size: int) -> None:
@@ -17,4 +22,4 @@ def send(
         done += size
         events.transferred(f"{connection.device}: {label}", done, total)
 
-    return connection.request(operation, attached, advance, **arguments)
+    return connection.upload(attached, advance, function, *arguments, **named)

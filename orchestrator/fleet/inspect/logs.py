@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.agent import logs
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
@@ -27,13 +28,13 @@ def read_logs(fleet: Fleet, count: int, follow: bool, events: Events) -> Iterato
     while True:
         replies, failures = attempt(
             (device for device in cursors if device not in lost),
-            lambda device: fleet.connections[device].request(
-                "logs.read", names=sorted((fleet.only or {}).get(device) or ()), count=count, cursors=cursors[device]
+            lambda device: fleet.connections[device].call(
+                logs.read, names=sorted((fleet.only or {}).get(device) or ()), count=count, cursors=cursors[device]
             ),
         )
         lines = []
-        for device, logs in replies.items():
-            for entity, (texts, cursors[device][entity]) in logs.items():
+        for device, tails in replies.items():
+            for entity, (texts, cursors[device][entity]) in tails.items():
                 lines += [LogLine(text[:24], device, entity, text[25:]) for text in texts]
         yield from sorted(lines, key=lambda line: line.time)
         news, lost = news | failures, lost | failures

@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.agent import usage
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
@@ -32,7 +33,7 @@ class RunUsage:
 
 
 def begin_usage(fleet: Fleet, run: str) -> None:
-    attempt(fleet.connections, lambda device: fleet.connections[device].request("usage.begin", run=run))
+    attempt(fleet.connections, lambda device: fleet.connections[device].call(usage.begin, run=run))
 
 
 def measure_usage(fleet: Fleet, run: str, seconds: float) -> RunUsage:
@@ -41,7 +42,7 @@ def measure_usage(fleet: Fleet, run: str, seconds: float) -> RunUsage:
 
     def ask(device: str) -> None:
         with contextlib.suppress(DeployError, ValueError):  # the fleet may be closed under a silent one
-            answer = fleet.connections[device].request("usage.measure", run=run)
+            answer = fleet.connections[device].call(usage.measure, run=run)
             entities.update({name: {"device": device, **each} for name, each in answer["entities"].items()})
             kills.extend([OomKill(device=device, **each) for each in answer["oom_kills"]])
 

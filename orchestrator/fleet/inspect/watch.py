@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from orchestrator.agent import usage
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet, observe
 from orchestrator.fleet.inspect.status import Status
@@ -39,7 +40,7 @@ def _sample(fleet: Fleet, device: str, seconds: float, ended: threading.Event) -
                 connection = fleet.connect(fleet.hosts[device])
                 fleet.observations[device] = observe(connection)
             connection.on_silence = lambda: mark("it does not answer")
-            looks, now, before = connection.request("usage.sample"), time.monotonic(), fleet.observations[device]
+            looks, now, before = connection.call(usage.sample), time.monotonic(), fleet.observations[device]
         except DeployError as error:
             mark(str(error))
             if "refused the login" in str(error):  # sshd penalises those who keep trying

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
+from orchestrator.agent import ports
 from orchestrator.domain.topology import Topology
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import device_with_run
@@ -119,6 +120,6 @@ def taken_ports(plan: Plan, fleet: Fleet) -> Obstacles:
         listeners[name] = [(unit.name, unit.bind, unit.port) for unit in new if (unit.ipv4, unit.port) not in ours]
     found, failures = attempt(
         (name for name, each in listeners.items() if each and name in fleet.connections),
-        lambda name: fleet.connections[name].request("ports.check", listeners=listeners[name]),
+        lambda name: fleet.connections[name].call(ports.check, listeners=listeners[name]),
     )
     return [*failures.items(), *((name, problem) for name, problems in found.items() for problem in problems)]
