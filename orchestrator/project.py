@@ -174,7 +174,11 @@ class Project:
 
         `resume` goes on from the checkpoints of the latest run, or of the one that it names.
         """
-        from orchestrator.api.running import Running
+        from orchestrator.api.about import about_new_run
+        from orchestrator.api.running import RunStarter
+        from orchestrator.runs.collector import Collector
+        from orchestrator.runs.follower import Follower
+        from orchestrator.runs.jobs import JobFollower
 
         chosen = self._select(without=without)
         if resume and (attach or (chosen.cluster.playbook and chosen.cluster.playbook.spec.job)):
@@ -182,10 +186,16 @@ class Project:
         checked = None if attach else self._check(chosen, to_run=True)
         with chosen.fleet(claim=None if attach else Claim("run", wait, self._events)) as fleet:
             warn_of_expiry(fleet, self._events)
-            running = Running(chosen, fleet, self._events, self._note_run)
+            starter = RunStarter(chosen, fleet, self._events, self._note_run)
+            collector = Collector(fleet, chosen.runs, self._events)
             if chosen.cluster.playbook and chosen.cluster.playbook.spec.job:
-                return running.job(checked)
-            return running.experiment(checked, resume if isinstance(resume, bool) else Path(resume))
+                about = starter.job(checked) if checked else about_new_run(chosen)
+                return JobFollower(fleet, collector.folder(about["run"]), self._events).follow(about, bool(checked))
+            if checked:
+                store, name = starter.experiment(checked, resume if isinstance(resume, bool) else Path(resume))
+            else:
+                store, name = collector.collect_all_but_latest()
+            return Follower(name, store, fleet, collector.folder(name), self._events).follow()
 
     def runs(self) -> list[RunResult]:
         """Those saved beside the spec, oldest first."""

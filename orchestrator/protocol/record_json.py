@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import types
 import typing
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 Part = TypeVar("Part")
@@ -59,4 +60,4 @@ def _read(kind: object, value: object) -> object:
     raise TypeError(f"a {type(value).__name__} stands where {kind} belongs")
 
 
-_hints = functools.cache(typing.get_type_hints)
+_hints: Callable[[type], dict[str, object]] = functools.cache(typing.get_type_hints)

@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
-from orchestrator.fleet.fleet import Fleet
-from orchestrator.runs.follower import Follower
-from orchestrator.runs.jobs import JobFollower, uncollected_job
-from orchestrator.fleet.parallel import attempt
-from orchestrator.runs.run_store import RunStore, StoredRun
 from orchestrator.fleet.apply.teardown import device_names
+from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.record import new_run_name
+from orchestrator.runs.follower import Follower
+from orchestrator.runs.jobs import JobFollower, uncollected_job
+from orchestrator.runs.run_store import RunStore, StoredRun
 
 STOP_SECONDS = 10  # how long a run that was asked to stop may take over it
 Inventory = dict[RunStore, list[StoredRun]]
@@ -27,6 +28,14 @@ def take_inventory(stores: Iterable[RunStore]) -> tuple[Inventory, dict[RunStore
     """The stores that have any runs, and why others could not be read."""
     found, failures = attempt(stores, RunStore.runs)
     return {store: runs for store, runs in found.items() if runs}, failures
+
+
+def require_inventory(fleet: Fleet) -> Inventory:
+    inventory, failures = take_inventory(run_stores(fleet))
+    if failures:
+        causes = [(store.device, cause) for store, cause in failures.items()]
+        raise DeviceErrors("not every device can say which runs it has", causes)
+    return inventory
 
 
 class Collector:
@@ -52,6 +61,23 @@ class Collector:
                 except OSError as error:
                     failures[store] = self._unsaved(f"the run {run.name}", error)
         return failures
+
+    def collect_earlier(self, inventory: Inventory) -> None:
+        if failures := self.collect(inventory):
+            causes = [(store.device, cause) for store, cause in failures.items()]
+            raise DeviceErrors("an earlier run has to be collected first, and could not be", causes)
+
+    def collect_all_but_latest(self) -> tuple[RunStore, str]:
+        """Returns where the latest run is kept, and its name."""
+        if not any(API_SERVER in seen.entities for seen in self._fleet.observations.values()):
+            self._fleet.require_all("the API server was not found")
+        inventory = require_inventory(self._fleet)
+        if not inventory:
+            raise DeployError("there is no run to attach to. Start one with `deploy run`.")
+        store = max(inventory, key=lambda each: (inventory[each][-1].is_running, inventory[each][-1].name))
+        latest = inventory[store].pop()
+        self.collect_earlier(inventory)
+        return store, latest.name
 
     def collect_job(self) -> dict[str, str]:
         """Its output so far, which the next job or a purge would remove. Returns why devices still have theirs."""
