@@ -3,9 +3,9 @@
 from orchestrator.compiler.module import generate_module
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import Topology
-from orchestrator.nerlnet.comm_map import write_conn
+from orchestrator.nerlnet.conn import write_conn
 from orchestrator.nerlnet.dc import write_dc
-from orchestrator.nerlnet.flow import write_exp
+from orchestrator.nerlnet.exp import write_exp
 from orchestrator.nerlnet.worker_model import write_model
 from orchestrator.protocol.filenames import document_file, model_file
 from orchestrator.spec.cluster import Cluster
@@ -13,7 +13,7 @@ from orchestrator.storage import json_bytes
 
 
 def compile_files(topology: Topology, experiment: Experiment | None, csv_file: str | None = None) -> dict[str, bytes]:
-    documents = {"dc": write_dc(topology, experiment), "conn": write_conn(topology)}
+    documents: dict[str, object] = {"dc": write_dc(topology, experiment), "conn": write_conn(topology)}
     if experiment:
         documents["exp"] = write_exp(experiment, csv_file)
     files = {document_file(prefix, topology.name): json_bytes(document) for prefix, document in documents.items()}

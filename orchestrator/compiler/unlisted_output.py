@@ -13,7 +13,7 @@ from orchestrator.compiler.module import generate_module
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import Topology
 from orchestrator.nerlnet.dc import read_topology
-from orchestrator.nerlnet.flow import read_exp
+from orchestrator.nerlnet.exp import read_exp
 from orchestrator.protocol.filenames import document_file, model_file
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.resolve.models import resolve_model

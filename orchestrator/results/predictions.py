@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from orchestrator.datasets.cells import is_number
 from orchestrator.datasets.order import Order
 from orchestrator.domain.experiment import Phase
-from orchestrator.nerlnet.flow import read_exp
+from orchestrator.nerlnet.exp import read_exp
 from orchestrator.protocol.filenames import PREDICTIONS_FOLDER
 from orchestrator.protocol.places import OFFSET_BITS, UNTRACED
 from orchestrator.protocol.tensor_files import unpack

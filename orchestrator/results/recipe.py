@@ -12,7 +12,7 @@ from orchestrator.domain.codec import to_json
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import Entity
 from orchestrator.nerlnet.dc import read_topology
-from orchestrator.nerlnet.flow import read_exp
+from orchestrator.nerlnet.exp import read_exp
 from orchestrator.protocol.filenames import CODE_FOLDER, document_file
 from orchestrator.results.record import RunResult
 from orchestrator.storage import file_hash, short_hash

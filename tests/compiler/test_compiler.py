@@ -10,7 +10,7 @@ from orchestrator.compiler.build import check
 from orchestrator.compiler.placement import place_locally, place_on_devices
 from orchestrator.errors import SpecError
 from orchestrator.nerlnet.dc import read_topology
-from orchestrator.nerlnet.flow import read_exp
+from orchestrator.nerlnet.exp import read_exp
 from orchestrator.spec.load import load_cluster
 from tests.support.workspace import DIGITS, digits_spec
 

@@ -12,7 +12,7 @@ from orchestrator.diagrams.scene import Scene
 from orchestrator.diagrams.svg import topology_svg
 from orchestrator.domain.experiment import Phase
 from orchestrator.nerlnet.dc import read_topology
-from orchestrator.nerlnet.flow import read_exp
+from orchestrator.nerlnet.exp import read_exp
 from orchestrator.results.figures import SCORES, Curve, curves, scores_in, shown
 from orchestrator.results.record import RunResult
 from orchestrator.results.report.charts import COLOURS, Chart, Line, line_chart

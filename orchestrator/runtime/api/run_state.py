@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from orchestrator.domain.topology import MAIN_SERVER
-from orchestrator.nerlnet.flow import read_exp
+from orchestrator.nerlnet.exp import read_exp
 from orchestrator.protocol.env_values import hide_values
 from orchestrator.protocol.filenames import series_of
 from orchestrator.runtime.api.run_files import RunFiles

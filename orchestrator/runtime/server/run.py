@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.domain.experiment import Phase
 from orchestrator.nerlnet.dc import read_topology
-from orchestrator.nerlnet.flow import read_exp
+from orchestrator.nerlnet.exp import read_exp
 from orchestrator.protocol.tensor_files import weights_in
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.server.checkpoint import Checkpoint

@@ -1,15 +1,15 @@
-"""The flow document, `exp_<name>.json`: an experiment's phases and streams."""
+"""The exp document, `exp_<name>.json`: an experiment's phases and streams."""
 
 from pathlib import PurePath
-from typing import Any
 
 from orchestrator.domain.codec import from_json, to_json
 from orchestrator.domain.experiment import Experiment, Stream
+from orchestrator.nerlnet.documents import ExpDocument, StreamEntry, as_document
 
 _UNSAFE_IN_LISTS = str.maketrans(dict.fromkeys(",#|&^;", "_"))
 
 
-def write_exp(experiment: Experiment, csv_file: str | None = None) -> dict[str, Any]:
+def write_exp(experiment: Experiment, csv_file: str | None = None) -> ExpDocument:
     data = experiment.data
     return {
         "experimentName": experiment.name,
@@ -18,12 +18,12 @@ def write_exp(experiment: Experiment, csv_file: str | None = None) -> dict[str, 
         "csvFilePath": csv_file or PurePath(data.path).with_suffix(".csv").as_posix(),
         "numOfFeatures": str(data.features),
         "numOfLabels": str(len(data.label_names)),
-        "headersNames": ",".join("_".join(name.split()).translate(_UNSAFE_IN_LISTS) for name in data.label_names),
+        "headersNames": ",".join(_header_name(name) for name in data.label_names),
         "Phases": [
             {
                 "phaseName": phase.name,
                 "phaseType": phase.type,
-                "sourcePieces": [_write_piece(stream, experiment.batch_size) for stream in phase.streams],
+                "sourcePieces": [_write_stream(stream, experiment.batch_size) for stream in phase.streams],
             }
             for phase in experiment.phases
         ],
@@ -31,7 +31,11 @@ def write_exp(experiment: Experiment, csv_file: str | None = None) -> dict[str, 
     }
 
 
-def _write_piece(stream: Stream, batch_size: int) -> dict[str, Any]:
+def _header_name(label: str) -> str:
+    return "_".join(label.split()).translate(_UNSAFE_IN_LISTS)
+
+
+def _write_stream(stream: Stream, batch_size: int) -> StreamEntry:
     return {
         "sourceName": stream.source,
         "startingSample": str(stream.start),
@@ -41,5 +45,5 @@ def _write_piece(stream: Stream, batch_size: int) -> dict[str, Any]:
     }
 
 
-def read_exp(exp: dict[str, Any]) -> Experiment:
-    return from_json(Experiment, exp["x_deploy"])
+def read_exp(exp: object) -> Experiment:
+    return from_json(Experiment, as_document(ExpDocument, exp)["x_deploy"])
