@@ -20,7 +20,7 @@ LAYERS = [
     "diagrams",
     "compiler",
     "datasets spec tabular",
-    "templating runtime stamps",
+    "templating runtime stamps stored_formats",
     "nerlnet",
     "strategies",
     "statistics",

@@ -7,9 +7,10 @@ from pathlib import Path
 from orchestrator.compiler.files import File
 from orchestrator.compiler.unlisted_output import recognise_unlisted
 from orchestrator.domain.topology import Topology
-from orchestrator.errors import DeployError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.spec.cluster import Cluster
 from orchestrator.storage import file_hash, json_bytes, write_whole
+from orchestrator.stored_formats import require_known_format
 from orchestrator.wording import some
 
 FORMAT = 1
@@ -53,8 +54,7 @@ def _read_checksums(folder: Path) -> dict[str, str]:
         return {}
     try:
         content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
-            raise DeployError(f"{path} was written by a newer deploy. Upgrade deploy.")
+        require_known_format(path, content["format"], FORMAT)
         return dict(content["files"])
     except (OSError, ValueError, KeyError, TypeError):
         raise _refusal([path]) from None

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
+from orchestrator.spec.resolve.router_graph import router_neighbours, shortest_ways
 
 _NAMED = 20
 _SENDER = ""  # it stands among the routers, under a name that none can have
@@ -30,10 +31,7 @@ class _Block:
 class Network:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
-        self.neighbours: dict[str, dict[str, None]] = {router.name: {} for router in topology.of_kind("router")}
-        for name in self.neighbours:
-            for other in topology.entities[name].routers:
-                self.neighbours[name][other] = self.neighbours[other][name] = None
+        self.neighbours = router_neighbours(topology.entities)
         self.leaves = [entity for entity in topology.entities.values() if entity.kind != "router"]
         self._homes = topology.entities[MAIN_SERVER].routers
         self._trees: dict[str, dict[str, str]] = {}
@@ -43,7 +41,7 @@ class Network:
         """The routers on a shortest way, when all are up."""
         start = sender.routers[0]
         if start not in self._trees:
-            self._trees[start] = self._tree(start)
+            self._trees[start] = shortest_ways(self.neighbours, start)
         way = [receiver.routers[0]]
         while way[-1] != start:
             way.append(self._trees[start][way[-1]])
@@ -95,20 +93,10 @@ class Network:
             for name in self.neighbours
             if name != home and counts[name]
         ]
-        reached = self._tree(self._homes[1], without=home) if len(self._homes) > 1 else {}
+        reached = shortest_ways(self.neighbours, self._homes[1], without=home) if len(self._homes) > 1 else {}
         lost = [name for name in self.neighbours if name != home and name not in reached]
         lost += [each.name for each in self.leaves if each.name != MAIN_SERVER and not reached.keys() & each.routers]
         return sorted([WeakPoint(home, len(lost), lost[:_NAMED])] * bool(lost) + points, key=lambda each: -each.count)
-
-    def _tree(self, start: str, without: str | None = None) -> dict[str, str]:
-        """For each router reached, nearest first, the one before it."""
-        before, queue = {start: start}, deque([start])
-        while queue:
-            for other in self.neighbours[name := queue.popleft()]:
-                if other not in before and other != without:
-                    before[other] = name
-                    queue.append(other)
-        return before
 
     def _blocks(self, entries: tuple[str, ...]) -> dict[str, _Block]:
         """Each router's biconnected component, as seen from a sender that dials `entries`. This is Tarjan's search."""
@@ -132,7 +120,7 @@ class Network:
 
     def _guards(self) -> dict[str, str]:
         """Each entity's immediate dominator: the last router that every way from the main server's must cross."""
-        guards = self._tree(self._homes[0])
+        guards = shortest_ways(self.neighbours, self._homes[0])
         order = {name: index for index, name in enumerate(guards)}
 
         def meet(first: str, second: str) -> str:

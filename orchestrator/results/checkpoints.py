@@ -6,6 +6,7 @@ from typing import Any
 from orchestrator.errors import UsageError
 from orchestrator.protocol.filenames import CHECKPOINT_FORMAT, checkpoint_file, iteration_of
 from orchestrator.protocol.tensor_files import unpack
+from orchestrator.stored_formats import require_known_format
 
 
 def checkpoints_of(folder: Path, phase: str) -> dict[str, list[Path]]:
@@ -33,6 +34,5 @@ def read_notes(path: Path) -> dict[str, Any]:
         notes = unpack(path.read_bytes())[1]
     except ValueError as error:
         raise UsageError(f"{path} is damaged: {error}. Delete it to resume from the one before.") from None
-    if notes.get("format", CHECKPOINT_FORMAT) > CHECKPOINT_FORMAT:
-        raise UsageError(f"{path} was written by a newer deploy. Upgrade deploy.")
+    require_known_format(path, notes.get("format", CHECKPOINT_FORMAT), CHECKPOINT_FORMAT, error=UsageError)
     return notes

@@ -14,6 +14,7 @@ from orchestrator.protocol.filenames import PREDICTIONS_FOLDER
 from orchestrator.results import frames
 from orchestrator.results.figures import render_page
 from orchestrator.results.typed import PhaseResult, Traffic, Usage
+from orchestrator.stored_formats import require_known_format
 from orchestrator.tabular import pandas
 
 FORMAT = 1
@@ -36,11 +37,10 @@ class RunResult:
             raise UsageError(f"{folder} is not a run: it has no {RECORD_FILE}. Name one of the folders in runs/.")
         try:
             record = json.loads(path.read_bytes())
-            is_newer, _ = record["format"] > FORMAT, record["phases"]
+            require_known_format(Path(folder), record["format"], FORMAT)
+            _ = record["phases"]
         except (ValueError, KeyError, TypeError):
             raise DeployError(f"{path} is damaged. Restore it, or move the folder away.") from None
-        if is_newer:
-            raise DeployError(f"{folder} was written by a newer deploy. Upgrade deploy.")
         return cls(Path(folder), record)
 
     @property

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from orchestrator.errors import DeployError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan.plan import Plan
 from orchestrator.stamps import require_replaceable
 from orchestrator.storage import json_bytes, short_hash, write_whole
+from orchestrator.stored_formats import require_known_format
 
 FORMAT = 1
 
@@ -30,8 +31,7 @@ class SavedPlan:
     def load(cls, path: Path) -> "SavedPlan":
         try:
             content = json.loads(path.read_bytes())
-            if content.pop("format") > FORMAT:
-                raise DeployError(f"{path} was written by a newer deploy. Upgrade deploy.")
+            require_known_format(path, content.pop("format"), FORMAT)
             return TypeAdapter(cls).validate_python(content)
         except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
             raise UsageError(f"{path} is not a saved plan. Make one with `deploy plan --out`.") from None

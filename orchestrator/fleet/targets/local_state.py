@@ -18,6 +18,7 @@ from orchestrator.errors import DeployError
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.targets.target import Host
 from orchestrator.storage import json_bytes, write_private
+from orchestrator.stored_formats import require_known_format
 
 FORMAT = 1
 
@@ -92,8 +93,7 @@ class Memory:
 def _read(path: Path) -> dict[str, Any]:
     try:
         record = dict(json.loads(path.read_bytes()))
-        if record["format"] > FORMAT:
-            raise DeployError(f"{path} was written by a newer deploy. Upgrade deploy.")
+        require_known_format(path, record["format"], FORMAT)
         return record
     except (ValueError, KeyError, TypeError):
         raise DeployError(f"{path} is damaged. Delete it, and pass --on and --devices yourself.") from None

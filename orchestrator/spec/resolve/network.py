@@ -2,6 +2,7 @@
 
 from orchestrator.domain.topology import MAIN_SERVER
 from orchestrator.spec.cluster import Cluster
+from orchestrator.spec.resolve.router_graph import router_neighbours, shortest_ways
 
 
 def check_ports(cluster: Cluster) -> None:
@@ -19,23 +20,18 @@ def check_ports(cluster: Cluster) -> None:
 
 def check_paths(cluster: Cluster) -> None:
     """Only routers forward, so every router needs a path of routers to the main server's."""
-    document, home = cluster.document, cluster.entities[MAIN_SERVER].routers[:1]
-    if not home:
+    main_server = cluster.entities[MAIN_SERVER]
+    if not main_server.routers:
         return
-    neighbours: dict[str, set[str]] = {name: set() for name, each in cluster.entities.items() if each.kind == "router"}
-    for name in neighbours:
-        for other in cluster.entities[name].routers:
-            neighbours[name].add(other)
-            neighbours[other].add(name)
-    reached, frontier = set(home), list(home)
-    while frontier:
-        new = neighbours[frontier.pop()] - reached
-        reached |= new
-        frontier += new
-    attached: dict[str, list[str]] = {name: [name] for name in neighbours if name not in reached}
+    home = main_server.routers[0]
+    neighbours = router_neighbours(cluster.entities)
+    reached = shortest_ways(neighbours, home)
+    cut_off = {router: [router] for router in neighbours if router not in reached}
     for entity in cluster.entities.values():
-        for router in entity.routers if entity.kind != "router" else ():
-            attached.get(router, []).append(entity.name)
-    for router, names in attached.items():
-        cause = f"no path of routers reaches {', '.join(names[:10])} from the main server's router {home[0]}"
-        document.report(cluster.origins[router], cause, f"link {router} to the rest, as in `links: [{home[0]}]`")
+        if entity.kind != "router":
+            for router in entity.routers:
+                if router in cut_off:
+                    cut_off[router].append(entity.name)
+    for router, names in cut_off.items():
+        cause = f"no path of routers reaches {', '.join(names[:10])} from the main server's router {home}"
+        cluster.document.report(cluster.origins[router], cause, f"link {router} to the rest, as in `links: [{home}]`")
