@@ -19,7 +19,7 @@ def run(*command, cwd):
 @pytest.mark.timeout(1800)
 def test_init_and_up_run_work_from_a_built_wheel(tmp_path):
     source = tmp_path / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".venv", ".git", ".*_cache", ".deploy", "runs"))
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".venv", ".git", ".*_cache", ".deploy"))
     run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source)  # by way of the sdist
     shutil.rmtree(source)
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)

@@ -5,17 +5,17 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.connection import Unreachable
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.runs.run_copy import RunCopy
-from orchestrator.runs.run_store import Cursor, News, Remains, Report, RunStore
 from orchestrator.fleet.inspect.usage import MEASURE_SECONDS, OomKill, RunUsage, measure_usage
-from orchestrator.domain.topology import API_SERVER
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.record import RunResult
 from orchestrator.results.redaction import redacted_record
+from orchestrator.runs.run_copy import RunCopy
+from orchestrator.runs.run_store import Cursor, News, Remains, Report, RunStore
 
 GLANCE_SECONDS = 1  # how long a notice waits for the devices to say whether memory ran out
 SLACK_SECONDS = 1  # by how much a device's count of a run's seconds may be ahead of the API server's

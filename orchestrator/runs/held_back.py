@@ -1,7 +1,7 @@
 """Refuse to train a model without statistics that it needs and that the devices hold back."""
 
-from orchestrator.errors import UsageError
 from orchestrator.domain.model import Model
+from orchestrator.errors import UsageError
 from orchestrator.statistics import MIN_ROWS
 from orchestrator.wording import some
 

@@ -3,9 +3,9 @@
 from pathlib import PurePosixPath
 
 from orchestrator.errors import DeployError
-from orchestrator.runs.run_store import Remains, RunStore
 from orchestrator.protocol.filenames import SPEC_FILE, series_of
 from orchestrator.results.folder import RunFolder
+from orchestrator.runs.run_store import Remains, RunStore
 from orchestrator.spec.redaction import redact
 
 

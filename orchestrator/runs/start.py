@@ -9,10 +9,10 @@ from orchestrator.compiler.release import CERTIFICATE
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer, device_with_run
+from orchestrator.fleet.apply.readiness import await_ready
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan.plan import Plan, changed_parts
-from orchestrator.fleet.apply.readiness import await_ready
 from orchestrator.protocol.filenames import DEVICES_FILE, SPEC_FILE, access_file, document_file
 from orchestrator.results.resume import Start
 from orchestrator.spec.redaction import redact

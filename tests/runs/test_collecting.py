@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from testbed.ring import BackgroundRun, weights_of
 from orchestrator import RunResult
+from testbed.ring import BackgroundRun, weights_of
 from tests.support.experiments import one_device, plan_experiment, stream
 from tests.support.first_release import FINISHED, INTERRUPTED, stored_project
 from tests.support.unattended import GATED_TASK, Gate, stored_runs, unfollowed

@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from testbed.ring import BackgroundRun, weights_of
 from orchestrator.errors import UsageError
+from testbed.ring import BackgroundRun, weights_of
 from tests.support import reference
 from tests.support.experiments import counts, plan_experiment, running, stream
 from tests.support.workspace import unique_name

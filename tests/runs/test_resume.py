@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from testbed.ring import BackgroundRun, weights_of
 from orchestrator.errors import UsageError
+from testbed.ring import BackgroundRun, weights_of
 from tests.support.experiments import counts, experiment, one_device, plan_experiment, running, stream
 from tests.support.workspace import unique_name, wait_until
 
