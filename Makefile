@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start thousands of Python processes, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 DIGITS := examples/digits/digits.yaml
 
-.PHONY: install demo test lint docs bench
+.PHONY: install demo test test-fast lint docs bench
 
 install: .venv/.installed
 
@@ -21,7 +23,11 @@ demo: install
 	@trap '$(BIN)/deploy down $(DIGITS) --on local --force' EXIT; trap 'exit 130' INT TERM; $(BIN)/deploy up $(DIGITS) --on local --run
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# The tests that start no process.
+test-fast: .venv/.dev
+	$(BIN)/pytest --fast --quiet --numprocesses 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -16,6 +16,8 @@ from testbed.hosts import Lab
 from testbed.materials import pytorch_folder
 from tests.support.workspace import Workspace
 
+pytest_plugins = ["tests.support.fast", "tests.support.longest_first"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.

@@ -3,7 +3,9 @@
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+reuses_folder = settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=3 * settings.default.max_examples
+)
 
 numbers = st.integers(1, 12)
 windows = st.fixed_dictionaries(
