@@ -33,7 +33,8 @@ def require_replaceable(path: Path, writer: str, is_ours: Callable[[bytes], bool
     if path.is_file() and (not path.stat().st_size or is_ours(path.read_bytes())):
         return
     raise UsageError(
-        f"{path} already exists and is not what {writer} wrote there, so it is kept. Move it, or name another file."
+        f"{path} already exists and is not what {writer} wrote there, so it is kept. Move it, or name another file.",
+        "already_exists",
     )
 
 

@@ -7,4 +7,4 @@ from orchestrator.errors import DeployError
 
 def require_known_format(path: Path, found: int, newest: int, error: type[DeployError] = DeployError) -> None:
     if found > newest:
-        raise error(f"{path} was written by a newer deploy. Upgrade deploy.")
+        raise error(f"{path} was written by a newer deploy. Upgrade deploy.", "newer_format")

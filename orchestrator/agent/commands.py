@@ -66,7 +66,9 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
                 arguments, env=environment, cwd=release, stdin=stdin, stdout=output, stderr=output
             )
         except OSError as error:
-            raise Refusal(f"{purpose} cannot run {arguments[0]}: {error.strerror}. Check the playbook.") from None
+            raise Refusal(
+                f"{purpose} cannot run {arguments[0]}: {error.strerror}. Check the playbook.", "command_failed"
+            ) from None
         try:
             identity = processes.identify(process.pid)
             while process.poll() is None and time.monotonic() < deadline:
@@ -81,7 +83,7 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
             if code in oom.KILLED and watch.claim():
                 outcome = describe_oom_kill("it")
             last = "".join(f"\n    {line}" for line in output.read().decode(errors="replace").splitlines()[-20:])
-            raise Refusal(f"{purpose} {outcome}. Its last output:{last or ' none'}")
+            raise Refusal(f"{purpose} {outcome}. Its last output:{last or ' none'}", "command_failed")
         output.seek(0)
         return output.read().rstrip().rpartition(b"\n")[2]
 

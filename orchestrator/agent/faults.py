@@ -16,7 +16,7 @@ def strike(request: Request, entity: str, action: str) -> None:
     """The supervisor is left alone, so a killed entity comes back as it would after a real crash."""
     process = read_record(request.slot.path("entities", entity, "state.json")).get("process")
     if action != "restore" and not processes.is_alive(process):
-        raise Refusal(f"{entity} has no process at the moment. `deploy status` shows its state.")
+        raise Refusal(f"{entity} has no process at the moment. `deploy status` shows its state.", "not_ready")
     number = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP, "restore": signal.SIGCONT}[action]
     for member in processes.family([tuple(process)] if process else [], []):
         processes.send(member, number)

@@ -12,16 +12,21 @@ from .status import dial, running_tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, TypedDict
 
     from .request import Request
+
+    class PortProblem(TypedDict):
+        what: str
+        fix: str
+
 
 _LISTENING = "0A"
 _stand_ins: list[socket.socket] = []
 
 
-def check(request: Request, listeners: list[Any]) -> list[str]:
-    problems = []
+def check(request: Request, listeners: list[Any]) -> list[PortProblem]:
+    problems: list[PortProblem] = []
     for name, address, port in listeners:
         try:
             _bound(address, port).close()
@@ -31,12 +36,15 @@ def check(request: Request, listeners: list[Any]) -> list[str]:
                 # An entity of ours may be between two lives, with its port held by either or just let go.
                 if pid in dict(family([], running_tokens(request.slot))) or _is_free(address, port):
                     continue
-                cause = f"it is taken by {holder}. Stop that, or give {name} another `port`."
+                cause = f"it is taken by {holder}"
+                fix = f"Stop that, or give {name} another `port`."
             elif error.errno == errno.EADDRNOTAVAIL:
-                cause = f"the device has no address {address}. Correct its `ipv4`, or set `bind` if it is behind NAT."
+                cause = f"the device has no address {address}"
+                fix = "Correct its `ipv4`, or set `bind` if it is behind NAT."
             else:
-                cause = f"{error.strerror}. Give {name} another `port`."
-            problems.append(f"{name} cannot listen on {address}:{port}: {cause}")
+                cause = str(error.strerror)
+                fix = f"Give {name} another `port`."
+            problems.append({"what": f"{name} cannot listen on {address}:{port}: {cause}", "fix": fix})
     return problems
 
 

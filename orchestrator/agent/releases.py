@@ -63,7 +63,7 @@ def switch(slot: Slot, name: str | None) -> None:
     if os.path.exists(slot.path("staged", name, MANIFEST)):
         os.rename(slot.path("staged", name), slot.path("releases", name))
     if not os.path.exists(slot.path("releases", name, MANIFEST)):
-        raise Refusal(f"the release {name} is gone from the device. Run `deploy up` again.")
+        raise Refusal(f"the release {name} is gone from the device. Run `deploy up` again.", "out_of_date")
     if name != current(slot):
         draft = slot.path(f"current.{os.urandom(4).hex()}")
         os.symlink(os.path.join("releases", name), draft)

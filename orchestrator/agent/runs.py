@@ -81,4 +81,6 @@ def call(request: Request, entity: str, question: dict[str, Any]) -> Any:
     try:
         return ask(request.slot.path("entities", entity), question, CALL_SECONDS)
     except OSError as error:
-        raise Refusal(f"{entity} does not answer ({error.strerror or error}). See `deploy logs -e {entity}`.") from None
+        raise Refusal(
+            f"{entity} does not answer ({error.strerror or error}). See `deploy logs -e {entity}`.", "not_ready"
+        ) from None

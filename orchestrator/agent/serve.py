@@ -7,6 +7,7 @@ except that one field of a result may hold bytes, which travel raw after the rep
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import signal
@@ -71,9 +72,11 @@ def _perform(request: Request, header: Header) -> tuple[dict[str, object], bytes
     try:
         result = function(request, *header["positional"], **header["named"])
     except Refusal as refusal:
-        return {"error": str(refusal)}, b""
+        return {"error": str(refusal), "code": refusal.code}, b""
     except OSError as error:
-        return {"error": f"{error}. Check free space and permissions under {request.slot.home}, then try again."}, b""
+        message = f"{error}. Check free space and permissions under {request.slot.home}, then try again."
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return {"error": message, "code": "disk_full" if is_full else "device_file_error"}, b""
     if isinstance(result, dict):
         for field, value in result.items():
             if isinstance(value, bytes):

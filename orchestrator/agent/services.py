@@ -57,7 +57,8 @@ def launch_outside_session(slot: Slot, names: list[str]) -> None:
     code, output = _run(*scope, sys.executable, "-I", "-S", _save_starter(slot), *names)
     if code:
         raise Refusal(
-            f"logind would end the entities at logout, and systemd-run fails: {output}. Mend `systemd --user`."
+            f"logind would end the entities at logout, and systemd-run fails: {output}. Mend `systemd --user`.",
+            "systemd",
         )
 
 
@@ -66,7 +67,9 @@ def _linger(purpose: str) -> None:
         code, output = _run("loginctl", "--no-ask-password", "enable-linger")
         if code:
             fix = f"Run `sudo loginctl enable-linger {_user()}` there."
-            raise Refusal(f"the login must linger for entities to {purpose}, and loginctl says: {output}. {fix}")
+            raise Refusal(
+                f"the login must linger for entities to {purpose}, and loginctl says: {output}. {fix}", "systemd"
+            )
 
 
 def _save_starter(slot: Slot) -> str:

@@ -20,13 +20,19 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import IO, Any
 
+    from orchestrator.errors import Code
+
 FORMAT = 1
 HISTORY, UNDO = "history.json", "undo.json"
 _HOME = os.path.abspath(os.environ.get("DEPLOY_HOME") or os.path.expanduser("~/.local/state/deploy"))
 
 
 class Refusal(Exception):
-    """Shown to the user as it is."""
+    """It reaches the operator as a DeployError with this message and code."""
+
+    def __init__(self, message: str, code: Code) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Slot:
@@ -69,7 +75,9 @@ def take_lock(path: str, seconds: float, pause: Callable[[float], None]) -> IO[s
             return file
         except BlockingIOError:
             pause(0.05)
-    raise Refusal(f"another deploy command has held {path} for {seconds:.0f} s. Let it finish, then try again.")
+    raise Refusal(
+        f"another deploy command has held {path} for {seconds:.0f} s. Let it finish, then try again.", "locked"
+    )
 
 
 def read_record(path: str) -> dict[str, Any]:
@@ -80,7 +88,7 @@ def read_record(path: str) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
     if record["format"] > FORMAT:
-        raise Refusal(f"{path} was written by a newer deploy. Upgrade deploy on your machine.")
+        raise Refusal(f"{path} was written by a newer deploy. Upgrade deploy on your machine.", "newer_format")
     return record
 
 

@@ -88,7 +88,9 @@ def follow(request: Request, run: str, known: dict[str, Any]) -> dict[str, Any]:
     """The API server's news of the run, or all that is stored of it if the API server no longer has it."""
     folder = _folder(request.slot, run)
     if not os.path.isdir(folder):
-        raise Refusal(f"its files are gone from {folder}. Look in runs/ of the checkout that took the cluster down.")
+        raise Refusal(
+            f"its files are gone from {folder}. Look in runs/ of the checkout that took the cluster down.", "no_run"
+        )
     _join_readers(folder)
     try:
         report = ask(_home(request.slot), {"operation": "follow", "run": run, **known}, ASK_SECONDS)
@@ -97,7 +99,9 @@ def follow(request: Request, run: str, known: dict[str, Any]) -> dict[str, Any]:
         has_lock = os.path.exists(os.path.join(folder, WRITER))
         if not (is_gone or has_lock) or not _await_end(request, folder):
             cause = error.strerror or error
-            raise Refusal(f"{API_SERVER} does not answer ({cause}). See `deploy logs -e {API_SERVER}`.") from None
+            raise Refusal(
+                f"{API_SERVER} does not answer ({cause}). See `deploy logs -e {API_SERVER}`.", "not_ready"
+            ) from None
         report = None
     return {"live": report} if report else {"stored": _stored(folder)}
 

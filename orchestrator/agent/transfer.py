@@ -22,7 +22,7 @@ def receive(request: Request, path: str, size: int, digest: str) -> None:
                 seen.update(chunk)
                 file.write(chunk)
         if seen.hexdigest() != digest:
-            raise Refusal(f"{os.path.basename(path)} changed while it was being sent. Try again.")
+            raise Refusal(f"{os.path.basename(path)} changed while it was being sent. Try again.", "transfer_damaged")
         os.replace(draft, path)
     finally:
         if os.path.exists(draft):

@@ -107,7 +107,8 @@ def _stop(request: Request, slot: Slot, names: list[str]) -> list[str]:
     if survivors:
         pids = ", ".join(str(pid) for pid, _ in sorted(survivors))
         raise Refusal(
-            f"process {pids} outlived SIGKILL. It may be stuck on a disk or belong to another user: check it."
+            f"process {pids} outlived SIGKILL. It may be stuck on a disk or belong to another user: check it.",
+            "not_stopped",
         )
     for name in units:
         for file in ("unit.json", "state.json", "control.sock"):

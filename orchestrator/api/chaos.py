@@ -52,6 +52,6 @@ def _ask(
     try:
         fleet.connect(fleet.hosts[device]).call(function, *arguments, **named)
     except DeployError as error:
-        raise DeployError(f"{device}: {error}") from None
+        raise DeployError(f"{device}: {error}", error.code) from None
     finally:
         fleet.close()

@@ -15,7 +15,7 @@ from orchestrator.api.selection import Selection
 from orchestrator.compiler import RENEWAL
 from orchestrator.compiler.build import check
 from orchestrator.compiler.platforms import dotted
-from orchestrator.errors import DeployError, SpecError
+from orchestrator.errors import Cause, DeployError, SpecError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet, Observation
 from orchestrator.fleet.parallel import attempt
@@ -70,16 +70,13 @@ def diagnose(chosen: Selection, events: Events) -> Diagnosis:
     except SpecError:
         found = []
     except DeployError as error:
-        found = [_failure(HERE, chosen.target.name, str(error))]
+        found = [_failure(HERE, chosen.target.name, error.cause)]
     order = {name: index for index, name in enumerate(chosen.cluster.devices)}
     return Diagnosis(findings + sorted(found, key=lambda finding: order.get(finding.device, -1)))
 
 
-def _failure(device: str, subject: str, message: str) -> Finding:
-    """Our messages end with a sentence that says what to do."""
-    text = " ".join(message.split())
-    cause, _, fix = message.rpartition("\n") if "\n" in message else text.rpartition(". ")
-    return Finding(device, subject, FAILED, " ".join(cause.split()) or text, fix.strip() if cause else "")
+def _failure(device: str, subject: str, cause: Cause) -> Finding:
+    return Finding(device, subject, FAILED, " ".join(cause.what.split()), cause.fix)
 
 
 def _judge(device: str, subject: str, is_well: bool, found: str, fix: str, otherwise: str = FAILED) -> Finding:
@@ -99,7 +96,7 @@ def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Findi
     for name, host in fleet.hosts.items():
         if name in fleet.unreachable:
             cause = fleet.unreachable[name]
-            yield _failure(name, "python" if cause.startswith("python3") else "login", cause)
+            yield _failure(name, "python" if cause.code == "no_python" else "login", cause)
         elif name not in fleet.connections:
             yield Finding(name, "login", WARNING, "it has no container yet", "`deploy up` makes one.")
         else:
@@ -118,7 +115,7 @@ def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Findi
 def _machine(name: str, seen: Observation, plan: Plan | None, is_native: bool) -> Iterator[Finding]:
     system, device = seen.platform, plan.devices[name] if plan else None
     shortfalls = (
-        {"python" if "needs Python" in x else "platform": x for x in device.release.shortfalls} if device else {}
+        {"python" if x.code == "no_python" else "platform": x for x in device.release.shortfalls} if device else {}
     )
     for subject, found in (("python", dotted(system.python)), ("platform", str(system).partition(" on ")[2])):
         yield (

@@ -96,7 +96,7 @@ class Rollout:
         if saved:
             saved.require_same(plan)
         if plan.obstacles:
-            raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles)
+            raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles, "refused")
         return plan
 
     def _plan(self, fleet: Fleet) -> Plan:
@@ -109,4 +109,6 @@ class Rollout:
 
 def _require_collected(failures: dict[str, str]) -> None:
     if failures:
-        raise DeviceErrors("a container has the only copy of a run, so none was replaced", failures.items())
+        raise DeviceErrors(
+            "a container has the only copy of a run, so none was replaced", failures.items(), "not_collected"
+        )

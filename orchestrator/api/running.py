@@ -40,7 +40,7 @@ class RunStarter:
         about, plan = about_new_run(self._chosen), self._plan(checked)
         require_idle(plan, self._fleet)
         if failures := self._collector.collect_job():
-            raise DeviceErrors("an earlier job's output has to be collected first", failures.items())
+            raise DeviceErrors("an earlier job's output has to be collected first", failures.items(), "not_collected")
         self._on_start(about["run"])
         start_job(plan, self._fleet, about)
         return about

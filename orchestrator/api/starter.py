@@ -21,6 +21,8 @@ def write_starter(spec: Path) -> list[Path]:
     if (folder / "digits.csv").is_file() and (folder / "digits.csv").read_bytes() == data:
         del files["digits.csv"]
     if taken := next((folder / name for name in files if os.path.lexists(folder / name)), None):
-        raise UsageError(f"{taken} already exists. Move it, or name another folder: `deploy init FOLDER`.")
+        raise UsageError(
+            f"{taken} already exists. Move it, or name another folder: `deploy init FOLDER`.", "already_exists"
+        )
     write_tree(folder, files)
     return [folder / name for name in files]

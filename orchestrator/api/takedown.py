@@ -3,14 +3,14 @@
 from orchestrator.api.containers import FOLLOWER_SECONDS, container_names, empty_containers
 from orchestrator.api.selection import Selection
 from orchestrator.domain.topology import API_SERVER
-from orchestrator.errors import UsageError
+from orchestrator.errors import Cause, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import require_no_run
 from orchestrator.fleet.apply.teardown import Teardown, device_names, remove_files, stop_entities
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.locking import Claim
-from orchestrator.fleet.parallel import DeviceErrors, attempt
+from orchestrator.fleet.parallel import DeviceErrors, Remark, attempt
 from orchestrator.runs.collector import Collector, Inventory, run_stores, take_inventory
 from orchestrator.runs.run_store import RunStore
 from orchestrator.wording import some
@@ -45,12 +45,12 @@ def take_down(chosen: Selection, claim: Claim, purge: bool, forget: bool, force:
             f"the files on {some(uncollected)} are kept, since they may be the only copy of a run. Mend the cause and "
             "run `deploy down` again, or give that up with --forget"
         )
-        raise DeviceErrors(summary, [*uncollected.items(), *_failures(fleet, lost, forget).items()])
+        raise DeviceErrors(summary, [*uncollected.items(), *_failures(fleet, lost, forget).items()], "not_collected")
     done.purged |= is_whole and chosen.target.dismantle(purge)
     if (failures := _failures(fleet, lost, forget)) and not dismantles:
         summary = f"entities may still be running on {some(failures)}. Run `deploy down` again"
-        well = ((name, "its entities are stopped") for name in fleet.connections if name not in failures)
-        raise DeviceErrors(summary, [*failures.items(), *well])
+        well = ((name, Remark("its entities are stopped")) for name in fleet.connections if name not in failures)
+        raise DeviceErrors(summary, [*failures.items(), *well], "not_stopped")
     if is_whole:
         chosen.forget()
     return done
@@ -74,9 +74,9 @@ def _collect_after_stopping(collector: Collector, stores: list[RunStore]) -> dic
     return {store.device: cause for store, cause in (unread | collector.collect(inventory)).items()}
 
 
-def _failures(fleet: Fleet, lost: dict[Connection, str], forget: bool) -> dict[str, str]:
+def _failures(fleet: Fleet, lost: dict[Connection, Cause], forget: bool) -> dict[str, str]:
     """The devices on which entities may still run."""
-    failures = fleet.unreachable | {connection.device: cause for connection, cause in lost.items()}
+    failures: dict[str, str] = {**fleet.unreachable, **{each.device: cause for each, cause in lost.items()}}
     if not forget:
         for host, cause in fleet.unreachable_retired.items():
             failures[f"{host.device} (once at {host.ssh})"] = f"{cause} If it is gone for good: `deploy down --forget`."

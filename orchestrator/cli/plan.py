@@ -34,7 +34,9 @@ def plan(
             show_compiled(stdout, result)
             show_changes(stdout, result.changes)
         if result.unreachable or result.obstacles:
-            raise DeviceErrors("`deploy up` would be refused", [*result.unreachable.items(), *result.obstacles])
+            raise DeviceErrors(
+                "`deploy up` would be refused", [*result.unreachable.items(), *result.obstacles], "refused"
+            )
         if not as_json:
             print(summarise_changes(result) + (f" Saved: `deploy up --plan {out}` applies it." if out else ""))
     if check and result.changes:

@@ -43,4 +43,4 @@ def report_run(result: "RunResult", as_json: bool) -> None:
         if result.record["interrupted"]:
             raise Interrupted(result.record["error"])
         if not result.ok:
-            raise DeployError(result.record["error"])
+            raise DeployError(result.record["error"], "run_failed")

@@ -32,7 +32,9 @@ def reporting(as_json: bool = False, blank: dict[str, Any] | None = None) -> Ite
             if error.filename is None and not error.strerror:
                 raise
             place = f"{error.filename}: " if error.filename else ""
-            raise DeployError(f"{place}{error.strerror}. Check the path, its permissions and the free space.") from None
+            raise DeployError(
+                f"{place}{error.strerror}. Check the path, its permissions and the free space.", "file_error"
+            ) from None
     except DeployError as error:
         from orchestrator.cli.terminal import show_error
 

@@ -38,4 +38,4 @@ def status(
         else:
             show_status(stdout, result)
         if result.unreachable:
-            raise DeviceErrors("not every device can be reached", result.unreachable.items())
+            raise DeviceErrors("not every device can be reached", result.unreachable.items(), "unreachable")

@@ -105,7 +105,9 @@ class Keys:
             assert isinstance(key, ec.EllipticCurvePrivateKey)
             return key, x509.load_pem_x509_certificate(content)
         except ValueError:
-            raise DeployError(f"{path} is damaged. Delete it, then run `deploy up --take-over`.") from None
+            raise DeployError(
+                f"{path} is damaged. Delete it, then run `deploy up --take-over`.", "damaged_file"
+            ) from None
 
 
 def _pem(key: ec.EllipticCurvePrivateKey) -> bytes:

@@ -64,5 +64,6 @@ def _refusal(paths: list[Path]) -> UsageError:
     names = some(dict.fromkeys(map(str, paths)), shown=20)
     return UsageError(
         f"nothing was written, since this would replace what `deploy compile` did not write, or what was edited since: "
-        f"{names}. Move that away, or name another folder with --out."
+        f"{names}. Move that away, or name another folder with --out.",
+        "already_exists",
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.errors import Cause
 from orchestrator.spec.playbook import Needs
 
 if TYPE_CHECKING:  # packaging is slow to import, and a playbook without requirements needs none of it
@@ -70,14 +71,17 @@ class Platform:
         }
         return requirement.marker is None or requirement.marker.evaluate(environment)
 
-    def shortfall(self, needs: Needs) -> str | None:
+    def shortfall(self, needs: Needs) -> Cause | None:
         """What is needed and what is there instead, if the platform will not do."""
         if needs.python and self.python < _numbers(needs.python):
-            return f"Python {needs.python} or newer, and python3 there is {dotted(self.python)}"
+            return Cause(f"Python {needs.python} or newer, and python3 there is {dotted(self.python)}", "no_python")
         if needs.bits and self.bits < needs.bits:
-            return f"a {needs.bits}-bit system, and python3 there is {self.bits}-bit ({self.machine})"
+            return Cause(
+                f"a {needs.bits}-bit system, and python3 there is {self.bits}-bit ({self.machine})", "platform"
+            )
         if needs.glibc and self.system == "linux" and (self.version or ()) < _numbers(needs.glibc):
-            return f"glibc {needs.glibc} or newer, and it has {dotted(self.version) if self.version else 'no glibc'}"
+            found = dotted(self.version) if self.version else "no glibc"
+            return Cause(f"glibc {needs.glibc} or newer, and it has {found}", "platform")
         return None
 
 

@@ -16,7 +16,7 @@ from orchestrator.compiler.platforms import Platform
 from orchestrator.compiler.routes import Network
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
-from orchestrator.errors import SpecError
+from orchestrator.errors import Cause, SpecError
 from orchestrator.protocol.filenames import CERTIFICATE_FILE, access_file, issuers_file, model_file
 from orchestrator.spec.document import KeyPath
 from orchestrator.spec.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
@@ -70,7 +70,7 @@ class Release:
     units: dict[str, Unit]
     job: Unit | None  # what `run` starts
     when_ready: Job | None
-    shortfalls: list[str]  # why the device's platform will not do
+    shortfalls: list[Cause]  # why the device's platform will not do
     authority: str
     expires: float | None = None  # when its certificate does
     service: str | None = None  # the systemd unit that starts it at boot
@@ -143,7 +143,7 @@ class ReleaseBuilder:
             issuers += self._keys.stored_issuers(device)
         if len(issuers) > MAX_ADMITTED_DEVICES:
             cause = f"{len(issuers):,} devices dial {router}, and a router admits {MAX_ADMITTED_DEVICES:,} at most"
-            release.shortfalls.append(f"{cause}. Spread them over more routers.")
+            release.shortfalls.append(Cause(cause, "placement", "Spread them over more routers."))
         release.files[access_file(router)] = File.of(json_bytes(to_json(access)))
         release.files[issuers_file(router)] = File.of(b"".join(issuers))
 
@@ -173,7 +173,8 @@ class ReleaseBuilder:
         installed: tuple[str, ...] = ()
         for payload, check_path in payloads:
             if shortfall := platform.shortfall(payload.needs):
-                release.shortfalls.append(f"{name} needs {shortfall}. Upgrade the device, or move {name} to another.")
+                fix = f"Upgrade the device, or move {name} to another."
+                release.shortfalls.append(Cause(f"{name} needs {shortfall}", shortfall.code, fix))
             for entry in payload.files:
                 release.files.update(self._gather(entry))
                 configuration[f"file {entry}"] = self._digests[f"file {entry}"]

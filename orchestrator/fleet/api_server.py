@@ -15,7 +15,7 @@ class ApiServer:
         hosts = [name for name, seen in fleet.observations.items() if API_SERVER in seen.entities]
         if not hosts:
             fleet.require_all("the API server was not found")
-            raise DeployError("the cluster is not up. Run `deploy up` first, or `deploy up --run`.")
+            raise DeployError("the cluster is not up. Run `deploy up` first, or `deploy up --run`.", "not_up")
         self.device = hosts[0]
         self.connection = fleet.connections[self.device]
 
@@ -43,5 +43,6 @@ def require_no_run(fleet: Fleet) -> None:
     if device := device_with_run(fleet):
         raise DeployError(
             f"a run is in progress on {device}, so nothing was changed. Wait for it, follow it with "
-            "`deploy run --attach`, or pass --force."
+            "`deploy run --attach`, or pass --force.",
+            "run_in_progress",
         )

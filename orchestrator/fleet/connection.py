@@ -153,7 +153,7 @@ class Connection:
             if "tick" not in reply:
                 break
         if "error" in reply:
-            raise DeployError(reply["error"])
+            raise DeployError(reply["error"], reply["code"])
         while len(self._buffer) < reply["size"]:
             self._fill()
         if "attached_as" in reply:
@@ -167,7 +167,7 @@ class Connection:
         while (index := self._buffer.find(end, searched)) < 0:
             searched = max(0, len(self._buffer) - len(end))
             if searched > limit:
-                raise Unreachable("it prints without end. Check what its login scripts print.")
+                raise Unreachable("it prints without end", "unreachable", "Check what its login scripts print.")
             self._fill()
         return self._consume(index + len(end))
 
@@ -184,12 +184,15 @@ class Connection:
 
     def _lost(self, when: str) -> Unreachable:
         if self._expired:
-            return Unreachable(f"no answer for {SILENCE_SECONDS} s {when}. Check its power and network, and try again.")
+            fix = "Check its power and network, and try again."
+            return Unreachable(f"no answer for {SILENCE_SECONDS} s {when}", "connection_lost", fix)
         said = "\n    ".join(self._pipe.errors().strip().splitlines()[-15:])
         if not self._greeted:
             said = said or self._buffer[-500:].decode(errors="replace").strip() or "it said nothing"
-            return Unreachable(f"python3 did not start there: {said}\n  A device needs python3 on its login's PATH.")
-        return Unreachable(f"the connection closed {when}. Try again." + (f" It said:\n    {said}" if said else ""))
+            fix = "A device needs python3 on its login's PATH."
+            return Unreachable(f"python3 did not start there: {said}\n", "no_python", fix)
+        last_words = f". It said:\n    {said}" if said else ""
+        return Unreachable(f"the connection closed {when}{last_words}", "connection_lost", "Try again.")
 
     def _watch(self) -> None:
         # paramiko has waits without a limit, and closing the transport is what ends them all.
@@ -233,4 +236,4 @@ def _read(path: Path, size: int) -> Iterator[bytes]:
                 wanted = min(CHUNK, size - start)
                 yield file.read(wanted).ljust(wanted, b"\0")  # if the file shrank, the device finds the hash wrong
     except OSError as error:
-        raise DeployError(f"cannot read {path}: {error.strerror}. Restore it, and try again.") from None
+        raise DeployError(f"cannot read {path}: {error.strerror}. Restore it, and try again.", "file_error") from None

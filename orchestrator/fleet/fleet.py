@@ -9,9 +9,10 @@ from typing import Any, Self
 from orchestrator.agent import locks
 from orchestrator.agent.observe import observe as observe_device
 from orchestrator.compiler.platforms import Platform
+from orchestrator.errors import Cause
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.locking import Claim
-from orchestrator.fleet.parallel import DeviceErrors, allow_open_files, attempt, on_each
+from orchestrator.fleet.parallel import DeviceErrors, Remark, allow_open_files, attempt, on_each
 from orchestrator.fleet.targets.target import Host, Target
 
 Only = Mapping[str, frozenset[str] | None]  # some devices, each with some of its entities or None for all
@@ -90,8 +91,8 @@ class Fleet:
         self._retired = [host for host in earlier_hosts if only is None and (host.device, host.ssh) not in current]
         self.connections: dict[str, Connection] = {}
         self.observations: dict[str, Observation] = {}
-        self.unreachable: dict[str, str] = {}
-        self.unreachable_retired: dict[Host, str] = {}
+        self.unreachable: dict[str, Cause] = {}
+        self.unreachable_retired: dict[Host, Cause] = {}
         self.strays: list[Stray] = []
 
     def __enter__(self) -> Self:
@@ -130,8 +131,8 @@ class Fleet:
         if self.unreachable:
             options = " ".join(f"--without {name}" for name in (*self.target.cluster.left_out, *self.unreachable))
             offer = f". To go on with the rest, pass {options}" if offers_without and self.connections else ""
-            outcomes = [*self.unreachable.items(), *((name, "it was reached") for name in self.connections)]
-            raise DeviceErrors(f"not every device can be reached, so {consequence}{offer}", outcomes)
+            outcomes = [*self.unreachable.items(), *((name, Remark("it was reached")) for name in self.connections)]
+            raise DeviceErrors(f"not every device can be reached, so {consequence}{offer}", outcomes, "unreachable")
 
     def found_addresses(self) -> dict[str, str]:
         return {name: seen.ssh_address for name, seen in self.observations.items() if seen.ssh_address}

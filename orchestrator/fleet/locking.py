@@ -34,7 +34,7 @@ class Claim:
             other = attempt(left)
         if other:
             advice = f"It was not freed in {self._wait:g} s" if self._wait else "To wait for it, pass --wait SECONDS"
-            raise DeployError(f"{place} is locked by {other}, so nothing was changed. {advice}.")
+            raise DeployError(f"{place} is locked by {other}, so nothing was changed. {advice}.", "locked")
 
     def take_in_order(self, connections: dict[str, connection.Connection]) -> None:
         """One at a time, so that two commands never wait for each other."""

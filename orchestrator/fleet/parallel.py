@@ -3,24 +3,40 @@
 import resource
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from orchestrator.errors import DeployError
+from orchestrator.errors import Cause, Code, DeployError
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 
+class Remark(str):
+    """What is said of a device on which nothing failed, beside the failures of others."""
+
+
 class DeviceErrors(DeployError):
-    def __init__(self, summary: str, failures: Iterable[tuple[str, str]]) -> None:
-        self.failures = list(failures)
-        self.summary, alike = summary, dict[str, list[str]]()
+    def __init__(self, summary: str, failures: Iterable[tuple[str, str]], code: Code) -> None:
+        """Each failure is a device and a `Cause`, a `Remark`, or plain text, which gets this error's `code`."""
+        self.summary = summary
+        self.failures = [
+            (device, text if isinstance(text, Cause | Remark) else Cause(text, code)) for device, text in failures
+        ]
+        alike: dict[str, list[str]] = {}
         for device, text in self.failures:
             alike.setdefault(text, []).append(device)
-        super().__init__("\n".join([summary, *(f"  {', '.join(devices)}: {text}" for text, devices in alike.items())]))
+        lines = [f"  {', '.join(devices)}: {text}" for text, devices in alike.items()]
+        super().__init__("\n".join([summary, *lines]), code)
 
-    def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"failures": [{"device": each, "cause": text} for each, text in self.failures]}
+    def to_json(self) -> dict[str, object]:
+        return super().to_json() | {"failures": failures_to_json(self.failures)}
+
+
+def failures_to_json(failures: Iterable[tuple[str, Cause | Remark]]) -> list[dict[str, str | None]]:
+    return [
+        {"device": device, "code": cause.code if isinstance(cause, Cause) else None, "cause": cause}
+        for device, cause in failures
+    ]
 
 
 def allow_open_files(wanted: int) -> None:
@@ -30,31 +46,38 @@ def allow_open_files(wanted: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
 
 
-def attempt(keys: Iterable[K], work: Callable[[K], V]) -> tuple[dict[K, V], dict[K, str]]:
+def attempt(keys: Iterable[K], work: Callable[[K], V]) -> tuple[dict[K, V], dict[K, Cause]]:
     """Results and failures, each in the order of `keys`."""
-    outcomes: dict[K, Any] = dict.fromkeys(keys)
+    ordered = list(dict.fromkeys(keys))
+    results: dict[K, V] = {}
+    failures: dict[K, Cause] = {}
+    bugs: list[BaseException] = []
 
     def run(key: K) -> None:
         try:
-            outcomes[key] = work(key)
+            results[key] = work(key)
+        except DeployError as error:
+            failures[key] = error.cause
         except BaseException as error:
-            outcomes[key] = error
+            bugs.append(error)
 
     # Daemon threads, unlike an executor's, do not hold up Ctrl-C.
-    threads = [threading.Thread(target=run, args=(key,), daemon=True) for key in outcomes]
+    threads = [threading.Thread(target=run, args=(key,), daemon=True) for key in ordered]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    for outcome in outcomes.values():
-        if isinstance(outcome, BaseException) and not isinstance(outcome, DeployError):
-            raise outcome
-    failures = {key: str(outcome) for key, outcome in outcomes.items() if isinstance(outcome, DeployError)}
-    return {key: outcome for key, outcome in outcomes.items() if key not in failures}, failures
+    if bugs:
+        raise bugs[0]
+    return (
+        {key: results[key] for key in ordered if key in results},
+        {key: failures[key] for key in ordered if key in failures},
+    )
 
 
 def on_each(devices: Iterable[str], work: Callable[[str], V], summary: str) -> Mapping[str, V]:
     results, failures = attempt(devices, work)
     if failures:
-        raise DeviceErrors(summary, [*failures.items(), *((name, "this step went well") for name in results)])
+        well = [(name, Remark("this step went well")) for name in results]
+        raise DeviceErrors(summary, [*failures.items(), *well], "device_failed")
     return results

@@ -26,7 +26,8 @@ def import_spec(documents: Sequence[Name], spec: Name, data: Name | None = None,
     paths, out, data = [*map(Path, documents)], Path(spec), Path(data) if data else None
     if os.path.lexists(out) and not force:
         raise UsageError(
-            f"{out} already exists. Name another file with --out, or pass --force to import over an earlier import."
+            f"{out} already exists. Name another file with --out, or pass --force to import over an earlier import.",
+            "already_exists",
         )
     dc, conn, exp = read_documents(paths)
     files = [each.file for each in (dc, conn, exp) if each]

@@ -33,6 +33,8 @@ def read_notes(path: Path) -> dict[str, Any]:
     try:
         notes = unpack(path.read_bytes())[1]
     except ValueError as error:
-        raise UsageError(f"{path} is damaged: {error}. Delete it to resume from the one before.") from None
+        raise UsageError(
+            f"{path} is damaged: {error}. Delete it to resume from the one before.", "damaged_file"
+        ) from None
     require_known_format(path, notes.get("format", CHECKPOINT_FORMAT), CHECKPOINT_FORMAT, error=UsageError)
     return notes

@@ -164,7 +164,8 @@ class RunFolder:
                 if time.monotonic() > deadline:
                     raise DeployError(
                         f"another deploy command has been writing {self.path} for {LOCK_SECONDS} s. Let it go on or "
-                        "end it, then run `deploy run --attach`."
+                        "end it, then run `deploy run --attach`.",
+                        "locked",
                     )
                 time.sleep(0.005)
             yield
@@ -173,7 +174,10 @@ class RunFolder:
 
     def _inside(self, name: str) -> Path:
         if not (self.path / name).resolve().is_relative_to(self.path.resolve()):
-            raise DeployError(f"the API server offered '{name}', which is outside the run's folder. Check its device.")
+            raise DeployError(
+                f"the API server offered '{name}', which is outside the run's folder. Check its device.",
+                "not_collected",
+            )
         return self.path / name
 
 

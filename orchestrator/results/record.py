@@ -40,7 +40,7 @@ class RunResult:
             require_known_format(Path(folder), record["format"], FORMAT)
             _ = record["phases"]
         except (ValueError, KeyError, TypeError):
-            raise DeployError(f"{path} is damaged. Restore it, or move the folder away.") from None
+            raise DeployError(f"{path} is damaged. Restore it, or move the folder away.", "damaged_file") from None
         return cls(Path(folder), record)
 
     @property

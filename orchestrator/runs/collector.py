@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.domain.topology import API_SERVER
-from orchestrator.errors import DeployError
+from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.apply.teardown import device_names
 from orchestrator.fleet.fleet import Fleet
@@ -24,7 +24,7 @@ def run_stores(fleet: Fleet) -> list[RunStore]:
     return [RunStore(fleet, connection, name) for connection, names in device_names(fleet).items() for name in names]
 
 
-def take_inventory(stores: Iterable[RunStore]) -> tuple[Inventory, dict[RunStore, str]]:
+def take_inventory(stores: Iterable[RunStore]) -> tuple[Inventory, dict[RunStore, Cause]]:
     """The stores that have any runs, and why others could not be read."""
     found, failures = attempt(stores, RunStore.runs)
     return {store: runs for store, runs in found.items() if runs}, failures
@@ -34,7 +34,7 @@ def require_inventory(fleet: Fleet) -> Inventory:
     inventory, failures = take_inventory(run_stores(fleet))
     if failures:
         causes = [(store.device, cause) for store, cause in failures.items()]
-        raise DeviceErrors("not every device can say which runs it has", causes)
+        raise DeviceErrors("not every device can say which runs it has", causes, "not_collected")
     return inventory
 
 
@@ -65,7 +65,7 @@ class Collector:
     def collect_earlier(self, inventory: Inventory) -> None:
         if failures := self.collect(inventory):
             causes = [(store.device, cause) for store, cause in failures.items()]
-            raise DeviceErrors("an earlier run has to be collected first, and could not be", causes)
+            raise DeviceErrors("an earlier run has to be collected first, and could not be", causes, "not_collected")
 
     def collect_all_but_latest(self) -> tuple[RunStore, str]:
         """Returns where the latest run is kept, and its name."""
@@ -73,7 +73,7 @@ class Collector:
             self._fleet.require_all("the API server was not found")
         inventory = require_inventory(self._fleet)
         if not inventory:
-            raise DeployError("there is no run to attach to. Start one with `deploy run`.")
+            raise DeployError("there is no run to attach to. Start one with `deploy run`.", "no_run")
         store = max(inventory, key=lambda each: (inventory[each][-1].is_running, inventory[each][-1].name))
         latest = inventory[store].pop()
         self.collect_earlier(inventory)

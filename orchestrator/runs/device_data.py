@@ -74,7 +74,7 @@ class DeviceData:
         try:
             return self._ask(source, Reading(), topic, details)
         except DataError as error:
-            raise DeployError(f"{self._entities[source].file}: {error.cause}\n  fix: {error.fix}") from None
+            raise DeployError(f"{self._entities[source].file}: {error.cause}\n  fix: {error.fix}", "data") from None
 
     def _ask(self, source: str, reading: Reading, topic: str, details: dict[str, Any]) -> Any:
         entity = self._entities[source]

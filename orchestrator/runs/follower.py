@@ -82,7 +82,9 @@ class Follower:
             else:
                 self._take_remains(heard)
             if is_last and not self._report.over:
-                raise DeployError(f"it did not end within {seconds:g} s. Follow it with `deploy run --attach`.")
+                raise DeployError(
+                    f"it did not end within {seconds:g} s. Follow it with `deploy run --attach`.", "run_in_progress"
+                )
         self._copy.require_whole()
 
     def _take_news(self, news: News) -> None:

@@ -23,9 +23,11 @@ _LAST_LINES = 30
 def require_idle(plan: Plan, fleet: Fleet) -> None:
     fleet.require_all("nothing was run", offers_without=True)
     if any(each["state"] in _ACTIVE for seen in fleet.observations.values() for each in seen.entities.values()):
-        raise DeployError(_BUSY)
+        raise DeployError(_BUSY, "run_in_progress")
     if stale := [(change.device, f"{change.action}: {change.reason}") for change in plan.changes]:
-        raise DeviceErrors("the devices are not what the spec says. Run `deploy up` first, or `deploy up --run`", stale)
+        raise DeviceErrors(
+            "the devices are not what the spec says. Run `deploy up` first, or `deploy up --run`", stale, "out_of_date"
+        )
 
 
 def start_job(plan: Plan, fleet: Fleet, about: dict[str, Any]) -> None:
@@ -60,7 +62,7 @@ class JobFollower:
         """One device's failure stops the job on all, as does Ctrl-C."""
         self._fleet.require_all("the job cannot be followed")
         if not is_new and not any(seen.entities for seen in self._fleet.observations.values()):
-            raise DeployError("there is no job to attach to. Start one with `deploy run`.")
+            raise DeployError("there is no job to attach to. Start one with `deploy run`.", "no_run")
         start, interrupted = time.monotonic(), False
         try:
             error = self._until_over()

@@ -48,7 +48,9 @@ class RunCopy:
 
     def require_whole(self) -> None:
         if self._wanted:
-            raise DeployError(f"{self._wanted[0]} was removed there before it was copied. Check who else uses it.")
+            raise DeployError(
+                f"{self._wanted[0]} was removed there before it was copied. Check who else uses it.", "not_collected"
+            )
 
     def _fetch(self, name: str) -> bool:
         """Returns false if the file is gone, as one is soon after it was replaced."""

@@ -24,13 +24,15 @@ _BUSY = "a run is in progress on this cluster. Follow it with `deploy run --atta
 
 def require_ready(plan: Plan, fleet: Fleet) -> None:
     if device_with_run(fleet):
-        raise DeployError(_BUSY)
+        raise DeployError(_BUSY, "run_in_progress")
     fleet.require_all("nothing was run", offers_without=True)
     _require_current(plan, fleet)
     try:
         await_ready({name: device.links for name, device in plan.devices.items()}, fleet, READY_SECONDS, fresh=[])
     except DeviceErrors as error:
-        raise DeviceErrors(f"{error.summary}, so nothing was run. Mend it with `deploy up`", error.failures) from None
+        raise DeviceErrors(
+            f"{error.summary}, so nothing was run. Mend it with `deploy up`", error.failures, error.code
+        ) from None
 
 
 def prepare_run(checked: Checked, plan: Plan, start: Start, fleet: Fleet, events: Events) -> dict[str, Any]:
@@ -55,7 +57,7 @@ def run_inputs(checked: Checked, plan: Plan, start: Start) -> dict[str, File]:
 
 def start_run(checked: Checked, api: ApiServer, number: int, request: dict[str, Any], about: dict[str, Any]) -> None:
     if not api.call("start", number=number, request=request, about=about, env_names=list(checked.cluster.code.env)):
-        raise DeployError(_BUSY)
+        raise DeployError(_BUSY, "run_in_progress")
 
 
 def _require_current(plan: Plan, fleet: Fleet) -> None:
@@ -72,4 +74,6 @@ def _require_current(plan: Plan, fleet: Fleet) -> None:
                 stale.append((device, f"{name} admits other devices or workers than the spec has"))
     if stale:
         up = " ".join(["deploy up", *(f"--without {name}" for name in fleet.target.cluster.left_out)])
-        raise DeviceErrors(f"the cluster is not what the spec says. Run `{up}` first, or `{up} --run`", stale)
+        raise DeviceErrors(
+            f"the cluster is not what the spec says. Run `{up}` first, or `{up} --run`", stale, "out_of_date"
+        )

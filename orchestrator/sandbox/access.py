@@ -59,7 +59,9 @@ class Access:
                 if time.monotonic() > deadline or not api.inspect_container(container.id)["State"]["Running"]:
                     log = api.logs(container.id, tail=10).decode(errors="replace").strip().replace("\n", "\n    ")
                     raise Unreachable(
-                        f"its container's sshd did not start. Mend this, then run `deploy up`:\n    {log}"
+                        f"its container's sshd did not start:\n    {log}",
+                        "docker_failed",
+                        "Mend that, then run `deploy up`.",
                     )
             time.sleep(0.03)
         if not self._pin_file(container).exists():

@@ -27,6 +27,13 @@ def endpoint() -> str:
     return os.environ.get("DOCKER_HOST") or (context and context.Host) or "unix:///var/run/docker.sock"
 
 
+def _is_forbidden(error: BaseException | None) -> bool:
+    """The SDK wraps the system's error several times over."""
+    while error and not isinstance(error, PermissionError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 class Engine:
     def __init__(self) -> None:
         self.endpoint = endpoint()
@@ -35,19 +42,29 @@ class Engine:
         if where.scheme in ("tcp", "ssh") and where.hostname not in ("127.0.0.1", "localhost"):
             raise DeployError(
                 f"the Docker engine at {self.endpoint} is on another machine, and simulated devices are reached on "
-                "127.0.0.1. Unset DOCKER_HOST, or switch with `docker context use`."
+                "127.0.0.1",
+                "docker_unavailable",
+                "Unset DOCKER_HOST, or switch with `docker context use`.",
             )
         if not shutil.which("docker"):
-            raise DeployError(f"there is no `docker` command. Install Docker with its Compose plugin, {_WITHOUT}.")
+            raise DeployError(
+                "there is no `docker` command",
+                "docker_unavailable",
+                f"Install Docker with its Compose plugin, {_WITHOUT}.",
+            )
         try:
             self._api = docker.from_env(timeout=API_SECONDS).api
         except (DockerException, OSError) as error:
-            if "Permission denied" in str(error):
+            if _is_forbidden(error):
                 fix = "Join the docker group (`sudo usermod -aG docker $USER`) and log in again"
                 raise DeployError(
-                    f"you have no permission to use the Docker engine at {self.endpoint}. {fix}, {_WITHOUT}."
+                    f"you have no permission to use the Docker engine at {self.endpoint}",
+                    "docker_unavailable",
+                    f"{fix}, {_WITHOUT}.",
                 ) from None
-            raise DeployError(f"no Docker engine answers at {self.endpoint}. Start Docker, {_WITHOUT}.") from None
+            raise DeployError(
+                f"no Docker engine answers at {self.endpoint}", "docker_unavailable", f"Start Docker, {_WITHOUT}."
+            ) from None
 
     @contextmanager
     def api(self, purpose: str) -> Iterator[Any]:
@@ -55,12 +72,16 @@ class Engine:
             yield self._api
         except (DockerException, OSError) as error:
             cause = getattr(error, "explanation", None) or error
-            raise DeployError(f"Docker could not {purpose}: {cause}. Check `docker info`, then try again.") from None
+            raise DeployError(
+                f"Docker could not {purpose}: {cause}", "docker_failed", "Check `docker info`, then try again."
+            ) from None
 
     def require_compose(self) -> None:
         self._has_compose = self._has_compose or not self.attempt(["compose", "version"], 30).returncode
         if not self._has_compose:
-            raise DeployError(f"`docker compose` is missing. Install Docker's Compose plugin, {_WITHOUT}.")
+            raise DeployError(
+                "`docker compose` is missing", "docker_unavailable", f"Install Docker's Compose plugin, {_WITHOUT}."
+            )
 
     def attempt(self, arguments: list[str], seconds: float) -> subprocess.CompletedProcess[str]:
         # COMPOSE_FILE and its kin, meant for the user's own projects, must not reach ours.
@@ -79,11 +100,11 @@ class Engine:
             )
         except subprocess.TimeoutExpired:
             raise DeployError(
-                f"`docker {arguments[0]}` did not finish in {seconds:.0f} s. Check `docker info`."
+                f"`docker {arguments[0]}` did not finish in {seconds:.0f} s", "docker_failed", "Check `docker info`."
             ) from None
 
     def run(self, arguments: list[str], seconds: float, purpose: str, fix: str) -> None:
         done = self.attempt(arguments, seconds)
         if done.returncode:
             last = "".join(f"\n    {line}" for line in done.stdout.strip().splitlines()[-8:])
-            raise DeployError(f"Docker could not {purpose}:{last}\n  {fix}")
+            raise DeployError(f"Docker could not {purpose}:{last}\n", "docker_failed", fix)

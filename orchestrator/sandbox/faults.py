@@ -33,4 +33,6 @@ def restore(engine: Engine, container: Container, network: str, service: Service
             job = api.exec_create(container.id, ["sh", "-ec", link_script(service.hardware, container.ipv4)])
             said = api.exec_start(job).decode(errors="replace").strip()
             if api.exec_inspect(job)["ExitCode"]:
-                raise DeployError(f"its link could not be shaped again: {said}. Run `deploy down`, then `deploy up`.")
+                raise DeployError(
+                    f"its link could not be shaped again: {said}. Run `deploy down`, then `deploy up`.", "docker_failed"
+                )

@@ -37,4 +37,6 @@ def require_support(engine: Engine, devices: dict[str, Hardware]) -> None:
             causes[key] = f"the kernel needs {_MODULES[key]}, sch_htb, ifb and act_mirred, and says: {said}"
     if refused := [f"\n  `{key}` on {some(users(key))}: {cause}" for key, cause in causes.items() if users(key)]:
         fix = "Remove those keys, or use an engine that has what they need."
-        raise DeployError(f"this Docker engine cannot simulate all that the spec asks:{''.join(refused)}\n{fix}")
+        raise DeployError(
+            f"this Docker engine cannot simulate all that the spec asks:{''.join(refused)}\n{fix}", "docker_unsupported"
+        )

@@ -46,7 +46,9 @@ def choose_subnet(project: str, taken: list[IPv4Network]) -> IPv4Network:
         for subnet in candidates[first:] + candidates[:first]:
             if not any(map(subnet.overlaps, taken)):
                 return subnet
-    raise DeployError("every subnet for simulated devices is in use. Free some with `docker network prune`.")
+    raise DeployError(
+        "every subnet for simulated devices is in use. Free some with `docker network prune`.", "docker_failed"
+    )
 
 
 def assign_addresses(subnet: IPv4Network, devices: Iterable[str], existing: dict[str, str]) -> dict[str, str]:

@@ -52,7 +52,9 @@ class DockerTarget(DialledTarget):
     def pipe(self, host: Host) -> Pipe:
         container = self._container(host.device)
         if container.trouble:
-            raise Unreachable(f"its container is {container.trouble}. Run `deploy chaos restore {host.device}`.")
+            raise Unreachable(
+                f"its container is {container.trouble}", "unreachable", f"Run `deploy chaos restore {host.device}`."
+            )
         if not self._access.is_pinned(container):
             self._access.await_and_pin(self._engine, container)
         return self.dial(host.device, self._access.ssh_config)
@@ -142,7 +144,7 @@ class DockerTarget(DialledTarget):
 
     def _container(self, device: str) -> Container:
         if device not in self._containers:
-            raise DeployError(f"{device} has no container. Run `deploy up --on docker` first.")
+            raise DeployError(f"{device} has no container. Run `deploy up --on docker` first.", "not_up")
         return self._containers[device]
 
     def _await(self, devices: list[str]) -> None:

@@ -66,7 +66,7 @@ def _check_disks(changing: dict[str, DevicePlan], fleet: Fleet, wheels: dict[str
         if needed > (free := fleet.observations[name].free_bytes):
             short.append((name, f"it needs {size(needed)} and has {size(free)} free. Make room on its disk."))
     if short:
-        raise DeviceErrors("not every device has room, so nothing was changed", short)
+        raise DeviceErrors("not every device has room, so nothing was changed", short, "disk_full")
 
 
 def _stage(connection: Connection, device: DevicePlan, wheels: dict[str, list[Wheel]], events: Events) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.agent import units
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.parallel import DeviceErrors, attempt
+from orchestrator.fleet.parallel import DeviceErrors, Remark, attempt
 
 _SLICE_SECONDS = 0.5
 
@@ -38,10 +38,11 @@ def await_ready(wanted: dict[str, dict[str, Any]], fleet: Fleet, timeout: float,
     looks.sort(key=lambda item: not item[1]["crashed"])  # causes before consequences
     if looks or lost:
         when = "" if hopeless.is_set() else f" after {timeout:g} s"
-        well = [(device, "all is ready") for device, unready in results.items() if not unready]
+        well = [(device, Remark("all is ready")) for device, unready in results.items() if not unready]
         raise DeviceErrors(
             f"not every entity is ready{when}",
             [*lost.items(), *((device, _explain(look)) for device, look in looks), *well],
+            "not_ready",
         )
 
 

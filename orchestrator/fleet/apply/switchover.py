@@ -47,7 +47,7 @@ class Switchover:
             if may_revert:
                 self._confirm(strays)
                 advice = "Mend the cause and run `deploy up` again, or `deploy rollback`"
-            raise DeviceErrors(f"{error.summary}. {advice}", error.failures) from None
+            raise DeviceErrors(f"{error.summary}. {advice}", error.failures, error.code) from None
         self._confirm(strays)
 
     def _switch(self, strays: Sequence[Stray], may_revert: bool) -> None:
@@ -91,7 +91,9 @@ class Switchover:
                 connection.call_as(device, deployments.begin, stop=names, may_revert=may_revert)
 
         if failures := attempt(places, stop)[1]:
-            raise DeviceErrors("not every old entity stopped", ((each.device, why) for each, why in failures.items()))
+            raise DeviceErrors(
+                "not every old entity stopped", ((each.device, why) for each, why in failures.items()), "not_stopped"
+            )
 
     def _run_steps(self, steps: dict[str, dict[str, Any] | None], again: bool) -> None:
         jobs = {name: step for name, step in steps.items() if step}
@@ -127,7 +129,7 @@ class Switchover:
         self._events.step("Putting the previous release back")
         reachable = [name for name in self._moves if not self._fleet.connections[name].is_lost]
         restored, failures = attempt(reachable, lambda name: self._fleet.connections[name].call(deployments.revert))
-        outcomes = {name: f"it did not go back: {cause}" for name, cause in failures.items()}
+        outcomes: dict[str, str] = {name: cause.prefixed("it did not go back") for name, cause in failures.items()}
         outcomes |= {
             name: f"it goes back by itself, within {LEASE_SECONDS} s" for name in self._moving if name not in reachable
         }
@@ -135,7 +137,7 @@ class Switchover:
             try:
                 stray.connection.call_as(stray.device, deployments.revert)
             except DeployError as failure:
-                outcomes[stray.device] = f"it did not go back: {failure}"
+                outcomes[stray.device] = failure.cause.prefixed("it did not go back")
         verdict = (
             "The previous release is back on the others" if outcomes else "The previous release is back everywhere"
         )
@@ -148,4 +150,4 @@ class Switchover:
             verdict += ", but is not ready either"
             outcomes |= {name: f"with the previous release, {cause}" for name, cause in unready.failures}
         summary = f"{error.summary}. {verdict}. Mend the cause and try again"
-        return DeviceErrors(summary, [*error.failures, *outcomes.items()])
+        return DeviceErrors(summary, [*error.failures, *outcomes.items()], error.code)

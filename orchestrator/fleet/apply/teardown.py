@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.agent import purge, units
+from orchestrator.errors import Cause
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
@@ -34,7 +35,7 @@ def device_names(fleet: Fleet) -> DeviceNames:
     return dict(names)
 
 
-def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str]], dict[Connection, str]]:
+def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str]], dict[Connection, Cause]]:
     """Returns the entities that were stopped on each device, and where some may still run."""
     stopped: dict[str, list[str]] = {}
 
@@ -48,7 +49,7 @@ def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str
     return dict(sorted(stopped.items())), failures
 
 
-def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dict[Connection, str]]:
+def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dict[Connection, Cause]]:
     """Returns whether there were any, and where that failed."""
 
     def remove(connection: Connection) -> list[bool]:

@@ -53,7 +53,9 @@ class Wheels:
         for pin in pins:
             path = self._cached(pin, platform)
             if path is None:
-                raise DeployError(f"pip fetched no wheel of {pin} that fits {platform}. Put one into {self._folder}.")
+                raise DeployError(
+                    f"pip fetched no wheel of {pin} that fits {platform}. Put one into {self._folder}.", "packages"
+                )
             wheels.append(_inspect(path, pin, [*pins, *map(Requirement, environment.beside)], platform))
         return wheels
 
@@ -83,12 +85,15 @@ class Wheels:
                     [*command, *map(str, pins)], capture_output=True, text=True, timeout=DOWNLOAD_SECONDS
                 )
             except subprocess.TimeoutExpired:
-                raise DeployError(f"fetching {wanted} took over an hour. Put the wheels into {self._folder}.") from None
+                raise DeployError(
+                    f"fetching {wanted} took over an hour. Put the wheels into {self._folder}.", "packages"
+                ) from None
             if done.returncode:
                 said = "".join(f"\n    {line[:300]}" for line in done.stderr.strip().splitlines()[-3:])
                 raise DeployError(
                     f"cannot fetch {wanted} for {platform}. pip said:{said}\n"
-                    f"  Check this machine's network and pip settings, or put the wheels into {self._folder}."
+                    f"  Check this machine's network and pip settings, or put the wheels into {self._folder}.",
+                    "packages",
                 )
             for path in Path(scratch).iterdir():
                 path.replace(self._folder / path.name)
@@ -111,7 +116,7 @@ def _inspect(path: Path, pin: Requirement, pins: list[Requirement], platform: Pl
             )
             metadata = email.parser.BytesHeaderParser().parsebytes(archive.read(name))
     except (zipfile.BadZipFile, StopIteration):
-        raise DeployError(f"{path} is damaged. Delete it, and it will be fetched again.") from None
+        raise DeployError(f"{path} is damaged. Delete it, and it will be fetched again.", "damaged_file") from None
     pinned = {canonicalize_name(each.name): next(iter(each.specifier)).version for each in pins}
     unmet = []
     for need in map(Requirement, metadata.get_all("Requires-Dist", [])):
@@ -120,5 +125,7 @@ def _inspect(path: Path, pin: Requirement, pins: list[Requirement], platform: Pl
         if applies and (version is None or not need.specifier.contains(version, prereleases=True)):
             unmet.append(f"{need.name}{need.specifier}")
     if unmet:
-        raise DeployError(f"{path.name} also needs {some(unmet, 20)}. Pin each in the playbook's `requirements`.")
+        raise DeployError(
+            f"{path.name} also needs {some(unmet, 20)}. Pin each in the playbook's `requirements`.", "packages"
+        )
     return Wheel(path.name, File.of(path), unpacked)

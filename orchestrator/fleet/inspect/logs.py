@@ -45,4 +45,4 @@ def read_logs(fleet: Fleet, count: int, follow: bool, events: Events) -> Iterato
         news = {}
         time.sleep(POLL_SECONDS)
     if lost:
-        raise DeviceErrors("some logs could not be read", lost.items())
+        raise DeviceErrors("some logs could not be read", lost.items(), "unreachable")

@@ -6,8 +6,10 @@ from typing import Any
 
 from orchestrator.compiler import RENEWAL
 from orchestrator.domain.topology import KINDS, Topology
+from orchestrator.errors import Cause
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.parallel import failures_to_json
 from orchestrator.tabular import Tabular
 from orchestrator.wording import some
 
@@ -30,7 +32,7 @@ class EntityStatus:
 @dataclass(frozen=True)
 class Status(Tabular):
     entities: list[EntityStatus]
-    unreachable: dict[str, str]
+    unreachable: dict[str, Cause]
 
     def rows(self) -> tuple[str, list[dict[str, Any]]]:
         ready = sum(entity.state == "ready" for entity in self.entities)
@@ -39,8 +41,9 @@ class Status(Tabular):
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": not self.unreachable,
+            "code": "unreachable" if self.unreachable else None,
             "entities": [asdict(entity) for entity in self.entities],
-            "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
+            "unreachable": failures_to_json(self.unreachable.items()),
         }
 
 

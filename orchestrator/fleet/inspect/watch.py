@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from orchestrator.agent import usage
-from orchestrator.errors import DeployError
+from orchestrator.errors import Cause, DeployError
 from orchestrator.fleet.fleet import Fleet, observe
 from orchestrator.fleet.inspect.status import Status
 
@@ -26,7 +26,7 @@ def watch(fleet: Fleet, read: Callable[[], Status], seconds: float) -> Iterator[
 
 
 def _sample(fleet: Fleet, device: str, seconds: float, ended: threading.Event) -> None:
-    def mark(cause: str) -> None:
+    def mark(cause: Cause) -> None:
         fleet.unreachable[device] = cause
         if device in fleet.observations:
             fleet.observations[device] = replace(fleet.observations[device], entities={})
@@ -39,11 +39,11 @@ def _sample(fleet: Fleet, device: str, seconds: float, ended: threading.Event) -
                     return
                 connection = fleet.connect(fleet.hosts[device])
                 fleet.observations[device] = observe(connection)
-            connection.on_silence = lambda: mark("it does not answer")
+            connection.on_silence = lambda: mark(Cause("it does not answer", "connection_lost"))
             looks, now, before = connection.call(usage.sample), time.monotonic(), fleet.observations[device]
         except DeployError as error:
-            mark(str(error))
-            if "refused the login" in str(error):  # sshd penalises those who keep trying
+            mark(error.cause)
+            if error.code == "login_refused":  # sshd penalises those who keep trying
                 return
             connection = None
             continue

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address
 
 from orchestrator.agent import ports
 from orchestrator.domain.topology import Topology
+from orchestrator.errors import Cause
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet
@@ -15,7 +16,7 @@ from orchestrator.wording import some
 
 CLOCK_WARNING, CLOCK_REFUSAL = 120, 86_400
 
-Obstacles = list[tuple[str, str]]
+Obstacles = list[tuple[str, Cause]]
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,29 @@ def find_obstacles(plan: Plan, fleet: Fleet, uses_tls: bool, consent: Consent, e
             events.warning(f"{entity.name} asks for CUDA, but {entity.device} has no NVIDIA GPU, so it uses the CPU")
     for name in (name for name, entities in (fleet.only or {}).items() if entities and name in fleet.observations):
         if fleet.observations[name].damaged:
-            obstacles.append((name, f"files were edited there, so all its entities restart. Use --only {name}."))
+            obstacles.append(
+                (
+                    name,
+                    Cause(
+                        "files were edited there, so all its entities restart", "damaged_file", f"Use --only {name}."
+                    ),
+                )
+            )
     for name in (name for name, device in plan.devices.items() if device.release.service):
         if not fleet.observations[name].has_systemd:
-            obstacles.append((name, "`autostart` needs systemd, which is not running there. Remove the key."))
+            obstacles.append(
+                (name, Cause("`autostart` needs systemd, which is not running there", "systemd", "Remove the key."))
+            )
     return obstacles + _clocks(fleet, uses_tls, events) + _shared_ports(plan) + taken_ports(plan, fleet)
 
 
 def other_keys(plan: Plan, fleet: Fleet) -> Obstacles:
     slots = [(name, seen.authority, seen.entities) for name, seen in fleet.observations.items()]
     slots += [(stray.device, stray.authority, stray.entities) for stray in fleet.strays]
-    cause = (
-        f"a cluster named {plan.topology.name} is running there with other keys, so it may be someone else's. "
-        "Copy its .deploy folder here, or change `name`. `deploy up --take-over` would re-key and restart it."
+    cause = Cause(
+        f"a cluster named {plan.topology.name} is running there with other keys, so it may be someone else's",
+        "other_keys",
+        "Copy its .deploy folder here, or change `name`. `deploy up --take-over` would re-key and restart it.",
     )
     return [
         (name, cause)
@@ -67,7 +78,14 @@ def _run_in_progress(plan: Plan, fleet: Fleet) -> Obstacles:
                 disturbed.append(unit.name)
     if disturbed and (host := device_with_run(fleet)):
         return [
-            (host, f"a run is in progress, and this would disturb {some(disturbed)}. Wait for it, or pass --force.")
+            (
+                host,
+                Cause(
+                    f"a run is in progress, and this would disturb {some(disturbed)}",
+                    "run_in_progress",
+                    "Wait for it, or pass --force.",
+                ),
+            )
         ]
     return []
 
@@ -79,7 +97,8 @@ def _clocks(fleet: Fleet, uses_tls: bool, events: Events) -> Obstacles:
         span = f"{seconds / 86_400:.1f} days" if seconds > 86_400 else f"{seconds / 60:.0f} minutes"
         skew = f"its clock is {span} {'ahead of' if seen.clock_ahead > 0 else 'behind'} ours"
         if seconds > CLOCK_REFUSAL and uses_tls:
-            obstacles.append((name, f"{skew}, and certificates depend on it. Set it: `sudo timedatectl set-ntp true`."))
+            fix = "Set it: `sudo timedatectl set-ntp true`."
+            obstacles.append((name, Cause(f"{skew}, and certificates depend on it", "clock", fix)))
         elif seconds > CLOCK_WARNING:
             events.warning(f"{name}: {skew}, so its log times will mislead")
     return obstacles
@@ -92,7 +111,14 @@ def _shared_ports(plan: Plan) -> Obstacles:
     ]
     uses = Counter((unit.ipv4, unit.port) for _, unit in units)
     return [
-        (name, f"it would share {unit.ipv4}:{unit.port} with another device. Use --on docker, or real devices.")
+        (
+            name,
+            Cause(
+                f"it would share {unit.ipv4}:{unit.port} with another device",
+                "port_unavailable",
+                "Use --on docker, or real devices.",
+            ),
+        )
         for name, unit in units
         if uses[unit.ipv4, unit.port] > 1
     ]
@@ -104,7 +130,14 @@ def _loopback_among_others(topology: Topology) -> Obstacles:
     if len(loopback) == len(topology.devices):
         return []
     return [
-        (name, f"its address is {topology.devices[name].ipv4}, which other devices cannot dial. Give it an `ipv4`.")
+        (
+            name,
+            Cause(
+                f"its address is {topology.devices[name].ipv4}, which other devices cannot dial",
+                "placement",
+                "Give it an `ipv4`.",
+            ),
+        )
         for name in loopback
         if name in dialled
     ]
@@ -122,4 +155,5 @@ def taken_ports(plan: Plan, fleet: Fleet) -> Obstacles:
         (name for name, each in listeners.items() if each and name in fleet.connections),
         lambda name: fleet.connections[name].call(ports.check, listeners=listeners[name]),
     )
-    return [*failures.items(), *((name, problem) for name, problems in found.items() for problem in problems)]
+    taken = [(name, Cause(x["what"], "port_unavailable", x["fix"])) for name, each in found.items() for x in each]
+    return [*failures.items(), *taken]

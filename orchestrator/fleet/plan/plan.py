@@ -9,7 +9,9 @@ from orchestrator.compiler.exposure import Exposure
 from orchestrator.compiler.release import CERTIFICATE, Environment, Release, Unit
 from orchestrator.compiler.routes import Network, WeakPoint
 from orchestrator.domain.topology import Topology
+from orchestrator.errors import Cause
 from orchestrator.fleet.fleet import Observation
+from orchestrator.fleet.parallel import failures_to_json
 from orchestrator.fleet.plan.change import Change
 from orchestrator.protocol.filenames import access_file, issuers_file
 from orchestrator.storage import short_hash
@@ -50,9 +52,9 @@ class Plan(Tabular):
     authority: str
     devices: dict[str, DevicePlan] = field(repr=False)
     groundwork: list[Change]  # containers, and entities on devices that left the spec
-    unreachable: dict[str, str]
+    unreachable: dict[str, Cause]
     exposures: list[Exposure]  # where the spec sends a source's own rows off its device
-    obstacles: list[tuple[str, str]] = field(default_factory=list)  # a device, and why `up` would be refused there
+    obstacles: list[tuple[str, Cause]] = field(default_factory=list)  # a device, and why `up` would be refused there
 
     @property
     def changes(self) -> list[Change]:
@@ -73,6 +75,7 @@ class Plan(Tabular):
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": not self.unreachable and not self.obstacles,
+            "code": "refused" if self.unreachable or self.obstacles else None,
             "changes": [asdict(change) for change in self.changes],
             "entities": [
                 {"name": each.name, "kind": each.kind, "device": each.device}
@@ -82,8 +85,8 @@ class Plan(Tabular):
             "files": list(self.files),
             "weak_points": [asdict(point) for point in self.weak_points()],
             "exposures": [asdict(exposure) for exposure in self.exposures],
-            "unreachable": [{"device": device, "cause": cause} for device, cause in self.unreachable.items()],
-            "obstacles": [{"device": device, "cause": cause} for device, cause in self.obstacles],
+            "unreachable": failures_to_json(self.unreachable.items()),
+            "obstacles": failures_to_json(self.obstacles),
         }
 
 

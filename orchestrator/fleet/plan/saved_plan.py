@@ -50,7 +50,9 @@ class SavedPlan:
             elif old != new or plan.topology.name != self.cluster:
                 stale.append((name, "what the spec or its state calls for has changed"))
         if stale:
-            raise DeviceErrors("the saved plan is stale, so nothing was changed. Run `deploy plan --out` again", stale)
+            raise DeviceErrors(
+                "the saved plan is stale, so nothing was changed. Run `deploy plan --out` again", stale, "stale_plan"
+            )
 
 
 def _is_unchanged_plan(found: bytes) -> bool:

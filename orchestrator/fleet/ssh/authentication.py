@@ -1,6 +1,7 @@
 """Prove who we are: with keys, then a password, or with both where the device wants both."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -73,13 +74,15 @@ class Authentication:
         return self._with_password(attempt)
 
     def _attempt(self, method: Callable[..., list[str]], *credentials: Any) -> bool:
+        began = time.monotonic()
         try:
             further = method(self._login.user, *credentials)
         except paramiko.BadAuthenticationType as refusal:
             self._allowed = set(refusal.allowed_types) & self._login.methods
             return False
-        except (paramiko.SSHException, EOFError) as refusal:
-            if "timeout" in str(refusal):
+        except (paramiko.SSHException, EOFError):
+            # paramiko raises the same exception for silence as for a refusal.
+            if time.monotonic() - began >= self._transport.auth_timeout:
                 raise TimeoutError from None
             if not self._transport.is_active():
                 self._refused("hung up during the login, as it does after too many keys")
@@ -90,4 +93,6 @@ class Authentication:
     def _refused(self, what: str) -> None:
         tried = ", ".join(self._tried) or "nothing: there is no key file and no key in the agent"
         fix = "" if self._secrets.can_ask() else " A password or passphrase is asked for only at a terminal."
-        raise Unreachable(f"{self._name} {what}. Tried {tried}.\n  Check that `{self._login.by_hand}` works.{fix}")
+        raise Unreachable(
+            f"{self._name} {what}. Tried {tried}.\n", "login_refused", f"Check that `{self._login.by_hand}` works.{fix}"
+        )

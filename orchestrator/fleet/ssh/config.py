@@ -60,7 +60,8 @@ def resolve(destination: str, config: Path | None, seen: dict[tuple[str, ...], d
 
     def follow(arguments: tuple[str, ...], depth: int) -> Login:
         if depth > MAX_JUMPS:
-            raise Unreachable(f"it is behind over {MAX_JUMPS} jump hosts. Check ProxyJump in ssh_config for a loop.")
+            fix = "Check ProxyJump in ssh_config for a loop."
+            raise Unreachable(f"it is behind over {MAX_JUMPS} jump hosts", "ssh_config", fix)
         command = (*ssh, *arguments)
         with _RESOLVING:
             settings = seen[command] = (depth and seen.get(command)) or _ask_openssh(command)
@@ -78,12 +79,14 @@ def _ask_openssh(command: tuple[str, ...]) -> dict[str, list[str]]:
     try:
         done = subprocess.run(["ssh", "-G", "-T", *command[1:]], capture_output=True, timeout=20, input=b"")
     except FileNotFoundError:
-        raise Unreachable("there is no `ssh` command to read the SSH settings. Install the OpenSSH client.") from None
+        cause = "there is no `ssh` command to read the SSH settings"
+        raise Unreachable(cause, "ssh_config", "Install the OpenSSH client.") from None
     except subprocess.TimeoutExpired:
-        cause = f"`ssh -G {command[-1]}` did not finish in 20 s."
-        raise Unreachable(f"{cause} Check the `Match exec` lines in ssh_config.") from None
+        cause = f"`ssh -G {command[-1]}` did not finish in 20 s"
+        raise Unreachable(cause, "ssh_config", "Check the `Match exec` lines in ssh_config.") from None
     if done.returncode:
-        raise Unreachable(f"OpenSSH cannot read its settings: {os.fsdecode(done.stderr).strip()}\n  Correct that file.")
+        cause = f"OpenSSH cannot read its settings: {os.fsdecode(done.stderr).strip()}\n"
+        raise Unreachable(cause, "ssh_config", "Correct that file.")
     settings: dict[str, list[str]] = {}
     for key, _, value in (line.partition(" ") for line in os.fsdecode(done.stdout).splitlines()):
         settings.setdefault(key, []).append(value)

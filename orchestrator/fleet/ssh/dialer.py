@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from orchestrator.errors import Cause
 from orchestrator.fleet.connection import Unreachable
 from orchestrator.fleet.ssh.authentication import Authentication
 from orchestrator.fleet.ssh.config import Login
@@ -21,7 +22,7 @@ FAILURE_SECONDS = 10  # for so long, a jump host's failure stands for every devi
 class _Jump:
     lock: threading.Lock = field(default_factory=threading.Lock)
     session: Session | None = None
-    failure: str = ""
+    failure: Cause | None = None
     failed_at: float = float("-inf")
 
 
@@ -63,7 +64,10 @@ class Dialer:
                 try:
                     jump.session = self.log_in(login, is_jump=True)
                 except Unreachable as error:
-                    jump.session, jump.failure, jump.failed_at = None, str(error), time.monotonic()
+                    jump.session = None
+                    jump.failure = error.cause.prefixed(f"its jump host {login.host}")
+                    jump.failed_at = time.monotonic()
             if not jump.session:
-                raise Unreachable(f"its jump host {login.host}: {jump.failure}")
+                assert jump.failure
+                raise Unreachable(jump.failure.what, jump.failure.code, jump.failure.fix)
             return jump.session

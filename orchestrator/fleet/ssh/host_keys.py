@@ -68,8 +68,9 @@ class UnknownKey(Unreachable):
         self.shown = f"{login.key_name}  {kind} {fingerprint(key)}{remark}"
         self.may_ask = login.may_ask and login.strictness == "ask"
         super().__init__(
-            f"its host key is not known: {kind} {fingerprint(key)}{remark}\n"
-            f"  Check it by logging in once with `{login.by_hand}`, or pass --accept-new-host-keys."
+            f"its host key is not known: {kind} {fingerprint(key)}{remark}\n",
+            "host_key_unknown",
+            f"Check it by logging in once with `{login.by_hand}`, or pass --accept-new-host-keys.",
         )
 
 
@@ -99,7 +100,8 @@ class HostKeys:
         if revoked := next(
             (each for each in recorded if each.marker == "@revoked" and each.key in (key, signer)), None
         ):
-            raise Unreachable(f"its host key {offered} is revoked in {revoked.file}:{revoked.line}. Give it a new one.")
+            cause = f"its host key {offered} is revoked in {revoked.file}:{revoked.line}"
+            raise Unreachable(cause, "host_key_revoked", "Give it a new one.")
         if any(entry.marker == AUTHORITY and entry.key == signer for entry in recorded):
             if not flaw:
                 return
@@ -111,8 +113,9 @@ class HostKeys:
             raise Unreachable(
                 f"its host key has changed, so nothing was sent.\n"
                 f"    recorded: {old.kind} {fingerprint(old.key)} ({old.file}:{old.line})\n"
-                f"    offered:  {offered}\n"
-                f"  If the device was reinstalled, forget the old key: ssh-keygen -R '{login.key_name}' -f '{old.file}'"
+                f"    offered:  {offered}",
+                "host_key_changed",
+                f"If the device was reinstalled, forget the old key: ssh-keygen -R '{login.key_name}' -f '{old.file}'",
             )
         unknown = UnknownKey(login, kind, key, remark)
         if not (self._accept_new or login.strictness in ("accept-new", "false")):

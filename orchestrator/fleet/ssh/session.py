@@ -67,10 +67,12 @@ class Session:
             self.connection.client.set_missing_host_key_policy(self)
             self.connection.open()
         except (OSError, EOFError, UnicodeError, paramiko.SSHException) as error:
-            cause = (self._proxy and self._proxy.errors().strip()) or _cause(error)
+            cause = (self._proxy and self._proxy.errors().strip()) or self._explain(error)
             self.close()
             raise Unreachable(
-                f"cannot reach {login.host} port {login.port}: {cause}. Check that `{login.by_hand}` works."
+                f"cannot reach {login.host} port {login.port}: {cause}",
+                "unreachable",
+                f"Check that `{login.by_hand}` works.",
             ) from None
         except BaseException:
             self.close()
@@ -136,11 +138,12 @@ class Session:
         security.ciphers = sorted(security.ciphers, key=lambda cipher: "gcm" not in cipher)
         return transport
 
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, paramiko.ChannelException):
-        return f"the jump host says: {error.text.lower()}"
-    is_silence = isinstance(error.__context__, TimeoutError) or "No existing session" in str(error)
-    if isinstance(error, TimeoutError) or is_silence:
-        return "no answer while logging in"
-    return getattr(error, "strerror", None) or str(error) or "it closed the connection"
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, paramiko.ChannelException):
+            return f"the jump host says: {error.text.lower()}"
+        # When the key exchange times out, paramiko goes on and fails at its next step.
+        transport = self.connection.client.get_transport() if self.connection else None
+        is_stalled = transport and transport.is_active() and not transport.initial_kex_done
+        if is_stalled or isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError):
+            return "no answer while logging in"
+        return getattr(error, "strerror", None) or str(error) or "it closed the connection"

@@ -96,4 +96,6 @@ def _read(path: Path) -> dict[str, Any]:
         require_known_format(path, record["format"], FORMAT)
         return record
     except (ValueError, KeyError, TypeError):
-        raise DeployError(f"{path} is damaged. Delete it, and pass --on and --devices yourself.") from None
+        raise DeployError(
+            f"{path} is damaged. Delete it, and pass --on and --devices yourself.", "damaged_file"
+        ) from None
