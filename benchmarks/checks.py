@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.agent.data_cache import hash_data, keep_data
 from orchestrator.agent.request import Request
-from orchestrator.agent.runs import hash_data, keep_data
 from orchestrator.agent.slot import Slot
 from orchestrator.datasets.dataset import open_dataset
 from orchestrator.datasets.reading import VALUES, Reading
@@ -42,12 +42,13 @@ def main():
         report("A converted file", lambda: open_dataset(path, Reading(VALUES)), matrix)
 
         request = Request(Slot("local", "bench", "device"), is_heard=False)
+        request.slot.home = folder
         request.slot.root = str(Path(folder, "device"))
         piece = Path(request.slot.path("data", "piece"))
         piece.parent.mkdir(parents=True)
         matrix.rename(piece)
         hash_data(request, ["piece"])
-        report("A piece on a device", lambda: keep_data(request, ["piece"]), piece)
+        report("A piece on a device", lambda: keep_data(request, ["piece"], [], 0), piece)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from orchestrator.agent import commands, runs
+from orchestrator.agent import commands, data_cache
 from orchestrator.agent.commands import PYTHON
 from orchestrator.datasets.columns import Headers
 from orchestrator.datasets.dataset import Dataset
@@ -49,7 +49,7 @@ class DeviceData:
         cuts = {"pieces": {name: to_json(cut) for name, cut in pieces.items()}, "trained": to_json(tuple(trained))}
         statistics: dict[str, Any] | None = self._follow_up(source, "cut", summary=to_json(dataset), seed=seed, **cuts)
         if pieces:
-            self._fleet.connections[self._entities[source].device].call(runs.hash_data, names=list(pieces))
+            self._fleet.connections[self._entities[source].device].call(data_cache.hash_data, names=list(pieces))
         return statistics
 
     def _for_each(self, sources: Iterable[str], work: Callable[[str], T]) -> dict[str, T]:

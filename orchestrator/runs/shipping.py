@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import locations
-from orchestrator.agent import runs
+from orchestrator.agent import data_cache
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.experiment import VALIDATION
 from orchestrator.compiler.files import File
@@ -29,6 +29,8 @@ from orchestrator.runs.held_back import require_statistics
 from orchestrator.statistics.moments import Statistics, combine
 from orchestrator.storage import file_hash, short_hash
 from orchestrator.wording import some
+
+SPARE_DATA_BYTES = 2_000_000_000  # what a device may keep of the data that only earlier runs needed
 
 Feed = tuple[Dataset, str | None]  # with the source whose own file it is
 
@@ -121,7 +123,8 @@ class Shipment:
 
     def _ship_to(self, device: str) -> None:
         load, connection = self._loads[device], self._fleet.connections[device]
-        kept = connection.call(runs.keep_data, names=[*load.pieces, *load.files])
+        datasets = [dataset.name for dataset, _ in load.own_files]
+        kept = connection.call(data_cache.keep_data, [*load.pieces, *load.files], datasets, SPARE_DATA_BYTES)
         missing = kept["missing"]
         if kept["changed"]:
             what = some(load.purposes[name] for name in kept["changed"])
@@ -149,7 +152,7 @@ class Shipment:
 
     def _send(self, device: str, name: str, path: Path) -> None:
         file, connection = File.of(path), self._fleet.connections[device]
-        send(connection, self._events, "data", runs.put_data, [file], name=name, digest=file.sha256)
+        send(connection, self._events, "data", data_cache.put_data, [file], name=name, digest=file.sha256)
 
     def _fits(self, phase: Phase, earlier: dict[str, Any]) -> dict[str, Any]:
         """For each model, the statistics of the rows that training streams from the phase's files."""

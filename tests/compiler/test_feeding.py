@@ -30,6 +30,12 @@ def shared(tmp_path_factory):
     yield from running(tmp_path_factory, spec, {"sorted.csv": table(SORTED)})
 
 
+@pytest.fixture(autouse=True)
+def without_earlier_pieces(shared):
+    for path in shared.slot("hub").parent.glob("*/data/*"):
+        path.unlink()
+
+
 def pieces(workspace, device):
     return {path: np.fromfile(path, "<f4").reshape(-1, 65) for path in (workspace.slot(device) / "data").iterdir()}
 

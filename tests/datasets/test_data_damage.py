@@ -22,6 +22,11 @@ def shared(tmp_path_factory):
     yield from running(tmp_path_factory, spec)
 
 
+@pytest.fixture(autouse=True)
+def without_earlier_pieces(shared):
+    shutil.rmtree(shared.slot("box") / "data", ignore_errors=True)
+
+
 def overwrite(path):
     """As a failing disk would: the size and the time of the last change stay."""
     before = path.stat()

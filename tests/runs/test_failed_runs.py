@@ -141,6 +141,8 @@ def test_a_piece_that_changes_during_a_run_is_not_used(shared):
                 piece.write_bytes(bytes(piece.stat().st_size))
             super().phases(phases)
 
+    for earlier in shared.slot("hub").glob("data/*"):
+        earlier.unlink()
     plan(shared, "solo", {"epochs": 60})
     result = Spoiler(shared.project).result()
     assert "phase p1" in result.error and "its data was changed on the device" in result.error
