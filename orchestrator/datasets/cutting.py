@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.pieces import PreparedData
 from orchestrator.domain.experiment import Data
+from orchestrator.protocol.measurement import Measurement
 from orchestrator.statistics.moments import measure
 
 
@@ -39,7 +39,7 @@ class Cutter:
                 block = np.pad(block, ((0, 0), (0, cut.data.width - block.shape[1])))
             yield block.tobytes()
 
-    def measure(self, trained: list[Cut]) -> dict[str, Any]:
+    def measure(self, trained: list[Cut]) -> Measurement:
         return measure(self.rows(trained), trained[0].data.width, len(trained[0].data.classes))
 
     def rows(self, cuts: list[Cut]) -> Iterator[NDArray[np.float32]]:

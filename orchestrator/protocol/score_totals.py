@@ -1,6 +1,12 @@
 """The sums that a worker reports of the rows that it has scored. Those of several workers add up."""
 
-from typing import TypedDict
+from collections import Counter
+from typing import Literal, TypedDict
+
+CountName = Literal[
+    "classified", "correct", "ranked", "in_top5", "tokens", "screened", "normals", "alarms", "values", "unestimated"
+]
+SumName = Literal["surprise", "flagged", "anomalies", "detected", "absolute", "squared"]
 
 
 class ScoreTotals(TypedDict, total=False):
@@ -9,7 +15,7 @@ class ScoreTotals(TypedDict, total=False):
     # Classes
     classified: int  # rows
     correct: int
-    pairs: dict[str, int]  # rows, by "RIGHT GIVEN": the two class indexes
+    pairs: dict[str, int]  # rows, by `pair_key`
     ranked: int  # rows that had an output for each class
     in_top5: int
 
@@ -19,9 +25,9 @@ class ScoreTotals(TypedDict, total=False):
 
     # Anomaly detectors
     screened: int  # rows
-    flagged: int
-    anomalies: int  # rows that are labelled so
-    detected: int
+    flagged: float
+    anomalies: float  # rows that are labelled so
+    detected: float
     normals: int
     alarms: int  # normal rows that were flagged
 
@@ -36,3 +42,22 @@ class ScoreTotals(TypedDict, total=False):
     target_spreads: list[float]  # squared distances from the mean
     target_misses: list[float]  # squared errors
     unestimated: int  # rows of an old checkpoint that did not keep enough for R2
+
+    # Only checkpoints of format 1 have these, in place of the three lists.
+    missed: float
+    target_sums: list[float]
+    target_squares: float
+
+
+def pair_key(right: int, given: int) -> str:
+    """JSON has only text for keys."""
+    return f"{right} {given}"
+
+
+def class_pairs(totals: ScoreTotals) -> Counter[tuple[int, int]]:
+    """The rows, by their right class and the class that they were given."""
+    pairs: Counter[tuple[int, int]] = Counter()
+    for key, rows in totals.get("pairs", {}).items():
+        right, given = key.split()
+        pairs[int(right), int(given)] = rows
+    return pairs

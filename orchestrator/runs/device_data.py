@@ -16,6 +16,7 @@ from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import on_each
 from orchestrator.fleet.plan.plan import Plan
+from orchestrator.protocol.measurement import Measurement
 
 if TYPE_CHECKING:
     from orchestrator.datasets.cutting import Cut
@@ -44,10 +45,10 @@ class DeviceData:
 
     def cut(
         self, source: str, dataset: Dataset, seed: int, pieces: dict[str, "Cut"], trained: list["Cut"]
-    ) -> dict[str, Any] | None:
+    ) -> Measurement | None:
         """Returns the statistics of the `trained` rows, unless those are too few."""
         cuts = {"pieces": {name: to_json(cut) for name, cut in pieces.items()}, "trained": to_json(tuple(trained))}
-        statistics: dict[str, Any] | None = self._follow_up(source, "cut", summary=to_json(dataset), seed=seed, **cuts)
+        statistics: Measurement | None = self._follow_up(source, "cut", summary=to_json(dataset), seed=seed, **cuts)
         if pieces:
             self._fleet.connections[self._entities[source].device].call(data_cache.hash_data, names=list(pieces))
         return statistics

@@ -23,6 +23,7 @@ from orchestrator.fleet.apply.transfer import send
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import on_each
 from orchestrator.fleet.plan.plan import Plan
+from orchestrator.protocol.measurement import Measurement
 from orchestrator.results.resume import Start
 from orchestrator.runs.device_data import DeviceData
 from orchestrator.runs.held_back import require_statistics
@@ -58,7 +59,7 @@ class Shipment:
         self._cutting = threading.Lock()
         self._loads: dict[str, Load] = {}
         self._trained: dict[Feed, list[Cut]] = {}
-        self._sums: dict[Feed, dict[str, Any] | None] = {}  # None where a device holds them back
+        self._sums: dict[Feed, Measurement | None] = {}  # None where a device holds them back
 
     def ship(self, start: Start) -> dict[str, Any]:
         """Returns what the main server needs to know of it all."""

@@ -11,13 +11,15 @@ _SEND_AGAIN = "Run `deploy run --resume`, which sends it afresh."
 
 
 class RowFile:
-    """A large one is never mapped, so it may be larger than memory, or than 32 bits can address."""
+    """A small one is held in memory. A large one is not even mapped, so it may exceed what 32 bits can address."""
 
     def __init__(self, path: Path, rows: int, row_bytes: int) -> None:
-        self._row_bytes, self._size = row_bytes, rows * row_bytes
+        self._row_bytes = row_bytes
+        self._size = rows * row_bytes
         try:
             # The agent checked its hash before the run, and noted when it had last changed.
-            self._changed_at = int((path.parents[1] / "data_hashes" / path.name).read_text().split()[1])
+            noted = path.parents[1] / "data_hashes" / path.name
+            self._changed_at = int(noted.read_text().split()[1])
             self._file = path.open("rb", buffering=0)
         except OSError as error:
             raise RuntimeFault(f"cannot read its data: {error}. {_SEND_AGAIN}") from None

@@ -14,13 +14,21 @@ from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.learner import Learner
 from orchestrator.runtime.learning.serialization import from_file, to_file
 
-device = sys.argv[1]
-if device == "cuda" and not torch.cuda.is_available():
-    raise SystemExit(f"PyTorch {torch.__version__} here cannot use the GPU. Install a build that suits its driver.")
-module = torch.nn.ModuleDict({"body": torch.nn.Linear(64, 8)})
-model = Model("test", "classification", (), Loss("cross_entropy"), Optimizer.of("adam"), foreign=Foreign())
-learner = Learner(module, model, Data("", 64, 1, tuple("01234567"), (), None, False), {}, device)
-before, after = (learner.train(Batch(torch.ones(32, 64), torch.ones(32)).to(device))[0] for _ in range(2))
-module.load_state_dict(from_file(to_file(module.state_dict())))
-if not after < before:
-    raise SystemExit(f"a training step took the loss from {before} to {after}: PyTorch miscomputes on this device")
+
+def main(device: str) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit(f"PyTorch {torch.__version__} here cannot use the GPU. Install a build that suits its driver.")
+    module = torch.nn.ModuleDict({"body": torch.nn.Linear(64, 8)})
+    model = Model("test", "classification", (), Loss("cross_entropy"), Optimizer.of("adam"), foreign=Foreign())
+    data = Data("", 64, 1, tuple("01234567"), (), None, False)
+    learner = Learner(module, model, data, {}, device)
+    batch = Batch(torch.ones(32, 64), torch.ones(32)).to(device)
+    before, _ = learner.train(batch)
+    after, _ = learner.train(batch)
+    module.load_state_dict(from_file(to_file(module.state_dict())))
+    if not after < before:
+        raise SystemExit(f"a training step took the loss from {before} to {after}: PyTorch miscomputes on this device")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

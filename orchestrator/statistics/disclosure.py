@@ -1,26 +1,24 @@
 """Statistics of rows that must stay on their device, made coarse enough that they give no row away."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.protocol.measurement import Measurement
 from orchestrator.statistics import MIN_ROWS
 from orchestrator.statistics.moments import Moments, Vector
 
 _DEVIATIONS = 3  # from the mean to the end of a range that is held back
 
 
-def disclosed(exact: dict[str, Any], blocks: Iterable[NDArray[np.float32]]) -> dict[str, Any]:
+def disclosed(exact: Measurement, blocks: Iterable[NDArray[np.float32]]) -> Measurement:
     """`exact` is what `measure` gave for these blocks."""
-    moments = Moments(*(np.array(exact[key]) for key in ("mean", "variance", "low", "high")))
-    shared = _shared_moments(moments, blocks)
-    if exact["counts"]:  # the moments of the class indexes would give the counts away
-        for values in vars(shared).values():
+    shared = _shared_moments(Moments.of(exact), blocks)
+    if exact["counts"]:  # The moments of the class indexes would give the counts away.
+        for values in (shared.mean, shared.variance, shared.low, shared.high):
             values[-1] = 0
-    figures = {key: values.tolist() for key, values in vars(shared).items()}
-    return {"rows": exact["rows"], "counts": _coarse_counts(np.array(exact["counts"])), **figures}
+    return shared.as_measurement(exact["rows"], _coarse_counts(np.array(exact["counts"])))
 
 
 def _shared_moments(exact: Moments, blocks: Iterable[NDArray[np.float32]]) -> Moments:
@@ -44,6 +42,6 @@ def _shared_moments(exact: Moments, blocks: Iterable[NDArray[np.float32]]) -> Mo
 
 
 def _coarse_counts(counts: Vector) -> list[float]:
-    """Rounded down, with the rest shared evenly. None is 0, or a weighted loss would never learn that class."""
+    """Rounded down, with the rest shared evenly. Each is at least 1, or a weighted loss would skip its class."""
     rest = counts % MIN_ROWS
     return [max(1.0, float(count)) for count in counts - rest + rest.sum() / max(1, len(counts))]

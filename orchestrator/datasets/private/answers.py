@@ -11,6 +11,7 @@ from orchestrator.datasets.private.headers import disclose_headers
 from orchestrator.datasets.private.summary import disclose_dataset, named_as, stand_ins_needed
 from orchestrator.datasets.reading import Reading
 from orchestrator.domain.codec import from_json, to_json
+from orchestrator.protocol.measurement import Measurement
 from orchestrator.storage import write_whole
 
 
@@ -33,7 +34,7 @@ class Answers:
     def stand_ins(self, name: str, classes: list[str]) -> list[str]:
         return stand_ins_needed(stored_dataset(name), tuple(classes))
 
-    def cut(self, summary: Any, seed: int, pieces: dict[str, Any], trained: list[Any]) -> dict[str, Any] | None:
+    def cut(self, summary: Any, seed: int, pieces: dict[str, Any], trained: list[Any]) -> Measurement | None:
         """Writes the pieces, and returns the statistics of the `trained` rows."""
         # NumPy is slow to import, and the other questions seldom need it.
         from orchestrator.datasets.cutting import Cut, Cutter

@@ -1,14 +1,14 @@
 """Statistics of the training rows, from which no single row can be worked out."""
 
 from dataclasses import replace
-from typing import Any
 
 from orchestrator.datasets.cutting import Cut, Cutter
+from orchestrator.protocol.measurement import Measurement
 from orchestrator.statistics import whole_blocks
 from orchestrator.statistics.disclosure import disclosed
 
 
-def disclose_statistics(cutter: Cutter, trained: list[Cut]) -> dict[str, Any] | None:
+def disclose_statistics(cutter: Cutter, trained: list[Cut]) -> Measurement | None:
     """What `Cutter.measure` gives, or None if there are too few rows."""
     cuts = [cut for cut in map(in_whole_blocks, trained) if cut.start < cut.stop]
     return disclosed(cutter.measure(cuts), cutter.rows(cuts)) if cuts else None

@@ -1,26 +1,27 @@
 """A model's first weights."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from orchestrator.domain.model import Model
+from orchestrator.protocol.fit import Fit
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.random_state import reseed
 
 
-def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit: dict[str, Any]) -> torch.nn.Module:
+def new_module(make: Callable[[], torch.nn.Module], model: Model, seed: str, fit: Fit) -> torch.nn.Module:
     reseed(seed)
     module = make()
-    if model.init and (model.init != "default" or (model.foreign and model.foreign.torchscript)):
+    is_loaded = bool(model.foreign and model.foreign.torchscript)  # Any other module has just drawn its defaults.
+    if model.init and (model.init != "default" or is_loaded):
         draw(module, model.init)
     set_statistics(module, fit.get("buffers", {}))
     return module
 
 
 def set_statistics(module: torch.nn.Module, values: dict[str, list[float]]) -> None:
-    """A stage of a pipeline has only some of the layers that take them."""
+    """Values for buffers that the module lacks are ignored, since a pipeline's stage has only some layers."""
     for name, buffer in module.named_buffers():
         if name in values:
             buffer.copy_(torch.tensor(values[name]))

@@ -6,18 +6,30 @@ and in a group the value that all members agree on.
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from orchestrator.domain.tensor_names import BODY, OWN_MODULE
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning import random_state
+from orchestrator.runtime.learning.generated_module import own_module, parts_of
 from orchestrator.runtime.learning.learner import Learner, saved_buffers
 from orchestrator.runtime.learning.snapshot import put_back
 from orchestrator.runtime.optimizers.first_order import Tensors
 
-_OWN = "body.net."
+
+class _BeforePass(NamedTuple):
+    """What a forward pass may change, and what is put back if the pass must be repeated."""
+
+    buffers: Tensors
+    generators: Tensors
+
+
+class _Restored(NamedTuple):
+    tensor: Tensor  # the module's, when the checkpoint was loaded
+    value: Tensor  # the checkpoint's
 
 
 class LateTensors:
@@ -27,24 +39,25 @@ class LateTensors:
         self.agree: Callable[[Tensors], Tensors] | None = None  # gives the group's values for new tensors
         self.on_adopted: Callable[[Tensors], None] = lambda tensors: None
         self._known = {name: _kind(tensor) for name, tensor in self.present().items()}
-        self._resumed: dict[str, tuple[Tensor, Tensor]] = {}
-        self._before_pass: tuple[Tensors, Any] | None = None
-        self._checks_fit = self._is_training = self._is_watching = False
+        self._resumed: dict[str, _Restored] = {}
+        self._before_pass: _BeforePass | None = None
+        self._must_check_fit = False
+        self._is_training = False
+        self._is_watching = False
 
     def present(self) -> Tensors:
         return self._learner.parameters() | saved_buffers(self._learner.module)
 
     def load(self, tensors: Tensors) -> None:
-        """A file need not know that the user's own module is wrapped. Buffers that it lacks stay as they are."""
-        module, model = self._learner.module, self._learner.model
+        """Buffers that `tensors` lacks stay as they are. Tensors that the module lacks wait until it makes them."""
+        module = self._learner.module
         own = module.state_dict(keep_vars=True)
-        is_wrapped = model.foreign and not any(name.startswith("body.") for name in tensors)
-        given = {_OWN + name if is_wrapped and name not in own else name: x for name, x in tensors.items()}
+        given = self._with_full_names(tensors, own)
         made = {name: x for name, x in own.items() if not nn.parameter.is_lazy(x)}
         fitting = {name: x for name, x in given.items() if name in made and made[name].shape == x.shape}
         self.waiting = {name: x for name, x in given.items() if name not in fitting}
         lacking = [name for name, _ in module.named_parameters() if name not in given]
-        if lacking or (self.waiting and not model.task and not self._may_appear(own)):
+        if lacking or (self.waiting and not self._may_appear(own)):
             raise self._misfit(lacking)
         module.load_state_dict(fitting, strict=False)
         if self.waiting:
@@ -52,47 +65,53 @@ class LateTensors:
 
     def expect_all(self, is_training: bool) -> None:
         """Have the first forward pass check that the loaded tensors have found their places."""
-        self._checks_fit = bool(self.waiting)
+        self._must_check_fit = bool(self.waiting)
         self._is_training = is_training
 
     def expect_remade(self, tensors: Tensors) -> None:
         """A resumed task runs its set-up again, and a layer that it replaces there must get its saved value back."""
         if self._learner.model.task:
-            self._resumed = {name: (x, tensors[name]) for name, x in self.present().items() if name in tensors}
+            present = self.present()
+            self._resumed = {name: _Restored(present[name], tensors[name]) for name in present if name in tensors}
             self.watch()
 
     def watch(self) -> None:
-        """With hooks, since a task may call the module itself."""
-        body = self._learner.module.body
-        watched = getattr(body, "net", body)
+        """Look for new tensors around each forward pass. That takes hooks, since a task may call the module itself."""
+        watched = own_module(self._learner.module)
+        if watched is None:
+            watched = parts_of(self._learner.module).body
         if self._is_watching or self._learner.is_fixed or isinstance(watched, torch.jit.ScriptModule):
             return
         self._is_watching = True
 
-        # A task may copy the module, hooks and all. So these are plain functions that look at whom they serve.
+        # A task may copy the module, hooks and all. So these are plain functions, which ignore a copy.
         def before(module: nn.Module, inputs: tuple[Any, ...]) -> None:
             if module is watched:
                 self._before_forward()
 
         def after(module: nn.Module, inputs: tuple[Any, ...], output: Any) -> Any:
-            return module.forward(*inputs) if module is watched and self._must_repeat_forward() else None
+            if module is watched and self._must_repeat_forward():
+                return module.forward(*inputs)
+            return None
 
         watched.register_forward_pre_hook(before)
         watched.register_forward_hook(after)
 
     def adopt_new(self) -> bool:
-        """Returns whether any tensor got another value."""
+        """Give each new tensor its saved value, or its group's. Returns whether any tensor got another value."""
         if self._learner.is_fixed:
             return False
         present = self.present()
         for name, (earlier, value) in self._resumed.items():
-            if name in present and (present[name] is not earlier or _kind(earlier) != self._known[name]):
+            is_remade = name in present and (present[name] is not earlier or _kind(earlier) != self._known[name])
+            if is_remade:
                 self.waiting[name] = value
                 del self._known[name]
         self._resumed = {}
         new = {name: tensor for name, tensor in present.items() if _kind(tensor) != self._known.get(name)}
         values = {name: self.waiting.pop(name) for name in new if self._is_waiting(name, new[name])}
-        if self.agree and (unsettled := {name: x for name, x in new.items() if name not in values}):
+        unsettled = {name: tensor for name, tensor in new.items() if name not in values}
+        if self.agree and unsettled:
             values |= self.agree(unsettled)
         for name, value in values.items():
             new[name].data.copy_(value)
@@ -103,41 +122,56 @@ class LateTensors:
 
     @contextlib.contextmanager
     def tentatively(self) -> Iterator[None]:
-        """For a validation, after which the module is put back as it was, and during which the group cannot answer."""
-        kept = self.agree, self.on_adopted, dict(self.waiting), dict(self._known)
-        self.agree, self.on_adopted = None, lambda tensors: None
-        if self.waiting and self._learner.model.task:  # this member may still be waiting for its first round
+        """For a validation. The group is not asked about tensors that appear in it, and they are forgotten after."""
+        agree, on_adopted = self.agree, self.on_adopted
+        waiting, known = dict(self.waiting), dict(self._known)
+        self.agree = None
+        self.on_adopted = lambda tensors: None
+        if self.waiting and self._learner.model.task:  # The task may not have trained here yet.
             self._attach_parameters()
         yield
-        self.agree, self.on_adopted, self.waiting, self._known = kept
+        self.agree, self.on_adopted = agree, on_adopted
+        self.waiting, self._known = waiting, known
+
+    def _with_full_names(self, tensors: Tensors, own: Tensors) -> Tensors:
+        """A file that was saved from the user's own module lacks the prefix that the generated wrapper adds."""
+        if not self._learner.model.foreign or any(name.startswith(BODY) for name in tensors):
+            return tensors
+        return {name if name in own else OWN_MODULE + name: tensor for name, tensor in tensors.items()}
 
     def _before_forward(self) -> None:
         self._before_pass = None
         if self.agree or self.waiting or self._resumed:
             self.adopt_new()
             buffers = {name: buffer.clone() for name, buffer in saved_buffers(self._learner.module).items()}
-            self._before_pass = buffers, random_state.capture(self._learner.device, everything=False)
+            generators, _ = random_state.capture(self._learner.device, everything=False)
+            self._before_pass = _BeforePass(buffers, generators)
 
     def _must_repeat_forward(self) -> bool:
-        if not self._before_pass:
+        """A pass that made a tensor has used its random first value. It is repeated if that value is replaced."""
+        before = self._before_pass
+        if before is None:
             return False
-        (buffers, generators), self._before_pass = self._before_pass, None
+        self._before_pass = None
         is_changed = self.adopt_new()
-        if self._checks_fit:
-            self._checks_fit = False
+        if self._must_check_fit:
+            self._must_check_fit = False
             is_changed |= self._check_fit()
         if is_changed:
-            put_back(saved_buffers(self._learner.module), buffers)
-            random_state.restore(*generators)
+            put_back(saved_buffers(self._learner.module), before.buffers)
+            random_state.restore(before.generators, None)
         return is_changed
 
     def _check_fit(self) -> bool:
-        """Returns whether any tensor got another value. A task may yet make tensors while it trains."""
+        """Raises if a loaded tensor has found no place. Returns whether any tensor got another value."""
         has_task = bool(self._learner.model.task)
         is_changed = has_task and not self._is_training and self._attach_parameters()
-        present, aliases = self.present(), self._learner.module.state_dict()
-        self.waiting = {name: x for name, x in self.waiting.items() if name in present or name not in aliases}
-        if any(name in present or not (has_task and self._is_training) for name in self.waiting):
+        present = self.present()
+        aliases = self._learner.module.state_dict().keys() - present.keys()  # further names of tied tensors
+        self.waiting = {name: value for name, value in self.waiting.items() if name not in aliases}
+        may_yet_be_made = has_task and self._is_training
+        has_wrong_shape = any(name in present for name in self.waiting)
+        if has_wrong_shape or (self.waiting and not may_yet_be_made):
             raise self._misfit([])
         return is_changed
 
@@ -155,7 +189,9 @@ class LateTensors:
         return name in self.waiting and self.waiting[name].shape == tensor.shape
 
     def _may_appear(self, own: Tensors) -> bool:
-        """Without a task, only a forward pass of the user's own Python module can make a tensor."""
+        """Only a task, or a forward pass of the user's own Python module, can make a tensor."""
+        if self._learner.model.task:
+            return True
         foreign = self._learner.model.foreign
         has_wrong_shape = any(name in own and not nn.parameter.is_lazy(own[name]) for name in self.waiting)
         return bool(foreign and foreign.factory) and not has_wrong_shape
@@ -167,7 +203,7 @@ class LateTensors:
             if name in present:
                 causes.insert(0, f"{name} is {list(value.shape)} there, and {list(present[name].shape)} in the model")
             else:
-                causes.append(f"it has {name.removeprefix(_OWN)}, which the model lacks")
+                causes.append(f"it has {name.removeprefix(OWN_MODULE)}, which the model lacks")
         causes += [f"it lacks {name}" for name in lacking]
         fix = "Check the model's `weights`"
         if self._learner.model.task:

@@ -1,16 +1,17 @@
-"""Weights do not say which layers they are for. A task that swaps an activation in training changes none of them."""
+"""Notice that a task has swapped a layer without weights, such as an activation. A weights file would not show it."""
 
 from torch import nn
 
+from orchestrator.domain.tensor_names import BODY
 from orchestrator.runtime.host import RuntimeFault
 
 SWAPPED_LAYERS = "swapped_layers"  # in the notes of a weights file
 
 
 def layer_kinds(module: nn.Module) -> dict[str, str]:
-    """Of the layers that have no tensors and no layers of their own."""
+    """The class name of each layer that has no tensors and no layers of its own."""
     bare = ((name, part) for name, part in module.named_modules() if not (part._modules or part.state_dict()))
-    return {name: type(part).__name__ for name, part in bare if name.startswith("body.")}
+    return {name: type(part).__name__ for name, part in bare if name.startswith(BODY)}
 
 
 def require_layers(module: nn.Module, swapped: dict[str, str]) -> None:

@@ -4,13 +4,14 @@ The user's own code may do anything to a module that `torch.optim` allows, so it
 step and never moved. Only a generated module that no task can reach is known to stay as it was made.
 """
 
-from typing import Any
+import math
 
 import torch
 from torch import Tensor, nn
 
 from orchestrator.domain.experiment import Data
 from orchestrator.domain.model import Model
+from orchestrator.protocol.fit import Fit
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.objective import Objective
@@ -23,11 +24,13 @@ _SEARCH_STATE = ""  # a search has one state for all tensors
 
 
 class Learner:
-    def __init__(self, module: nn.Module, model: Model, data: Data, fit: dict[str, Any], device: str) -> None:
-        self.module, self.device, self.model = module.to(device), device, model
+    def __init__(self, module: nn.Module, model: Model, data: Data, fit: Fit, device: str) -> None:
+        self.module = module.to(device)
+        self.device = device
+        self.model = model
         self.objective = Objective(module, model, data, fit)
         self.updater = Updater(model.optimizer, model.l1, model.l2)
-        self.is_fixed = not (model.foreign or model.task)
+        self.is_fixed = not (model.foreign or model.task)  # whether it keeps the tensors that it was made with
         self.proximal = 0.0  # FedProx: how strongly the weights are drawn to the anchor
         self.anchor: Tensors = {}
         self.is_in_backward = False
@@ -38,26 +41,24 @@ class Learner:
                 raise RuntimeFault(f"{cause}. Have get_extra_state return a tensor, or keep it in a buffer.")
 
     def parameters(self) -> Tensors:
-        """Those that exist by now, whether they train or not."""
+        """The parameters that exist by now, whether they train or not."""
         if not self.is_fixed:
             self._parameters = _under_earlier_names(_parameters(self.module), self._parameters)
         return self._parameters
 
     def trainable(self) -> Tensors:
         parameters = self.parameters()
-        return parameters if self.is_fixed else {name: x for name, x in parameters.items() if x.requires_grad}
+        if self.is_fixed:
+            return parameters
+        return {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
 
     def train(self, batch: Batch, lr: float | None = None) -> tuple[float, Tensor]:
         """Returns the loss and the raw outputs from before the first step."""
-        lr, first = self.model.optimizer.lr if lr is None else lr, None
-        for _ in range(self.model.epochs_per_batch):
-            loss, raw = self.backward(batch)
-            if self.model.optimizer.searches:
-                self._search(batch, loss, lr)
-            else:
-                self.step(lr)
-            first = first or (loss, raw)
-        assert first
+        if lr is None:
+            lr = self.model.optimizer.lr
+        first = self._train_once(batch, lr)
+        for _ in range(self.model.epochs_per_batch - 1):
+            self._train_once(batch, lr)
         return first
 
     def step(self, lr: float) -> None:
@@ -88,8 +89,9 @@ class Learner:
             parameter.grad = None
 
     def gradients(self, parameters: Tensors) -> Tensors:
-        """Of the latest backward pass, with FedProx's term. A penalty reaches every parameter that trains."""
-        gradients, is_penalised = {}, self.model.l1 or self.model.l2 or self.proximal
+        """Of the latest backward pass, with FedProx's term. Under a penalty, every parameter that trains has one."""
+        gradients = {}
+        is_penalised = self.model.l1 or self.model.l2 or self.proximal
         for name, parameter in parameters.items():
             gradient = parameter.grad
             if gradient is None and is_penalised and parameter.requires_grad:
@@ -103,10 +105,20 @@ class Learner:
         if self.proximal and name in self.anchor:
             gradient.add_(parameter.detach() - self.anchor[name], alpha=self.proximal)
 
+    def _train_once(self, batch: Batch, lr: float) -> tuple[float, Tensor]:
+        loss, raw = self.backward(batch)
+        if self.model.optimizer.searches:
+            self._search(batch, loss, lr)
+        else:
+            self.step(lr)
+        return loss, raw
+
     def _search(self, batch: Batch, loss: float, lr: float) -> None:
-        settings, problem = self.model.optimizer, BatchProblem(self, batch, loss)
+        settings = self.model.optimizer
+        problem = BatchProblem(self, batch, loss)
         state = self.updater.optimizer.state.setdefault(_SEARCH_STATE, {})
-        SEARCHES[settings.type](settings, lr, problem, state).step(problem)
+        search = SEARCHES[settings.type](settings, lr, problem, state)
+        search.step()
         problem.write_weights()
 
 
@@ -114,7 +126,9 @@ class BatchProblem:
     """The parameters that train, as one vector, for optimizers that look at a batch more than once."""
 
     def __init__(self, learner: Learner, batch: Batch, loss: float) -> None:
-        self._learner, self._batch, self._loss = learner, batch, loss
+        self._learner = learner
+        self._batch = batch
+        self._first_loss = loss
         self._parameters = learner.trainable()
         self.weights = torch.cat([each.detach().flatten() for each in self._parameters.values()])
         self.gradient = torch.empty_like(self.weights)
@@ -126,23 +140,27 @@ class BatchProblem:
             parameter.data.copy_(part.view(parameter.shape))
 
     def first_value(self) -> float:
-        return self._loss + self._learner.updater.penalty(self.weights)
+        return self._first_loss + self._learner.updater.penalty(self.weights)
 
     def value(self) -> float:
         self.write_weights()
-        return self._learner.evaluate(self._batch)[0] + self._learner.updater.penalty(self.weights)
+        loss, _ = self._learner.evaluate(self._batch)
+        return loss + self._learner.updater.penalty(self.weights)
 
     def value_and_gradient(self) -> float:
         self.write_weights()
-        loss = self._learner.backward(self._batch)[0]
+        loss, _ = self._learner.backward(self._batch)
         self._read_gradient()
         return loss + self._learner.updater.penalty(self.weights)
 
     def jacobian(self) -> Tensor:
         """Of the errors, weighted so that their squares add up to the loss."""
         self.write_weights()
-        objective, parameters, parts = self._learner.objective, list(self._parameters.values()), []
-        for start in range(0, len(self._batch.features), _JACOBIAN_ROWS):  # each error's pass runs over all rows given
+        objective = self._learner.objective
+        parameters = list(self._parameters.values())
+        parts = []
+        # Each error's backward pass runs over all the rows that it is given, so a few are taken at a time.
+        for start in range(0, len(self._batch.features), _JACOBIAN_ROWS):
             some = self._batch.rows(slice(start, start + _JACOBIAN_ROWS))
             errors = objective.errors(objective.raw(some), some).flatten()
             each_error = torch.eye(len(errors), dtype=errors.dtype, device=errors.device)
@@ -153,7 +171,7 @@ class BatchProblem:
             ]
             parts.append(torch.cat(columns, dim=1))
         whole = torch.cat(parts)
-        return whole * objective.error_weight(len(whole)) ** 0.5
+        return whole * math.pow(objective.error_weight(len(whole)), 0.5)
 
     def _read_gradient(self) -> None:
         gradients = self._learner.gradients(self._parameters)
@@ -179,7 +197,7 @@ def _under_earlier_names(current: Tensors, earlier: Tensors) -> Tensors:
 
 
 def saved_buffers(module: nn.Module) -> Tensors:
-    """Those that belong to the weights. The others are a module's own caches."""
+    """The buffers that a weights file holds. The others are a module's own caches."""
     buffers = {}
     for prefix, part in module.named_modules():
         caches = getattr(part, "_non_persistent_buffers_set", ())

@@ -29,4 +29,4 @@ def _watch_scalers() -> None:
             watcher.factor = scaler.get_scale()
         return scale(scaler, outputs)
 
-    GradScaler.scale = watched
+    GradScaler.scale = watched  # type: ignore[method-assign, assignment]

@@ -1,7 +1,5 @@
 """A model's loss on rows of the data."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,8 +7,10 @@ from torch.nn import functional
 from orchestrator.domain import codes
 from orchestrator.domain.experiment import Data
 from orchestrator.domain.model import Model
+from orchestrator.protocol.fit import Fit
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
+from orchestrator.runtime.learning.generated_module import parts_of, unscaling_of
 
 _LEAST_PROBABILITY = 1e-7
 
@@ -18,24 +18,30 @@ _LEAST_PROBABILITY = 1e-7
 class Objective:
     """`raw` is what the module's body gives. Under an unscaling layer, errors are measured on the scaled values."""
 
-    def __init__(self, module: torch.nn.Module, model: Model, data: Data, fit: dict[str, Any]) -> None:
-        self._module, self._model, self._data, self._loss = module, model, data, model.loss.type
-        self._head, self._gives_logits = model.head, model.gives_logits
+    def __init__(self, module: torch.nn.Module, model: Model, data: Data, fit: Fit) -> None:
+        self._module = module
+        self._parts = parts_of(module)
+        self._model = model
+        self._data = data
+        self._loss = model.loss.type
+        self._head = model.head
+        self._gives_logits = model.gives_logits
         self.use_statistics(fit)
         self._reconstructs = model.predicts == codes.INPUTS
-        is_classifier = model.predicts in (codes.CLASSES, codes.TOKENS) or (
-            data.is_raw and self._loss == "cross_entropy"
-        )
+        has_parsed_classes = data.is_raw and self._loss == "cross_entropy"
+        is_classifier = model.predicts in (codes.CLASSES, codes.TOKENS) or has_parsed_classes
         self.has_classes = not self._reconstructs and bool(data.classes or is_classifier)
         self._is_checked = False
 
-    def use_statistics(self, fit: dict[str, Any]) -> None:
-        self._variance, self._class_weights = fit.get("variance", 1.0), torch.tensor(fit.get("class_weights", []))
+    def use_statistics(self, fit: Fit) -> None:
+        self._variance = fit.get("variance", 1.0)
+        self._class_weights = torch.tensor(fit.get("class_weights", []))
 
     def raw(self, batch: Batch) -> Tensor:
-        return self.shaped(self._module.body(batch.features), batch)
+        return self.shaped(self._parts.body(batch.features), batch)
 
     def shaped(self, raw: Tensor, batch: Batch) -> Tensor:
+        """With one flat row for each of the batch's."""
         if not self._is_checked:
             self._check(raw, batch)
         return raw if raw.dim() == 2 else raw.reshape(len(raw), -1)
@@ -52,51 +58,63 @@ class Objective:
         if self._loss == "cross_entropy":
             return self._cross_entropy(raw, targets)
         if self._loss == "mse":
-            return functional.mse_loss(self._estimate(raw), self._columns(targets, raw))
+            return functional.mse_loss(self._estimate(raw), self._like_outputs(targets, raw))
         if self._loss == "minkowski":
-            return self.errors(raw, batch).abs().pow(self._model.loss.p).mean()
+            return self.errors(raw, batch).abs().pow(self._model.loss.p or codes.MINKOWSKI_EXPONENT).mean()
         return self.errors(raw, batch).square().sum() * self.error_weight(raw.numel())
 
     def errors(self, raw: Tensor, batch: Batch) -> Tensor:
         targets = self.targets(batch)
-        errors = self._estimate(raw) - self._columns(targets, raw)
+        errors = self._estimate(raw) - self._like_outputs(targets, raw)
         if self._loss == "weighted_se" and len(self._class_weights):
             return errors * self._class_weights.to(raw.device, raw.dtype)[targets, None].sqrt()
         return errors
 
     def error_weight(self, count: int) -> float:
         """What the sum of `count` squared errors is multiplied by."""
-        return 1.0 if self._loss == "sse" else 1 / count / float(self._variance if self._loss == "normalized_se" else 1)
+        if self._loss == "sse":
+            return 1.0
+        if self._loss == "normalized_se":
+            return 1 / count / self._variance
+        return 1 / count
 
     def _estimate(self, raw: Tensor) -> Tensor:
-        return raw.softmax(dim=1) if self._head == "softmax" else raw.sigmoid() if self._head == "logistic" else raw
+        if self._head == "softmax":
+            return raw.softmax(dim=1)
+        if self._head == "logistic":
+            return raw.sigmoid()
+        return raw
 
-    def _columns(self, targets: Tensor, raw: Tensor) -> Tensor:
+    def _like_outputs(self, targets: Tensor, raw: Tensor) -> Tensor:
+        """The targets in the shape, scale and type of the estimates."""
         if self.has_classes:
             width = raw.shape[1]
             targets = functional.one_hot(targets, width) if width > 1 else targets[:, None]
-        targets = self._module.head.unscale.invert(targets) if self._head == "unscaling" else targets
+        if self._head == "unscaling":
+            targets = unscaling_of(self._module).invert(targets)
         return targets.to(raw.dtype)
 
     def _cross_entropy(self, raw: Tensor, targets: Tensor) -> Tensor:
         if self._head == "softmax" or (self._gives_logits and raw.shape[1] > 1 and not self._reconstructs):
             return functional.cross_entropy(raw, targets)
         if self._head == "logistic" or self._gives_logits:
-            return functional.binary_cross_entropy_with_logits(raw, self._columns(targets, raw))
+            return functional.binary_cross_entropy_with_logits(raw, self._like_outputs(targets, raw))
         # The clamp passes the gradient on, or an output that is wholly wrong could never recover.
         bounded = raw + (raw.clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY) - raw).detach()
-        return functional.binary_cross_entropy(bounded.clamp(0, 1), self._columns(targets, raw))
+        return functional.binary_cross_entropy(bounded.clamp(0, 1), self._like_outputs(targets, raw))
 
     def _check(self, raw: object, batch: Batch) -> None:
-        """The user's own module has been seen by no compiler, and PyTorch would broadcast a wrong shape."""
-        data, name, rows = self._data, self._model.name, len(batch.features)
+        """Nothing has checked the output of the user's own module yet, and PyTorch would broadcast a wrong shape."""
+        name = self._model.name
+        rows = len(batch.features)
         if not isinstance(raw, Tensor) or not raw.dim() or len(raw) != rows:
             found = f"the shape {tuple(raw.shape)}" if isinstance(raw, Tensor) else f"a {type(raw).__name__}"
             raise RuntimeFault(f"the model {name} gives {found} for {rows} rows. Return one tensor, a row for each.")
         width = raw.numel() // rows
-        needed = len(data.classes) if self.has_classes else self.targets(batch).shape[1]
-        is_open = self.has_classes and (not needed or self._model.task or (width, needed) == (1, 2))
-        if width != needed and not is_open:
+        needed = len(self._data.classes) if self.has_classes else self.targets(batch).shape[1]
+        # A task may have classes of its own, and one output may stand for two classes.
+        may_differ = self.has_classes and (not needed or self._model.task or (width, needed) == (1, 2))
+        if width != needed and not may_differ:
             cause = f"the model {name} gives {width} outputs for a row, and the data needs {needed}"
             raise RuntimeFault(f"{cause}. Change the model, or check its `type` and the data's labels.")
         self._is_checked = True

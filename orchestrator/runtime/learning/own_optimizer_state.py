@@ -19,7 +19,7 @@ class OwnOptimizerState:
 
     @property
     def is_whole(self) -> bool:
-        """Whether tensors are all that there is to keep, and each has one place to go back to."""
+        """Whether `save` keeps all of it. It cannot keep a scheduler, a history, or two states for one parameter."""
         groups = [group for each in self._optimizers for group in each.param_groups]
         has_scheduler = any("initial_lr" in group for group in groups)
         keys = [key for each in self._optimizers for key in self._held(each)]
@@ -43,7 +43,7 @@ class OwnOptimizerState:
             optimizer.load_state_dict(state)
 
     def _held(self, optimizer: torch.optim.Optimizer) -> dict[str, tuple[int, Tensor]]:
-        """The module's parameters among its own, with their places in its `state_dict`."""
+        """The module's parameters that the optimizer holds, each with its index in the optimizer's `state_dict`."""
         names = {id(parameter): name for name, parameter in self._learner.module.named_parameters()}
         held = (parameter for group in getattr(optimizer, "param_groups", ()) for parameter in group["params"])
         kind = type(optimizer).__name__

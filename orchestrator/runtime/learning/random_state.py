@@ -3,7 +3,7 @@
 import hashlib
 import random
 
-import numpy.random  # before a client forks, so that its workers share it
+import numpy.random  # NumPy loads it late. Loaded before a client forks, it is shared by the workers.
 import torch
 from torch import Tensor
 

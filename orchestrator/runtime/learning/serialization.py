@@ -13,15 +13,16 @@ Index = list[tuple[str, str, list[int]]]  # each tensor's name, type and whole s
 
 def to_file(tensors: dict[str, Tensor]) -> bytes:
     copies = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
-    return bytes(safetensors.torch.save(copies))
+    content: bytes = safetensors.torch.save(copies)
+    return content
 
 
 def from_file(content: bytes | bytearray) -> dict[str, Tensor]:
-    return dict(safetensors.torch.load(bytes(content))) if content else {}
+    return safetensors.torch.load(bytes(content)) if content else {}
 
 
 def index_of(tensors: dict[str, Tensor]) -> Index:
-    """The widest come first, so that each starts at a multiple of its width in a message."""
+    """The widest types come first, so that each tensor is aligned in a message."""
     ordered = sorted(tensors.items(), key=lambda item: -item[1].element_size())
     return [(name, str(x.dtype).removeprefix("torch."), list(x.shape)) for name, x in ordered]
 
@@ -52,9 +53,11 @@ def to_message(index: Index, tensors: dict[str, Tensor], shard: int = 0, shards:
 
 def from_message(index: Index, content: bytearray, shard: int = 0, shards: int = 1) -> dict[str, Tensor]:
     """The parts are flat, and share the message's memory."""
-    parts, offset = {}, 0
+    parts = {}
+    offset = 0
     for name, type_name, shape in index:
-        dtype, count = getattr(torch, type_name), len(shard_range(math.prod(shape), shard, shards))
+        dtype: torch.dtype = getattr(torch, type_name)
+        count = len(shard_range(math.prod(shape), shard, shards))
         if count:
             parts[name] = torch.frombuffer(content, dtype=dtype, count=count, offset=offset)
         else:
@@ -66,7 +69,9 @@ def from_message(index: Index, content: bytearray, shard: int = 0, shards: int =
 def from_messages(index: Index, contents: list[bytearray]) -> dict[str, Tensor]:
     """Whole tensors, from every server's part."""
     shards = [from_message(index, content, shard, len(contents)) for shard, content in enumerate(contents)]
-    return {
-        name: (torch.cat([parts[name] for parts in shards]) if len(shards) > 1 else shards[0][name]).view(shape)
-        for name, _, shape in index
-    }
+    tensors = {}
+    for name, _, shape in index:
+        pieces = [parts[name] for parts in shards]
+        flat = torch.cat(pieces) if len(pieces) > 1 else pieces[0]  # `cat` would copy a lone piece.
+        tensors[name] = flat.view(shape)
+    return tensors

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from orchestrator.domain.model import FITTED
+from orchestrator.domain.tensor_names import FITTED
 from orchestrator.runtime.learning.late_tensors import LateTensors
 from orchestrator.runtime.learning.learner import Learner, saved_buffers
 from orchestrator.runtime.optimizers.first_order import Tensors
 
-PACKED = "(parameters)"  # those of a fixed module travel as one vector, which spares work for each tensor
+PACKED = "(parameters)"  # A fixed module's parameters travel as one vector under this name, which is quicker.
 
 
 @dataclass
@@ -50,7 +50,7 @@ def add_change(value: Tensor, change: Tensor) -> None:
 
 
 def _origin(value: Tensor) -> Tensor:
-    """A running minimum starts out infinite, and its first change then counts from 0."""
+    """What a change is measured from. That is 0 for an infinite value, which a running minimum starts with."""
     wide = value.detach().to(wide_type(value.dtype))
     return wide if is_finite(wide) else wide.nan_to_num(0, 0, 0)
 
@@ -61,10 +61,11 @@ def _is_same(first: Tensor, second: Tensor) -> bool:
 
 class SharedWeights:
     def __init__(self, learner: Learner, late: LateTensors, watches_parameters: bool = False) -> None:
-        """Even a fixed module's parameters must be watched if the member takes steps of its own."""
-        self._learner, self._late = learner, late
+        """A member that takes steps of its own sets `watches_parameters`, so that their agreed values are kept."""
+        self._learner = learner
+        self._late = late
         self._watches_parameters = watches_parameters or not learner.is_fixed
-        self._fixed_buffers = {}
+        self._fixed_buffers: Tensors = {}
         if learner.is_fixed:
             buffers = saved_buffers(learner.module)
             self._fixed_buffers = {name: x for name, x in buffers.items() if not name.startswith(FITTED)}
@@ -73,7 +74,7 @@ class SharedWeights:
         late.on_adopted = self.note_agreed
 
     def tensors(self) -> Tensors:
-        """The module's, and stand-ins for those that other members have made, or have not removed yet."""
+        """The module's tensors, and the group's values of those that only other members have."""
         if self._learner.is_fixed:
             return self._learner.parameters() | self._fixed_buffers
         return self.base | self._late.present() | self._late.waiting
@@ -88,11 +89,11 @@ class SharedWeights:
         return Update(self.packed(self._learner.gradients(self._learner.parameters())), self.changes())
 
     def trained_update(self) -> Update:
-        """After steps of the member's own. The way back from its weights to the group's stands for a gradient."""
+        """After steps of the member's own. The group's weights minus the member's serve as a pseudo-gradient."""
         self._late.adopt_new()
         trainable = self._learner.trainable()
-        ways_back = {name: self.base[name].to(wide_type(x.dtype)) - x.detach() for name, x in trainable.items()}
-        return Update(self.packed(ways_back), self.changes(leaving_out=trainable))
+        differences = {name: self.base[name].to(wide_type(x.dtype)) - x.detach() for name, x in trainable.items()}
+        return Update(self.packed(differences), self.changes(leaving_out=trainable))
 
     def changes(self, leaving_out: Tensors | None = None) -> Tensors:
         """What a forward pass or a task has done to the tensors since the group's values came."""
@@ -106,11 +107,12 @@ class SharedWeights:
 
     def load(self, values: Tensors) -> None:
         """Take the group's values. A tensor without one goes back to the last that the group had."""
-        values, device = self.unpacked(values), self._learner.device
+        values = self.unpacked(values)
+        device = self._learner.device
         own = self.tensors() if self._learner.is_fixed else self._late.present()
         for name, value in values.items():
             is_removed = name not in own and name in self.base and name not in self._late.waiting
-            if is_removed:  # the task may put it back
+            if is_removed:  # The task may put it back.
                 self.base[name] = value.to(device)
             elif name not in own or own[name].shape != value.shape:
                 self._late.waiting[name] = value.to(device)
@@ -135,6 +137,7 @@ class SharedWeights:
     def unpacked(self, tensors: Tensors) -> Tensors:
         if PACKED not in tensors:
             return tensors
-        parameters, others = self._learner.parameters(), {name: x for name, x in tensors.items() if name != PACKED}
+        parameters = self._learner.parameters()
+        others = {name: x for name, x in tensors.items() if name != PACKED}
         parts = tensors[PACKED].split([each.numel() for each in parameters.values()])
         return {name: part.view(x.shape) for (name, x), part in zip(parameters.items(), parts, strict=True)} | others

@@ -33,21 +33,22 @@ class _Trace(NamedTuple):
 
 
 class RowTracer:
-    """Stands in for a `preprocess`."""
+    """Wraps a `preprocess`. Its arguments and results are the user's own, and may be anything."""
 
     def __init__(self, preprocess: Callable[[Batch], Any]) -> None:
         self._preprocess = preprocess
-        self.rows: Tensor | None = None  # for each row that it last returned, the one that it was given, if known
+        self.rows: Tensor | None = None  # for each row of the latest result, its index in the batch, if known
 
     def __call__(self, batch: Batch) -> Any:
-        with (watch := _Watch(batch)):
+        watch = _Watch(batch)
+        with watch:
             shaped = self._preprocess(batch)
         is_pair = isinstance(shaped, tuple) and len(shaped) == 2
         self.rows = _agreed([watch.rows_of_result(each) for each in shaped]) if is_pair else None
         return shaped
 
 
-class _Watch(TorchFunctionMode):  # type: ignore[misc]
+class _Watch(TorchFunctionMode):
     def __init__(self, batch: Batch) -> None:
         super().__init__()
         self._traces: dict[int, _Trace] = {}
@@ -55,18 +56,19 @@ class _Watch(TorchFunctionMode):  # type: ignore[misc]
             self._note(tensor, torch.arange(len(tensor)))
 
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(call, "__name__", "").strip("_"), kwargs or {}
+        name = getattr(call, "__name__", "").strip("_")
+        kwargs = kwargs or {}
         if name in ("setitem", "copy") and isinstance(args[-1], Tensor) and args[-1].dim():
             self._traces.pop(id(args[0]), None)
         is_known = name in _BY_ELEMENT or name in _BY_FIRST_ARGUMENT or name in ("getitem", "flip", "index_select")
         inputs = (*args, *kwargs.values()) if is_known else ()
-        before = [self._rows(each) for each in inputs]  # first, since the call may work in place
+        before = [self._rows(each) for each in inputs]  # The call may work in place, so this comes first.
         result = call(*args, **kwargs)
         if isinstance(result, Tensor) and any(rows is not None for rows in before):
             self._note(result, _follow(name, inputs, before, result))
         return result
 
-    def rows_of_result(self, result: Any) -> Tensor | None:
+    def rows_of_result(self, result: object) -> Tensor | None:
         """A hook may hand back a tensor's memory as a NumPy array, or as a tensor made from one."""
         if id(result) in self._traces:
             return self._rows(result)
@@ -76,7 +78,7 @@ class _Watch(TorchFunctionMode):  # type: ignore[misc]
         same = (each.tensor for each in self._traces.values() if _memory(each.tensor) == memory)
         return self._rows(next(same, None))
 
-    def _rows(self, value: Any) -> Tensor | None:
+    def _rows(self, value: object) -> Tensor | None:
         trace = self._traces.get(id(value))
         return trace.rows if trace and torch.equal(trace.tensor, trace.values) else None
 
@@ -91,7 +93,7 @@ class _Watch(TorchFunctionMode):  # type: ignore[misc]
 def _follow(name: str, inputs: tuple[Any, ...], before: list[Tensor | None], result: Tensor) -> Tensor | None:
     """The rows of a call's result, from those of its inputs."""
     rows = before[0]
-    if name in _BY_ELEMENT:  # an input with fewer dimensions is spread along the rows
+    if name in _BY_ELEMENT:  # An input with fewer dimensions is broadcast, so its rows do not count.
         return _agreed([x for x, each in zip(before, inputs, strict=True) if getattr(each, "ndim", 0) == result.dim()])
     if rows is None:
         is_lookup = name == "getitem" and before[1] is not None and inputs[1].dtype == torch.long
@@ -108,16 +110,17 @@ def _follow(name: str, inputs: tuple[Any, ...], before: list[Tensor | None], res
     return rows
 
 
-def _picked(rows: Tensor, index: Any) -> Tensor | None:
+def _picked(rows: Tensor, index: object) -> Tensor | None:
     parts = index if isinstance(index, tuple) else (index,)
     lists = [each for each in parts if not isinstance(each, slice | int | None) and each is not Ellipsis]
     if not parts or len(lists) > 1:
-        return None  # indexing by several may put another dimension first
+        return None  # Indexing by several lists may put another dimension first.
     if isinstance(parts[0], slice):
         return rows[parts[0]]
-    if lists and lists[0] is parts[0] and (chosen := torch.as_tensor(parts[0]).cpu()).dim() == 1:
-        return rows[chosen] if len(chosen) else None
-    return None
+    if not lists or lists[0] is not parts[0]:
+        return None
+    chosen = torch.as_tensor(parts[0]).cpu()
+    return rows[chosen] if chosen.dim() == 1 and len(chosen) else None
 
 
 def _agreed(found: list[Tensor | None]) -> Tensor | None:
@@ -125,5 +128,5 @@ def _agreed(found: list[Tensor | None]) -> Tensor | None:
     return known[0] if known and all(torch.equal(rows, known[0]) for rows in known) else None
 
 
-def _memory(tensor: Tensor) -> tuple[Any, ...]:
+def _memory(tensor: Tensor) -> tuple[int, torch.Size, tuple[int, ...]]:
     return tensor.data_ptr(), tensor.shape, tensor.stride()

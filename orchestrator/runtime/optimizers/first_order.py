@@ -1,7 +1,11 @@
-"""Adam and SGD on named tensors. PyTorch's functional forms spare the second and 70 MiB that its classes cost.
+"""Adam and SGD on named tensors.
 
+They use PyTorch's functional forms, since its classes take a second and 70 MiB to load.
 As under `torch.optim`, a tensor without a gradient is left alone, and each tensor counts its own steps.
 """
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,19 +15,27 @@ from torch.optim.sgd import sgd
 from orchestrator.domain import model
 
 Tensors = dict[str, Tensor]
-AdamTensors = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]  # a weight, its gradient, two moments and a count of steps
 
 
-class GradientOptimizer:
+class _AdamTensors(NamedTuple):
+    weight: Tensor
+    gradient: Tensor
+    mean: Tensor
+    square: Tensor
+    steps: Tensor
+
+
+class GradientOptimizer(ABC):
     def __init__(self, settings: model.Optimizer) -> None:
         self.settings = settings
         self.state: dict[str, Tensors] = {}  # by the name of a tensor, and then of a slot
 
+    @abstractmethod
     def step(self, weights: Tensors, gradients: Tensors, lr: float, lag: float) -> None:
-        """`lag` is the number of steps taken since the weights that the gradients are of."""
-        raise NotImplementedError
+        """`lag` is the gradients' staleness: how many steps the weights have taken since those were computed."""
 
     def _slots(self, name: str, weight: Tensor, *slots: str) -> Tensors:
+        """A weight's state. It starts afresh if the weight has changed its shape."""
         state = self.state.get(name)
         if state is None or state[slots[0]].shape != weight.shape:
             state = self.state[name] = {slot: weight.new_zeros(weight.shape) for slot in slots}
@@ -35,19 +47,24 @@ class GradientOptimizer:
 class Adam(GradientOptimizer):
     def step(self, weights: Tensors, gradients: Tensors, lr: float, lag: float) -> None:
         # The fused kernel rounds narrower types differently from `torch.optim`'s default, and needs plain strides.
-        fused: list[AdamTensors] = []
-        plain: list[AdamTensors] = []
+        fused: list[_AdamTensors] = []
+        plain: list[_AdamTensors] = []
         for name, gradient in gradients.items():
             weight = weights[name]
             state = self._slots(name, weight, "mean", "square")
             if "steps" not in state:
                 state["steps"] = torch.zeros((), dtype=torch.float32, device=weight.device)
-            can_fuse = weight.dtype == torch.float32 and weight.is_contiguous() and gradient.is_contiguous()
-            (fused if can_fuse else plain).append((weight, gradient, state["mean"], state["square"], state["steps"]))
-        for group in filter(None, (fused, plain)):
-            self._step_group(group, group is fused, lr, lag)
+            tensors = _AdamTensors(weight, gradient, state["mean"], state["square"], state["steps"])
+            if weight.dtype == torch.float32 and weight.is_contiguous() and gradient.is_contiguous():
+                fused.append(tensors)
+            else:
+                plain.append(tensors)
+        if fused:
+            self._step_group(fused, lr, lag, is_fused=True)
+        if plain:
+            self._step_group(plain, lr, lag, is_fused=False)
 
-    def _step_group(self, group: list[AdamTensors], is_fused: bool, lr: float, lag: float) -> None:
+    def _step_group(self, group: list[_AdamTensors], lr: float, lag: float, *, is_fused: bool) -> None:
         settings = self.settings
         weights, gradients, means, squares, steps = map(list, zip(*group, strict=True))
         adam(
@@ -62,7 +79,7 @@ class Adam(GradientOptimizer):
             has_complex=not is_fused and any(weight.is_complex() for weight in weights),
             decoupled_weight_decay=settings.type == "adamw",
             amsgrad=False,
-            beta1=(settings.beta1 or 0.0) / (1 + lag),  # lag acts as momentum, and both together overshoot
+            beta1=(settings.beta1 or 0.0) / (1 + lag),  # Lag acts as momentum, and both together overshoot.
             beta2=settings.beta2 or 0.0,
             lr=lr / (1 + lag) ** 0.5,
             weight_decay=settings.weight_decay or 0.0,

@@ -1,5 +1,6 @@
 """Optimizers that look at a batch more than once to find their step. They see the weights as one vector."""
 
+from abc import ABC, abstractmethod
 from typing import Protocol
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 from orchestrator.domain import model
 
 _TRIALS = 25  # of one step, before it is given up
-_SUFFICIENT_DECREASE = 1e-4
+_SUFFICIENT_DECREASE = 1e-4  # the constant of Armijo's condition
+_LEAST_DAMPING = 1e-9
 
 
 class Problem(Protocol):
@@ -23,50 +25,70 @@ class Problem(Protocol):
     def jacobian(self) -> Tensor: ...
 
 
-class Search:
+class Search(ABC):
     """One is made for each step, and only `state` lasts."""
 
     def __init__(self, settings: model.Optimizer, lr: float, problem: Problem, state: dict[str, Tensor]) -> None:
-        self.settings, self.lr, self.state = settings, lr, state
-        self.weights, self.gradient = problem.weights, problem.gradient
+        self.settings = settings
+        self.lr = lr
+        self.problem = problem
+        self.state = state
+        self.iterations = settings.iterations or 1
+        self.weights = problem.weights
+        self.gradient = problem.gradient
 
-    def step(self, problem: Problem) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def step(self) -> None:
+        """Moves `weights` in place."""
 
 
 class QuasiNewton(Search):
     """L-BFGS, afresh on each batch: curvature measured across two batches is noise."""
 
-    def step(self, problem: Problem) -> None:
-        self.weights.grad, iterations = self.gradient, self.settings.iterations or 1
-        options = {"max_iter": iterations, "max_eval": iterations * _TRIALS, "history_size": self.settings.history}
-        solver = torch.optim.LBFGS([self.weights], lr=self.lr, line_search_fn="strong_wolfe", **options)
-        solver.step(problem.value_and_gradient)
+    def step(self) -> None:
+        assert self.settings.history is not None
+        self.weights.grad = self.gradient
+        solver = torch.optim.LBFGS(
+            [self.weights],
+            lr=self.lr,
+            max_iter=self.iterations,
+            max_eval=self.iterations * _TRIALS,
+            history_size=self.settings.history,
+            line_search_fn="strong_wolfe",
+        )
+        solver.step(self.problem.value_and_gradient)
 
 
 class ConjugateGradient(Search):
-    def step(self, problem: Problem) -> None:
-        value, direction, length = problem.first_value(), -self.gradient, self.lr
-        for left in reversed(range(self.settings.iterations or 1)):
+    def step(self) -> None:
+        value = self.problem.first_value()
+        direction = -self.gradient
+        length = self.lr
+        for iteration in range(1, self.iterations + 1):
             before = self.gradient.clone()
-            if direction.dot(before) >= 0:
+            if direction.dot(before) >= 0:  # It leads uphill, so the search restarts.
                 direction = -before
-            length = self._search(problem, direction, value, length)
-            if not length or not left:
+            length = self._line_search(direction, value, length)
+            if not length or iteration == self.iterations:
                 return
-            value = problem.value_and_gradient()
+            value = self.problem.value_and_gradient()
             change = self.gradient - before if self.settings.method == "polak_ribiere" else self.gradient
-            direction = (self.gradient.dot(change) / before.dot(before)).clamp(min=0) * direction - self.gradient
+            beta = (self.gradient.dot(change) / before.dot(before)).clamp(min=0)
+            direction = beta * direction - self.gradient
 
-    def _search(self, problem: Problem, direction: Tensor, value: float, length: float) -> float:
+    def _line_search(self, direction: Tensor, value: float, length: float) -> float:
         """Moves to the lowest point of a parabola through a trial step. Returns how far, or 0 if nothing is lower."""
-        start, slope = self.weights.clone(), float(direction.dot(self.gradient))
+        start = self.weights.clone()
+        slope = float(direction.dot(self.gradient))
+        leads_downhill = slope < 0  # which a slope of NaN does not
+        if not leads_downhill:
+            return 0.0
 
         def value_at(distance: float) -> float:
             torch.add(start, direction, alpha=distance, out=self.weights)
-            return problem.value()
+            return self.problem.value()
 
-        for _ in range(_TRIALS if slope < 0 else 0):
+        for _ in range(_TRIALS):
             tried = value_at(length)
             bend = tried - value - slope * length
             lowest = min(-slope * length**2 / (2 * bend), 100 * length) if bend > 0 else 4 * length
@@ -84,25 +106,33 @@ class ConjugateGradient(Search):
 class LevenbergMarquardt(Search):
     """Heavily damped, it is gradient descent with a step of 1 / damping. So the damping starts at 1 / lr."""
 
-    def step(self, problem: Problem) -> None:
+    def step(self) -> None:
         self.state.setdefault("damping", torch.tensor(1 / self.lr, dtype=torch.float64))
-        value = problem.first_value()
-        for left in reversed(range(self.settings.iterations or 1)):
-            if not self._descend(problem, value) or not left:
+        value = self.problem.first_value()
+        for iteration in range(1, self.iterations + 1):
+            if not self._descend(value) or iteration == self.iterations:
                 return
-            value = problem.value_and_gradient()
+            value = self.problem.value_and_gradient()
 
-    def _descend(self, problem: Problem, value: float) -> bool:
-        start, gradient, jacobian = self.weights.clone(), self.gradient.double(), problem.jacobian().double() * 2**0.5
-        is_wide = len(jacobian) < len(start)  # then Woodbury's identity gives the smaller system
-        curvature = jacobian @ jacobian.T if is_wide else jacobian.T @ jacobian
+    def _descend(self, value: float) -> bool:
+        """Raises the damping until a step leads below `value`. Returns whether one did."""
+        start = self.weights.clone()
+        gradient = self.gradient.double()
+        jacobian = self.problem.jacobian().double() * 2**0.5
+        is_wide = len(jacobian) < len(start)  # Then Woodbury's identity gives the smaller system.
+        if is_wide:
+            curvature, right_side = jacobian @ jacobian.T, jacobian @ gradient
+        else:
+            curvature, right_side = jacobian.T @ jacobian, gradient
         identity = torch.eye(len(curvature), dtype=torch.float64, device=start.device)
-        damping, factor = float(self.state["damping"]), self.settings.damping_factor or 10
+        damping = float(self.state["damping"])
+        factor = self.settings.damping_factor or 10
         for _ in range(_TRIALS):
-            solved = torch.linalg.solve_ex(curvature + damping * identity, jacobian @ gradient if is_wide else gradient)
-            self.weights.copy_(start - ((gradient - jacobian.T @ solved[0]) / damping if is_wide else solved[0]))
-            if problem.value() < value:
-                self.state["damping"].fill_(max(damping / factor, 1e-9))
+            solution, _ = torch.linalg.solve_ex(curvature + damping * identity, right_side)
+            step = (gradient - jacobian.T @ solution) / damping if is_wide else solution
+            self.weights.copy_(start - step)
+            if self.problem.value() < value:
+                self.state["damping"].fill_(max(damping / factor, _LEAST_DAMPING))
                 return True
             damping *= factor
         self.weights.copy_(start)

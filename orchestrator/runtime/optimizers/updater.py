@@ -15,11 +15,14 @@ _NORM_MARGIN = 1e-6  # as in `clip_grad_norm_`
 class Updater:
     def __init__(self, settings: model.Optimizer, l1: float = 0, l2: float = 0) -> None:
         self.optimizer = make_optimizer(settings)
-        self._settings, self._l1, self._l2 = settings, l1, l2
-        self.whole: Callable[[float], float] = lambda part: part  # sums a figure over the holders of a split model
+        self._settings = settings
+        self._l1 = l1
+        self._l2 = l2
+        # Shards and pipeline stages set this to sum a figure over all the parts of their model.
+        self.whole: Callable[[float], float] = lambda part: part
 
     def step(self, weights: Tensors, gradients: Tensors, lr: float, lag: float = 0) -> None:
-        """The gradients are changed too."""
+        """Penalties and clipping change the gradients in place."""
         with torch.no_grad():
             self.add_penalty(weights, gradients)
             self._clip(list(gradients.values()))
@@ -43,7 +46,7 @@ class Updater:
         return float(self._l1 * weights.abs().sum() + self._l2 * weights.square().sum())
 
     def state(self) -> Tensors:
-        """Each is named `slot/tensor`."""
+        """The optimizer's tensors, each named `slot/tensor`."""
         return {f"{slot}/{name}": x for name, slots in self.optimizer.state.items() for slot, x in slots.items()}
 
     def restore(self, state: Tensors, device: str) -> None:
@@ -70,9 +73,11 @@ def learning_rate(settings: model.Optimizer, iteration: int, iterations: int, ep
         return settings.lr
     if iteration < schedule.warmup:
         return settings.lr * (iteration + 1) / schedule.warmup
-    left = max(0.0, 1 - (iteration - schedule.warmup) / max(1, iterations - schedule.warmup))
     periods = iteration * epochs / max(1, iterations) / schedule.every
-    if schedule.type in ("step", "exponential"):
-        return float(settings.lr * schedule.factor ** (math.floor(periods) if schedule.type == "step" else periods))
+    if schedule.type == "step":
+        return settings.lr * schedule.factor ** math.floor(periods)
+    if schedule.type == "exponential":
+        return settings.lr * math.pow(schedule.factor, periods)
+    left = max(0.0, 1 - (iteration - schedule.warmup) / max(1, iterations - schedule.warmup))
     share = {"constant": 1.0, "linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2}[schedule.type]
     return schedule.final + (settings.lr - schedule.final) * share

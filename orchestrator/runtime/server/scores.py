@@ -3,13 +3,17 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypedDict
 
-MAX_CLASSES, MAX_MATRIX = 10_000, 200
-_ROUNDING = 1e-13  # a deviation below this share of the mean comes from the sums, and not from the data
-# A score, and the two sums that it is the ratio of.
-_RATIOS = {
+from orchestrator.protocol.score_totals import CountName, ScoreTotals, SumName, class_pairs
+
+MAX_CLASSES = 10_000  # With more, there are no scores by class.
+MAX_MATRIX = 200  # With more classes, there is no confusion matrix.
+_ROUNDING = 1e-13  # A deviation below this share of the mean comes from rounding, and not from the data.
+_LARGEST_EXPONENT = 700  # `math.exp` overflows soon after.
+# Each score that is a plain ratio, with its numerator and its denominator.
+_RATIOS: dict[str, tuple[CountName | SumName, CountName | SumName]] = {
     "accuracy": ("correct", "classified"),
     "top5": ("in_top5", "ranked"),
     "mae": ("absolute", "values"),
@@ -19,66 +23,108 @@ _RATIOS = {
 }
 
 
-def losses(results: list[dict[str, Any]]) -> dict[str, Any]:
-    sums, samples = (
-        [sum(epoch) for epoch in itertools.zip_longest(*(result[key] for result in results), fillvalue=0)]
-        for key in ("losses", "samples")
-    )
-    curve = [loss / count for loss, count in zip(sums, samples, strict=True) if count]
-    return {"loss": curve[-1] if curve else None, "samples": sum(samples), "epoch_losses": curve}
+class LossSums(TypedDict):
+    """One worker's. Each list has an entry for each epoch."""
+
+    losses: list[float]  # summed over the samples
+    samples: list[int]
 
 
-def scores(tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """`accuracy` is always there. The others are there for the models that they suit."""
-    tallies, total = list(tallies), dict[str, Any]()
-    for tally in tallies:
-        for key, value in tally.items():
-            if not isinstance(value, list | dict):
-                total[key] = total[key] + value if key in total else value
-    found = {name: total[part] / total[whole] for name, (part, whole) in _RATIOS.items() if total.get(whole)}
-    if total.get("values"):
-        found["rmse"] = math.sqrt(total["squared"] / total["values"])
-    if not total.get("unestimated") and (each := _r2_by_target([x for x in tallies if x.get("estimated")])):
-        found["r2"] = sum(each) / len(each)
-    if total.get("tokens"):
-        found["perplexity"] = math.exp(min(total["surprise"] / total["tokens"], 700))
-    return {"accuracy": None} | found
+class MeanLosses(TypedDict):
+    loss: float | None  # of the last epoch
+    samples: int
+    epoch_losses: list[float]
 
 
-def _r2_by_target(tallies: list[dict[str, Any]]) -> list[float]:
-    """Without the targets that are constant, which have none."""
-    widths, rows, found = {len(x["target_means"]) for x in tallies}, sum(x["estimated"] for x in tallies), []
-    for target in range(widths.pop() if len(widths) == 1 else 0):  # tasks may give their workers different targets
-        parts = [(x["estimated"], x["target_means"][target], x["target_spreads"][target]) for x in tallies]
-        mean = math.fsum(count * own for count, own, _ in parts) / rows
-        spread = math.fsum(within + count * (own - mean) ** 2 for count, own, within in parts)
-        if spread > rows * (_ROUNDING * mean) ** 2:
-            found.append(1 - sum(x["target_misses"][target] for x in tallies) / spread)
+class ClassScores(TypedDict):
+    precision: float | None
+    recall: float | None
+    f1: float
+    samples: int
+
+
+class ScoresByClass(TypedDict, total=False):
+    classes: dict[str, ClassScores]
+    confusion: list[list[int]] | None  # a row for each true class
+
+
+def losses(workers: Sequence[LossSums]) -> MeanLosses:
+    sums = [sum(epoch) for epoch in itertools.zip_longest(*(each["losses"] for each in workers), fillvalue=0)]
+    samples = [sum(epoch) for epoch in itertools.zip_longest(*(each["samples"] for each in workers), fillvalue=0)]
+    means = [loss / count for loss, count in zip(sums, samples, strict=True) if count]
+    return MeanLosses(loss=means[-1] if means else None, samples=sum(samples), epoch_losses=means)
+
+
+def scores(reported: Iterable[ScoreTotals]) -> dict[str, float | None]:
+    """By name. `accuracy` is always there, and the others only for the models that they suit."""
+    workers = list(reported)
+
+    def total(name: CountName | SumName) -> float:
+        return sum(each[name] for each in workers if name in each)
+
+    found: dict[str, float | None] = {"accuracy": None}
+    for name, (part, whole) in _RATIOS.items():
+        if total(whole):
+            found[name] = total(part) / total(whole)
+    if total("values"):
+        found["rmse"] = math.sqrt(total("squared") / total("values"))
+    if not total("unestimated") and (by_target := _r2_by_target(workers)):
+        found["r2"] = sum(by_target) / len(by_target)
+    if total("tokens"):
+        found["perplexity"] = math.exp(min(total("surprise") / total("tokens"), _LARGEST_EXPONENT))
     return found
 
 
-def by_class(tallies: list[dict[str, Any]], names: tuple[str, ...]) -> dict[str, Any]:
-    """Precision, recall and F1, and the confusion matrix with a row for each true class."""
-    pairs: Counter[str] = sum((Counter(tally.get("pairs")) for tally in tallies), Counter())
-    cells = {(int(right), int(given)): count for key, count in pairs.items() for right, given in [key.split()]}
-    is_right, is_given = Counter[int](), Counter[int]()
-    for (right, given), count in cells.items():
-        is_right[right] += count
-        is_given[given] += count
-    seen = sorted({*is_right, *is_given})
+def _r2_by_target(reported: list[ScoreTotals]) -> list[float]:
+    """A constant target has no R2, and is left out."""
+    workers = [each for each in reported if each.get("estimated")]
+    widths = {len(each["target_means"]) for each in workers}
+    if len(widths) != 1:  # A task may give its workers different targets.
+        return []
+    rows = sum(each["estimated"] for each in workers)
+    found = []
+    for target in range(widths.pop()):
+        mean = math.fsum(each["estimated"] * each["target_means"][target] for each in workers) / rows
+        spread = math.fsum(
+            each["target_spreads"][target] + each["estimated"] * (each["target_means"][target] - mean) ** 2
+            for each in workers
+        )
+        if spread > rows * (_ROUNDING * mean) ** 2:
+            found.append(1 - sum(each["target_misses"][target] for each in workers) / spread)
+    return found
+
+
+def by_class(workers: Iterable[ScoreTotals], names: tuple[str, ...]) -> ScoresByClass:
+    """Precision, recall and F1, and the confusion matrix. It is empty without classes, or with too many."""
+    pairs: Counter[tuple[int, int]] = Counter()
+    for each in workers:
+        pairs += class_pairs(each)
+    actual: Counter[int] = Counter()
+    predicted: Counter[int] = Counter()
+    for (right, given), rows in pairs.items():
+        actual[right] += rows
+        predicted[given] += rows
+    seen = sorted({*actual, *predicted})
     if not seen or len(seen) > MAX_CLASSES:
-        return {}
-    is_named = seen[0] >= 0 and seen[-1] < len(names) <= MAX_CLASSES  # a task may have classes of its own
-    labels = dict(enumerate(names)) if is_named else {index: str(index) for index in seen}
-    classes = {}
-    for index, name in labels.items():
-        hits, actual, called = cells.get((index, index), 0), is_right[index], is_given[index]
-        shares = {"precision": hits / called if called else None, "recall": hits / actual if actual else None}
-        classes[name] = shares | {"f1": 2 * hits / max(1, actual + called), "samples": actual}
-    matrix = (
-        [[cells.get((right, given), 0) for given in labels] for right in labels] if len(labels) <= MAX_MATRIX else None
+        return ScoresByClass()
+    are_named = seen[0] >= 0 and seen[-1] < len(names) <= MAX_CLASSES  # A task may have classes of its own.
+    labels = dict(enumerate(names)) if are_named else {index: str(index) for index in seen}
+    classes = {
+        name: _class_scores(pairs[index, index], actual[index], predicted[index]) for index, name in labels.items()
+    }
+    confusion = None
+    if len(labels) <= MAX_MATRIX:
+        confusion = [[pairs[right, given] for given in labels] for right in labels]
+    return ScoresByClass(classes=classes, confusion=confusion)
+
+
+def _class_scores(hits: int, actual: int, predicted: int) -> ClassScores:
+    return ClassScores(
+        precision=hits / predicted if predicted else None,
+        recall=hits / actual if actual else None,
+        f1=2 * hits / max(1, actual + predicted),
+        samples=actual,
     )
-    return {"classes": classes, "confusion": matrix}
 
 
 def batch_counts(sent: int, done: int) -> dict[str, int]:
