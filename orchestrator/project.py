@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from orchestrator.api.built_spec import write_built_spec
+from orchestrator.api.checks import check_spec
 from orchestrator.api.open_ports import open_port_problems
-from orchestrator.api.selection import Selection, select
-from orchestrator.compiler.build import Checked, check
+from orchestrator.api.selection import Choices, Selection, select
+from orchestrator.api.spec_origin import DEFAULT_FILE, SpecOrigin, write_built_spec
+from orchestrator.compiler.build import Checked
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import device_with_run, require_no_run
@@ -24,6 +24,7 @@ from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.targets.target import Credentials
 from orchestrator.protocol.filenames import RUNS_FOLDER
 from orchestrator.spec.document import suggest
+from orchestrator.spec.settings import GivenSettings, Setting, read_settings
 
 if TYPE_CHECKING:
     from orchestrator.api.doctor import Diagnosis
@@ -37,28 +38,39 @@ File = str | os.PathLike[str]
 
 
 class Project:
-    """A spec and where to run it. Every call reads the files afresh, and raises DeployError when it fails."""
+    """A spec and where to run it. Every call reads the files afresh, and raises DeployError when it fails.
+
+    The spec is a file, or a mapping whose paths start from `folder`. `set` overrides its keys for one call.
+    """
 
     def __init__(
         self,
-        spec: File = "deploy.yaml",
+        spec: File | Mapping[str, object] = DEFAULT_FILE,
         *,
+        folder: File | None = None,
         on: str | None = None,
         devices: File | None = None,
         accept_new_host_keys: bool = False,
         events: Events | None = None,
     ) -> None:
-        self.spec = Path(spec) / "deploy.yaml" if Path(spec).is_dir() else Path(spec)
-        self._on, self._devices = on, Path(devices) if devices else None
+        if isinstance(spec, Mapping):
+            self._origin = SpecOrigin.of_mapping(spec, Path(folder or ".").absolute())
+        elif folder is None:
+            self._origin = SpecOrigin.of_path(Path(spec))
+        else:
+            raise UsageError(f"the paths in {spec} start from its own folder. Drop `folder`, which is for a mapping.")
+        self.spec = self._origin.path
+        self._on = on
+        self._devices = Path(devices) if devices else None
         self._events = events or Events()
         self._credentials = Credentials(accept_new_host_keys, self._events)
         self._warned: set[str] = set()
         self._blocks: list[Ownership] = []  # one for each `with` that is open, the innermost last
 
     @classmethod
-    def build(cls, spec: Mapping[str, Any], path: File = "deploy.yaml", **options: Any) -> Self:
-        """A project from a spec in Python. It is saved, so that `deploy down` works even if this process is lost."""
-        file = Path(path) / "deploy.yaml" if Path(path).suffix not in (".yaml", ".yml") else Path(path)
+    def build(cls, spec: Mapping[str, object], path: File = DEFAULT_FILE, **options: Any) -> Self:
+        """A project from a spec in Python, which is saved as a file of the user's own."""
+        file = Path(path) / DEFAULT_FILE if Path(path).suffix not in (".yaml", ".yml") else Path(path)
         write_built_spec(spec, file)
         return cls(file, **options)
 
@@ -90,12 +102,13 @@ class Project:
         elif entities := sorted(owned.added & {*chosen.cluster.entities, *chosen.cluster.devices}):
             self.down(only=entities, force=force, wait=READY_SECONDS)
 
-    def compile(self, out: File) -> list[Path]:
+    def compile(self, out: File, *, set: GivenSettings | None = None) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
         from orchestrator.compiler.output_folder import write_outputs
 
-        chosen = self._select()
-        checked, topology = self._check(chosen), chosen.place(None, self._events)
+        chosen = self._select(settings=read_settings(set))
+        checked = self._check(chosen)
+        topology = chosen.place(None, self._events)
         files = checked.outputs(topology)
         write_outputs(Path(out), files, chosen.cluster, topology)
         return [Path(out, name) for name in files]
@@ -106,28 +119,31 @@ class Project:
         from orchestrator.diagrams.scene import Scene
 
         chosen = self._select()
-        checked, models = self._check(chosen), chosen.cluster.models
+        checked = self._check(chosen)
+        models = chosen.cluster.models
         if model is not None and model not in models:
             raise UsageError(f"there is no model '{model}': {suggest(model, models, 'the spec has none')}")
         return draw(models[model] if model else Scene(chosen.place(None, self._events), checked.experiment), format)
 
-    def plan(self, *, only: Names = (), without: Names = (), out: File | None = None) -> Plan:
+    def plan(
+        self, *, set: GivenSettings | None = None, only: Names = (), without: Names = (), out: File | None = None
+    ) -> Plan:
         """What `up` would change. Unreachable devices and obstacles are part of the result. `out` saves it for `up`."""
         from orchestrator.api.rollout import Rollout
+        from orchestrator.api.saved_plans import save_plan
         from orchestrator.fleet.plan.obstacles import Consent
-        from orchestrator.fleet.plan.saved_plan import SavedPlan, hashes, relative
 
-        chosen = self._select(only, without)
+        settings = read_settings(set)
+        chosen = self._select(settings=settings, only=only, without=without)
         plan = Rollout(chosen, self._check(chosen, to_start=True), Consent(), self._events).preview()
         if out and not plan.unreachable:
-            overlay = relative(chosen.cluster.overlay.path if chosen.cluster.overlay else None, self.spec)
-            options = plan.topology.name, chosen.target.name, overlay, [only] if isinstance(only, str) else list(only)
-            SavedPlan(*options, [*chosen.cluster.left_out], [*map(asdict, plan.changes)], hashes(plan)).save(Path(out))
+            save_plan(plan, chosen, only, settings, Path(out))
         return plan
 
     def up(
         self,
         *,
+        set: GivenSettings | None = None,
         only: Names = (),
         without: Names = (),
         plan: File | None = None,
@@ -140,19 +156,27 @@ class Project:
     ) -> Plan:
         """Apply the plan, and return it once every entity is ready. `to_run` first checks that `run` could follow."""
         from orchestrator.api.rollout import Rollout
+        from orchestrator.api.saved_plans import load_plan
         from orchestrator.fleet.plan.obstacles import Consent
-        from orchestrator.fleet.plan.saved_plan import SavedPlan
 
-        if saved := SavedPlan.load(Path(plan)) if plan else None:
+        settings = read_settings(set)
+        saved = load_plan(Path(plan)) if plan else None
+        if saved:
             if only or without or self._on not in (None, saved.target):
                 raise UsageError("a saved plan says what it acts on. Drop --on, --only and --without.")
-            self._on, only, without = saved.target, saved.only, saved.without
+            settings = saved.settings_with(settings)
+            only = saved.only
+            without = saved.without
+            self._on = saved.target
             self._devices = self._devices or (self.spec.parent / saved.overlay if saved.overlay else None)
         if take_over and only:
             raise UsageError("--take-over re-keys the whole cluster. Drop --only.")
-        chosen, claim = self._select(only, without), Claim("up", wait, self._events)
-        rollout = Rollout(chosen, self._check(chosen, True, to_run), Consent(take_over, force), self._events)
+        chosen = self._select(settings=settings, only=only, without=without)
+        checked = self._check(chosen, to_start=True, to_run=to_run)
+        rollout = Rollout(chosen, checked, Consent(take_over, force), self._events)
+        claim = Claim("up", wait, self._events)
         with chosen.memory.lock(claim):
+            self._origin.keep(chosen.cluster.name)
             return rollout.perform(claim, saved, timeout, rollback, self._blocks[-1] if self._blocks else None)
 
     def rollback(self, *, force: bool = False, timeout: float = READY_SECONDS, wait: float = 0) -> list[Change]:
@@ -168,7 +192,13 @@ class Project:
             return roll_back(fleet, timeout, self._events)
 
     def run(
-        self, *, attach: bool = False, resume: bool | File = False, without: Names | None = None, wait: float = 0
+        self,
+        *,
+        set: GivenSettings | None = None,
+        attach: bool = False,
+        resume: bool | File = False,
+        without: Names | None = None,
+        wait: float = 0,
     ) -> RunResult:
         """Run the experiment and save its results. A run that starts and then fails is returned, with `ok` false.
 
@@ -180,15 +210,18 @@ class Project:
         from orchestrator.runs.follower import Follower
         from orchestrator.runs.jobs import JobFollower
 
-        chosen = self._select(without=without)
-        if resume and (attach or (chosen.cluster.playbook and chosen.cluster.playbook.spec.job)):
-            raise UsageError(f"{'--attach' if attach else 'a script'} does not go with --resume. Drop one of the two.")
+        settings: Sequence[Setting] = read_settings(set)
+        if attach and (resume or settings):
+            raise UsageError(f"--attach does not go with {'--resume' if resume else '--set'}. Drop one of the two.")
+        if resume:
+            settings = self._settings_to_resume(resume if resume is True else Path(resume), settings, without)
+        chosen = self._select(settings=settings, without=without)
         checked = None if attach else self._check(chosen, to_run=True)
         with chosen.fleet(claim=None if attach else Claim("run", wait, self._events)) as fleet:
             warn_of_expiry(fleet, self._events)
             starter = RunStarter(chosen, fleet, self._events, self._note_run)
             collector = Collector(fleet, chosen.runs, self._events)
-            if chosen.cluster.playbook and chosen.cluster.playbook.spec.job:
+            if chosen.runs_a_job:
                 about = starter.job(checked) if checked else about_new_run(chosen)
                 return JobFollower(fleet, collector.folder(about["run"]), self._events).follow(about, bool(checked))
             if checked:
@@ -204,7 +237,7 @@ class Project:
         return [RunResult.load(folder) for folder in runs_in(self.spec.parent / RUNS_FOLDER)]
 
     def status(self, *, only: Names = ()) -> Status:
-        chosen = self._select(only, without=None)
+        chosen = self._select(only=only, without=None)
         with chosen.fleet() as fleet:
             return self._status_reader(chosen, fleet)()
 
@@ -212,17 +245,17 @@ class Project:
         """The status every so many seconds, with each entity's `cpu` and `memory`."""
         from orchestrator.fleet.inspect.watch import watch
 
-        chosen = self._select(only, without=None)
+        chosen = self._select(only=only, without=None)
         with chosen.fleet() as fleet:
             yield from watch(fleet, self._status_reader(chosen, fleet), seconds)
 
     def doctor(self, *, only: Names = ()) -> Diagnosis:
         from orchestrator.api.doctor import diagnose
 
-        return diagnose(self._select(only), self._events)
+        return diagnose(self._select(only=only), self._events)
 
     def logs(self, only: Names = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
-        with self._select(only, without=None).fleet() as fleet:
+        with self._select(only=only, without=None).fleet() as fleet:
             yield from read_logs(fleet, lines, follow, self._events)
 
     def down(
@@ -241,8 +274,12 @@ class Project:
         """
         from orchestrator.api.takedown import take_down
 
-        chosen = self._select(only, without, must_work=False)
-        return take_down(chosen, Claim("down", wait, self._events), purge, forget, force, self._events)
+        chosen = self._select(only=only, without=without, must_work=False)
+        claim = Claim("down", wait, self._events)
+        done = take_down(chosen, claim, self._events, purge=purge, forget=forget, force=force)
+        if not chosen.memory.targets():
+            self._origin.discard(chosen.cluster.name)
+        return done
 
     def chaos(self, action: str, name: str) -> str:
         """Kill or freeze an entity, stop or cut off a simulated device, or restore either. Returns what was done."""
@@ -256,16 +293,41 @@ class Project:
         for block in self._blocks:
             block.runs.add(name)
 
+    def _settings_to_resume(
+        self, resume: bool | Path, given: Sequence[Setting], without: Names | None
+    ) -> list[Setting]:
+        """Those of the earlier run, and then the given ones."""
+        from orchestrator.results.resume import find_run, settings_of
+        from orchestrator.runs.collector import Collector, require_inventory
+
+        chosen = self._select(settings=given, without=without)
+        if chosen.runs_a_job:
+            raise UsageError("a script does not go with --resume. Drop one of the two.")
+        with chosen.fleet() as fleet:  # its record may be only on its device so far
+            fleet.require_all("nothing was run", offers_without=True)
+            Collector(fleet, chosen.runs, self._events).collect_earlier(require_inventory(fleet))
+        earlier = find_run(chosen.runs, chosen.cluster.name, resume if isinstance(resume, Path) else None)
+        inherited = [each for each in settings_of(earlier) if each.key not in {setting.key for setting in given}]
+        for secret in (each for each in inherited if each.is_secret):
+            self._warn(f"the run {earlier.folder.name} had --set {secret.key}, whose value is not saved. Pass it again")
+        return [*(each for each in inherited if not each.is_secret), *given]
+
     def _status_reader(self, chosen: Selection, fleet: Fleet) -> Callable[[], Status]:
-        playbook, declared = (
-            chosen.cluster.playbook,
-            None if chosen.cluster.problems else chosen.place(fleet, self._events),
-        )
+        playbook = chosen.cluster.playbook
+        declared = None if chosen.cluster.problems else chosen.place(fleet, self._events)
         warn_of_expiry(fleet, self._events)
         return lambda: read_status(fleet, declared, playbook is not None and playbook.is_per_device)
 
-    def _select(self, only: Names = (), without: Names | None = (), must_work: bool = True) -> Selection:
-        chosen = select(self.spec, self._on, self._devices, self._credentials, only, without, must_work)
+    def _select(
+        self,
+        *,
+        settings: Sequence[Setting] = (),
+        only: Names = (),
+        without: Names | None = (),
+        must_work: bool = True,
+    ) -> Selection:
+        choices = Choices(self._on, self._devices, settings, only, without, must_work)
+        chosen = select(self._origin, choices, self._credentials)
         self._events.target(chosen.describe())
         for name in chosen.memory.earlier_names():
             self._warn(f"{name} is still up from this file. To stop it, put that `name` back and run `deploy down`")
@@ -276,21 +338,8 @@ class Project:
             self._warned.add(text)
             self._events.warning(text)
 
-    def _check(self, chosen: Selection, to_start: bool = False, to_run: bool = False) -> Checked:
-        if to_start or to_run:
-            chosen.cluster.document.problems += open_port_problems(chosen)
-        checked, label = check(chosen.cluster, to_run, to_start), chosen.cluster.document.label
-        to_run = to_run and not checked.playbook.spec.job
-        if to_run and checked.playbook.spec.stock:
-            raise UsageError(
-                "stock Nerlnet's own API server runs the experiment. Give it the files from `deploy compile`."
-            )
-        if to_run and not checked.experiment:
-            raise UsageError(f"{label} has no experiment to run. Add `experiment`; `deploy init` writes an example.")
-        if to_run and not checked.playbook.spec.runtime:
-            raise UsageError(
-                f"the playbook of {label} does not ship deploy's runtime, which `run` needs. Use `native`."
-            )
+    def _check(self, chosen: Selection, *, to_start: bool = False, to_run: bool = False) -> Checked:
+        checked = check_spec(chosen, to_start=to_start, to_run=to_run)
         for text in checked.warnings():
             self._warn(text)
         return checked

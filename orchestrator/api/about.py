@@ -13,5 +13,6 @@ def about_new_run(chosen: Selection) -> dict[str, Any]:
         "cluster": chosen.cluster.name,
         "target": chosen.target.name,
         "without": chosen.cluster.left_out,
+        "settings": {each.key: each.recorded for each in chosen.cluster.document.overrides},
         "deploy": metadata.version("deploy-orchestrator"),
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.api.spec_origin import SpecOrigin
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import UsageError
 from orchestrator.events import Events
@@ -15,8 +16,9 @@ from orchestrator.fleet.targets.target import Credentials, Host, LocalTarget, Ss
 from orchestrator.protocol.filenames import RUNS_FOLDER
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import suggest
-from orchestrator.spec.load import load_cluster
+from orchestrator.spec.load import resolve_cluster
 from orchestrator.spec.resolve.without import find_devices, leave_out, split_names
+from orchestrator.spec.settings import Setting
 from orchestrator.wording import some
 
 if TYPE_CHECKING:
@@ -37,12 +39,19 @@ class Selection:
     def runs(self) -> Path:
         return self.cluster.document.path.parent / RUNS_FOLDER
 
+    @property
+    def runs_a_job(self) -> bool:
+        """Whether `run` starts the playbook's job, and not an experiment."""
+        return bool(self.cluster.playbook and self.cluster.playbook.spec.job)
+
     def describe(self) -> str:
-        without = f", without {some(self.cluster.left_out)}" if self.cluster.left_out else ""
-        only = (
-            f", only {some(x for name, own in self.only.items() for x in sorted(own or [name]))}" if self.only else ""
-        )
-        return f"{self.cluster.name} on {self.target.name}: {self.target.describe()}{without}{only}"
+        text = f"{self.cluster.name} on {self.target.name}: {self.target.describe()}"
+        if self.cluster.left_out:
+            text += f", without {some(self.cluster.left_out)}"
+        if self.only:
+            names = (name for device, entities in self.only.items() for name in sorted(entities or [device]))
+            text += f", only {some(names)}"
+        return text
 
     def fleet(self, at_next_up: bool = False, claim: Claim | None = None) -> Fleet:
         self.cluster.raise_device_problems()
@@ -66,7 +75,8 @@ class Selection:
 
     def remember(self, hosts: Iterable[Host], topology: Topology, is_done: bool = False) -> None:
         """Earlier hosts are forgotten only when `up` `is_done`, and has cleared them."""
-        overlay, left_out = self.cluster.overlay.path if self.cluster.overlay else None, self.cluster.left_out
+        overlay = self.cluster.overlay.path if self.cluster.overlay else None
+        left_out = self.cluster.left_out
         addresses = {name: ipv4 for name, ipv4 in self.remembered.addresses.items() if name in left_out}
         addresses |= {name: address.ipv4 for name, address in topology.devices.items()}
         earlier = (host for host in self.remembered.hosts if not is_done or self.only or host.device in left_out)
@@ -79,45 +89,54 @@ class Selection:
         self.memory.forget(self.target.name)
 
 
-def select(
-    spec: Path,
-    on: str | None,
-    overlay: Path | None,
-    credentials: Credentials,
-    only: Sequence[str],
-    without: Sequence[str] | None,
-    must_work: bool,
-) -> Selection:
-    """A `without` of None is as at the last `up`. What it leaves `must_work`, unless it is only to be stopped."""
-    if on not in (None, *TARGETS):
-        raise UsageError(f"there is no target '{on}'. Use --on with one of {', '.join(TARGETS)}.")
-    cluster = load_cluster(spec, overlay)
-    memory = Memory(spec, cluster.name)
+@dataclass(frozen=True)
+class Choices:
+    """What a command was told to act on."""
+
+    on: str | None = None
+    overlay: Path | None = None
+    settings: Sequence[Setting] = ()
+    only: Sequence[str] = ()
+    without: Sequence[str] | None = ()  # None is as at the last `up`
+    must_work: bool = True  # false if what `without` leaves is only to be stopped
+
+
+def select(spec: SpecOrigin, choices: Choices, credentials: Credentials) -> Selection:
+    if choices.on not in (None, *TARGETS):
+        raise UsageError(f"there is no target '{choices.on}'. Use --on with one of {', '.join(TARGETS)}.")
+    cluster = resolve_cluster(spec.read(choices.settings), choices.overlay)
+    memory = Memory(spec.path, cluster.name)
     up = memory.targets()
-    if on is None:
-        candidates = [name for name in up if overlay is None or up[name].overlay == overlay.resolve()]
-        if len(candidates) > 1:
-            choices = " or ".join(f"--on {name}" for name in candidates)
-            raise UsageError(f"{cluster.name} is up on more than one target. Say which: {choices}.")
-        on = candidates[0] if candidates else None
-    if on in up and overlay is None and (earlier := up[on].overlay):
+    on = choices.on or _target_that_is_up(cluster.name, up, choices.overlay)
+    if on in up and choices.overlay is None and (earlier := up[on].overlay):
         if earlier.exists():
-            cluster = load_cluster(spec, earlier)
+            cluster = resolve_cluster(spec.read(choices.settings), earlier)
         elif on == "ssh":
             raise UsageError(
                 f"the cluster was brought up with {earlier}, which is gone. Pass its new place to --devices."
             )
     on = on or ("ssh" if any(device.ssh for device in cluster.devices.values()) else "local")
     remembered = up.get(on, Remembered())
+    without = choices.without
     if without is None:
         without = [name for name in remembered.without if name in cluster.devices]
     if without:
-        cluster = leave_out(cluster, find_devices(cluster, without), must_work)
-    return Selection(cluster, _target(on, cluster, credentials), memory, remembered, _only(cluster, split_names(only)))
+        cluster = leave_out(cluster, find_devices(cluster, without), choices.must_work)
+    only = _only(cluster, split_names(choices.only))
+    return Selection(cluster, _target(on, cluster, credentials), memory, remembered, only)
+
+
+def _target_that_is_up(cluster: str, up: dict[str, Remembered], overlay: Path | None) -> str | None:
+    candidates = [name for name in up if overlay is None or up[name].overlay == overlay.resolve()]
+    if len(candidates) > 1:
+        options = " or ".join(f"--on {name}" for name in candidates)
+        raise UsageError(f"{cluster} is up on more than one target. Say which: {options}.")
+    return candidates[0] if candidates else None
 
 
 def _only(cluster: Cluster, names: Sequence[str]) -> Only | None:
-    aliases, chosen = cluster.aliases(), dict[str, frozenset[str] | None]()
+    aliases = cluster.aliases()
+    chosen: dict[str, frozenset[str] | None] = {}
     for name in names:
         if name not in aliases and not cluster.devices_named(name):
             raise UsageError(

@@ -16,15 +16,17 @@ from orchestrator.runs.run_store import RunStore
 from orchestrator.wording import some
 
 
-def take_down(chosen: Selection, claim: Claim, purge: bool, forget: bool, force: bool, events: Events) -> Teardown:
+def take_down(chosen: Selection, claim: Claim, events: Events, *, purge: bool, forget: bool, force: bool) -> Teardown:
     if purge and chosen.only and any(chosen.only.values()):
         raise UsageError("--purge removes all of a device's files. Name devices in --only, not entities.")
     is_whole = not chosen.only and not chosen.cluster.left_out
-    dismantles, purges = is_whole and chosen.target.makes_devices, purge and not chosen.target.makes_devices
+    dismantles = is_whole and chosen.target.makes_devices
+    purges = purge and not chosen.target.makes_devices
     with chosen.fleet(claim=claim) as fleet:
         if not force:
             require_no_run(fleet)
-        places, collector = device_names(fleet), Collector(fleet, chosen.runs, events)
+        places = device_names(fleet)
+        collector = Collector(fleet, chosen.runs, events)
         inventory, unread = take_inventory(run_stores(fleet))
         uncollected = collector.collect_job()
         left = _collect_before_stopping(fleet, collector, inventory)

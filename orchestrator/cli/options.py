@@ -27,6 +27,10 @@ Without = Annotated[
     list[str] | None,
     typer.Option(metavar="DEVICE", autocompletion=names(True, False), help="Go on without it. May be repeated."),
 ]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key of the spec, this once. May be repeated."),
+]
 Wait = Annotated[
     float, typer.Option(min=0, max=86_400, metavar="SECONDS", help="How long to wait for another command's lock.")
 ]

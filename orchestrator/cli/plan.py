@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Only, Spec, Without
+from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Only, Set, Spec, Without
 from orchestrator.cli.session import opened, print_json, reporting
 
 CHANGES_FOUND = 3
@@ -11,6 +11,7 @@ CHANGES_FOUND = 3
 
 def plan(
     spec: Spec = DEFAULT_SPEC,
+    settings: Set = None,
     on: On = None,
     devices: Devices = None,
     check: Annotated[bool, typer.Option("--check", help="Exit with 3 if anything would change.")] = False,
@@ -26,7 +27,7 @@ def plan(
     from orchestrator.fleet.parallel import DeviceErrors
 
     with reporting(as_json, {"changes": []}), opened(spec, on, devices, accept_keys) as project:
-        result = project.plan(only=only or (), without=without or (), out=out)
+        result = project.plan(set=settings, only=only or (), without=without or (), out=out)
     with reporting():
         if as_json:
             print_json(result.to_json())

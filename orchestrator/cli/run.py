@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec, Wait, Without
+from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Set, Spec, Wait, Without
 from orchestrator.cli.session import opened, print_json, reporting
 from orchestrator.errors import DeployError, Interrupted
 
@@ -15,6 +15,7 @@ BLANK_RESULT: dict[str, Any] = {"phases": [], "routers": {}, "groups": {}}
 
 def run(
     spec: Spec = DEFAULT_SPEC,
+    settings: Set = None,
     on: On = None,
     devices: Devices = None,
     attach: Annotated[bool, typer.Option("--attach", help="Follow the latest run instead of starting one.")] = False,
@@ -27,7 +28,7 @@ def run(
 ) -> None:
     """Run the experiment with live progress, and save the results."""
     with reporting(as_json, BLANK_RESULT), opened(spec, on, devices, accept_keys) as project:
-        result = project.run(attach=attach, resume=earlier or resume, without=without or None, wait=wait)
+        result = project.run(set=settings, attach=attach, resume=earlier or resume, without=without or None, wait=wait)
     report_run(result, as_json)
 
 

@@ -11,6 +11,7 @@ from orchestrator.cli.options import (
     Json,
     On,
     Only,
+    Set,
     Spec,
     Timeout,
     Wait,
@@ -22,6 +23,7 @@ from orchestrator.cli.session import opened, print_json, reporting
 
 def up(
     spec: Spec = DEFAULT_SPEC,
+    settings: Set = None,
     on: On = None,
     devices: Devices = None,
     then_run: Annotated[bool, typer.Option("--run", help="Go on to run the experiment.")] = False,
@@ -41,11 +43,14 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Apply the plan, and return once every entity is ready."""
+    from orchestrator.api.saved_plans import load_plan
     from orchestrator.cli.terminal import stderr, stdout
+    from orchestrator.spec.settings import read_settings
     from orchestrator.wording import count
 
     with reporting(as_json, BLANK_RESULT if then_run else None), opened(spec, on, devices, accept_keys) as project:
         plan = project.up(
+            set=settings,
             only=only or (),
             without=without or (),
             plan=saved,
@@ -60,7 +65,9 @@ def up(
         ready = "the job is installed" if any(device.release.job for device in plan.devices.values()) else entities
         outcome = f"{'' if plan.changes else 'No changes. '}Ready: {ready} on {count(len(plan.devices), 'device')}."
         (stderr if as_json or then_run else stdout).print(outcome)
-        result = project.run(wait=wait) if then_run else None
+        if saved:
+            settings = [f"{each.key}={each.yaml}" for each in load_plan(saved).settings_with(read_settings(settings))]
+        result = project.run(set=settings, wait=wait) if then_run else None
     if result:
         report_run(result, as_json)
     elif as_json:

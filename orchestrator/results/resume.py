@@ -11,6 +11,7 @@ from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file,
 from orchestrator.results.checkpoints import best_to_resume, checkpoints_of, read_notes
 from orchestrator.results.recipe import changes_since
 from orchestrator.results.record import RunResult, runs_in
+from orchestrator.spec.settings import Setting, read_settings
 from orchestrator.wording import some
 
 
@@ -41,6 +42,10 @@ def find_run(runs: Path, cluster: str, chosen: Path | None) -> RunResult:
         if result.record.get("cluster") == cluster:
             return result
     raise UsageError(f"there is no run of {cluster} in {runs} to resume. Start one with `deploy run`.")
+
+
+def settings_of(run: RunResult) -> tuple[Setting, ...]:
+    return read_settings(run.record.get("settings"))
 
 
 def resumed(earlier: RunResult, checked: Checked) -> Start:

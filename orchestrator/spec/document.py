@@ -10,6 +10,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from orchestrator.errors import Problem, SpecError, UsageError
 T = TypeVar("T")
 KeyPath = tuple[str | int, ...]
 
+SET_OPTION = "--set"
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
@@ -29,6 +31,17 @@ _NULLS = {"", "~", "null", "Null", "NULL"}
 
 class Unquoted(str):
     """A scalar that could also be a number or a truth value, where no schema says which."""
+
+
+@dataclass(frozen=True)
+class Override:
+    """A value that came from `--set`. A mistake in it is placed at that option, and not in the file."""
+
+    number: int  # of the option, from 1
+    key: str  # as the user wrote it
+    path: KeyPath
+    first_new: KeyPath  # the part of `path` from which on nothing is the file's
+    recorded: object  # the value as a run's record has it
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
@@ -46,9 +59,11 @@ def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:
 
 
 class Document:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: bytes | None = None) -> None:
+        """With a `text`, no file is read, and `path` only says where relative paths start."""
         self.path = path
-        self.label = os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+        self.label = _label(path) if text is None else "the spec"
+        self.overrides: list[Override] = []
         self.problems: list[Problem] = []
         self.notes: list[str] = []  # what was accepted, but is worth knowing
         self.dropped: set[KeyPath] = set()  # values set aside as invalid, about which nothing more is said
@@ -56,18 +71,23 @@ class Document:
         self._origins: dict[KeyPath, tuple[Document, KeyPath]] = {}
         self._anchors: dict[str, Any] = {}
         self._values = 0
-        self.text = self._read()
+        self.text = self._read() if text is None else text
         self.root = self._parse()
 
     def translated(self, root: dict[str, Any], origins: Mapping[KeyPath, tuple["Document", KeyPath]]) -> "Document":
         """Values made from other files. A mistake in them is placed at the key that the value came from."""
         made = copy.copy(self)
-        made.root, made._origins = root, dict(origins)
-        made.problems, made.notes, made.dropped, made._lines = [], [], set(), {}
+        made.root = root
+        made.problems = []
+        made.notes = []
+        made.dropped = set()
+        made.overrides = []
+        made._lines = {}
+        made._origins = dict(origins)
         return made
 
     def has(self, path: KeyPath) -> bool:
-        return path in self._lines
+        return path in self._lines or any(each.path == path for each in self.overrides)
 
     def note(self, path: KeyPath, text: str) -> None:
         place = self._problem(self.line(path), path, text, "")
@@ -96,6 +116,10 @@ class Document:
         """Let the lines under a misspelt key be found under the right one."""
         for old in [old for old in self._lines if old[: len(path)] == path]:
             self._lines[(*path[:-1], key, *old[len(path) :])] = self._lines[old]
+        for index, override in enumerate(self.overrides):
+            self.overrides[index] = replace(
+                override, path=_renamed(override.path, path, key), first_new=_renamed(override.first_new, path, key)
+            )
 
     def resolve(self, relative: str) -> Path:
         return self.path.parent / os.path.expanduser(relative)
@@ -107,8 +131,15 @@ class Document:
     def _problem(self, line: int, path: KeyPath, cause: str, fix: str) -> Problem:
         if origin := self._origin(path):
             return origin[0]._problem(line, origin[1], cause, fix)
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
-        return Problem(self.label, line, key.removeprefix("."), cause, fix)
+        for override in reversed(self.overrides):
+            is_on_the_way = _starts_with(override.path, path) and _starts_with(path, override.first_new)
+            if is_on_the_way or _starts_with(path, override.path):
+                return Problem(SET_OPTION, override.number, override.key + _key(path[len(override.path) :]), cause, fix)
+        # A mistake between two keys of one section may come from either.
+        section = path[:-1] if len(path) > 2 else path
+        if near := [each.key for each in self.overrides if section and _starts_with(each.path, section)]:
+            cause += f" (with {SET_OPTION} {', '.join(near)})"
+        return Problem(self.label, line, _key(path).removeprefix("."), cause, fix)
 
     def _refusal(self, line: int, cause: str, fix: str) -> SpecError:
         return SpecError([*self.problems, self._problem(line, (), cause, fix)])
@@ -161,7 +192,7 @@ class Document:
         if self._values > MAX_VALUES:
             raise self._refusal(line, f"the file expands to over {MAX_VALUES:,} values", "use fewer aliases")
 
-    def _value(self, event: Any, events: Iterator[Any], path: KeyPath) -> Any:
+    def _value(self, event: yaml.Event, events: Iterator[yaml.Event], path: KeyPath) -> Any:
         line = _line(event)
         self._count(line, path)
         self._lines.setdefault(path, line)
@@ -169,20 +200,20 @@ class Document:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._refusal(line, f"*{event.anchor} is not defined above", "define it, or quote the value")
-            return self._copy(self._anchors[event.anchor], line, path)
+            return self._copy(self._anchors[str(event.anchor)], line, path)
         if isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style else None if event.value in _NULLS else Unquoted(event.value)
+            value = _scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
             while not isinstance(item := next(events), yaml.SequenceEndEvent):
                 value.append(self._value(item, events, (*path, len(value))))
         else:
             value = self._mapping(events, path)
-        if event.anchor:
+        if isinstance(event, yaml.NodeEvent) and event.anchor:
             self._anchors[event.anchor] = value
         return value
 
-    def _mapping(self, events: Iterator[Any], path: KeyPath) -> dict[str, Any]:
+    def _mapping(self, events: Iterator[yaml.Event], path: KeyPath) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         while not isinstance(key := next(events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
@@ -210,9 +241,31 @@ class Document:
         return value
 
 
+def _label(path: Path) -> str:
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+
+
+def _key(path: KeyPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+
+
+def _starts_with(path: KeyPath, start: KeyPath) -> bool:
+    return path[: len(start)] == start
+
+
+def _renamed(path: KeyPath, misspelt: KeyPath, key: str) -> KeyPath:
+    return (*misspelt[:-1], key, *path[len(misspelt) :]) if _starts_with(path, misspelt) else path
+
+
+def _scalar(event: yaml.ScalarEvent) -> str | None:
+    if event.style:  # it is in quotes, or a block
+        return event.value
+    return None if event.value in _NULLS else Unquoted(event.value)
+
+
 def _joined(pair: re.Match[bytes]) -> bytes:
     return str(json.loads(b'"' + pair[0] + b'"')).encode()
 
 
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 1

@@ -5,6 +5,7 @@ from pathlib import Path
 from orchestrator.errors import SpecError
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import Document
+from orchestrator.spec.overrides import report_overlaid_settings
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.resolve.code import find_code
 from orchestrator.spec.resolve.devices import Devices, Layer
@@ -24,6 +25,8 @@ def load_cluster(path: Path, devices_file: Path | None = None) -> Cluster:
 def resolve_cluster(document: Document, devices_file: Path | None) -> Cluster:
     spec = validate(document, Spec, _STAND_INS)
     overlay = _load_overlay(devices_file, document) if devices_file else None
+    if overlay:
+        report_overlaid_settings(document, overlay.document)
     devices = Devices(Layer(document, spec), overlay)
     entities = Entities(document, spec, devices)
     playbook = load_playbook(document, spec.playbook, {entity.kind for entity in entities.entities.values()})
