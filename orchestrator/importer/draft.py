@@ -1,50 +1,37 @@
 """A spec in the making, which knows where each of its values came from."""
 
-import re
-import unicodedata
-from typing import Any
-
 from orchestrator.spec.document import Document, KeyPath
 
 
 class Draft:
+    """`stock_keys` map the keys of a value to the names that they have in Nerlnet's file."""
+
     def __init__(self) -> None:
-        self.root: dict[str, Any] = {}
+        self.root: dict[str, object] = {}
         self.origins: dict[KeyPath, tuple[Document, KeyPath]] = {}
+        self._sections: dict[str, dict[str, object]] = {}
 
-    def put(self, path: KeyPath, value: Any, file: Document, origin: KeyPath, **keys: str) -> None:
-        """`keys` gives the file's name for each key of `value` that has one."""
-        holder = self.root
-        for part in path[:-1]:
-            holder = holder.setdefault(str(part), {})
-        if path[-1] in holder:
-            line = file.line(self.origins[path][1])
-            file.report(origin, f"the name '{path[-1]}' is also used on line {line}", "give each a name of its own")
+    def put(self, key: str, value: object, file: Document, origin: KeyPath, /, **stock_keys: str) -> None:
+        """Set a top-level key."""
+        self.root[key] = value
+        self.trace((key,), file, origin, **stock_keys)
+
+    def add(
+        self, section: str, name: str, value: object, file: Document, origin: KeyPath, /, **stock_keys: str
+    ) -> None:
+        """Add to a section of named things, such as `routers`. A name that is taken is reported."""
+        entries = self._sections.setdefault(section, {})
+        self.root[section] = entries
+        if name in entries:
+            _, earlier = self.origins[section, name]
+            cause = f"the name '{name}' is also used on line {file.line(earlier)}"
+            file.report(origin, cause, "give each a name of its own")
             return
-        holder[str(path[-1])] = value
-        self.trace(path, file, origin, **keys)
+        entries[name] = value
+        self.trace((section, name), file, origin, **stock_keys)
 
-    def trace(self, path: KeyPath, file: Document, origin: KeyPath, /, **keys: str) -> None:
-        self.origins[path] = file, origin
-        self.origins |= {(*path, key): (file, (*origin, name)) for key, name in keys.items()}
-
-
-def as_name(text: str) -> str:
-    """Names become file names and arguments, so a spec allows fewer than stock does."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", unicodedata.normalize("NFC", text.strip())).lstrip("_.-")[:63] or "x"
-
-
-def noted_name(text: str, file: Document, origin: KeyPath) -> str:
-    if (name := as_name(text)) != text.strip():
-        file.note(origin, f"'{text}' cannot be a name in a spec, so it is {name}")
-    return name
-
-
-def unused(name: str, taken: set[str]) -> str:
-    """`taken` is in lower case, and gains the result."""
-    number, found = 1, name
-    while found.casefold() in taken:
-        number += 1
-        found = f"{name[:56]}_{number}"
-    taken.add(found.casefold())
-    return found
+    def trace(self, path: KeyPath, file: Document, origin: KeyPath, /, **stock_keys: str) -> None:
+        """Have mistakes at `path` in the spec reported at `origin` in the file."""
+        self.origins[path] = (file, origin)
+        for key, stock_key in stock_keys.items():
+            self.origins[*path, key] = (file, (*origin, stock_key))

@@ -1,62 +1,133 @@
-"""The experiment and its phases."""
+"""Import the experiment and its phases."""
 
-from typing import Any
+from typing import TypedDict
 
 from orchestrator.domain import codes
-from orchestrator.importer.draft import Draft, as_name, noted_name, unused
-from orchestrator.importer.stock_documents import Dc, Exp, Phase, Read
-from orchestrator.spec.document import Document
+from orchestrator.importer.draft import Draft
+from orchestrator.importer.names import as_name, as_name_with_note, claim_name
+from orchestrator.importer.stock_files import StockFile
+from orchestrator.importer.stock_schema import StockDc, StockExp, StockStream
+from orchestrator.importer.workers import HostedWorker
+
+_REGRESSION_TYPES = ("regression", "approximation", "forecasting")
 
 
-def import_experiment(draft: Draft, exp: Read[Exp], dc: Read[Dc]) -> None:
-    file, content = exp.file, exp.content
-    if (other := dc.content.nerlnetSettings.batchSize) != content.batchSize:
-        file.report(("batchSize",), f"it is {content.batchSize} here and {other} in {dc.file.label}", "make them equal")
-    names = [name for name in content.headersNames if name]
-    if len(names) != content.numOfLabels:
-        file.note(("headersNames",), f"{len(names)} names do not suit {content.numOfLabels} labels, and are left out")
-    labels = names if names and len(names) == content.numOfLabels else str(content.numOfLabels)
-    # Stock sends the rows in the file's order.
-    data = {"path": content.csvFilePath, "features": content.numOfFeatures, "label_columns": labels, "shuffle": False}
-    experiment: dict[str, Any] = {"name": content.experimentName} if content.experimentName else {}
-    if content.experimentType.strip().casefold() in ("regression", "approximation", "forecasting"):
-        experiment["type"] = "regression"
-        if codes.contradict("regression", _streamed_types(draft, content)):
+class DataKeys(TypedDict):
+    path: str
+    features: int
+    label_columns: list[str] | str
+    shuffle: bool
+
+
+class StreamKeys(TypedDict):
+    source: str
+    workers: list[str]
+    rows: list[int]
+
+
+class PhaseKeys(TypedDict):
+    name: str
+    type: str
+    streams: list[StreamKeys]
+
+
+class ExperimentKeys(TypedDict, total=False):
+    """An experiment as a spec would spell it."""
+
+    name: str
+    type: str
+    data: DataKeys
+    batch_size: int
+    phases: list[PhaseKeys]
+
+
+def import_experiment(
+    draft: Draft, exp: StockFile[StockExp], dc: StockFile[StockDc], workers: list[HostedWorker], data_path: str
+) -> ExperimentKeys:
+    file = exp.document
+    batch_size = exp.content.batchSize
+    dc_batch_size = dc.content.nerlnetSettings.batchSize
+    if batch_size != dc_batch_size:
+        cause = f"it is {batch_size} here and {dc_batch_size} in {dc.document.label}"
+        file.report(("batchSize",), cause, "make them equal")
+    data = _import_data(draft, exp, data_path)
+
+    experiment: ExperimentKeys = {}
+    if exp.content.experimentName:
+        experiment["name"] = exp.content.experimentName
+    if exp.content.experimentType.strip().casefold() in _REGRESSION_TYPES:
+        if codes.contradict("regression", _streamed_model_types(exp.content, workers)):
             file.note(("experimentType",), "the models are classifiers, so this is left out")
-            del experiment["type"]
+        else:
+            experiment["type"] = "regression"
+    experiment["data"] = data
+    experiment["batch_size"] = batch_size
+    experiment["phases"] = _import_phases(draft, exp)
+    draft.put("experiment", experiment, file, (), batch_size="batchSize", phases="Phases")
+    _note_tensor_types(exp)
+    return experiment
+
+
+def _import_data(draft: Draft, exp: StockFile[StockExp], path: str) -> DataKeys:
+    label_count = exp.content.numOfLabels
+    names = [name for name in exp.content.headersNames if name]
+    if len(names) != label_count:
+        note = f"{len(names)} names do not suit {label_count} labels, and are left out"
+        exp.document.note(("headersNames",), note)
+        names = []
+    stock_keys = {"path": "csvFilePath", "features": "numOfFeatures", "label_columns": "numOfLabels"}
+    draft.trace(("experiment", "data"), exp.document, (), **stock_keys)
+    return {
+        "path": path,
+        "features": exp.content.numOfFeatures,
+        "label_columns": names or str(label_count),
+        "shuffle": False,  # Stock sends the rows in the file's order.
+    }
+
+
+def _streamed_model_types(exp: StockExp, workers: list[HostedWorker]) -> list[str]:
+    """A stream to a group's server counts as one to its members, whose model it has."""
+    named = {as_name(name) for phase in exp.Phases for stream in phase.sourcePieces for name in stream.workers}
+    served_tokens = {worker.token for worker in workers if worker.role == "server" and worker.name in named}
+    types = []
+    for worker in workers:
+        is_streamed = worker.name in named or (worker.role == "member" and worker.token in served_tokens)
+        if is_streamed and worker.model_type:
+            types.append(worker.model_type)
+    return types
+
+
+def _import_phases(draft: Draft, exp: StockFile[StockExp]) -> list[PhaseKeys]:
+    file = exp.document
     taken: set[str] = set()
-    phases = [_phase(draft, file, index, each, content.batchSize, taken) for index, each in enumerate(content.Phases)]
-    experiment |= {"data": data, "batch_size": content.batchSize, "phases": phases}
-    draft.put(("experiment",), experiment, file, (), batch_size="batchSize", phases="Phases")
-    keys = {"path": "csvFilePath", "features": "numOfFeatures", "label_columns": "numOfLabels"}
-    draft.trace(("experiment", "data"), file, (), **keys)
-    types = {piece.nerltensorType for phase in content.Phases for piece in phase.sourcePieces}
-    if types - {"float"}:
-        found = "missing" if None in types else f"'{min(map(str, types - {'float'}))}'"
-        file.note(("Phases",), f"nerltensorType is {found} in some pieces; all rows travel as float")
+    phases: list[PhaseKeys] = []
+    for index, phase in enumerate(exp.content.Phases):
+        path = ("experiment", "phases", index)
+        origin = ("Phases", index)
+        draft.trace(path, file, origin, name="phaseName", type="phaseType", streams="sourcePieces")
+        wanted = as_name_with_note(phase.phaseName, file, (*origin, "phaseName"))
+        name = claim_name(wanted, taken)
+        if name != wanted:
+            file.note((*origin, "phaseName"), f"an earlier phase has this name, so this one is {name}")
+        streams = []
+        for number, stream in enumerate(phase.sourcePieces):
+            stock_keys = {"source": "sourceName", "workers": "workers", "rows": "startingSample"}
+            draft.trace((*path, "streams", number), file, (*origin, "sourcePieces", number), **stock_keys)
+            streams.append(_stream_keys(stream, exp.content.batchSize))
+        phases.append({"name": name, "type": phase.phaseType.strip(), "streams": streams})
+    return phases
 
 
-def _streamed_types(draft: Draft, content: Exp) -> list[str]:
-    """A group's server is no worker of the spec, and has its members' model."""
-    named = {as_name(name) for phase in content.Phases for piece in phase.sourcePieces for name in piece.workers}
-    for group in draft.root.get("groups", {}).values():
-        named.update(group["members"] if group.get("server_name") in named else ())
-    hosted = (each.get("workers", {}).items() for each in draft.root.get("clients", {}).values())
-    types = [draft.root["models"][model].get("type") for workers in hosted for name, model in workers if name in named]
-    return [kind for kind in types if kind in codes.MODEL_TYPES]
+def _stream_keys(stream: StockStream, batch_size: int) -> StreamKeys:
+    return {
+        "source": as_name(stream.sourceName),
+        "workers": [as_name(worker) for worker in stream.workers if worker],
+        "rows": [stream.startingSample, stream.startingSample + stream.numOfBatches * batch_size],
+    }
 
 
-def _phase(draft: Draft, file: Document, index: int, phase: Phase, batch_size: int, taken: set[str]) -> dict[str, Any]:
-    path, origin = ("experiment", "phases", index), ("Phases", index)
-    draft.trace(path, file, origin, name="phaseName", type="phaseType", streams="sourcePieces")
-    name = unused(written := noted_name(phase.phaseName, file, (*origin, "phaseName")), taken)
-    if name != written:
-        file.note((*origin, "phaseName"), f"an earlier phase has this name, so this one is {name}")
-    streams = []
-    for number, piece in enumerate(phase.sourcePieces):
-        keys = {"source": "sourceName", "workers": "workers", "rows": "startingSample"}
-        draft.trace((*path, "streams", number), file, (*origin, "sourcePieces", number), **keys)
-        rows = [piece.startingSample, piece.startingSample + piece.numOfBatches * batch_size]
-        workers = [as_name(worker) for worker in piece.workers if worker]
-        streams.append({"source": as_name(piece.sourceName), "workers": workers, "rows": rows})
-    return {"name": name, "type": phase.phaseType.strip(), "streams": streams}
+def _note_tensor_types(exp: StockFile[StockExp]) -> None:
+    types = {stream.nerltensorType for phase in exp.content.Phases for stream in phase.sourcePieces}
+    if others := types - {"float"}:
+        found = "missing" if None in others else f"'{min(map(str, others))}'"
+        exp.document.note(("Phases",), f"nerltensorType is {found} in some pieces; all rows travel as float")

@@ -1,51 +1,54 @@
-"""A spec as people write one: a line for each device, entity and stream."""
+"""Write a spec as people do: a line for each device, entity and stream."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
 
 import yaml
 
-_SECTIONS = ("name", "devices", "main_server", "api_server", "routers", "sources", "clients", "models", "groups")
-_BLOCK_DEPTHS = {"main_server": 0, "api_server": 0, "models": 2}  # below these levels, a value stays on its line
-_BLOCK_LISTS = {"phases": 2, "streams": 1}
+_SECTIONS = (
+    *("name", "devices", "main_server", "api_server", "routers", "sources", "clients"),
+    *("models", "groups", "experiment"),
+)
+# How many levels of a section are written in YAML's block style. Deeper values stay on one line. The default is 1.
+_BLOCK_LEVELS = {"main_server": 0, "api_server": 0, "models": 2}
+# The same for a list, by its key. The default is 0.
+_LIST_BLOCK_LEVELS = {"phases": 2, "streams": 1}
 
 
 class _Dumper(yaml.SafeDumper):
+    """Indents a list under its key."""
+
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        # A spec reads every scalar as text, so a number needs no quotes to stay as it is.
-        if kind is yaml.ScalarNode and re.fullmatch(r"[0-9][0-9.e-]*", value):
-            return self.DEFAULT_SCALAR_TAG
-        return super().resolve(kind, value, implicit)
+        super().increase_indent(flow, indentless=False)
 
 
-def spec_text(root: dict[str, Any]) -> str:
-    sections = (key for key in (*_SECTIONS, "experiment") if key in root)
-    parts = [
-        yaml.serialize(_section(key, root[key]), Dumper=_Dumper, width=1000, allow_unicode=True) for key in sections
-    ]
-    return "\n".join(parts)
+def spec_text(root: Mapping[str, object]) -> str:
+    """An empty line stands between two sections."""
+    return "\n".join(_section_text(key, root[key]) for key in _SECTIONS if key in root)
 
 
-def _section(key: str, value: Any) -> yaml.Node:
-    return _node({key: value}, _BLOCK_DEPTHS.get(key, 1) + 1)
+def _section_text(key: str, value: object) -> str:
+    node = _node({key: value}, block_levels=1 + _BLOCK_LEVELS.get(key, 1))
+    text: str = yaml.serialize(node, Dumper=_Dumper, width=1000, allow_unicode=True)
+    return text
 
 
-def _node(value: Any, block_levels: int) -> yaml.Node:
-    is_flow = block_levels <= 0
+def _node(value: object, block_levels: int) -> yaml.Node:
+    is_on_one_line = block_levels <= 0
     if isinstance(value, dict):
-        lists = {key: _BLOCK_LISTS.get(key, 0) for key, item in value.items() if isinstance(item, list)}
-        pairs = [(_node(key, 0), _node(item, lists.get(key, block_levels - 1))) for key, item in value.items()]
-        return yaml.MappingNode("tag:yaml.org,2002:map", pairs, flow_style=is_flow)
+        pairs = []
+        for key, item in value.items():
+            levels = _LIST_BLOCK_LEVELS.get(key, 0) if isinstance(item, list) else block_levels - 1
+            pairs.append((_node(key, 0), _node(item, levels)))
+        return yaml.MappingNode("tag:yaml.org,2002:map", pairs, flow_style=is_on_one_line)
     if isinstance(value, list):
-        return yaml.SequenceNode(
-            "tag:yaml.org,2002:seq", [_node(x, block_levels - 1) for x in value], flow_style=is_flow
-        )
+        items = [_node(item, block_levels - 1) for item in value]
+        return yaml.SequenceNode("tag:yaml.org,2002:seq", items, flow_style=is_on_one_line)
     if isinstance(value, bool):
         return yaml.ScalarNode("tag:yaml.org,2002:bool", str(value).lower())
-    return yaml.ScalarNode(_Dumper.DEFAULT_SCALAR_TAG, str(value))
+    text = str(value)
+    tag = _Dumper.DEFAULT_SCALAR_TAG
+    if re.fullmatch(r"[0-9][0-9.e-]*", text):
+        # A spec reads every scalar as text, so a number needs no quotes. PyYAML omits them for the tag it would infer.
+        tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))
+    return yaml.ScalarNode(tag, text)

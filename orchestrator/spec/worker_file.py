@@ -1,17 +1,15 @@
-"""Read a model in Nerlnet's own words, from a worker file or a DC document, into the keys of a spec."""
+"""Translate a model from Nerlnet's own words into the keys of a spec."""
 
 import re
 from collections.abc import Mapping
-from typing import Any
-
-from pydantic import ConfigDict
+from typing import TypedDict
 
 from orchestrator.domain import codes
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.schema.fields import Names, Section
 from orchestrator.spec.schema.model import DetectorSpec
+from orchestrator.spec.schema.stock_model import StockModel, TrainParams
 
-PENALTY = 0.001  # the files say which kind, but not how strong
+PENALTY = 0.001  # Nerlnet's files say whether a penalty is L1 or L2, but not how strong it is.
 _BLANK = ("", "none")
 _ORIGINS = {
     "type": ("modelType",),
@@ -28,124 +26,155 @@ _ORIGINS = {
 }
 
 
-class StockSection(Section):
-    """Stock ignores unknown keys, and its planner adds some as comments."""
-
-    model_config = ConfigDict(extra="ignore")
-
-
-class TrainParams(StockSection):
-    lr: str = "0.001"
-    optimizer: str = "sgd"
-    input_tensor_shape: Names | None = None
-    labels_offset: str = "default"
-    w_init_rand: str = "False"
+class OptimizerKeys(TypedDict, total=False):
+    type: str
+    momentum: float
+    lr: str
 
 
-class StockModel(StockSection):
-    modelType: str = ""
-    modelArgs: str = ""
-    layersSizes: Names | None = None
-    layerTypesList: Names | None = None
-    layers_functions: Names | None = None
-    lossMethod: str = ""
-    lossArgs: str = ""
-    lr: str = ""
-    epochs: str = "1"
-    optimizer: str = ""
-    optimizerArgs: str = ""
-    infraType: str = "0"
-    distributedSystemType: str = "0"
-    distributedSystemArgs: str = ""
-    distributedSystemToken: str = ""
-    pt_path: str = ""
-    pt_checksum: str = ""
-    train_params: TrainParams | None = None
+class ModelKeys(TypedDict, total=False):
+    """A model as a spec would spell it. Nothing is validated yet, so most numbers are still text."""
 
-    @staticmethod
-    def origins(in_spec: KeyPath, file: Document, in_file: KeyPath) -> dict[KeyPath, tuple[Document, KeyPath]]:
-        """Where each key of the spec's model comes from."""
-        places = {(*in_spec, key): (*in_file, *origin) for key, origin in _ORIGINS.items()}
-        places |= {in_spec: in_file, (*in_spec, "optimizer", "lr"): (*in_file, "lr")}
-        return {key: (file, origin) for key, origin in places.items()}
+    type: str
+    layers: str
+    layer_types: str
+    functions: str
+    torchscript: str
+    checksum: str
+    input: str
+    loss: str
+    optimizer: OptimizerKeys
+    epochs_per_batch: str
+    l1: float
+    l2: float
+    init: str
+    detector: dict[str, str]
+
+
+def model_origins(in_spec: KeyPath, file: Document, in_file: KeyPath) -> dict[KeyPath, tuple[Document, KeyPath]]:
+    """Where in `file` each key of the spec's model comes from."""
+    places = {(*in_spec, key): (*in_file, *origin) for key, origin in _ORIGINS.items()}
+    places[in_spec] = in_file
+    places[*in_spec, "optimizer", "lr"] = (*in_file, "lr")
+    return {key: (file, origin) for key, origin in places.items()}
 
 
 def read_arguments(text: str) -> dict[str, str]:
-    return {key.strip(): value.strip() for key, _, value in (item.partition("=") for item in text.split(",")) if value}
+    """Read `key=value,key=value`."""
+    arguments = {}
+    for item in text.split(","):
+        key, _, value = item.partition("=")
+        if value:
+            arguments[key.strip()] = value.strip()
+    return arguments
 
 
-def read_stock_model(file: Document, path: KeyPath, stock: StockModel) -> dict[str, Any]:
+def read_stock_model(file: Document, path: KeyPath, stock: StockModel) -> ModelKeys:
     """Mistakes and notes are added to those of `file`."""
-    infra = stock.infraType.strip().casefold()
-    if infra == "torch" or (infra == "2" and stock.pt_path):
-        return _read_torch(file, path, stock)
-    if infra not in ("", "0", "opennn"):
-        file.report((*path, "infraType"), f"'{stock.infraType}' is not supported", "use 0 or torch")
-        return {}
+    framework = stock.infraType.strip().casefold()
+    if framework == "torch" or (framework == "2" and stock.pt_path):
+        return _read_torchscript(file, path, stock)
+    if framework in ("", "0", "opennn"):
+        return _read_layered(file, path, stock)
+    file.report((*path, "infraType"), f"'{stock.infraType}' is not supported", "use 0 or torch")
+    return {}
 
-    def named(key: str, table: Mapping[str, Any], code: str) -> str:
+
+def _read_layered(file: Document, path: KeyPath, stock: StockModel) -> ModelKeys:
+    def decode(key: str, table: Mapping[str, object], code: str) -> str:
+        """The code's name in the table. An unknown code is reported, and gives a blank."""
         name = codes.name_of(table, code.strip())
         if name is None:
-            choices = (f"{codes.code_of(entry)} {name}" for name, entry in table.items())
-            file.report((*path, key), f"'{code}' is not one of its codes", f"use {', '.join(choices)}")
+            choices = ", ".join(f"{codes.code_of(entry)} {choice}" for choice, entry in table.items())
+            file.report((*path, key), f"'{code}' is not one of its codes", f"use {choices}")
         return name or ""
 
-    sizes, types, functions = stock.layersSizes or [], stock.layerTypesList or [], stock.layers_functions or []
-    if not sizes or not len(sizes) == len(types) == len(functions):
-        cause = f"there are {len(sizes)} sizes, {len(types)} layer types and {len(functions)} functions"
+    sizes = stock.layersSizes or []
+    type_codes = stock.layerTypesList or []
+    function_codes = stock.layers_functions or []
+    if not sizes or not len(sizes) == len(type_codes) == len(function_codes):
+        cause = f"there are {len(sizes)} sizes, {len(type_codes)} layer types and {len(function_codes)} functions"
         file.report((*path, "layersSizes"), cause, "give one of each for every layer")
         return {}
-    types = [named("layerTypesList", codes.LAYERS, code) for code in types]
-    functions = [
-        "none" if kind in ("flatten", "") else named("layers_functions", codes.LAYERS[kind].functions, code)
-        for kind, code in zip(types, functions, strict=True)
-    ]
-    model: dict[str, Any] = {"type": named("modelType", codes.MODEL_TYPES, stock.modelType)}
-    model["layers"] = ",".join(_without_ignored_padding(file, path, size) for size in sizes)
-    if types != ["scaling", *["dense"] * (len(types) - 1)] or model["type"] not in ("nn", "ae_classifier"):
-        model["layer_types"] = ",".join(types)
-    model |= {"functions": ",".join(functions), "loss": named("lossMethod", codes.LOSSES, stock.lossMethod)}
-    model["optimizer"] = {"type": named("optimizer", codes.OPTIMIZERS, stock.optimizer)}
-    model["optimizer"] |= {"lr": stock.lr} if stock.lr else {}
-    return model | _read_extras(file, path, stock, model["type"])
+    layer_types = [decode("layerTypesList", codes.LAYERS, code) for code in type_codes]
+    functions = []
+    for layer_type, code in zip(layer_types, function_codes, strict=True):
+        if layer_type in ("flatten", ""):
+            functions.append("none")
+        else:
+            functions.append(decode("layers_functions", codes.LAYERS[layer_type].functions, code))
 
-
-def _read_extras(file: Document, path: KeyPath, stock: StockModel, kind: str) -> dict[str, Any]:
-    extras: dict[str, Any] = {} if stock.epochs.strip() in ("", "1") else {"epochs_per_batch": stock.epochs}
-    if (penalty := read_arguments(stock.lossArgs).get("reg", "").casefold()) in ("l1", "l2"):
-        extras[penalty] = PENALTY
-        file.note((*path, "lossArgs"), f"the file gives no strength for {penalty.upper()}, so it is {PENALTY}")
-    elif stock.lossArgs.strip().casefold() not in _BLANK:
-        file.note((*path, "lossArgs"), f"'{stock.lossArgs}' means no regularisation")
+    model: ModelKeys = {
+        "type": decode("modelType", codes.MODEL_TYPES, stock.modelType),
+        "layers": ",".join(_without_ignored_padding(file, path, size) for size in sizes),
+    }
+    is_perceptron = layer_types[0] == "scaling" and all(each == "dense" for each in layer_types[1:])
+    if not is_perceptron or model["type"] not in ("nn", "ae_classifier"):  # Otherwise a spec infers the same types.
+        model["layer_types"] = ",".join(layer_types)
+    model["functions"] = ",".join(functions)
+    model["loss"] = decode("lossMethod", codes.LOSSES, stock.lossMethod)
+    model["optimizer"] = {"type": decode("optimizer", codes.OPTIMIZERS, stock.optimizer)}
+    if stock.lr:
+        model["optimizer"]["lr"] = stock.lr
+    if stock.epochs.strip() not in ("", "1"):
+        model["epochs_per_batch"] = stock.epochs
+    model.update(_read_penalty(file, path, stock))
     if stock.optimizerArgs.strip().casefold() not in _BLANK:
         file.note((*path, "optimizerArgs"), "stock ignores this, so it is left out; `optimizer` takes arguments")
-    if kind == "ae_classifier" and (arguments := read_arguments(stock.modelArgs)):
-        extras["detector"] = {key: value for key, value in arguments.items() if key in DetectorSpec.model_fields}
-        for key in arguments.keys() - extras["detector"].keys():
+    if model["type"] == "ae_classifier":
+        model.update(_read_detector(file, path, stock))
+    return model
+
+
+def _read_penalty(file: Document, path: KeyPath, stock: StockModel) -> ModelKeys:
+    penalty = read_arguments(stock.lossArgs).get("reg", "").casefold()
+    if penalty in ("l1", "l2"):
+        file.note((*path, "lossArgs"), f"the file gives no strength for {penalty.upper()}, so it is {PENALTY}")
+        return {"l1": PENALTY} if penalty == "l1" else {"l2": PENALTY}
+    if stock.lossArgs.strip().casefold() not in _BLANK:
+        file.note((*path, "lossArgs"), f"'{stock.lossArgs}' means no regularisation")
+    return {}
+
+
+def _read_detector(file: Document, path: KeyPath, stock: StockModel) -> ModelKeys:
+    arguments = read_arguments(stock.modelArgs)
+    if not arguments:
+        return {}
+    detector = {}
+    for key, value in arguments.items():
+        if key in DetectorSpec.model_fields:
+            detector[key] = value
+        else:
             file.note((*path, "modelArgs"), f"stock has no argument {key}, so it is left out")
-    return extras
+    return {"detector": detector}
 
 
 def _without_ignored_padding(file: Document, path: KeyPath, size: str) -> str:
-    """Stock pads only for t1. In a spec, p counts unless there is a t."""
-    if re.search(r"k\d+(x\d+){3}", size) and re.search(r"p[0x]*[1-9]", size) and "t" not in size:
+    """Stock pads a conv layer only if its size says t1. A spec also pads by p, unless the size has a t."""
+    is_conv = re.search(r"k\d+(x\d+){3}", size)
+    has_padding = re.search(r"p[0x]*[1-9]", size)
+    if is_conv and has_padding and "t" not in size:
         file.note((*path, "layersSizes"), f"stock ignores the padding in {size}, so it is read as t0")
         return size + "t0"
     return size
 
 
-def _read_torch(file: Document, path: KeyPath, stock: StockModel) -> dict[str, Any]:
+def _read_torchscript(file: Document, path: KeyPath, stock: StockModel) -> ModelKeys:
     parameters = stock.train_params or TrainParams()
     if not stock.pt_path:
         file.report((*path, "pt_path"), "this required key is missing", "name the TorchScript file")
     if parameters.labels_offset != "default":
         file.report((*path, "train_params", "labels_offset"), "labels must follow the features", "make it default")
-    model: dict[str, Any] = {"type": "nn", "torchscript": stock.pt_path}
+    model: ModelKeys = {"type": "nn", "torchscript": stock.pt_path}
     if stock.pt_checksum.strip().casefold() not in (*_BLANK, "placeholder"):
         model["checksum"] = stock.pt_checksum.strip()
-    if len(shape := [item.strip("[] ") for item in parameters.input_tensor_shape or ()]) > 1:
-        model["input"] = "x".join(shape[1:])
-    is_adam = parameters.optimizer.strip().casefold() == "adam"
-    model["optimizer"] = {"type": "adam"} if is_adam else {"type": "sgd", "momentum": 0.9}
-    model["optimizer"]["lr"] = parameters.lr
-    return model | ({"init": "default"} if parameters.w_init_rand.casefold() == "true" else {})
+    batch_shape = [item.strip("[] ") for item in parameters.input_tensor_shape or ()]
+    if row_shape := batch_shape[1:]:
+        model["input"] = "x".join(row_shape)
+    if parameters.optimizer.strip().casefold() == "adam":
+        model["optimizer"] = {"type": "adam", "lr": parameters.lr}
+    else:
+        model["optimizer"] = {"type": "sgd", "momentum": 0.9, "lr": parameters.lr}
+    if parameters.w_init_rand.casefold() == "true":
+        model["init"] = "default"
+    return model

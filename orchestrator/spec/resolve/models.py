@@ -13,8 +13,9 @@ from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.layer_plan import LayerMistake, plan_layers
 from orchestrator.spec.resolve.layer_shapes import shape_layers
 from orchestrator.spec.schema.model import DetectorSpec, LossSpec, ModelSpec, OptimizerSpec, ScheduleSpec
+from orchestrator.spec.schema.stock_model import StockModel
 from orchestrator.spec.validation import validate
-from orchestrator.spec.worker_file import StockModel, read_stock_model
+from orchestrator.spec.worker_file import model_origins, read_stock_model
 
 DEFAULT_VOCABULARY = 10_000
 _BODIES = ("layers", "torchscript", "factory")
@@ -197,7 +198,7 @@ def _standard(file: Document) -> ModelSpec | None:
     mapping = read_stock_model(file, (), validate(file, StockModel))
     if file.problems:
         return None
-    translation = file.translated(mapping, StockModel.origins((), file, ()))
+    translation = file.translated(dict(mapping), model_origins((), file, ()))
     spec = validate(translation, ModelSpec)
     if not translation.problems:
         build_model(translation, (), "", spec)
