@@ -99,7 +99,9 @@ def _readiness(folder: str, unit: dict[str, Any], started: float) -> tuple[str, 
         return "unresponsive", f"it did not answer within {HEALTH_SECONDS} s"
     if health.get("stuck"):
         return "unresponsive", health["stuck"]
-    return ("waiting", health["waiting"]) if health["waiting"] else ("ready", health.get("activity") or "")
+    if health.get("restarting"):
+        return "restarting", health["restarting"]
+    return ("waiting", health["waiting"]) if health.get("waiting") else ("ready", health.get("activity") or "")
 
 
 def dial(host: str, port: int) -> str | None:

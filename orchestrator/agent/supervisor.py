@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import select
 import signal
@@ -10,18 +11,20 @@ import time
 from . import oom, processes
 from .commands import describe_exit, describe_oom_kill
 from .logs import LogWriter
-from .slot import remove_file, write_record
+from .slot import listing, remove_file, write_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from orchestrator.protocol.health import ChildExit
 
     from .slot import Slot
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30
 STEADY_SECONDS = 10  # a run this long resets the back-off
 RETIRE = signal.SIGUSR1  # restart nothing more, and exit once the children are gone
-KILLED_CHILD = "killed-child"  # in this file an entity names a child of its own that SIGKILL ended, before it exits
+CHILD_EXITS_FOLDER = "child-exits"  # an entity puts a file here for each process of its own that it restarts
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -100,8 +103,8 @@ class Supervisor:
         self._exits.clear()
         self._log.note("starting")
         watch = oom.OomWatch(self._slot)
+        _take_child_exits(self._folder)  # those of an earlier process
         try:
-            remove_file(os.path.join(self._folder, KILLED_CHILD))
             pid = self._spawn()
         except OSError as error:
             self._log.write(f"cannot run {self._arguments[0]}: {error.strerror}\n".encode())
@@ -110,13 +113,25 @@ class Supervisor:
         while pid not in self._exits and not self._is_ending():
             watch.look(self._state["process"])
             self._pause(oom.LOOK_SECONDS)
+            self._count_child_exits(watch)
         code = self._exits.get(pid, 0)
-        child = processes.read(os.path.join(self._folder, KILLED_CHILD)).decode(errors="replace")
-        if (child or code in oom.KILLED) and watch.claim():
-            return code, describe_oom_kill(child or "it"), True
+        if code in oom.KILLED and watch.claim():
+            return code, describe_oom_kill("it"), True
         if self._is_job and code > 0 and watch.has_seen_any():  # a launcher reports its workers' deaths as its failure
             return code, f"{describe_exit(code)} after its device {describe_oom_kill('a process')}", True
         return code, describe_exit(code), False
+
+    def _count_child_exits(self, watch: oom.OomWatch) -> None:
+        """A client restarts a worker by itself. That goes on record as one of the client's restarts."""
+        for death in _take_child_exits(self._folder):
+            is_oom = death["was_killed"] and watch.claim()
+            if is_oom:
+                outcome = describe_oom_kill(death["child"])
+                self._log.note(outcome)
+                oom.note_kill(self._folder, outcome)
+            else:
+                outcome = f"lost {death['child']}, which {death['outcome']}"
+            self._record(exit=outcome, is_oom=is_oom, restarts=self._state["restarts"] + 1, started=time.time())
 
     def _spawn(self) -> int:
         os.chdir(self._environment["DEPLOY_RELEASE"])
@@ -163,6 +178,19 @@ class Supervisor:
         except OSError:
             if "supervisor" in changes:
                 raise  # nobody could stop a supervisor that is not on record
+
+
+def _take_child_exits(folder: str) -> list[ChildExit]:
+    deaths = []
+    for name in listing(os.path.join(folder, CHILD_EXITS_FOLDER)):
+        path = os.path.join(folder, CHILD_EXITS_FOLDER, name)
+        try:
+            text = processes.read(path)
+            remove_file(path)
+            deaths.append(json.loads(text))
+        except (OSError, ValueError):
+            pass  # a damaged file must not take the supervisor down
+    return deaths
 
 
 def _prctl() -> Any:

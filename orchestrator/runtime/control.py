@@ -5,14 +5,18 @@ import json
 import socket
 import socketserver
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 ENTITY_SOCKET = "control.sock"
 
 
-def serve_control(operations: dict[str, Callable[..., Any]], path: str = ENTITY_SOCKET) -> None:
+def worker_socket(worker: str) -> str:
+    """A worker has one of its own, beside its client's."""
+    return f"worker.{worker}"
+
+
+def serve_control(operations: Mapping[str, Callable[..., object]], path: str = ENTITY_SOCKET) -> None:
     class Handler(socketserver.StreamRequestHandler):
         timeout = 10
 
@@ -27,12 +31,12 @@ def serve_control(operations: dict[str, Callable[..., Any]], path: str = ENTITY_
     in_background(socketserver.ThreadingUnixStreamServer(path, Handler))
 
 
-def in_background(server: socketserver.ThreadingTCPServer | socketserver.ThreadingUnixStreamServer) -> None:
+def in_background(server: socketserver.ThreadingUnixStreamServer) -> None:
     server.daemon_threads = True
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 3600}, daemon=True).start()
 
 
-def ask(path: str, operation: str, seconds: float) -> Any:
+def ask(path: str, operation: str, seconds: float) -> object:
     with socket.socket(socket.AF_UNIX) as control:
         control.settimeout(seconds)
         control.connect(path)

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from orchestrator.domain.topology import API_SERVER, MAIN_SERVER
 from orchestrator.protocol.filenames import SOCKETS_FOLDER
+from orchestrator.protocol.health import Health
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.transport.conversation import Conversation, Ended, Route
 from orchestrator.runtime.transport.local import LocalLinks
@@ -48,7 +49,7 @@ class Endpoint:
         threading.Thread(target=self._tick_forever, daemon=True).start()
         logging.info("%s is connected", self.name)
 
-    def health(self) -> dict[str, str | None]:
+    def health(self) -> Health:
         if trouble := self._local.trouble():
             return {"waiting": trouble, "stuck": trouble}
         return {"waiting": self._routed.trouble(), "activity": self._activity()}

@@ -1,0 +1,34 @@
+"""What a client and one of its workers say to each other."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from orchestrator.protocol.health import Health
+
+ASK_HEALTH = "health"
+RETIRE = "retire"  # exit as soon as you are in no phase
+HEARTBEAT_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class CurrentPhase:
+    conversation: int
+    lease: float  # seconds after which the main server's silence ends it
+    grace: float  # seconds that the work may go on after its end
+
+
+@dataclass(frozen=True)
+class Report:
+    """A worker sends one when it is asked for its health, and as a heartbeat while it is in a phase."""
+
+    phase: CurrentPhase | None
+    health: Health | None = None
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self)).encode() + b"\n"
+
+    @classmethod
+    def decode(cls, line: str) -> "Report":
+        fields = json.loads(line)
+        phase = CurrentPhase(**fields["phase"]) if fields["phase"] else None
+        return cls(phase, fields["health"])
