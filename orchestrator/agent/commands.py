@@ -8,11 +8,14 @@ import sys
 import time
 
 from . import oom, processes
-from .slot import Refusal, read_record, write_record
+from .records import LAST_STEP
+from .slot import Refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Mapping
+
+    from orchestrator.protocol.agent_calls import Command, ReaderReply
 
     from .request import Request
     from .slot import Slot
@@ -23,7 +26,7 @@ PYTHON = "\0python\0"
 READING_SECONDS = 6 * 3600
 
 
-def prepare(slot: Slot, release: str, job: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
+def prepare(slot: Slot, release: str, job: Command) -> tuple[list[str], dict[str, str]]:
     """The arguments and environment of `job`, to be run in `release`."""
 
     def fill(text: str) -> str:
@@ -50,14 +53,15 @@ def describe_oom_kill(victim: str) -> str:
     return f"ran out of memory, and the kernel killed {victim}"
 
 
-def run(request: Request, job: dict[str, Any], release: str, purpose: str, seconds: float, given: bytes = b"") -> bytes:
+def run(request: Request, job: Command, release: str, purpose: str, seconds: float, given: bytes = b"") -> bytes:
     """Run a command to its end, and leave none of its children behind. Returns the last line that it printed."""
     import subprocess
     import tempfile
 
     arguments, environment = prepare(request.slot, release, job)
     token = environment[processes.TOKEN] = os.urandom(16).hex()
-    deadline, watch = time.monotonic() + seconds, oom.OomWatch(request.slot)
+    deadline = time.monotonic() + seconds
+    watch = oom.OomWatch(request.slot)
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as stdin:
         stdin.write(given)
         stdin.seek(0)
@@ -76,7 +80,7 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
                 request.pause(0.02)
             code = process.poll()
         finally:
-            processes.end([], [token], time.sleep)
+            processes.end(roots=[], tokens=[token], pause=time.sleep)
         if code != 0:
             output.seek(max(0, os.fstat(output.fileno()).st_size - 4000))
             outcome = f"did not finish in {seconds:.0f} s" if code is None else describe_exit(code)
@@ -88,17 +92,20 @@ def run(request: Request, job: dict[str, Any], release: str, purpose: str, secon
         return output.read().rstrip().rpartition(b"\n")[2]
 
 
-def ask(request: Request, job: dict[str, Any], question: dict[str, Any]) -> Any:
+def ask(request: Request, job: Command, question: Mapping[str, object]) -> ReaderReply:
     """Put a question in JSON to a program of the current release. What it caches goes with the cluster's files."""
     job = {**job, "env": {**job["env"], "DEPLOY_CACHE": request.slot.path("cache")}}
     release = os.path.realpath(request.slot.path("current"))
-    return json.loads(run(request, job, release, "reading the data", READING_SECONDS, json.dumps(question).encode()))
+    last_line = run(request, job, release, "reading the data", READING_SECONDS, given=json.dumps(question).encode())
+    reply: ReaderReply = json.loads(last_line)
+    return reply
 
 
-def run_step(request: Request, job: dict[str, Any], seconds: float, again: bool) -> None:
+def run_step(request: Request, job: Command, seconds: float, again: bool) -> None:
     """Run the playbook's last step, unless it has succeeded as it is and nothing was started since."""
-    marker = request.slot.path("step.json")
-    if again or read_record(marker).get("job") != job:
-        write_record(marker, {})
-        run(request, job, os.path.realpath(request.slot.path("current")), "the playbook's when_ready step", seconds)
-        write_record(marker, {"job": job})
+    slot = request.slot
+    last = LAST_STEP.read(slot.root) or {}
+    if again or last.get("job") != job:
+        LAST_STEP.write(slot.root, {})
+        run(request, job, os.path.realpath(slot.path("current")), "the playbook's when_ready step", seconds)
+        LAST_STEP.write(slot.root, {"job": job})

@@ -1,87 +1,101 @@
 """A change to what a device runs. Unless the operator confirms it, the device goes back to what it ran before.
 
-A deployment is a release, the units that run, and the playbook's last step. history.json has the one before, and
-undo.json the one to go back to while a change is not confirmed.
+A deployment is a release, the units of the entities that run, and the playbook's last step. history.json has the one
+before, and undo.json the one to go back to while a change is not confirmed.
 """
 
 from __future__ import annotations
 
 import os
 
-from . import environments, releases, units
-from .slot import HISTORY, UNDO, read_record, remove_file, write_record
-from .status import JOB, damaged_files, describe
+from . import environments, lifecycle, releases
+from .records import HISTORY, LAST_STEP, UNDO, UNIT
+from .status import JOB, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from orchestrator.protocol.agent_calls import Deployment, DeploymentHistory, DeploymentScope, UnitRecord
 
     from .request import Request
     from .slot import Slot
 
-unconfirmed: dict[str, Slot] = {}
+unconfirmed: dict[str, Slot] = {}  # by the slot's folder
 
 
-def current(slot: Slot) -> dict[str, Any]:
-    records = (read_record(slot.path("entities", name, "unit.json")) for name in slot.entity_names())
-    running = {unit["name"]: {**unit, "token": ""} for unit in records if unit and unit["kind"] != JOB}
-    return {"release": releases.current(slot), "units": running, "step": read_record(slot.path("step.json")).get("job")}
+def current(slot: Slot) -> Deployment:
+    units: dict[str, UnitRecord] = {}
+    for name in slot.entity_names():
+        unit = UNIT.read(slot.entity(name))
+        if unit and unit["kind"] != JOB:
+            units[name] = {**unit, "token": ""}  # each start has a new one, so it must not count as a difference
+    step = LAST_STEP.read(slot.root) or {}
+    return {"release": releases.current(slot), "units": units, "step": step.get("job")}
 
 
-def history(request: Request) -> dict[str, Any]:
-    slot, previous = request.slot, read_record(request.slot.path(HISTORY)).get("previous")
-    names = releases.used_by(previous) if previous else ()
-    damaged = sorted({file for name in names if name for file in damaged_files(slot.path("releases", name))})
-    return {"current": current(slot), "previous": previous, "damaged": damaged}
+def history(request: Request) -> DeploymentHistory:
+    slot = request.slot
+    previous = releases.previous_deployment(slot)
+    damaged: set[str] = set()
+    if previous:
+        for release in releases.used_by(previous):
+            damaged.update(releases.damaged_files(slot.path("releases", release)))
+    return {"current": current(slot), "previous": previous, "damaged": sorted(damaged)}
 
 
 def begin(request: Request, stop: list[str], may_revert: bool) -> None:
     slot = request.slot
     if may_revert:
         os.makedirs(slot.root, exist_ok=True)
-        undo = read_record(slot.path(UNDO)) or {"before": current(slot), "stopped": []}
-        write_record(slot.path(UNDO), {**undo, "stopped": undo["stopped"] + stop})
+        undo = UNDO.read(slot.root) or {"before": current(slot), "stopped": []}
+        undo["stopped"] += stop
+        UNDO.write(slot.root, undo)
         unconfirmed[slot.root] = slot
     if stop:
-        units.stop(request, stop)
+        lifecycle.stop(request, stop)
 
 
-def commit(request: Request, release: str | None, start: list[dict[str, Any]], may_revert: bool) -> None:
-    begin(request, [], may_revert)
-    units.apply(request, release, start)
+def commit(request: Request, release: str | None, start: list[UnitRecord], may_revert: bool) -> None:
+    begin(request, stop=[], may_revert=may_revert)
+    lifecycle.start(request, start, release)
 
 
-def confirm(request: Request, number: int | None, about: dict[str, Any], prunes_environments: bool) -> None:
+def confirm(request: Request, number: int | None, about: DeploymentScope, prunes_environments: bool) -> None:
     """`number` orders the deployments of the cluster. A mere repair has none."""
     slot = request.slot
     if number and os.path.isdir(slot.root):
-        before, earlier = read_record(slot.path(UNDO)).get("before"), read_record(slot.path(HISTORY))
-        previous = before and {**before, "entities": earlier.get("entities", [])}
-        write_record(
-            slot.path(HISTORY), {"up_since": number, **earlier, **about, "number": number, "previous": previous}
-        )
-    remove_file(slot.path(UNDO))
+        _add_to_history(slot, number, about)
+    UNDO.remove(slot.root)
     unconfirmed.pop(slot.root, None)
     freed = releases.prune(slot)
     if freed and prunes_environments:
         environments.remove_unused(request, freed)
 
 
-def revert(request: Request) -> dict[str, Any]:
+def _add_to_history(slot: Slot, number: int, scope: DeploymentScope) -> None:
+    earlier = HISTORY.read(slot.root) or {}
+    previous: Deployment | None = None
+    if undo := UNDO.read(slot.root):
+        previous = {**undo["before"], "entities": earlier.get("entities", [])}
+    HISTORY.write(slot.root, {"up_since": number, **earlier, **scope, "number": number, "previous": previous})
+
+
+def revert(request: Request) -> Deployment:
     """Returns what runs now."""
     slot = request.slot
-    if undo := read_record(slot.path(UNDO)):
-        failed, wanted = current(slot), undo["before"]["units"]
-        alike = (name for name, unit in failed["units"].items() if unit == wanted.get(name))
-        kept = {name for name in alike if name not in undo["stopped"] and _is_supervised(slot, name)}
-        units.stop(request, sorted(set(failed["units"]) - kept))
+    if undo := UNDO.read(slot.root):
+        failed = current(slot)
+        wanted = undo["before"]["units"]
+        unchanged = [name for name, unit in failed["units"].items() if unit == wanted.get(name)]
+        kept = {name for name in unchanged if name not in undo["stopped"] and _is_supervised(slot, name)}
+        lifecycle.stop(request, sorted(set(failed["units"]) - kept))
         releases.switch(slot, undo["before"]["release"])
-        units.apply(request, None, [unit for name, unit in wanted.items() if name not in kept])
-        remove_file(slot.path(UNDO))
-        releases.prune(slot, also_kept=failed)  # whose packages the next try will need
+        lifecycle.start(request, [unit for name, unit in wanted.items() if name not in kept])
+        UNDO.remove(slot.root)
+        releases.prune(slot, also_kept=failed)  # the next try will need its packages
     unconfirmed.pop(slot.root, None)
     return current(slot)
 
 
 def _is_supervised(slot: Slot, name: str) -> bool:
-    return (describe(slot, name) or {}).get("state") != "dead"
+    report = describe(slot, name)
+    return report is None or report["state"] != "dead"

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 
 from . import commands
-from .slot import take_lock
-from .status import MANIFEST, manifest
+from .records import MANIFEST
+from .releases import environments_of
+from .slot import remove_file, take_lock
 from .transfer import receive, remove_tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, Any
+    from typing import IO
+
+    from orchestrator.protocol.agent_calls import AttachedFile, Command
 
     from .request import Request
 
@@ -31,11 +34,10 @@ def claim(request: Request, name: str) -> bool:
     return True
 
 
-def install(
-    request: Request, name: str, wheels: list[dict[str, Any]], check: dict[str, Any] | None, release: str
-) -> None:
+def install(request: Request, name: str, wheels: list[AttachedFile], check: Command | None, release: str) -> None:
     """The wheels are attached. The environment gets its name only once it is whole and has passed its check."""
-    folder, draft = request.slot.environment(name), request.slot.environment(name + ".draft")
+    folder = request.slot.environment(name)
+    draft = folder + ".draft"
     with _claims.pop(name):
         try:
             remove_tree(draft)
@@ -55,25 +57,30 @@ def install(
 
 
 def remove_unused(request: Request, names: list[str]) -> None:
-    """Those that no release on this machine needs."""
+    """Remove those of the named environments that no release on this machine needs."""
     import glob
 
     slot = request.slot
     # Devices that share a disk come here at the same moment; whichever is last sees that nothing is in use.
     with take_lock(os.path.join(slot.home, "purge.lock"), 600, request.pause):
-        manifests = glob.glob(os.path.join(glob.escape(slot.home), "*", "*", "*", "*", "*", MANIFEST))
-        used = {name for path in manifests for name in manifest(os.path.dirname(path)).get("environments", ())}
-        for folder in (slot.environment(name) for name in names if name not in used):
-            remove_tree(folder + ".draft")
-            if os.path.isdir(folder):  # renamed, so that a half-removed one is never taken for a whole one
-                os.rename(folder, folder + ".draft")
-            for place, _, files in os.walk(folder + ".draft"):
-                for file in files:
-                    os.unlink(os.path.join(place, file))
-                request.tick()
-            remove_tree(folder + ".draft")
-            if os.path.exists(folder + ".lock"):
-                os.unlink(folder + ".lock")
+        manifests = glob.glob(os.path.join(glob.escape(slot.home), "*", "*", "*", "*", "*", MANIFEST.name))
+        used = {name for path in manifests for name in environments_of(os.path.dirname(path))}
+        for name in names:
+            if name not in used:
+                _remove(request, slot.environment(name))
+
+
+def _remove(request: Request, folder: str) -> None:
+    draft = folder + ".draft"
+    remove_tree(draft)
+    if os.path.isdir(folder):
+        os.rename(folder, draft)  # so that a half-removed one is never taken for a whole one
+    for place, _, files in os.walk(draft):  # this takes long, so it ticks as it goes
+        for file in files:
+            os.unlink(os.path.join(place, file))
+        request.tick()
+    remove_tree(draft)
+    remove_file(folder + ".lock")
 
 
 def _unpack(request: Request, wheel: str, folder: str) -> None:
@@ -86,6 +93,7 @@ def _unpack(request: Request, wheel: str, folder: str) -> None:
                 member.filename = rest.partition("/")[2]
             if member.filename and not member.is_dir():
                 path = archive.extract(member, folder)
-                if member.external_attr >> 16 & 0o100:
+                unix_mode = member.external_attr >> 16
+                if unix_mode & 0o100:
                     os.chmod(path, 0o700)
                 request.tick()

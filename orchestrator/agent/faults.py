@@ -5,7 +5,8 @@ from __future__ import annotations
 import signal
 
 from . import processes
-from .slot import Refusal, read_record
+from .records import read_state
+from .slot import Refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,9 +15,10 @@ if TYPE_CHECKING:
 
 def strike(request: Request, entity: str, action: str) -> None:
     """The supervisor is left alone, so a killed entity comes back as it would after a real crash."""
-    process = read_record(request.slot.path("entities", entity, "state.json")).get("process")
+    process = read_state(request.slot.entity(entity)).get("process")
     if action != "restore" and not processes.is_alive(process):
         raise Refusal(f"{entity} has no process at the moment. `deploy status` shows its state.", "not_ready")
     number = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP, "restore": signal.SIGCONT}[action]
-    for member in processes.family([tuple(process)] if process else [], []):
-        processes.send(member, number)
+    if process:
+        for member in processes.family([process], tokens=[]):
+            processes.send(member, number)

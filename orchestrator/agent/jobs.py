@@ -1,43 +1,56 @@
-"""A job is a unit that runs once. It has the name of its device."""
+"""A job is an entity that runs once. It has the name of its device."""
 
 from __future__ import annotations
 
 import os
 
-from . import units
+from . import lifecycle
 from .logs import tail
-from .slot import read_record, remove_file, write_record
+from .records import RecordFile
+from .slot import remove_file
 from .status import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import TypedDict
+
+    from orchestrator.protocol.agent_calls import JobProgress, LogCursor, UnitRecord
 
     from .request import Request
 
+    class Uncollected(TypedDict):
+        about: dict[str, object]  # the first fields of the run's record, which the agent only keeps
+
+
 _ALL_LINES = 1 << 21
-_UNCOLLECTED = "uncollected.json"  # there until an operator has the job's whole output
+_UNCOLLECTED: RecordFile[Uncollected] = RecordFile("uncollected.json")  # there until an operator has all the output
 
 
-def start(request: Request, unit: dict[str, Any], about: dict[str, Any]) -> None:
+def start(request: Request, unit: UnitRecord, about: dict[str, object]) -> None:
     """Its log starts empty, so that whoever follows it sees this run alone."""
+    folder = request.slot.entity(unit["name"])
     for name in ("log", "log.1"):
-        if os.path.exists(path := request.slot.path("entities", unit["name"], name)):
-            os.unlink(path)
-    units.apply(request, None, [unit])
-    write_record(request.slot.path("entities", unit["name"], _UNCOLLECTED), {"about": about})
+        remove_file(os.path.join(folder, name))
+    lifecycle.start(request, [unit])
+    _UNCOLLECTED.write(folder, {"about": about})
 
 
-def uncollected(request: Request) -> dict[str, Any] | None:
-    return read_record(request.slot.path("entities", request.slot.device, _UNCOLLECTED)).get("about")
+def uncollected(request: Request) -> dict[str, object] | None:
+    record = _UNCOLLECTED.read(_folder(request))
+    return record["about"] if record else None
 
 
 def mark_collected(request: Request) -> None:
-    remove_file(request.slot.path("entities", request.slot.device, _UNCOLLECTED))
+    _UNCOLLECTED.remove(_folder(request))
 
 
-def look(request: Request, cursor: list[Any] | None) -> dict[str, Any]:
-    name = request.slot.device
-    state = describe(request.slot, name) or {"state": "stopped", "detail": "another command stopped it"}
-    lines, cursor = tail(request.slot.path("entities", name), _ALL_LINES, cursor)
-    return {"state": state["state"], "detail": state["detail"], "lines": lines, "cursor": cursor}
+def look(request: Request, cursor: LogCursor | None) -> JobProgress:
+    report = describe(request.slot, request.slot.device)
+    output = tail(_folder(request), _ALL_LINES, cursor)  # read after the state, so that an ended job's is whole
+    if report is None:
+        return {"state": "stopped", "detail": "another command stopped it", **output}
+    return {"state": report["state"], "detail": report["detail"], **output}
+
+
+def _folder(request: Request) -> str:
+    return request.slot.entity(request.slot.device)

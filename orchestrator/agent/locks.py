@@ -6,7 +6,7 @@ import fcntl
 import os
 import time
 
-from . import request as channel
+from .request import set_lease
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,13 +21,16 @@ class NamedLock:
     """A file that says who holds it, and is there only while someone does, or was killed."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._descriptor = path, -1
+        self._path = path
+        self._descriptor = -1
 
     def take(self, holder: str, seconds: float, pause: Callable[[float], None]) -> str | None:
         """Returns who has it, if the wait was in vain."""
         start = time.monotonic()
         while (other := self._try(holder)) is not None:
-            if time.monotonic() - start >= seconds + (0 if other or not seconds else TIDYING_SECONDS):
+            is_tidying = not other  # an agent that has lost its operator empties the file
+            limit = seconds + TIDYING_SECONDS if is_tidying and seconds else seconds
+            if time.monotonic() - start >= limit:
                 return other or "a command that is ending"
             pause(0.02)
         return None
@@ -71,11 +74,11 @@ def take(request: Request, holder: str, seconds: float, lease_seconds: int) -> s
     other = lock.take(holder, seconds, request.pause)
     if not other:
         held.append(lock)
-        channel.lease_seconds = lease_seconds
+        set_lease(lease_seconds)
     return other
 
 
 def release(request: Request | None = None) -> None:
     while held:
         held.pop().release()
-    channel.lease_seconds = 0
+    set_lease(0)

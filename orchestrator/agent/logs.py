@@ -7,7 +7,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from orchestrator.protocol.agent_calls import LogCursor, LogTail
 
     from .request import Request
 
@@ -26,7 +26,8 @@ class LogWriter:
     def write(self, output: bytes) -> None:
         *lines, self._partial = (self._partial + output).split(b"\n")
         if len(self._partial) > LINE_BYTES:
-            lines, self._partial = [*lines, self._partial], b""
+            lines.append(self._partial)
+            self._partial = b""
         now = time.time()
         stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z ".encode()
         text = b"".join(stamp + line + b"\n" for line in lines)[-FILE_BYTES:]
@@ -39,29 +40,34 @@ class LogWriter:
             pass  # a full disk must not take the entity down
 
 
-def tail(folder: str, count: int, cursor: list[Any] | None = None) -> tuple[list[str], list[Any] | None]:
+def tail(folder: str, count: int, cursor: LogCursor | None = None) -> LogTail:
     """The last `count` lines, or all those after `cursor`; and the cursor for next time."""
-    text, found = b"", None
+    text = b""
+    next_cursor: LogCursor | None = None
+    known_head, known_offset = cursor or (None, 0)
     for name in ("log", "log.1"):
         try:
             with open(os.path.join(folder, name), "rb") as file:
                 # Inodes are reused at once, so a file is known by how it starts.
                 head = file.readline(100).hex()
-                start = cursor[1] if cursor and cursor[0] == head else 0
+                start = known_offset if head == known_head else 0
                 file.seek(start)
                 content = file.read()
         except FileNotFoundError:
             continue
-        content = content[: content.rfind(b"\n") + 1]
-        text = content + text
-        if head and not found:
-            found = [head, start + len(content)]
+        whole_lines = content[: content.rfind(b"\n") + 1]
+        text = whole_lines + text
+        if head and not next_cursor:
+            next_cursor = head, start + len(whole_lines)
         if start or (not cursor and text.count(b"\n") >= count):
             break
     lines = text.decode(errors="replace").split("\n")[:-1]
-    return lines if cursor else lines[max(0, len(lines) - count) :], found or cursor
+    if not cursor:
+        lines = lines[max(0, len(lines) - count) :]
+    return {"lines": lines, "cursor": next_cursor or cursor}
 
 
-def read(request: Request, names: list[str], count: int, cursors: dict[str, Any]) -> dict[str, Any]:
+def read(request: Request, names: list[str], count: int, cursors: dict[str, LogCursor | None]) -> dict[str, LogTail]:
+    """The logs of the named entities, or with no names, of all."""
     chosen = [name for name in request.slot.entity_names() if not names or name in names]
-    return {name: tail(request.slot.path("entities", name), count, cursors.get(name)) for name in chosen}
+    return {name: tail(request.slot.entity(name), count, cursors.get(name)) for name in chosen}

@@ -8,12 +8,14 @@ import time
 
 from . import locks
 from .processes import read
-from .slot import HISTORY, listing, read_record
-from .status import damaged_files, describe, manifest, running_tokens
+from .records import HISTORY, MANIFEST, SERVICE
+from .releases import damaged_files
+from .slot import listing
+from .status import describe, running_tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from orchestrator.protocol.agent_calls import DeviceReport, Facts, LockRequest, ReleaseReport
 
     from .request import Request
     from .slot import Slot
@@ -21,11 +23,14 @@ if TYPE_CHECKING:
 _GPU_NODES = ("/dev/nvidiactl", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")  # cards, Jetsons, and WSL
 
 
-def observe(request: Request, lock: dict[str, Any] | None) -> dict[str, Any]:
+def observe(request: Request, lock: LockRequest | None) -> DeviceReport:
     """With `lock`, it takes the device's lock first if it can."""
-    slot, held_by = request.slot, lock and locks.take(request, **lock)
-    service, history = read_record(slot.path("service.json")), read_record(slot.path(HISTORY))
-    siblings = (slot.sibling(name) for name in listing(os.path.dirname(slot.root)) if name != slot.device)
+    slot = request.slot
+    held_by = locks.take(request, **lock) if lock else None
+    service = SERVICE.read(slot.root)
+    history = HISTORY.read(slot.root) or {}
+    reports = [describe(slot, name) for name in slot.entity_names()]
+    siblings = [slot.sibling(name) for name in listing(os.path.dirname(slot.root)) if name != slot.device]
     return {
         "held_by": held_by,
         "facts": facts(slot.home),
@@ -35,25 +40,29 @@ def observe(request: Request, lock: dict[str, Any] | None) -> dict[str, Any]:
         "service": service["text"] if service and os.path.exists(service["link"]) else None,
         "release": _release(slot),
         "environments": [name for name in listing(slot.environment("")) if "." not in name],
-        "entities": [entity for entity in (describe(slot, name) for name in slot.entity_names()) if entity],
-        "siblings": {each.device: running_tokens(each) for each in siblings},
+        "entities": [report for report in reports if report],
+        "siblings": {sibling.device: running_tokens(sibling) for sibling in siblings},
     }
 
 
-def _release(slot: Slot) -> dict[str, Any] | None:
-    """The current release, with only those files that are still as they were pushed."""
-    record = manifest(slot.path("current"))
-    if not record:
+def _release(slot: Slot) -> ReleaseReport | None:
+    manifest = MANIFEST.read(slot.path("current"))
+    if manifest is None:
         return None
     damaged = damaged_files(slot.path("current"))
-    intact = {name: version for name, (version, *_) in record["files"].items() if name not in damaged}
-    return {**record, "files": intact, "damaged": damaged}
+    return {
+        "files": {name: version for name, (version, *_) in manifest["files"].items() if name not in damaged},
+        "damaged": damaged,
+        "authority": manifest["authority"],
+        "expires": manifest.get("expires"),
+    }
 
 
-def facts(home: str) -> dict[str, Any]:
+def facts(home: str) -> Facts:
     while not os.path.exists(home):
         home = os.path.dirname(home)
-    disk, system = os.statvfs(home), os.uname()
+    disk = os.statvfs(home)
+    system = os.uname()
     connection = os.environ.get("SSH_CONNECTION", "").split()
     return {
         "python": list(sys.version_info[:3]),

@@ -11,25 +11,45 @@ import signal
 import time
 
 from . import processes
-from .slot import Refusal, read_record, take_lock, write_record
+from .records import USAGE_BASELINE, RecordFile
+from .slot import Refusal, take_lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import TypedDict
 
     from .processes import Identity
     from .slot import Slot
 
+    class Kill(TypedDict):
+        run: str
+        seconds: float  # into the run
+        outcome: str
+
+    class Kills(TypedDict):
+        kills: list[Kill]
+
+    class Claim(TypedDict):
+        """How many of the kills that a counter shows have been put down to an entity."""
+
+        counter: str
+        count: int
+        time: float
+
+
 LOOK_SECONDS = 0.5
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # the second is how a shell reports its child's
-KILLS_FILE, KEPT_KILLS = "oom-kills.json", 50
+KEPT_KILLS = 50
+_KILLS: RecordFile[Kills] = RecordFile("oom-kills.json")
+_CLAIM: RecordFile[Claim] = RecordFile("oom-claim.json")
 _CGROUPS = "/sys/fs/cgroup"
 
 
 class OomWatch:
     def __init__(self, slot: Slot) -> None:
         """Make it just before the process starts."""
-        self._slot, self._counter = slot, _find_counter()
+        self._slot = slot
+        self._counter = _find_counter()
         self._first = _count(self._counter)
         self._well = self._first, time.time()  # the count and the time when the process was last known to be well
         self._latest: tuple[int, float] | None = None
@@ -39,11 +59,14 @@ class OomWatch:
         """It takes two looks to clear a process, since the count rises a moment before the signal is sent."""
         if time.monotonic() - self._looked < LOOK_SECONDS:
             return
-        self._looked, now = time.monotonic(), (_count(self._counter), time.time())
-        if now[0] != self._well[0] and _is_dying(process):
+        self._looked = time.monotonic()
+        count = _count(self._counter)
+        count_when_well, _ = self._well
+        if count != count_when_well and _is_dying(process):
             self._latest = None
         else:
-            self._well, self._latest = self._latest or self._well, now
+            self._well = self._latest or self._well
+            self._latest = count, time.time()
 
     def has_seen_any(self) -> bool:
         """Whether the kernel has killed any process here since this one started."""
@@ -51,17 +74,19 @@ class OomWatch:
 
     def claim(self) -> bool:
         """Whether the kernel is what has just killed the process."""
-        count, (explained, since) = _count(self._counter), self._well
+        count = _count(self._counter)
+        explained, since = self._well
         if count <= explained:
             return False
-        path = self._slot.path("oom-claim.json")
         try:
-            with take_lock(path + ".lock", 2, time.sleep):
-                latest = read_record(path)
-                if latest.get("counter") == self._counter and since <= latest["time"] <= time.time():
+            with take_lock(self._slot.path(_CLAIM.name + ".lock"), 2, time.sleep):
+                latest = _CLAIM.read(self._slot.root)
+                if latest and latest["counter"] == self._counter and since <= latest["time"] <= time.time():
                     explained = max(explained, latest["count"])
                 if count > explained:
-                    write_record(path, {"counter": self._counter, "count": explained + 1, "time": time.time()})
+                    _CLAIM.write(
+                        self._slot.root, {"counter": self._counter, "count": explained + 1, "time": time.time()}
+                    )
         except (OSError, Refusal):
             pass  # a full disk must not take the supervisor down
         return count > explained
@@ -70,20 +95,22 @@ class OomWatch:
 def note_kill(folder: str, outcome: str) -> None:
     """For the followers of the latest run. It outlasts the entity, since a run may be collected much later."""
     try:
-        usage = read_record(os.path.join(folder, "usage.json"))
-        if "run" in usage:
-            kill = {"run": usage["run"], "seconds": round(time.time() - usage["began"], 3), "outcome": outcome}
-            write_record(os.path.join(folder, KILLS_FILE), {"kills": [*noted_kills(folder), kill][-KEPT_KILLS:]})
+        baseline = USAGE_BASELINE.read(folder)
+        if baseline and "run" in baseline:
+            seconds = round(time.time() - baseline["began"], 3)
+            kill: Kill = {"run": baseline["run"], "seconds": seconds, "outcome": outcome}
+            _KILLS.write(folder, {"kills": [*noted_kills(folder), kill][-KEPT_KILLS:]})
     except (OSError, Refusal):
         pass  # a full disk must not take the supervisor down
 
 
-def noted_kills(folder: str) -> list[dict[str, Any]]:
-    return list(read_record(os.path.join(folder, KILLS_FILE)).get("kills", []))
+def noted_kills(folder: str) -> list[Kill]:
+    record = _KILLS.read(folder)
+    return record["kills"] if record else []
 
 
 def _find_counter() -> str:
-    """That of the nearest cgroup, or else the machine's. A container sees its own cgroup as the top one."""
+    """The file that counts kills: the nearest cgroup's, or else the machine's."""
     for line in processes.read("/proc/self/cgroup").decode(errors="replace").splitlines():
         _, controllers, path = line.split(":", 2)
         if "memory" in controllers.split(","):
@@ -93,7 +120,7 @@ def _find_counter() -> str:
         else:
             continue
         parts = [part for part in path.split("/") if part]
-        for depth in range(len(parts), -1, -1):
+        for depth in range(len(parts), -1, -1):  # a container sees its own cgroup as the top one
             counter = os.path.join(top, *parts[:depth], name)
             if b"oom_kill " in processes.read(counter):
                 return counter
@@ -109,7 +136,7 @@ def _count(counter: str) -> int:
 
 def _is_dying(process: Identity | None) -> bool:
     """Whether it or a child of it has been sent SIGKILL. A large process takes seconds to free its memory."""
-    family = processes.family([process] if process else [], [])
+    family = processes.family([process] if process else [], tokens=[])
     for pid, _ in family:
         pending = processes.read(f"/proc/{pid}/status").partition(b"ShdPnd:")[2].split()
         if not pending or int(pending[0], 16) & 1 << (signal.SIGKILL - 1):

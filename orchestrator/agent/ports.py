@@ -12,20 +12,16 @@ from .status import dial, running_tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, TypedDict
+    from orchestrator.protocol.agent_calls import PortProblem
 
     from .request import Request
-
-    class PortProblem(TypedDict):
-        what: str
-        fix: str
-
 
 _LISTENING = "0A"
 _stand_ins: list[socket.socket] = []
 
 
-def check(request: Request, listeners: list[Any]) -> list[PortProblem]:
+def check(request: Request, listeners: list[tuple[str, str, int]]) -> list[PortProblem]:
+    """Each listener is an entity's name, address and port."""
     problems: list[PortProblem] = []
     for name, address, port in listeners:
         try:
@@ -34,7 +30,8 @@ def check(request: Request, listeners: list[Any]) -> list[PortProblem]:
             if error.errno == errno.EADDRINUSE:
                 pid, holder = _holder(port)
                 # An entity of ours may be between two lives, with its port held by either or just let go.
-                if pid in dict(family([], running_tokens(request.slot))) or _is_free(address, port):
+                ours = {member for member, _ in family(roots=[], tokens=running_tokens(request.slot))}
+                if pid in ours or _is_free(address, port):
                     continue
                 cause = f"it is taken by {holder}"
                 fix = f"Stop that, or give {name} another `port`."
@@ -63,8 +60,8 @@ def _is_free(address: str, port: int) -> bool:
     return True
 
 
-def stand_in(request: Request, listeners: list[Any]) -> None:
-    """Listen on those that are free, until this agent ends, so that links can be tried before anything runs."""
+def stand_in(request: Request, listeners: list[tuple[str, int]]) -> None:
+    """Listen on the free ports, until this agent ends, so that links can be tried before anything runs."""
     for address, port in listeners:
         try:
             _stand_ins.append(_bound(address, port))
@@ -73,7 +70,8 @@ def stand_in(request: Request, listeners: list[Any]) -> None:
             pass  # `check` says why
 
 
-def reach(request: Request, addresses: list[Any]) -> list[str | None]:
+def reach(request: Request, addresses: list[tuple[str, int]]) -> list[str | None]:
+    """For each address, why it cannot be dialled, or None."""
     failures = []
     for host, port in addresses:
         request.tick()
@@ -93,8 +91,9 @@ def _holder_from_proc(port: int) -> tuple[int | None, str]:
     for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
         with open(table) as file:
             for fields in map(str.split, file):
-                if fields[1].endswith(f":{port:04X}") and fields[3] == _LISTENING:
-                    sockets[f"socket:[{fields[9]}]"] = int(fields[7])
+                _, address, _, state, _, _, _, uid, _, inode, *_ = fields
+                if address.endswith(f":{port:04X}") and state == _LISTENING:
+                    sockets[f"socket:[{inode}]"] = int(uid)
     for pid in filter(str.isdigit, listing("/proc")):
         try:
             # realpath, unlike readlink, passes over a descriptor that closes meanwhile.
@@ -111,9 +110,11 @@ def _holder_from_lsof(port: int) -> tuple[int | None, str]:
     import subprocess
 
     command = ["lsof", "-nP", "-S", "5", f"-iTCP:{port}", "-sTCP:LISTEN", "-Fpc"]
-    fields = {
-        line[0]: line[1:] for line in subprocess.run(command, capture_output=True, text=True).stdout.split("\n") if line
-    }
+    try:
+        output = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
+    fields = {line[0]: line[1:] for line in output.split("\n") if line}
     if "p" not in fields:
         return None, "another user's process"
     return int(fields["p"]), f"pid {fields['p']} ({fields.get('c')})"

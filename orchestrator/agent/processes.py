@@ -1,7 +1,7 @@
-"""Find and end exactly the processes that a unit started.
+"""Find and end exactly the processes that an entity started.
 
-A process is known by its id together with its start time, so a recycled id is never signalled. It belongs to a unit
-if it descends from the unit's supervisor or carries the unit's random token in its environment.
+A process is known by its id together with its start time, so a recycled id is never signalled. It belongs to an
+entity if it descends from the entity's supervisor or carries the entity's random token in its environment.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 TOKEN = "DEPLOY_UNIT"
 GRACE_SECONDS = 5
+_STATE, _PARENT, _THREADS, _STARTED = 0, 1, 17, 19  # the fields of /proc/PID/stat, counted from after the name
 HAS_PROC = os.path.exists("/proc/self/stat")
 
 
@@ -41,10 +42,12 @@ def _from_proc(only: int | None, with_environments: bool) -> dict[int, Row]:
     rows = {}
     for name in [str(only)] if only else filter(str.isdigit, os.listdir("/proc")):
         fields = read(f"/proc/{name}/stat").rpartition(b")")[2].split()
+        if not fields:
+            continue
         # A process whose first thread has ended shows as a zombie, yet its other threads still hold its ports.
-        if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
+        if fields[_STATE] not in b"ZX" or int(fields[_THREADS]) > 1:
             environment = read(f"/proc/{name}/environ") if with_environments else b""
-            rows[int(name)] = int(fields[1]), f"{_BOOT}/{int(fields[19])}", environment
+            rows[int(name)] = int(fields[_PARENT]), f"{_BOOT}/{int(fields[_STARTED])}", environment
     return rows
 
 
@@ -92,9 +95,12 @@ def _descendants(roots: Iterable[Identity]) -> set[Identity]:
 
 
 def family(roots: Iterable[Identity], tokens: list[str]) -> set[Identity]:
+    """The living among the `roots`, the processes that carry one of the `tokens`, and all their descendants."""
     if not tokens and HAS_PROC and _HAS_CHILDREN:  # which spares a look at every process
         return _descendants(roots)
-    rows, wanted, prefix = table(None, bool(tokens)), {token.encode() for token in tokens}, f"{TOKEN}=".encode()
+    rows = table(only=None, with_environments=bool(tokens))
+    wanted = {token.encode() for token in tokens}
+    prefix = f"{TOKEN}=".encode()
     found = {pid for pid, started in roots if pid in rows and rows[pid][1] == started}
     children: dict[int, list[int]] = {}
     for pid, (parent, _, environment) in rows.items():
@@ -122,7 +128,9 @@ def end(
     roots: list[Identity], tokens: list[str], pause: Callable[[float], None], spared: Iterable[Identity] = ()
 ) -> set[Identity]:
     """TERM, then KILL after a grace period. The `spared` get only the KILL. Returns those that outlived even that."""
-    start, warned, known = time.monotonic(), set(spared), set(roots)
+    start = time.monotonic()
+    warned = set(spared)
+    known = set(roots)
     while True:
         living = family(known, tokens)
         known |= living  # a child stays known when its parent dies

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import signal
 import sys
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 MARK = b"\n\x02deploy "  # starts every reply, which tells it from whatever a login script prints
 CHUNK = 1 << 20
 
-lease_seconds = 0  # after this much silence the operator is taken for lost; 0, which is never, while no lock is held
+_lease_seconds = 0
 
 
 class Request:
@@ -28,8 +29,10 @@ class Request:
         self._ticked = time.monotonic() if is_heard else float("inf")
 
     def chunks(self, size: int) -> Iterator[bytes]:
+        stdin = sys.stdin.buffer
+        assert isinstance(stdin, io.BufferedReader)
         while size:
-            chunk = _receive(sys.stdin.buffer.read1, min(size, CHUNK))  # type: ignore[union-attr]
+            chunk = _receive(stdin.read1, min(size, CHUNK))
             size -= len(chunk)
             self.unread -= len(chunk)
             yield chunk
@@ -43,6 +46,12 @@ class Request:
     def pause(self, seconds: float) -> None:
         self.tick()
         time.sleep(seconds)
+
+
+def set_lease(seconds: int) -> None:
+    """After this much silence the operator is taken for lost. 0 is never."""
+    global _lease_seconds
+    _lease_seconds = seconds
 
 
 def read_line() -> bytes:
@@ -59,7 +68,7 @@ def send(reply: Mapping[str, object], attachment: bytes = b"") -> None:
 
 
 def _receive(read: Callable[[int], bytes], size: int) -> bytes:
-    signal.alarm(lease_seconds)
+    signal.alarm(_lease_seconds)
     content = read(size)
     signal.alarm(0)
     if not content:

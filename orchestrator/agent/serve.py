@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import TypedDict
 
     class Header(TypedDict):
-        operation: str  # such as units.stop
+        operation: str  # such as lifecycle.stop
         slot: list[str]  # realm, cluster and device
         positional: list[object]
         named: dict[str, object]

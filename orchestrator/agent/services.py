@@ -6,7 +6,8 @@ import os
 import sys
 
 from . import commands, processes
-from .slot import Refusal, read_record, write_record
+from .records import SERVICE
+from .slot import Refusal, remove_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,30 +15,34 @@ if TYPE_CHECKING:
     from .slot import Slot
 
 STARTER = "\0starter\0"
-RECORD = "service.json"
+_EMPTY_LIST = "as 0"  # as busctl prints it
 _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
 
 
 def configure(request: Request, text: str | None) -> None:
     """Have the slot's entities started at boot, or with no `text`, not any more."""
     slot = request.slot
-    if record := read_record(slot.path(RECORD)):
-        for path in filter(os.path.lexists, (record["link"], record["unit"], slot.path(RECORD))):
-            os.unlink(path)
+    if installed := SERVICE.read(slot.root):
+        remove_file(installed["link"])
+        remove_file(installed["unit"])
+        SERVICE.remove(slot.root)
     if text:
         _linger("start at boot")
-        folder, name = os.path.expanduser("~/.config/systemd/user"), f"deploy-{slot.cluster}:{slot.device}.service"
-        unit, link = os.path.join(folder, name), os.path.join(folder, "default.target.wants", name)
+        folder = os.path.expanduser("~/.config/systemd/user")
+        name = f"deploy-{slot.cluster}:{slot.device}.service"
+        path = os.path.join(folder, name)
+        link = os.path.join(folder, "default.target.wants", name)
         filled = text.replace(commands.PYTHON, _quoted(sys.executable)).replace(STARTER, _quoted(_save_starter(slot)))
-        write_record(slot.path(RECORD), {"text": text, "unit": unit, "link": link})
+        SERVICE.write(slot.root, {"text": text, "unit": path, "link": link})
         os.makedirs(os.path.dirname(link), exist_ok=True)
-        with open(unit, "w", encoding="utf-8") as file:
+        with open(path, "w", encoding="utf-8") as file:
             file.write(filled)
         if not os.path.lexists(link):
-            os.symlink(unit, link)
+            os.symlink(path, link)
 
 
-def logout_kills(request: Request | None = None) -> bool:
+def logout_kills() -> bool:
+    """Whether logind will end every process of this login when it closes."""
     if not os.path.isdir("/run/systemd/system") or b"/session-" not in processes.read("/proc/self/cgroup"):
         return False
     settings = "KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers"
@@ -46,9 +51,12 @@ def logout_kills(request: Request | None = None) -> bool:
         return False
     is_on, only, excluded = output.splitlines()
     me = f'"{_user()}"'
-    if me in excluded or (excluded == "as 0" and not os.getuid()):
+    is_root = os.getuid() == 0
+    if me in excluded or (is_root and excluded == _EMPTY_LIST):
         return False
-    return is_on == "b true" if only == "as 0" else me in only
+    if only != _EMPTY_LIST:
+        return me in only
+    return is_on == "b true"
 
 
 def launch_outside_session(slot: Slot, names: list[str]) -> None:
@@ -79,8 +87,8 @@ def _save_starter(slot: Slot) -> str:
     folder = slot.path("starter")
     settings = {"DEPLOY_HOME": slot.home, "PATH": os.environ.get("PATH", os.defpath)}
     main = (
-        f"import os, sys\nos.environ.update({settings!a})\nfrom {__package__} import units\n"
-        f"units.start_unattended({[slot.realm, slot.cluster, slot.device]!a}, sys.argv[1:])\n"
+        f"import os, sys\nos.environ.update({settings!a})\nfrom {__package__} import unattended\n"
+        f"unattended.main({[slot.realm, slot.cluster, slot.device]!a}, sys.argv[1:])\n"
     )
     os.makedirs(os.path.join(folder, str(__package__)), exist_ok=True)
     for name, source in {"__main__": main, **{f"{__package__}/{key}": text for key, text in SOURCES.items()}}.items():
@@ -90,7 +98,7 @@ def _save_starter(slot: Slot) -> str:
 
 
 def _quoted(text: str) -> str:
-    """For the inside of double quotes in a unit's command."""
+    """For the inside of double quotes in a systemd command line."""
     for special, safe in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%"), ("$", "$$")):
         text = text.replace(special, safe)
     return text

@@ -1,4 +1,4 @@
-"""One device's share of one cluster, on disk.
+"""A slot is the folder that one device has for one cluster.
 
 <home>/environments/<hash>/                  unpacked wheels, shared between clusters
 <home>/locks/                                one for each slot that a command is changing
@@ -17,13 +17,12 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import IO, Any
+    from collections.abc import Callable, Mapping
+    from typing import IO
 
     from orchestrator.errors import Code
 
 FORMAT = 1
-HISTORY, UNDO = "history.json", "undo.json"
 _HOME = os.path.abspath(os.environ.get("DEPLOY_HOME") or os.path.expanduser("~/.local/state/deploy"))
 
 
@@ -38,11 +37,16 @@ class Refusal(Exception):
 class Slot:
     def __init__(self, realm: str, cluster: str, device: str) -> None:
         self.home = _HOME
-        self.realm, self.cluster, self.device = realm, cluster, device
+        self.realm = realm
+        self.cluster = cluster
+        self.device = device
         self.root = os.path.join(self.home, realm, cluster, device)
 
     def path(self, *parts: str) -> str:
         return os.path.join(self.root, *parts)
+
+    def entity(self, name: str) -> str:
+        return os.path.join(self.root, "entities", name)
 
     def environment(self, name: str) -> str:
         return os.path.join(self.home, "environments", name)
@@ -80,24 +84,12 @@ def take_lock(path: str, seconds: float, pause: Callable[[float], None]) -> IO[s
     )
 
 
-def read_record(path: str) -> dict[str, Any]:
-    """Empty if there is none, or a power cut emptied it."""
-    try:
-        with open(path, "rb") as file:
-            record: dict[str, Any] = json.load(file)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return {}
-    if record["format"] > FORMAT:
-        raise Refusal(f"{path} was written by a newer deploy. Upgrade deploy on your machine.", "newer_format")
-    return record
-
-
 def remove_file(path: str) -> None:
     if os.path.lexists(path):
         os.unlink(path)
 
 
-def write_record(path: str, record: dict[str, Any]) -> None:
+def write_record(path: str, record: Mapping[str, object]) -> None:
     with open(path + ".new", "w") as file:
         json.dump({**record, "format": FORMAT}, file)
     os.replace(path + ".new", path)

@@ -7,57 +7,43 @@ import os
 import time
 
 from .processes import is_alive, is_of_earlier_boot
-from .slot import read_record
+from .records import UNIT, read_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from orchestrator.protocol.agent_calls import EntityReport, EntityState, UnitRecord
+
     from .slot import Slot
 
-MANIFEST = ".manifest.json"
 HEALTH_SECONDS = 3
 STARTING_SECONDS = 300
 JOB = "job"  # in place of a readiness check, for a process that is meant to end
-
-
-def manifest(release: str) -> dict[str, Any]:
-    return read_record(os.path.join(release, MANIFEST))
-
-
-def damaged_files(release: str) -> list[str]:
-    """Those that are not as they were pushed."""
-    damaged = []
-    for name, (_, *written) in manifest(release).get("files", {}).items():
-        try:
-            now = os.stat(os.path.join(release, name))
-        except OSError:
-            now = None
-        if not now or [now.st_size, now.st_mtime_ns] != written:
-            damaged.append(name)
-    return damaged
 
 
 def running_tokens(slot: Slot) -> list[str]:
     """The tokens of the slot's entities that have a process on this machine; a shared disk also shows others'."""
     tokens = []
     for name in slot.entity_names():
-        record = read_record(slot.path("entities", name, "state.json"))
+        record = read_state(slot.entity(name))
         if is_alive(record.get("supervisor")) or is_alive(record.get("process")):
-            tokens.append(read_record(slot.path("entities", name, "unit.json")).get("token", ""))
+            unit = UNIT.read(slot.entity(name))
+            tokens.append(unit["token"] if unit else "")
     return tokens
 
 
-def describe(slot: Slot, name: str) -> dict[str, Any] | None:
+def describe(slot: Slot, name: str) -> EntityReport | None:
     """None if the entity was stopped on purpose, or never started."""
     folder = slot.path("entities", name)
-    unit = read_record(os.path.join(folder, "unit.json"))
+    unit = UNIT.read(folder)
     if not unit:
         return None
-    record = read_record(os.path.join(folder, "state.json"))
+    record = read_state(folder)
     running, supervised = is_alive(record.get("process")), is_alive(record.get("supervisor"))
     if not supervised:  # it may just have recorded a job's end
-        record = read_record(os.path.join(folder, "state.json"))
+        record = read_state(folder)
+    state: EntityState
     if "code" in record:
         state, detail = "failed" if record["code"] else "finished", f"it {record['exit']}"
     elif is_of_earlier_boot(record.get("supervisor")):
@@ -75,21 +61,26 @@ def describe(slot: Slot, name: str) -> dict[str, Any] | None:
     else:
         state, detail = "starting", "it is being started"
     return {
-        **{key: unit[key] for key in ("name", "kind", "ipv4", "port", "configuration", "token")},
+        "name": unit["name"],
+        "kind": unit["kind"],
+        "ipv4": unit["ipv4"],
+        "port": unit["port"],
+        "configuration": unit["configuration"],
+        "token": unit["token"],
         "state": state,
         "detail": detail,
-        "pid": record["process"][0] if running else None,
+        "pid": record["process"][0] if running and record["process"] else None,
         "restarts": record.get("restarts", 0),
     }
 
 
-def _readiness(folder: str, unit: dict[str, Any], started: float) -> tuple[str, str]:
+def _readiness(folder: str, unit: UnitRecord, started: float) -> tuple[EntityState, str]:
     if unit["ready"] == JOB:
         return "running", ""
     if unit["ready"] == "running":
         return ("ready", "") if abs(time.time() - started) >= 1 else ("starting", "it has run for under a second")
     if unit["ready"] == "port":
-        failure = dial(unit["bind"], unit["port"])
+        failure = dial(unit["bind"], unit["port"] or 0)
         return ("starting", f"nothing answers on {unit['bind']}:{unit['port']}") if failure else ("ready", "")
     try:
         health = ask(folder, {"operation": "health"}, HEALTH_SECONDS)

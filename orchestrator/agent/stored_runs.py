@@ -15,7 +15,8 @@ import fcntl
 import os
 import time
 
-from .slot import Refusal, listing, read_record
+from .records import RecordFile
+from .slot import Refusal, listing
 from .status import ask
 from .transfer import receive, remove_tree, sync
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 API_SERVER = "apiServer"
 STATE, WRITER, READERS, COLLECTED = ".state.json", ".writer", ".readers", ".collected"
+_STATE_FILE: RecordFile[dict[str, Any]] = RecordFile(STATE)
 KEPT_RUNS = 3
 ASK_SECONDS, DYING_SECONDS = 10, 2
 READ_BYTES = 4 << 20
@@ -48,7 +50,7 @@ def survey(request: Request) -> list[dict[str, Any]]:
     found = []
     for name in _names(request.slot):
         folder = _folder(request.slot, name)
-        state = read_record(os.path.join(folder, STATE))
+        state = _STATE_FILE.read(folder) or {}
         is_collected = os.path.exists(os.path.join(folder, COLLECTED))
         run = {"name": name, "number": state.get("number", 0), "has_state": bool(state), "is_collected": is_collected}
         found.append({**run, "is_running": _is_locked(os.path.join(folder, WRITER), fcntl.LOCK_SH)})
@@ -192,7 +194,7 @@ def _wait(request: Request, condition: Callable[[], bool], seconds: float) -> bo
 
 
 def _stored(folder: str) -> dict[str, Any]:
-    state, files = read_record(os.path.join(folder, STATE)), []
+    state, files = _STATE_FILE.read(folder) or {}, []
     for place, _, names in os.walk(folder):
         inner = os.path.relpath(place, folder)
         for name in names:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, cast
 
-from orchestrator.agent import faults, units
+from orchestrator.agent import faults, lifecycle
 from orchestrator.api.selection import Selection
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.fleet.connection import AgentCall, P
@@ -42,7 +42,7 @@ def _strike_device(chosen: Selection, action: str, device: str) -> None:
         raise UsageError(f"only a container can be stopped or cut off. Bring {device} up with --on docker.")
     cast("DockerTarget", chosen.target).strike(device, action)
     if action == "restore":
-        _ask(chosen, device, units.revive)
+        _ask(chosen, device, lifecycle.revive)
 
 
 def _ask(

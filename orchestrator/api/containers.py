@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
-from orchestrator.agent import units
+from orchestrator.agent import lifecycle
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.targets.target import Host
@@ -31,7 +31,7 @@ def empty_containers(fleet: Fleet, devices: Iterable[str], collector: Collector)
             target.wake(device)
             store = RunStore(fleet, fleet.connect(Host(device)), device)
             if collector.collect({store: store.runs()}, stops_runs=True):
-                store.connection.call(units.stop, names=None)  # what a stopped API server leaves can be read
+                store.connection.call(lifecycle.stop, names=None)  # what a stopped API server leaves can be read
                 if cause := collector.collect({store: store.runs()}).get(store):
                     failures[device] = cause
             store.await_followers(FOLLOWER_SECONDS)

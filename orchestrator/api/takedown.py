@@ -63,7 +63,7 @@ def _collect_before_stopping(fleet: Fleet, collector: Collector, inventory: Inve
     left: list[RunStore] = []
     for store, runs in inventory.items():
         seen = fleet.observations.get(store.device)
-        if seen and seen.entities.get(API_SERVER, {}).get("state") == "unresponsive":
+        if seen and API_SERVER in seen.entities and seen.entities[API_SERVER]["state"] == "unresponsive":
             left.append(store)
         else:
             left += collector.collect({store: runs}, stops_runs=fleet.includes(store.device, API_SERVER))

@@ -1,9 +1,10 @@
 """A device's platform, as its Python sees it: which wheels fit, and which requirements apply."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import Cause
+from orchestrator.protocol.agent_calls import Facts
 from orchestrator.spec.playbook import Needs
 
 if TYPE_CHECKING:  # packaging is slow to import, and a playbook without requirements needs none of it
@@ -24,7 +25,7 @@ class Platform:
     version: tuple[int, ...] | None  # of glibc, or of macOS; None for musl
 
     @classmethod
-    def from_facts(cls, facts: dict[str, Any]) -> "Platform":
+    def from_facts(cls, facts: Facts) -> "Platform":
         # A 32-bit Raspberry Pi OS runs on a 64-bit kernel, which calls itself aarch64.
         machine = _32_BIT.get(facts["machine"], facts["machine"]) if facts["bits"] == 32 else facts["machine"]
         version = tuple(facts["glibc"]) if facts["glibc"] else None

@@ -1,7 +1,7 @@
 """What each device should hold and run."""
 
 import functools
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator.agent.commands import PYTHON
@@ -17,6 +17,7 @@ from orchestrator.compiler.routes import Network
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.errors import Cause, SpecError
+from orchestrator.protocol.agent_calls import Command, UnitRecord
 from orchestrator.protocol.filenames import CERTIFICATE_FILE, access_file, issuers_file, model_file
 from orchestrator.spec.document import KeyPath
 from orchestrator.spec.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
@@ -32,6 +33,9 @@ class Job:
     command: list[str]
     env: dict[str, str] = field(repr=False)  # it may hold secrets
     environments: list[str]
+
+    def for_agent(self) -> Command:
+        return {"command": self.command, "env": self.env, "environments": self.environments}
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,20 @@ class Unit:
     links: list[tuple[str, str, int]]  # those that the agent must try, because the process does not report on them
     configuration: dict[str, str]  # a hash of each part; when one changes, the process restarts
 
-    def for_agent(self) -> dict[str, Any]:
-        fields = asdict(self)
-        job: dict[str, Any] = fields.pop("job")
-        return fields | job
+    def for_agent(self) -> UnitRecord:
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "ipv4": self.ipv4,
+            "bind": self.bind,
+            "port": self.port,
+            "ready": self.ready,
+            "links": self.links,
+            "configuration": self.configuration,
+            "command": self.job.command,
+            "env": self.job.env,
+            "environments": self.job.environments,
+        }
 
 
 @dataclass(frozen=True)

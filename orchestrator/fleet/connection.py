@@ -63,7 +63,7 @@ class Call(Generic[R]):
 
     @property
     def operation(self) -> str:
-        """The name by which the agent finds the function, such as `units.stop`."""
+        """The name by which the agent finds the function, such as `lifecycle.stop`."""
         return f"{self.function.__module__.rpartition('.')[2]}.{self.function.__name__}"
 
 
@@ -96,7 +96,7 @@ class Connection:
             self._first_words = _agent()
 
     def call(self, function: AgentCall[P, R], /, *arguments: P.args, **named: P.kwargs) -> R:
-        """Run one of the agent's functions on the device, as in `connection.call(units.stop, names=None)`."""
+        """Run one of the agent's functions on the device, as in `connection.call(lifecycle.stop, names=None)`."""
         return self._exchange(Call(function, arguments, named, self.device))
 
     def call_as(self, device: str, function: AgentCall[P, R], /, *arguments: P.args, **named: P.kwargs) -> R:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 from orchestrator.agent import locks
 from orchestrator.agent.observe import observe as observe_device
@@ -14,6 +14,7 @@ from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.parallel import DeviceErrors, Remark, allow_open_files, attempt, on_each
 from orchestrator.fleet.targets.target import Host, Target
+from orchestrator.protocol.agent_calls import EntityReport, LockRequest
 
 Only = Mapping[str, frozenset[str] | None]  # some devices, each with some of its entities or None for all
 
@@ -27,7 +28,7 @@ class Observation:
     files: dict[str, str] | None  # the current release's intact files and their versions
     authority: str | None
     environments: list[str]
-    entities: dict[str, dict[str, Any]]
+    entities: dict[str, EntityReport]
     siblings: dict[str, list[str]]  # the tokens of entities on the same machine, under our other device names
     has_gpu: bool = False
     has_systemd: bool = False
@@ -47,28 +48,35 @@ class Stray:
 
     connection: Connection
     device: str
-    entities: dict[str, dict[str, Any]]
+    entities: dict[str, EntityReport]
     authority: str | None
 
 
-def observe(connection: Connection, device: str | None = None, lock: dict[str, Any] | None = None) -> Observation:
+def observe(connection: Connection, device: str | None = None, lock: LockRequest | None = None) -> Observation:
     before = time.time()
     reply = connection.call_as(device or connection.device, observe_device, lock=lock)
-    facts, release = reply["facts"], reply["release"] or {}
+    facts = reply["facts"]
+    release = reply["release"]
     return Observation(
         platform=Platform.from_facts(facts),
         free_bytes=facts["free_bytes"],
         clock_ahead=facts["clock"] - min(max(facts["clock"], before), time.time()),
         ssh_address=facts["ssh_address"],
-        files=release.get("files"),
-        authority=release.get("authority"),
+        files=release["files"] if release else None,
+        authority=release["authority"] if release else None,
         environments=reply["environments"],
         entities={entity["name"]: entity for entity in reply["entities"]},
         siblings=reply["siblings"],
-        damaged=release.get("damaged", []),
-        expires=release.get("expires"),
-        **{key: facts[key] for key in ("has_gpu", "has_systemd", "memory")},
-        **{key: reply[key] for key in ("deployment", "up_since", "party", "service", "held_by")},
+        damaged=release["damaged"] if release else [],
+        expires=release["expires"] if release else None,
+        has_gpu=facts["has_gpu"],
+        has_systemd=facts["has_systemd"],
+        memory=facts["memory"],
+        deployment=reply["deployment"],
+        up_since=reply["up_since"],
+        party=reply["party"],
+        service=reply["service"],
+        held_by=reply["held_by"],
     )
 
 

@@ -5,12 +5,12 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
 from orchestrator.agent import locks
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet import connection
+from orchestrator.protocol.agent_calls import LockRequest
 
 GRACE_SECONDS = 2  # for a command that has just ended, or that met this one halfway, to let go
 
@@ -23,7 +23,7 @@ class Claim:
         )
         self._wait, self._deadline, self._events = wait, time.monotonic() + wait, events
 
-    def request(self, seconds: float) -> dict[str, Any]:
+    def request(self, seconds: float) -> LockRequest:
         return {"holder": self.holder, "seconds": seconds, "lease_seconds": connection.LEASE_SECONDS}
 
     def take(self, place: str, attempt: Callable[[float], str | None]) -> None:

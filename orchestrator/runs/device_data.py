@@ -1,7 +1,7 @@
 """Data files that stay on their sources' devices, and are converted and cut there."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.agent import commands, data_cache
@@ -88,7 +88,7 @@ class DeviceData:
             "topic": topic,
             "details": details,
         }
-        reply = self._fleet.connections[entity.device].call(commands.ask, job=asdict(job), question=question)
+        reply = self._fleet.connections[entity.device].call(commands.ask, job=job.for_agent(), question=question)
         if "mistake" in reply:
             raise from_json(Mistake, reply["mistake"]).as_error(reading.labels_file, reply["log"])
         return reply["answer"]

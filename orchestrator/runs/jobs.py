@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from orchestrator.agent import jobs, units
+from orchestrator.agent import jobs, lifecycle
 from orchestrator.agent.status import JOB
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
@@ -39,14 +39,18 @@ def start_job(plan: Plan, fleet: Fleet, about: dict[str, Any]) -> None:
             "the job did not start everywhere, so it was stopped",
         )
     except DeviceErrors:
-        attempt(by_device, lambda name: fleet.connections[name].call(units.stop, names=[name]))
+        attempt(by_device, lambda name: fleet.connections[name].call(lifecycle.stop, names=[name]))
         raise
     fleet.unlock()
 
 
 def uncollected_job(fleet: Fleet) -> dict[str, Any] | None:
     """The record's first fields, for a job whose whole output no operator has."""
-    hosts = [name for name, seen in fleet.observations.items() if seen.entities.get(name, {}).get("kind") == JOB]
+    hosts = [
+        name
+        for name, seen in fleet.observations.items()
+        if name in seen.entities and seen.entities[name]["kind"] == JOB
+    ]
     found = attempt(hosts, lambda name: fleet.connections[name].call(jobs.uncollected))[0]
     return next(filter(None, found.values()), None)
 
@@ -126,18 +130,18 @@ class JobFollower:
         return f"the job failed on {device}: {self._looks[device]['detail']}. Its last lines:{said}"
 
     def _look(self, device: str) -> dict[str, Any]:
-        look = dict(self._fleet.connections[device].call(jobs.look, cursor=self._looks[device]["cursor"]))
+        look = self._fleet.connections[device].call(jobs.look, cursor=self._looks[device]["cursor"])
         lines = [hide_values(line, self._fleet.target.cluster.code.env) for line in look["lines"]]
         texts = [line[25:] for line in lines]
         for text in texts:
             self._events.output(device, text)
         self._last_lines[device] = (self._last_lines[device] + texts)[-_LAST_LINES:]
         self._folder.append(f"logs/{device}.log", lines)
-        return look
+        return dict(look)
 
     def _stop(self) -> None:
         active = [name for name, look in self._looks.items() if look.get("state", "running") in _ACTIVE]
         active = [name for name in active if name in self._fleet.connections]
-        stopped, _ = attempt(active, lambda name: self._fleet.connections[name].call(units.stop, names=[name]))
+        stopped, _ = attempt(active, lambda name: self._fleet.connections[name].call(lifecycle.stop, names=[name]))
         for name in stopped:
             self._looks[name]["state"] = "stopped"

@@ -77,7 +77,7 @@ def with_broken_router(workspace):
 
 def test_an_up_killed_at_any_step_leaves_one_release_and_the_next_converges(workspace):
     workspace.with_web().project().up()
-    steps = ["observe.observe", "releases.stage", "deployments.begin", "deployments.commit", "units.wait"]
+    steps = ["observe.observe", "releases.stage", "deployments.begin", "deployments.commit", "readiness.wait"]
     cases = [(step, when) for step in steps for when in ("after one", "after all")]
     cases += [("releases.stage", "midway"), ("deployments.confirm", "before"), ("deployments.confirm", "after all")]
     old = "first"
@@ -122,7 +122,7 @@ def test_a_lock_names_its_holder_can_be_waited_for_and_ends_with_a_frozen_one(ma
     first, second = make_workspace().with_web(), make_workspace().with_web()
     first.project().up()
     first.write("bundle.bin", "second")
-    with struck(first, "units.wait", "before", signal.SIGSTOP) as holder:
+    with struck(first, "readiness.wait", "before", signal.SIGSTOP) as holder:
         try:
             wait_until(lambda: psutil.Process(holder.pid).status() == psutil.STATUS_STOPPED)
             with pytest.raises(DeployError, match=rf"edge is locked by `deploy up` of \S+ \(pid {holder.pid},.*--wait"):
@@ -183,7 +183,7 @@ def test_a_connection_that_freezes_in_the_switch_leaves_the_old_release(web, lab
     real = connection.Connection._exchange
 
     def request(self, call):
-        if (self.device, call.operation) == ("edge", "units.wait"):
+        if (self.device, call.operation) == ("edge", "readiness.wait"):
             firewall(lab.hosts[1], "tcp dport 22 drop")
         return real(self, call)
 
@@ -191,7 +191,7 @@ def test_a_connection_that_freezes_in_the_switch_leaves_the_old_release(web, lab
     router = web.entities()["r2"]
     with (
         monkeypatch.context() as patch,
-        pytest.raises(DeployError, match=r"(?s)edge: no answer.*units\.wait.*by itself"),
+        pytest.raises(DeployError, match=r"(?s)edge: no answer.*readiness\.wait.*by itself"),
     ):
         patch.setattr(connection.Connection, "_exchange", request)
         web.project().up()

@@ -250,7 +250,8 @@ def test_following_a_log_misses_nothing_when_it_rotates(tmp_path, monkeypatch):
     for number in range(0, 60, 3):
         for line in range(number, number + 3):
             writer.write(b"%d\n" % line)
-        lines, cursor = logs.tail(str(tmp_path), 10, cursor)
+        tail = logs.tail(str(tmp_path), 10, cursor)
+        lines, cursor = tail["lines"], tail["cursor"]
         seen += [int(line.split()[1]) for line in lines]
     assert seen == list(range(60))
 

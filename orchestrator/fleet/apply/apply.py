@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from orchestrator.agent import environments, releases, services
@@ -14,6 +13,7 @@ from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan.plan import DevicePlan, Plan
+from orchestrator.protocol.agent_calls import AttachedFile, ReleaseFile
 from orchestrator.spec.playbook import PlaybookSpec
 from orchestrator.wording import size
 
@@ -42,7 +42,7 @@ def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, roll
             stop=device.stop,
             start=[unit.for_agent() for unit in device.start],
             links=device.links,
-            step=asdict(device.release.when_ready) if device.release.when_ready else None,
+            step=device.release.when_ready.for_agent() if device.release.when_ready else None,
             is_repair=device.is_repair,
         )
         for name, device in plan.devices.items()
@@ -74,9 +74,14 @@ def _stage(connection: Connection, device: DevicePlan, wheels: dict[str, list[Wh
     release, sent = device.release, set(device.send)
     if not device.pushes and not device.install:
         return None
-    listing = [
-        {"name": name, "size": file.size if name in sent else None, "version": file.version}
-        | {"sha256": file.sha256, "executable": file.executable}
+    listing: list[ReleaseFile] = [
+        {
+            "name": name,
+            "size": file.size if name in sent else None,
+            "version": file.version,
+            "sha256": file.sha256,
+            "executable": file.executable,
+        }
         for name, file in release.files.items()
     ]
     attached = [file for name, file in release.files.items() if name in sent]
@@ -103,7 +108,9 @@ def _install(
     if connection.call(environments.claim, name=environment.name):
         label = environment.requirements[0].partition("=")[0]
         events.step(f"Installing {label}{' and the rest' * (len(wheels) > 1)} on {connection.device}")
-        listing = [{"name": wheel.name, "size": wheel.file.size, "sha256": wheel.file.sha256} for wheel in wheels]
-        check = asdict(environment.check) if environment.check else None
+        listing: list[AttachedFile] = [
+            {"name": wheel.name, "size": wheel.file.size, "sha256": wheel.file.sha256} for wheel in wheels
+        ]
+        check = environment.check.for_agent() if environment.check else None
         files = [wheel.file for wheel in wheels]
         send(connection, events, label, environments.install, files, environment.name, listing, check, release)

@@ -2,27 +2,27 @@
 
 import threading
 import time
-from typing import Any
 
-from orchestrator.agent import units
+from orchestrator.agent import readiness
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, Remark, attempt
+from orchestrator.protocol.agent_calls import Link, UnreadyEntity
 
 _SLICE_SECONDS = 0.5
 
 
-def await_ready(wanted: dict[str, dict[str, Any]], fleet: Fleet, timeout: float, fresh: list[str]) -> None:
+def await_ready(wanted: dict[str, dict[str, list[Link]]], fleet: Fleet, timeout: float, fresh: list[str]) -> None:
     """`wanted` has each device's entities with their links. One of the `fresh` that crashes ends the wait at once."""
     deadline, hopeless = time.monotonic() + timeout, threading.Event()
 
-    def wait(device: str) -> list[dict[str, Any]]:
+    def wait(device: str) -> list[UnreadyEntity]:
         links = wanted[device]
         while True:
             is_last = hopeless.is_set() or time.monotonic() > deadline
             try:
-                unready: list[dict[str, Any]] = fleet.connections[device].call(
-                    units.wait, links=links, fresh=[name for name in fresh if name in links], seconds=_SLICE_SECONDS
+                unready = fleet.connections[device].call(
+                    readiness.wait, links=links, fresh=[name for name in fresh if name in links], seconds=_SLICE_SECONDS
                 )
             except DeployError:
                 hopeless.set()
@@ -46,6 +46,6 @@ def await_ready(wanted: dict[str, dict[str, Any]], fleet: Fleet, timeout: float,
         )
 
 
-def _explain(look: dict[str, Any]) -> str:
+def _explain(look: UnreadyEntity) -> str:
     log = "".join(f"\n      {line}" for line in look["log"])
     return f"{look['name']} is not ready: {look['detail']}" + (f". Its last log lines:{log}" if log else "")

@@ -1,7 +1,5 @@
 """Go back to what ran before the last change. The devices hold all that it takes."""
 
-from typing import Any
-
 from orchestrator.agent import deployments
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
@@ -10,6 +8,7 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.plan.plan import BROKEN
+from orchestrator.protocol.agent_calls import Deployment, EntityReport
 from orchestrator.wording import some
 
 
@@ -57,7 +56,7 @@ def roll_back(fleet: Fleet, timeout: float, events: Events) -> list[Change]:
     return changes
 
 
-def _move(now: dict[str, Any], wanted: dict[str, Any], running: dict[str, Any]) -> Move:
+def _move(now: Deployment, wanted: Deployment, running: dict[str, EntityReport]) -> Move:
     units = wanted["units"]
     return Move(
         release=wanted["release"] if wanted["release"] != now["release"] else None,

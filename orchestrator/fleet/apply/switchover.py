@@ -3,15 +3,15 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from orchestrator.agent import commands, deployments, serve, units
+from orchestrator.agent import commands, deployments, lifecycle, serve
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.apply.readiness import await_ready
 from orchestrator.fleet.connection import LEASE_SECONDS, Connection
 from orchestrator.fleet.fleet import Fleet, Stray
 from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
+from orchestrator.protocol.agent_calls import Command, DeploymentScope, Link, UnitRecord
 from orchestrator.wording import count
 
 STEP_SECONDS = 60
@@ -21,9 +21,9 @@ STEP_SECONDS = 60
 class Move:
     release: str | None  # None leaves it as it is
     stop: list[str]
-    start: list[dict[str, Any]]
-    links: dict[str, Any]  # the entities that must become ready, each with the links to try
-    step: dict[str, Any] | None  # what runs once all are
+    start: list[UnitRecord]
+    links: dict[str, list[Link]]  # the entities that must become ready, each with the links to try
+    step: Command | None  # what runs once all are
     is_repair: bool = False
 
 
@@ -95,7 +95,7 @@ class Switchover:
                 "not every old entity stopped", ((each.device, why) for each, why in failures.items()), "not_stopped"
             )
 
-    def _run_steps(self, steps: dict[str, dict[str, Any] | None], again: bool) -> None:
+    def _run_steps(self, steps: dict[str, Command | None], again: bool) -> None:
         jobs = {name: step for name, step in steps.items() if step}
 
         def run(name: str) -> None:
@@ -112,8 +112,9 @@ class Switchover:
         # Devices that missed the latest confirmation join that deployment, so that a rollback takes all back together.
         is_catching_up = all(name in latest.party and seen[name].deployment != latest.deployment for name in party)
         number = latest.deployment if is_catching_up else max(int(time.time() * 1000), (latest.deployment or 0) + 1)
-        about = {"party": party}
-        about |= {} if self._fleet.only else {"entities": [x for move in self._moves.values() for x in move.links]}
+        about: DeploymentScope = {"party": party}
+        if not self._fleet.only:
+            about["entities"] = [name for move in self._moves.values() for name in move.links]
         prunes = not self._fleet.target.makes_devices
         on_each(
             dict.fromkeys([*party, *self._moving]),
@@ -123,7 +124,7 @@ class Switchover:
             "the new release was ready, but a device that did not hear so goes back. Run `deploy up` again",
         )
         for stray in strays:
-            stray.connection.call_as(stray.device, units.stop, names=None)
+            stray.connection.call_as(stray.device, lifecycle.stop, names=None)
 
     def _revert(self, strays: Sequence[Stray], error: DeviceErrors) -> DeviceErrors:
         self._events.step("Putting the previous release back")

@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.agent import purge, units
+from orchestrator.agent import lifecycle, purge
 from orchestrator.errors import Cause
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
@@ -42,7 +42,7 @@ def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str
     def stop(connection: Connection) -> None:
         for device in places[connection]:
             chosen = fleet.only[device] if fleet.only else None
-            if names := connection.call_as(device, units.stop, names=None if chosen is None else sorted(chosen)):
+            if names := connection.call_as(device, lifecycle.stop, names=None if chosen is None else sorted(chosen)):
                 stopped.setdefault(device, []).extend(names)
 
     failures = attempt(places, stop)[1]

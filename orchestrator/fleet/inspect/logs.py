@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator.agent import logs
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
+from orchestrator.protocol.agent_calls import LogCursor
 
 POLL_SECONDS = 0.25
 
@@ -22,7 +22,7 @@ class LogLine:
 
 
 def read_logs(fleet: Fleet, count: int, follow: bool, events: Events) -> Iterator[LogLine]:
-    cursors: dict[str, dict[str, Any]] = {device: {} for device in fleet.connections}
+    cursors: dict[str, dict[str, LogCursor | None]] = {device: {} for device in fleet.connections}
     lost = dict(fleet.unreachable)
     news = lost
     while True:
@@ -34,8 +34,9 @@ def read_logs(fleet: Fleet, count: int, follow: bool, events: Events) -> Iterato
         )
         lines = []
         for device, tails in replies.items():
-            for entity, (texts, cursors[device][entity]) in tails.items():
-                lines += [LogLine(text[:24], device, entity, text[25:]) for text in texts]
+            for entity, tail in tails.items():
+                cursors[device][entity] = tail["cursor"]
+                lines += [LogLine(text[:24], device, entity, text[25:]) for text in tail["lines"]]
         yield from sorted(lines, key=lambda line: line.time)
         news, lost = news | failures, lost | failures
         if not follow or not replies:

@@ -10,6 +10,7 @@ from orchestrator.errors import Cause
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import failures_to_json
+from orchestrator.protocol.agent_calls import EntityReport
 from orchestrator.tabular import Tabular
 from orchestrator.wording import some
 
@@ -73,5 +74,17 @@ def warn_of_expiry(fleet: Fleet, events: Events) -> None:
         events.warning(f"the certificates of {some(due)} expire from {day}. `deploy up` renews them")
 
 
-def _row(device: str, entity: dict[str, Any]) -> EntityStatus:
-    return EntityStatus(device=device, **{key: entity[key] for key in EntityStatus.__annotations__ if key in entity})
+def _row(device: str, entity: EntityReport) -> EntityStatus:
+    return EntityStatus(
+        device=device,
+        name=entity["name"],
+        kind=entity["kind"],
+        ipv4=entity["ipv4"],
+        port=entity["port"],
+        state=entity["state"],
+        pid=entity["pid"],
+        restarts=entity["restarts"],
+        detail=entity["detail"],
+        cpu=entity.get("cpu"),
+        memory=entity.get("memory"),
+    )

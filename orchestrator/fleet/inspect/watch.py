@@ -48,7 +48,7 @@ def _sample(fleet: Fleet, device: str, seconds: float, ended: threading.Event) -
             connection = None
             continue
         for look in looks:
-            if (last := before.entities.get(look["name"], {})).get("memory") and last["pid"] == look["pid"]:
+            if (last := before.entities.get(look["name"])) and last.get("memory") and last["pid"] == look["pid"]:
                 look["cpu"] = max(0, look["cpu_seconds"] - last["cpu_seconds"]) / (now - then)
         fleet.observations[device], then = replace(before, entities={look["name"]: look for look in looks}), now
         fleet.unreachable.pop(device, None)

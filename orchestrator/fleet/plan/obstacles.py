@@ -149,8 +149,8 @@ def taken_ports(plan: Plan, fleet: Fleet) -> Obstacles:
     listeners = {}
     for name, device in plan.devices.items():
         held = {entity["port"] for entity in fleet.observations[name].entities.values() if entity["pid"]}
-        new = (unit for unit in device.start if unit.port and unit.port not in held)
-        listeners[name] = [(unit.name, unit.bind, unit.port) for unit in new if (unit.ipv4, unit.port) not in ours]
+        new = (unit for unit in device.start if unit.port not in held and (unit.ipv4, unit.port) not in ours)
+        listeners[name] = [(unit.name, unit.bind, unit.port) for unit in new if unit.port]
     found, failures = attempt(
         (name for name, each in listeners.items() if each and name in fleet.connections),
         lambda name: fleet.connections[name].call(ports.check, listeners=listeners[name]),

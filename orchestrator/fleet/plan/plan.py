@@ -13,6 +13,7 @@ from orchestrator.errors import Cause
 from orchestrator.fleet.fleet import Observation
 from orchestrator.fleet.parallel import failures_to_json
 from orchestrator.fleet.plan.change import Change
+from orchestrator.protocol.agent_calls import EntityReport, Link
 from orchestrator.protocol.filenames import access_file, issuers_file
 from orchestrator.storage import short_hash
 from orchestrator.tabular import Tabular
@@ -33,7 +34,7 @@ class DevicePlan:
     start: list[Unit]  # includes those that restart
     stop: list[str]
     changes: list[Change]
-    links: dict[str, Any]  # the entities that must become ready, each with the links to try
+    links: dict[str, list[Link]]  # the entities that must become ready, each with the links to try
     is_repair: bool  # whether it only restores what was deployed
     found: str  # a hash of what the device holds and runs
 
@@ -126,12 +127,12 @@ def plan_device(
     return DevicePlan(release, pushes, send, install, start, stop, changes, links, is_repair, found)
 
 
-def changed_parts(unit: Unit, running: dict[str, Any]) -> list[str]:
+def changed_parts(unit: Unit, running: EntityReport) -> list[str]:
     old, new = running["configuration"], unit.configuration
     return [part for part in new | old if new.get(part) != old.get(part)]
 
 
-def _verdict(unit: Unit, running: dict[str, Any] | None) -> tuple[str, str] | None:
+def _verdict(unit: Unit, running: EntityReport | None) -> tuple[str, str] | None:
     if running is None:
         return "start", "it is not running"
     if running["state"] == "dead" and not running["pid"]:
