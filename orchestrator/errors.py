@@ -121,7 +121,7 @@ class Interrupted(DeployError):
 
 
 @dataclass(frozen=True, order=True)
-class Problem:
+class SpecProblem:
     """One mistake in a file that the user wrote."""
 
     file: str
@@ -138,7 +138,7 @@ class Problem:
 class SpecError(UsageError):
     SHOWN = 100
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[SpecProblem]) -> None:
         self.problems = sorted(set(problems))
         count = len(self.problems)
         title = "1 mistake" if count == 1 else f"{count} mistakes"

@@ -175,7 +175,7 @@ class Project:
         checked = self._check(chosen, to_start=True, to_run=to_run)
         rollout = Rollout(chosen, checked, Consent(take_over, force), self._events)
         claim = Claim("up", wait, self._events)
-        with chosen.memory.lock(claim):
+        with chosen.local_state.lock(claim):
             self._origin.keep(chosen.cluster.name)
             return rollout.perform(claim, saved, timeout, rollback, self._blocks[-1] if self._blocks else None)
 
@@ -277,7 +277,7 @@ class Project:
         chosen = self._select(only=only, without=without, must_work=False)
         claim = Claim("down", wait, self._events)
         done = take_down(chosen, claim, self._events, purge=purge, forget=forget, force=force)
-        if not chosen.memory.targets():
+        if not chosen.local_state.targets():
             self._origin.discard(chosen.cluster.name)
         return done
 
@@ -329,7 +329,7 @@ class Project:
         choices = Choices(self._on, self._devices, settings, only, without, must_work)
         chosen = select(self._origin, choices, self._credentials)
         self._events.target(chosen.describe())
-        for name in chosen.memory.earlier_names():
+        for name in chosen.local_state.earlier_names():
             self._warn(f"{name} is still up from this file. To stop it, put that `name` back and run `deploy down`")
         return chosen
 

@@ -11,7 +11,7 @@ from orchestrator.compiler.data_files import try_open
 from orchestrator.datasets.forms import idle_keys
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import WHOLE, Reading
-from orchestrator.errors import Problem, SpecError, UsageError
+from orchestrator.errors import SpecError, SpecProblem, UsageError
 from orchestrator.spec.schema.experiment import DataSpec
 
 
@@ -38,7 +38,7 @@ def describe_data(
     )
     reading = Reading(WHOLE, named, label_columns, None, str(labels) if labels else None, (), skipped, chosen, size)
     if isinstance(found := try_open(Path(path), reading), DataError):
-        raise SpecError([Problem(found.file or str(path), int(found.line), "", found.cause, found.fix)])
+        raise SpecError([SpecProblem(found.file or str(path), int(found.line), "", found.cause, found.fix)])
     for key, cause, _ in idle_keys([found], size, bool(chosen), channels_first=False):
         raise UsageError(f"{cause}. Leave out `{key}`.")
     return {

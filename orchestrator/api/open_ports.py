@@ -1,10 +1,10 @@
 """A playbook whose ports let anyone in starts on real devices only if the spec trusts their network."""
 
 from orchestrator.api.selection import Selection
-from orchestrator.errors import Problem
+from orchestrator.errors import SpecProblem
 
 
-def open_port_problems(chosen: Selection) -> list[Problem]:
+def open_port_problems(chosen: Selection) -> list[SpecProblem]:
     """A simulation has none, since other machines cannot reach its ports."""
     cluster, document = chosen.cluster, chosen.cluster.document
     is_open = cluster.playbook is not None and cluster.playbook.spec.unencrypted
@@ -12,4 +12,4 @@ def open_port_problems(chosen: Selection) -> list[Problem]:
         return []
     cause = "it opens ports with no authentication or encryption, which anyone who reaches the devices could use"
     fix = "say `network: trusted` if that is safe, or simulate the cluster with --on docker"
-    return [Problem(document.label, document.line(("playbook",)), "playbook", cause, fix)]
+    return [SpecProblem(document.label, document.line(("playbook",)), "playbook", cause, fix)]

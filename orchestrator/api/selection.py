@@ -1,4 +1,4 @@
-"""Choose the target, the overlay and the devices: as told, else as `up` remembered, else from the spec."""
+"""Choose the target, the overlay and the devices: as told, else as at the last `up`, else from the spec."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet, Only
 from orchestrator.fleet.locking import Claim
-from orchestrator.fleet.targets.local_state import Memory, Remembered
+from orchestrator.fleet.targets.local_state import LastUp, LocalState
 from orchestrator.fleet.targets.target import Credentials, Host, LocalTarget, SshTarget, Target
 from orchestrator.protocol.filenames import RUNS_FOLDER
 from orchestrator.spec.cluster import Cluster
@@ -31,8 +31,8 @@ TARGETS = ("local", "docker", "ssh")
 class Selection:
     cluster: Cluster
     target: Target
-    memory: Memory
-    remembered: Remembered
+    local_state: LocalState
+    last_up: LastUp
     only: Only | None
 
     @property
@@ -56,17 +56,17 @@ class Selection:
     def fleet(self, at_next_up: bool = False, claim: Claim | None = None) -> Fleet:
         self.cluster.raise_device_problems()
         # A container that left the spec is Compose's to remove.
-        earlier = [] if self.target.makes_devices else self.remembered.hosts
+        earlier = [] if self.target.makes_devices else self.last_up.hosts
         earlier = [host for host in earlier if host.device not in self.cluster.left_out]
         return Fleet(self.target, earlier, at_next_up, self.only, claim)
 
     def keys(self) -> "Keys":
         from orchestrator.compiler.keys import Keys  # slow to import
 
-        return Keys(self.memory.keys, self.cluster.name)
+        return Keys(self.local_state.keys, self.cluster.name)
 
     def place(self, fleet: Fleet | None, events: Events) -> Topology:
-        found = self.remembered.addresses | (fleet.found_addresses() if fleet else {})
+        found = self.last_up.addresses | (fleet.found_addresses() if fleet else {})
         if unknown := self.target.undiscovered(found):
             if fleet and fleet.claim and fleet.only:
                 raise UsageError(f"the address of {some(unknown)} is not known yet. Give an `ipv4`, or drop --only.")
@@ -77,16 +77,16 @@ class Selection:
         """Earlier hosts are forgotten only when `up` `is_done`, and has cleared them."""
         overlay = self.cluster.overlay.path if self.cluster.overlay else None
         left_out = self.cluster.left_out
-        addresses = {name: ipv4 for name, ipv4 in self.remembered.addresses.items() if name in left_out}
+        addresses = {name: ipv4 for name, ipv4 in self.last_up.addresses.items() if name in left_out}
         addresses |= {name: address.ipv4 for name, address in topology.devices.items()}
-        earlier = (host for host in self.remembered.hosts if not is_done or self.only or host.device in left_out)
-        without = left_out if is_done else self.remembered.without
-        self.memory.remember(
-            self.target.name, Remembered(overlay, [*dict.fromkeys([*hosts, *earlier])], addresses, without)
+        earlier = (host for host in self.last_up.hosts if not is_done or self.only or host.device in left_out)
+        without = left_out if is_done else self.last_up.without
+        self.local_state.save(
+            self.target.name, LastUp(overlay, [*dict.fromkeys([*hosts, *earlier])], addresses, without)
         )
 
     def forget(self) -> None:
-        self.memory.forget(self.target.name)
+        self.local_state.remove(self.target.name)
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ def select(spec: SpecOrigin, choices: Choices, credentials: Credentials) -> Sele
     if choices.on not in (None, *TARGETS):
         raise UsageError(f"there is no target '{choices.on}'. Use --on with one of {', '.join(TARGETS)}.")
     cluster = resolve_cluster(spec.read(choices.settings), choices.overlay)
-    memory = Memory(spec.path, cluster.name)
-    up = memory.targets()
+    local_state = LocalState(spec.path, cluster.name)
+    up = local_state.targets()
     on = choices.on or _target_that_is_up(cluster.name, up, choices.overlay)
     if on in up and choices.overlay is None and (earlier := up[on].overlay):
         if earlier.exists():
@@ -116,17 +116,17 @@ def select(spec: SpecOrigin, choices: Choices, credentials: Credentials) -> Sele
                 f"the cluster was brought up with {earlier}, which is gone. Pass its new place to --devices."
             )
     on = on or ("ssh" if any(device.ssh for device in cluster.devices.values()) else "local")
-    remembered = up.get(on, Remembered())
+    last_up = up.get(on, LastUp())
     without = choices.without
     if without is None:
-        without = [name for name in remembered.without if name in cluster.devices]
+        without = [name for name in last_up.without if name in cluster.devices]
     if without:
         cluster = leave_out(cluster, find_devices(cluster, without), choices.must_work)
     only = _only(cluster, split_names(choices.only))
-    return Selection(cluster, _target(on, cluster, credentials), memory, remembered, only)
+    return Selection(cluster, _target(on, cluster, credentials), local_state, last_up, only)
 
 
-def _target_that_is_up(cluster: str, up: dict[str, Remembered], overlay: Path | None) -> str | None:
+def _target_that_is_up(cluster: str, up: dict[str, LastUp], overlay: Path | None) -> str | None:
     candidates = [name for name in up if overlay is None or up[name].overlay == overlay.resolve()]
     if len(candidates) > 1:
         options = " or ".join(f"--on {name}" for name in candidates)

@@ -10,7 +10,7 @@ from orchestrator.datasets.fingerprint import fingerprint
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from orchestrator.domain.topology import Entity
-from orchestrator.errors import Problem
+from orchestrator.errors import SpecProblem
 from orchestrator.spec.document import Document, KeyPath, nearest
 from orchestrator.spec.schema.experiment import DataSpec
 
@@ -103,7 +103,7 @@ class DataFiles:
         place = error.file or self.label(file)
         if file.source and error.file:  # the file of labels is the only other one that a device names
             place = f"{file.source.device}:{self.spec.labels}"
-        self.document.problems.append(Problem(place, int(error.line), "", error.cause, error.fix))
+        self.document.problems.append(SpecProblem(place, int(error.line), "", error.cause, error.fix))
 
     def label(self, file: DataFile) -> str:
         return self.origin(file) if file.source else str(self._here)

@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.domain.model import Loss, Model, Optimizer
 from orchestrator.domain.topology import Entity, Worker
 from orchestrator.domain.triggers import Controls
-from orchestrator.errors import Problem, SpecError
+from orchestrator.errors import SpecError, SpecProblem
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.schema.experiment import ExperimentSpec, PhaseSpec
@@ -104,7 +104,7 @@ class Cluster:
     left_out: tuple[str, ...] = ()  # devices of the spec that this does without
 
     @property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[SpecProblem]:
         return self.document.problems + (self.overlay.problems if self.overlay else [])
 
     def workers(self) -> dict[str, Worker]:

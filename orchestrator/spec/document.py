@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from orchestrator.errors import Problem, SpecError, UsageError
+from orchestrator.errors import SpecError, SpecProblem, UsageError
 
 T = TypeVar("T")
 KeyPath = tuple[str | int, ...]
@@ -64,7 +64,7 @@ class Document:
         self.path = path
         self.label = _label(path) if text is None else "the spec"
         self.overrides: list[Override] = []
-        self.problems: list[Problem] = []
+        self.problems: list[SpecProblem] = []
         self.notes: list[str] = []  # what was accepted, but is worth knowing
         self.dropped: set[KeyPath] = set()  # values set aside as invalid, about which nothing more is said
         self._lines: dict[KeyPath, int] = {}
@@ -128,18 +128,20 @@ class Document:
         prefixes = (path[:length] for length in range(len(path), -1, -1))
         return next((self._origins[each] for each in prefixes if each in self._origins), None)
 
-    def _problem(self, line: int, path: KeyPath, cause: str, fix: str) -> Problem:
+    def _problem(self, line: int, path: KeyPath, cause: str, fix: str) -> SpecProblem:
         if origin := self._origin(path):
             return origin[0]._problem(line, origin[1], cause, fix)
         for override in reversed(self.overrides):
             is_on_the_way = _starts_with(override.path, path) and _starts_with(path, override.first_new)
             if is_on_the_way or _starts_with(path, override.path):
-                return Problem(SET_OPTION, override.number, override.key + _key(path[len(override.path) :]), cause, fix)
+                return SpecProblem(
+                    SET_OPTION, override.number, override.key + _key(path[len(override.path) :]), cause, fix
+                )
         # A mistake between two keys of one section may come from either.
         section = path[:-1] if len(path) > 2 else path
         if near := [each.key for each in self.overrides if section and _starts_with(each.path, section)]:
             cause += f" (with {SET_OPTION} {', '.join(near)})"
-        return Problem(self.label, line, _key(path).removeprefix("."), cause, fix)
+        return SpecProblem(self.label, line, _key(path).removeprefix("."), cause, fix)
 
     def _refusal(self, line: int, cause: str, fix: str) -> SpecError:
         return SpecError([*self.problems, self._problem(line, (), cause, fix)])

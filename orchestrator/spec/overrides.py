@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, TypeAdapter
 
-from orchestrator.errors import Problem, SpecError
+from orchestrator.errors import SpecError, SpecProblem
 from orchestrator.spec.document import SET_OPTION, Document, KeyPath, Override, suggest
 from orchestrator.spec.redaction import HIDDEN
 from orchestrator.spec.schema.cluster import Spec
@@ -35,7 +35,7 @@ def apply_settings(document: Document, settings: Sequence[Setting]) -> None:
         try:
             _apply(document, setting, number)
         except _BadSetting as mistake:
-            problems.append(Problem(SET_OPTION, number, setting.key, mistake.cause, mistake.fix))
+            problems.append(SpecProblem(SET_OPTION, number, setting.key, mistake.cause, mistake.fix))
     if problems:
         raise SpecError(problems)
     document.text = b"# The spec as --set changed it.\n" + write_yaml(document.root)

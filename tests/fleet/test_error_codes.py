@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.errors import Cause, Code, DeployError, Interrupted, Problem, SpecError, UsageError
+from orchestrator.errors import Cause, Code, DeployError, Interrupted, SpecError, SpecProblem, UsageError
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 
 ROOT = Path(__file__).parents[2]
@@ -99,7 +99,7 @@ def test_a_failure_on_one_device_keeps_its_code_beside_the_steps():
     [
         (UsageError("no such option"), "usage"),
         (Interrupted("stopped"), "interrupted"),
-        (SpecError([Problem("deploy.yaml", 3, "name", "too long", "Shorten it.")]), "spec"),
+        (SpecError([SpecProblem("deploy.yaml", 3, "name", "too long", "Shorten it.")]), "spec"),
         (DeviceErrors("refused", [("edge", Cause("it is late", "clock", "Set it."))], "refused"), "refused"),
     ],
 )

@@ -6,12 +6,11 @@ Paths are stored relative to the spec, so that the project's folder can move.
 
 import contextlib
 import json
-import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from orchestrator.agent.locks import NamedLock
 from orchestrator.errors import DeployError
@@ -24,17 +23,30 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Remembered:
+class LastUp:
+    """How the cluster was brought up on one target."""
+
     overlay: Path | None = None
     hosts: list[Host] = field(default_factory=list)
     addresses: dict[str, str] = field(default_factory=dict)
     without: tuple[str, ...] = ()
 
 
-class Memory:
+class _StoredUp(TypedDict):
+    format: int
+    spec: str
+    overlay: str | None
+    hosts: list[tuple[str, str | None, str | None]]  # device, SSH destination and ssh_config
+    addresses: dict[str, str]
+    without: list[str]
+
+
+class LocalState:
+    """One cluster's folder under .deploy."""
+
     def __init__(self, spec: Path, cluster: str) -> None:
-        self._spec, self._home = spec.name, spec.parent.resolve()
-        self._folder = self._home / ".deploy" / cluster
+        self._spec, self._project = spec.name, spec.parent.resolve()
+        self._folder = self._project / ".deploy" / cluster
         self.keys = self._folder / "keys"
 
     @contextlib.contextmanager
@@ -49,13 +61,13 @@ class Memory:
         finally:
             lock.release()
 
-    def targets(self) -> dict[str, Remembered]:
+    def targets(self) -> dict[str, LastUp]:
         found = {}
         for path in sorted(self._folder.glob("up/*.json")):
             record = _read(path)
             hosts = [Host(device, ssh, self._absolute(config)) for device, ssh, config in record["hosts"]]
             overlay = self._absolute(record["overlay"])
-            found[path.stem] = Remembered(overlay, hosts, record["addresses"], tuple(record["without"]))
+            found[path.stem] = LastUp(overlay, hosts, record["addresses"], tuple(record["without"]))
         return found
 
     def earlier_names(self) -> list[str]:
@@ -63,36 +75,33 @@ class Memory:
         others = (path for path in self._folder.parent.glob("*/up/*.json") if path.parents[1] != self._folder)
         return sorted({path.parents[1].name for path in others if _read(path)["spec"] == self._spec})
 
-    def remember(self, target: str, remembered: Remembered) -> None:
-        record = {
+    def save(self, target: str, last_up: LastUp) -> None:
+        record: _StoredUp = {
             "format": FORMAT,
             "spec": self._spec,
-            "overlay": self._relative(remembered.overlay),
-            "hosts": [(host.device, host.ssh, self._relative(host.ssh_config)) for host in remembered.hosts],
-            "addresses": remembered.addresses,
-            "without": remembered.without,
+            "overlay": self._relative(last_up.overlay),
+            "hosts": [(host.device, host.ssh, self._relative(host.ssh_config)) for host in last_up.hosts],
+            "addresses": last_up.addresses,
+            "without": list(last_up.without),
         }
         write_private(self._folder / "up" / f"{target}.json", json_bytes(record))
 
-    def forget(self, target: str) -> None:
+    def remove(self, target: str) -> None:
         (self._folder / "up" / f"{target}.json").unlink(missing_ok=True)
 
     def _relative(self, path: Path | None) -> str | None:
         if path is None:
             return None
-        return (
-            os.path.relpath(path.resolve(), self._home)
-            if path.resolve().is_relative_to(self._home)
-            else str(path.resolve())
-        )
+        path = path.resolve()
+        return str(path.relative_to(self._project) if path.is_relative_to(self._project) else path)
 
     def _absolute(self, path: str | None) -> Path | None:
-        return self._home / path if path else None
+        return self._project / path if path else None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> _StoredUp:
     try:
-        record = dict(json.loads(path.read_bytes()))
+        record: _StoredUp = json.loads(path.read_bytes())
         require_known_format(path, record["format"], FORMAT)
         return record
     except (ValueError, KeyError, TypeError):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.domain.model import Model
-from orchestrator.errors import Problem
+from orchestrator.errors import SpecProblem
 from orchestrator.spec.cluster import OwnCode
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.playbook import SCRIPT, Playbook
@@ -68,7 +68,7 @@ class Finder:
             tree = ast.parse(source.read_bytes())
         except (SyntaxError, ValueError) as error:
             line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", str(error))
-            self._document.problems.append(Problem(str(source), line, "", f"invalid Python: {cause}", "correct it"))
+            self._document.problems.append(SpecProblem(str(source), line, "", f"invalid Python: {cause}", "correct it"))
             return
         for name in _imported(ast.walk(tree)):
             self._add_module(place, name.partition(".")[0], beside)

@@ -2,7 +2,7 @@
 
 from pydantic_core import PydanticCustomError
 
-from orchestrator.errors import Problem
+from orchestrator.errors import SpecProblem
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.schema.fields import pinned
 
@@ -25,5 +25,5 @@ def read_requirements(document: Document, path: KeyPath, items: list[str]) -> li
             try:
                 pins += [pinned(text)] if (text := line.partition("#")[0].strip()) else []
             except PydanticCustomError as error:
-                document.problems.append(Problem(str(file), number, "", error.message(), "write name==version"))
+                document.problems.append(SpecProblem(str(file), number, "", error.message(), "write name==version"))
     return pins
