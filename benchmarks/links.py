@@ -9,9 +9,11 @@ import sys
 import tempfile
 import time
 import traceback
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.timing import interleaved
+from orchestrator.protocol.message import Message
 
 SIZES = {"1.6 kB": (1600, 60_000), "4 MB": (4_000_000, 100)}  # bytes, and how many are sent
 WAYS = {"one router": ("near", "w"), "two routers": ("far", "w"), "within a device": ("own", "w")}
@@ -41,30 +43,53 @@ def endpoint(cluster, name, device, entity):
     return made
 
 
+@dataclass(frozen=True)
+class Part(Message):
+    sends: bool
+    partner: str
+    size: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Load(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class Room(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class Rate(Message):
+    per_second: float
+
+
 def member(talk):
-    order = talk.take("prepare").fields
-    payload, ahead = bytes(order["size"]), max(2, (1 << 20) // order["size"])
-    if order["sends"]:
-        for number in range(order["count"]):
+    part = talk.take(Part).message
+    payload, ahead = bytes(part.size), max(2, (1 << 20) // part.size)
+    if part.sends:
+        for number in range(part.count):
             if number >= 2 * ahead and number % ahead == 0:
-                talk.take("room")
-            talk.send(order["partner"], "load", payload)
+                talk.take(Room)
+            talk.send(part.partner, Load(), payload)
         return
-    talk.take("load")
+    talk.take(Load)
     started = time.perf_counter()
-    for number in range(1, order["count"]):
-        talk.take("load")
+    for number in range(1, part.count):
+        talk.take(Load)
         if (number + 1) % ahead == 0:
-            talk.send(order["partner"], "room")
-    talk.send(talk.leader, "rate", rate=(order["count"] - 1) / (time.perf_counter() - started))
+            talk.send(part.partner, Room())
+    talk.send(talk.leader, Rate((part.count - 1) / (time.perf_counter() - started)))
 
 
 def rate(leader, sender, receiver, size, count):
     talk = leader.lead({sender: "", receiver: ""}, patience=30)
     talk.roll_call()
-    talk.send(receiver, "prepare", sends=False, partner=sender, size=size, count=count)
-    talk.send(sender, "prepare", sends=True, partner=receiver, size=size, count=count)
-    found = talk.take("rate").fields["rate"]
+    talk.send(receiver, Part(sends=False, partner=sender, size=size, count=count))
+    talk.send(sender, Part(sends=True, partner=receiver, size=size, count=count))
+    found = talk.take(Rate).message.per_second
     talk.close()
     return found
 

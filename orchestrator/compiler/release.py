@@ -15,6 +15,7 @@ from orchestrator.compiler.keys import Keys
 from orchestrator.compiler.platforms import Platform
 from orchestrator.compiler.routes import Network
 from orchestrator.domain.codec import to_json
+from orchestrator.domain.configuration import link_configuration, own_configuration
 from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.errors import Cause, SpecError
 from orchestrator.protocol.agent_calls import Command, UnitRecord
@@ -210,7 +211,7 @@ class ReleaseBuilder:
         )
 
     def _configuration(self, release: Release, job: Job, ready: str, entity: Entity | None) -> dict[str, str]:
-        parts: dict[str, Any] = self._topology.own_configuration(entity) if entity else {}
+        parts: dict[str, Any] = own_configuration(self._topology, entity) if entity else {}
         parts |= {"command": [job.command, job.env, ready], "requirements": job.environments}
         for model in {worker.model.name for worker in entity.workers} if entity else ():
             parts[f"model {model}"] = parts[f"model {model}"], _digest(self._model_files(model))
@@ -222,7 +223,7 @@ class ReleaseBuilder:
             parts["models"] = _digest(self._checked.torchscripts)
         if self._playbook.spec.runtime and entity:
             parts |= {"runtime": self._digests["runtime"], CERTIFICATE: release.files[CERTIFICATE_FILE].version}
-            parts |= self._topology.link_configuration(entity)
+            parts |= link_configuration(self._topology, entity)
         return {name: short_hash(value) for name, value in parts.items()}
 
     def _gather(self, entry: str) -> dict[str, File]:

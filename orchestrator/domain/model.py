@@ -54,6 +54,11 @@ class Loss:
     type: str
     p: float | None = None  # Minkowski's exponent
 
+    @property
+    def sums_over_rows(self) -> bool:
+        """The other losses take the mean, and so do their gradients."""
+        return self.type == "sse"
+
 
 @dataclass(frozen=True)
 class Detector:

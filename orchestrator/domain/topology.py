@@ -1,13 +1,12 @@
 """What the DC and comm-map documents mean: who runs where, and who dials whom."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from typing import Any
 
-from orchestrator.domain.codec import to_json
 from orchestrator.domain.model import Model, Optimizer
+from orchestrator.domain.strategy import Traits, traits_of
 
 MAIN_SERVER = "mainServer"
 API_SERVER = "apiServer"
@@ -48,19 +47,25 @@ class Group:
     microbatches: int | None = None
     tiles: bool = False  # whether members vote on rows at the same place in different streams
     has_default_every: bool = False
+    local_epochs: int | None = None  # a member's passes over its rows in a round, in place of `every` batches
+    min_members: int | None = None  # with which it goes on; None for all
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.strategy)
 
     @property
     def is_direct(self) -> bool:
-        return self.strategy in ("allreduce", "pipeline")
+        return self.traits.is_direct
 
     @property
     def keeps_rows(self) -> bool:
         """Whether each member keeps its own share of a source's rows, where others take its batches in turn."""
-        return self.strategy == "fedavg" and not self.stragglers
+        return self.traits.keeps_rows and not self.stragglers
 
     @property
     def votes(self) -> bool:
-        return self.strategy == "ensemble"
+        return self.traits.votes
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ class Entity:
 
 def target_of(worker: Worker) -> str:
     """What a source deals its batches to in training. All the stages of a pipeline get the same."""
-    return worker.group.name if worker.group and worker.group.strategy == "pipeline" else worker.name
+    return worker.group.name if worker.group and worker.group.traits.is_staged else worker.name
 
 
 def splits_rows(source: Entity, workers: list[Worker]) -> bool:
@@ -153,7 +158,7 @@ class Topology:
         receivers: list[str] = []
         for name in named:
             group = next(worker.group for worker in self.hosts[name].workers if worker.name == name)
-            receivers += self.members[group.name] if group and group.strategy == "pipeline" else [name]
+            receivers += self.members[group.name] if group and group.traits.is_staged else [name]
         return list(dict.fromkeys(receivers))
 
     def is_local(self, sender: str, receiver: str) -> bool:
@@ -202,26 +207,3 @@ class Topology:
     def identity(self, entity: Entity) -> str:
         """Tells it from an entity of the same name that is left over on a device that could not be reached."""
         return f"{self.devices[entity.device].ipv4}:{entity.port}"
-
-    def own_configuration(self, entity: Entity) -> dict[str, Any]:
-        """What a running entity takes from the topology, by the name that a plan gives each part."""
-        parts = {
-            "address": asdict(self.devices[entity.device]),
-            "port": entity.port,
-            "links": list(self.links(entity).items()),
-            "policy": entity.policy,
-            "frequency": entity.frequency,
-            "threads": entity.threads,
-            "cuda": entity.cuda,
-            "workers": [(worker.name, worker.model.name, worker.weights_name) for worker in entity.workers],
-        }
-        for worker in entity.workers:
-            parts[f"model {worker.model.name}"] = to_json(worker.model)
-            if worker.group:
-                parts[f"group {worker.group.name}"] = to_json(worker.group)
-        return parts
-
-    def link_configuration(self, entity: Entity) -> dict[str, Any]:
-        """What only our own runtime takes from the topology, beyond `own_configuration`."""
-        local_peers = {name: sorted(peers) for name, peers in self.local_peers(entity).items()}
-        return {"routers": self.dialled(entity), "peers on its device": local_peers}

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from orchestrator.domain.codec import from_json, to_json
+from orchestrator.domain.codec import fields_to_json, from_json
 from orchestrator.domain.experiment import Experiment, Stream
 from orchestrator.nerlnet.documents import ExpDocument, StreamEntry, as_document
 
@@ -27,7 +27,7 @@ def write_exp(experiment: Experiment, csv_file: str | None = None) -> ExpDocumen
             }
             for phase in experiment.phases
         ],
-        "x_deploy": to_json(experiment),
+        "x_deploy": fields_to_json(experiment),
     }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from orchestrator.domain.experiment import Phase
 from orchestrator.domain.schedule import Schedule
+from orchestrator.domain.topology import Worker
 
 Notes = dict[str, Any]  # what a member or a server saved of itself in a checkpoint
 
@@ -60,7 +61,7 @@ class Vote:
 class TeamOrder:
     """What a team's members and servers all know."""
 
-    worker: str  # a description, by which it notices that `up` has changed it
+    worker: Worker
     phase: Phase  # without its streams
     seed: int
     members: tuple[str, ...]

@@ -29,7 +29,7 @@ from tests.support.experiments import plan_experiment, running, stream
 from tests.support.party import Party, port_of
 from tests.support.workspace import ROOT, digits_spec, unique_name, wait_until
 
-HEADER = struct.Struct("!BQQI")
+HEADER = struct.Struct("!BQQII")
 
 
 def small_spec(*devices):
@@ -173,7 +173,7 @@ def test_a_routers_id_does_not_give_a_device_that_routers_link(shared, party, de
 
 def test_only_the_main_server_gives_work_and_ends_it(shared, party):
     def frame(kind, conversation, number=0, value=0, body=b""):
-        return HEADER.pack(kind, conversation, number, value) + body
+        return HEADER.pack(kind, conversation, number, value, 0) + body
 
     def answers(of, kind):
         return {HEADER.unpack_from(raw)[1] for _, raw in of.heard if raw[0] == kind}
@@ -188,10 +188,10 @@ def test_only_the_main_server_gives_work_and_ends_it(shared, party):
     member.put("to/s_a/w", b"short")
     member.put("to/s_a/w", frame(Kind.PING, number + 1, 1, 30, b"\0"))
     member.put("to/s_a/w", frame(Kind.END, number))
-    member.put("to/s_a/w", frame(Kind.DATA, number, 0, LAST | WANTS_ACK, b'["prepare", {}]\n'))
+    member.put("to/s_a/w", frame(Kind.DATA, number, 0, LAST | WANTS_ACK, b'["prepare", "prepare", {}]\n'))
     wait_until(lambda: answers(member, Kind.ACK) == {number})
     assert not answers(member, Kind.PONG)
-    wait_until(lambda: "a 'prepare' message from w was dropped" in shared.cli("logs", "--only", "s_a").stdout)
+    wait_until(lambda: "a prepare from w was dropped" in shared.cli("logs", "--only", "s_a").stdout)
     hub.put("to/s_a/mainServer", frame(Kind.END, number))
 
 
@@ -204,7 +204,7 @@ def test_a_device_that_takes_a_routers_address_is_told_nothing(workspace, party)
         counted = scrape(workspace, "s_a", keys / "ca.pem", keys / "metrics-client.pem")
         return 'deploy_messages_received_total{endpoint="s_a"} 0.0' not in counted
 
-    ping = HEADER.pack(Kind.PING, time.time_ns(), 1, 30) + b"\0"
+    ping = HEADER.pack(Kind.PING, time.time_ns(), 1, 30, 0) + b"\0"
     impostor = party(workspace, "b", None, "router", "router", listens=port).subscribe("**")
     wait_until(impostor.links)
     for _ in range(20):

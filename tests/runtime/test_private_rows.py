@@ -165,7 +165,15 @@ def test_a_member_that_the_stream_does_not_name_gets_no_rows(shared):
     def ask_for_rows():
         wait_until(lambda: outsider.heard)
         number = outsider.heard[-1][1][1:9]
-        request = b"\0" + number + bytes(8) + (3).to_bytes(4) + json.dumps(["request", {"held": [0]}]).encode() + b"\n"
+        request = (
+            b"\0"
+            + number
+            + bytes(8)
+            + (3).to_bytes(4)
+            + bytes(4)
+            + json.dumps(["request", "request", {"fields": {"held": [0]}}]).encode()
+            + b"\n"
+        )
         outsider.put("to/paced/far", request)
         wait_until(lambda: "to/far/paced" in outsider.keys_heard())
 

@@ -13,7 +13,8 @@ from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.serialization import from_messages, index_bytes, index_of, to_message
 from orchestrator.runtime.learning.shared_weights import PACKED, SharedWeights, Update
 from orchestrator.runtime.optimizers.first_order import Tensors
-from orchestrator.runtime.transport.conversation import Message
+from orchestrator.runtime.transport import untyped
+from orchestrator.runtime.transport.untyped import Message
 from orchestrator.runtime.worker.strategy import Strategy
 
 INBOX_BYTES = 16 << 20  # if a round's updates come to more, a server fetches them a few at a time
@@ -219,13 +220,13 @@ class ServerBackedStrategy(Strategy):
             fields |= {"index": index, "size": size, "is_inline": is_inline}
         if fields.get("is_inline"):
             for server in servers[1:]:
-                phase.send(server, "part", part(server))
-        phase.send(servers[0], "call", part(servers[0]) if fields.get("is_inline") else b"", **fields)
+                untyped.send(phase, server, "part", part(server))
+        untyped.send(phase, servers[0], "call", part(servers[0]) if fields.get("is_inline") else b"", **fields)
         replies: dict[str, Message] = {}
         while len(replies) < len(servers):
-            answer = phase.take("answer")
+            answer = untyped.take(phase, "answer")
             if answer.fields:
                 replies[answer.sender] = answer
             else:  # the server has room for this member's part now
-                phase.send(answer.sender, "part", part(answer.sender))
+                untyped.send(phase, answer.sender, "part", part(answer.sender))
         return [replies[server] for server in servers]

@@ -9,6 +9,7 @@ from orchestrator.domain.topology import Worker
 from orchestrator.protocol.orders import TeamOrder
 from orchestrator.runtime.aggregation.coordinator import Call, Coordinator
 from orchestrator.runtime.aggregation.shard import Shard
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.optimizer_state import read_from_device
 
@@ -19,24 +20,24 @@ def serve_group(phase: Membership, worker: Worker, order: TeamOrder, saved: dict
     if order.saved and (file := order.saved.get("optimizer_file")):
         saved = read_from_device(file, phase)
     shard, (first, *others) = Shard(phase, worker, saved, order.is_paced), worker.group.servers
-    phase.send(phase.leader, "ready")
+    untyped.send(phase, phase.leader, "ready")
     while worker.name != first:
-        fields = phase.take("command").fields
+        fields = untyped.take(phase, "command").fields
         getattr(shard, fields["command"])(**fields["arguments"])
 
     def emit(command: str, **arguments: Any) -> None:
         for other in others:
-            phase.send(other, "command", command=command, arguments=arguments)
+            untyped.send(phase, other, "command", command=command, arguments=arguments)
         getattr(shard, command)(**arguments)
 
     coordinator = Coordinator(worker.group, order, emit)
     while True:
         patience = coordinator.patience(time.monotonic())
-        if message := phase.poll("call", seconds=1 if patience is None else max(patience, 0)):
+        if message := untyped.poll(phase, "call", seconds=1 if patience is None else max(patience, 0)):
             call = Call(message.sender, **message.fields)
             if call.is_inline:
                 shard.attached[message.sender] = message.payload
             coordinator.on_call(call, time.monotonic())
-        phase.progress.update(rounds=coordinator.rounds, dropped=dict(coordinator.dropped))
+        phase.status.untyped.update(rounds=coordinator.rounds, dropped=dict(coordinator.dropped))
         coordinator.settle(time.monotonic())
-        phase.progress["rounds"] = coordinator.rounds
+        phase.status.untyped["rounds"] = coordinator.rounds

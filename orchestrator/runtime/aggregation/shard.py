@@ -17,6 +17,7 @@ from orchestrator.runtime.learning.serialization import (
 from orchestrator.runtime.learning.shared_weights import add_change, wide_type
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.optimizers.updater import Updater
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.optimizer_state import by_tensor, keep_on_device
 
@@ -61,7 +62,7 @@ class Shard:
                 values[name], entries[name] = parts[name], (name, dtype, shape)
                 self._moved.add(name)
         self._forget_snapshots(WEIGHTS)
-        self._phase.send(member, "answer", to_message(index, values), signal="declared", index=index)
+        untyped.send(self._phase, member, "answer", to_message(index, values), signal="declared", index=index)
 
     def apply(self, matrix: str, updates: list[Pushed], lr: float | None, size: float) -> None:
         """`size` is what the mean gradient is worth, in full steps."""
@@ -93,13 +94,13 @@ class Shard:
         if fields["matrix"] == WEIGHTS:
             self._sent_at.update(dict.fromkeys(members, self._steps))
         for member in members:
-            self._phase.send(member, "answer", payload, index=index, **fields)
+            untyped.send(self._phase, member, "answer", payload, index=index, **fields)
 
     def save(self, notes: dict[str, Any], is_automatic: bool) -> None:
         state = self._updater.state() if self._updater else {}
         if is_automatic and (file := keep_on_device(self._worker.name, state)):
             state, notes = {}, notes | {"optimizer_file": file}
-        self._phase.send(self._phase.leader, "note", to_file(state), state=notes)
+        untyped.send(self._phase, self._phase.leader, "note", to_file(state), state=notes)
 
     def _own_state(self, trainable: list[str]) -> Tensors:
         """From a checkpoint of format 1, a server gets the state of all shards together."""
@@ -153,7 +154,7 @@ class Shard:
         if (matrix, is_whole) not in self._snapshots:
             values = self._values[matrix]
             names = sorted(values.keys() if is_whole else self._moved, key=lambda x: (-values[x].element_size(), x))
-            is_large = sum(values[name].nbytes for name in names) * self._phase.peers > INBOX_BYTES
+            is_large = sum(values[name].nbytes for name in names) * len(self._sent_at) > INBOX_BYTES
             # Without rounds each member gets a copy of its own, so only two may be on their way at a time.
             if is_large and len(self._receivers) > 1:
                 for member in self._receivers.pop(0):
@@ -172,21 +173,24 @@ class Shard:
         largest = max(index_bytes(update[2]) for update in updates) // self._place[1] if unsent else 1
         ahead = max(2, INBOX_BYTES // max(1, largest))
         for member in unsent[:ahead]:
-            self._phase.send(member, "answer")
+            untyped.send(self._phase, member, "answer")
         for member, _, index, is_inline in updates:
             yield from_message(index, self._content(member), *self._place)
             if not is_inline and ahead < len(unsent):
-                self._phase.send(unsent[ahead], "answer")
+                untyped.send(self._phase, unsent[ahead], "answer")
                 ahead += 1
 
     def _content(self, member: str) -> bytearray:
-        return self.attached.pop(member) if member in self.attached else self._phase.take("part", member).payload
+        return (
+            self.attached.pop(member) if member in self.attached else untyped.take(self._phase, "part", member).payload
+        )
 
     def _sum_over_shards(self, own: float) -> float:
         servers = self._group.servers
         for other in servers:
             if other != self._worker.name:
-                self._phase.send(other, "figure", value=own)
+                untyped.send(self._phase, other, "figure", value=own)
         return sum(
-            own if each == self._worker.name else self._phase.take("figure", each).fields["value"] for each in servers
+            own if each == self._worker.name else untyped.take(self._phase, "figure", each).fields["value"]
+            for each in servers
         )

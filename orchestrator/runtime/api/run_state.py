@@ -8,10 +8,14 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
+from orchestrator.domain.codec import from_json
 from orchestrator.domain.topology import MAIN_SERVER
 from orchestrator.nerlnet.exp import read_exp
+from orchestrator.protocol import events
 from orchestrator.protocol.env_values import hide_values
 from orchestrator.protocol.filenames import series_of
+from orchestrator.protocol.record_json import part_to_json
+from orchestrator.protocol.run_request import CancelRun, RunRequest
 from orchestrator.runtime.api.run_files import RunFiles
 from orchestrator.runtime.api.timeline import Timeline
 from orchestrator.runtime.host import RuntimeFault
@@ -54,7 +58,7 @@ class RunState:
             return report
 
     def cancel(self) -> None:
-        self._talk.send(MAIN_SERVER, "cancel")
+        self._talk.send(MAIN_SERVER, CancelRun())
 
     def _report(self, known_events: int) -> dict[str, Any]:
         return {
@@ -91,7 +95,8 @@ class RunState:
         logging.info("run %s starts", self.name)
         try:
             self._talk.roll_call()
-            self._talk.send(MAIN_SERVER, "run", **request)
+            fields = {key: value for key, value in request.items() if key != "record"} | {"earlier": request["record"]}
+            self._talk.send(MAIN_SERVER, from_json(RunRequest, fields))
             error = self._gather()
         except Restarted:
             error = f"the main server died, and the run with it. See `deploy logs -e {MAIN_SERVER}`, then run again."
@@ -120,19 +125,32 @@ class RunState:
 
     def _gather(self) -> str | None:
         while True:
-            _, fields, payload = self._talk.take("event")
+            received = self._talk.take(events.Event)
+            event = received.message
             self._talk.check()
             self._disk.remove_retired()
-            if fields["event"] == "end":
-                return str(fields["error"]) if fields["error"] else None
-            if fields["event"] == "file":
-                self._store(fields["name"], payload, fields["replaces"])
-            elif fields["event"] == "phase":
-                self._timeline.start_phase(fields["name"])
-            elif fields["event"] == "notice":
-                self._notice(fields["text"])
-            else:
-                self._note_progress(fields)
+            if isinstance(event, events.RunEnded):
+                return event.error
+            if isinstance(event, events.FileStored):
+                self._store(event.name, received.payload, event.replaces)
+            elif isinstance(event, events.PhaseStarted):
+                self._timeline.start_phase(event.name)
+            elif isinstance(event, events.Noticed):
+                self._notice(event.text)
+            elif isinstance(event, events.PhaseProgressed):
+                self._note_progress({"phase": part_to_json(event.progress), "dropped": event.dropped})
+            elif isinstance(event, events.PhaseEnded):
+                self._note_progress({"record": self._record_with(event)})
+
+    def _record_with(self, ended: events.PhaseEnded) -> dict[str, Any]:
+        phases = [*self._record["phases"], part_to_json(ended.record)]
+        groups: dict[str, dict[str, int]] = {}
+        for phase in phases:
+            for name, group in phase["groups"].items():
+                totals = groups.setdefault(name, {"rounds": 0, "dropped": 0})
+                groups[name] = {key: total + group[key] for key, total in totals.items()}
+        routers = {name: part_to_json(each) for name, each in ended.routers.items()}
+        return {"phases": phases, "groups": groups, "routers": routers, "links": list(map(part_to_json, ended.links))}
 
     def _store(self, name: str, content: bytes | bytearray, replaces: str | None) -> None:
         path = PurePosixPath(name)

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
 
@@ -25,11 +26,11 @@ class RoutedStore(dist.Store):  # type: ignore[misc]
     def set(self, key: str, value: str | bytes) -> None:
         self._values[key] = value.encode() if isinstance(value, str) else bytes(value)
         for other in self._others:
-            self._phase.send(other, "store", self._values[key], key=key)
+            untyped.send(self._phase, other, "store", self._values[key], key=key)
 
     def get(self, key: str) -> bytes:
         while key not in self._values:
-            _, fields, value = self._phase.take("store")
+            _, fields, value = untyped.take(self._phase, "store")
             self._values[fields["key"]] = bytes(value)
         return self._values[key]
 
@@ -70,7 +71,7 @@ class DirectLinks:
         dist.init_process_group(
             store=self._store, rank=self.rank, world_size=self.size, timeout=self._timeout, **backend
         )
-        self._phase.progress["backend"] = "nccl" if self.uses_nccl else "gloo"
+        self._phase.status.untyped["backend"] = "nccl" if self.uses_nccl else "gloo"
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         sys.excepthook = self._hook  # each start wraps it once more
@@ -79,8 +80,8 @@ class DirectLinks:
         )
         try:
             if is_link:  # likely only the echo of a death, which the main server can name
-                self._phase.progress["broken_link"] = str(error).strip().splitlines()[0].rpartition("] ")[2][:300]
-                self._phase.take("end of the phase")
+                self._phase.status.broken_link = str(error).strip().splitlines()[0].rpartition("] ")[2][:300]
+                untyped.take(self._phase, "end of the phase")
         finally:
             if dist.is_initialized():
                 dist.destroy_process_group()

@@ -4,6 +4,7 @@ import itertools
 import logging
 
 from orchestrator.domain.experiment import Phase
+from orchestrator.protocol.run_request import RunRequest
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.server.liveness import Restarted
@@ -20,15 +21,14 @@ def main(host: Host) -> None:
 
 
 def _serve_run(host: Host, endpoint: Endpoint, api: Membership) -> None:
-    run, error = Run(host, api, api.take("run").fields), None
-    run.tell("record", record=run.record)
-    for phase in run.experiment.phases[len(run.record["phases"]) :]:
-        error = _drive(endpoint, run, phase)
-        run.tell("record", record=run.record)
-        if error:
+    request = api.take(RunRequest).message
+    run, error = Run(host, api, request), None
+    complete = len(request.earlier.phases) if request.earlier else 0
+    for phase in run.experiment.phases[complete:]:
+        if error := _drive(endpoint, run, phase):
             break
     logging.info("the run %s", f"failed in {error}" if error else "is complete")
-    run.tell("end", error=error)
+    run.reporter.run_ended(error)
 
 
 def _drive(endpoint: Endpoint, run: Run, phase: Phase) -> str | None:
@@ -43,7 +43,7 @@ def _drive(endpoint: Endpoint, run: Run, phase: Phase) -> str | None:
             has_progressed = run.saved_iterations() != saved_iterations
             failures, saved_iterations = 1 if has_progressed else failures + 1, run.saved_iterations()
             if failures <= run.experiment.retries:
-                run.notice(f"{death}; repeating phase {phase.name} from {_restart_point(run)}")
+                run.reporter.notice(f"{death}; repeating phase {phase.name} from {_restart_point(run)}")
                 continue
             error = f"{death}, and experiment.retries ({run.experiment.retries}) is used up. See `deploy logs` for why."
         except RuntimeFault as fault:

@@ -14,9 +14,10 @@ from orchestrator.protocol.orders import POOL_BACKLOG, LaneOrder, SourceOrder, b
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
 from orchestrator.runtime.row_file import RowFile
-from orchestrator.runtime.transport.conversation import Message
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.endpoint import Endpoint
 from orchestrator.runtime.transport.roles import Membership
+from orchestrator.runtime.transport.untyped import Message
 
 CATCH_UP_SECONDS = 0.05  # makes up for sleeps that run long, without a burst after a stall
 
@@ -28,7 +29,7 @@ def main(host: Host) -> None:
 
 
 def _serve_phase(host: Host, endpoint: Endpoint, phase: Membership) -> None:
-    order = from_json(SourceOrder, phase.take("prepare").fields["order"])
+    order = from_json(SourceOrder, untyped.take(phase, "prepare").fields["order"])
     if order.schedule.policy != host.entity.policy:
         raise RuntimeFault(RECONFIGURED)
     with contextlib.ExitStack() as opened:
@@ -84,13 +85,13 @@ class Streamer:
     def run(self) -> NoReturn:
         """Until the phase ends, since a validation may come after the last batch."""
         phase = self._phase
-        sent = phase.progress["sent"] = {worker: lane.sent for worker, lane in self._lanes.items()}
-        phase.send(phase.leader, "ready")
+        sent = phase.status.untyped["sent"] = {worker: lane.sent for worker, lane in self._lanes.items()}
+        untyped.send(phase, phase.leader, "ready")
         due = time.monotonic()
         while True:
             while (early := due - time.monotonic()) > 0 or not self._open:
-                self._on_request(phase.poll("request", seconds=early if early > 0 else 1))
-            self._on_request(phase.poll("request"))
+                self._on_request(untyped.poll(phase, "request", seconds=early if early > 0 else 1))
+            self._on_request(untyped.poll(phase, "request"))
             lane = self._lanes[heapq.heappop(self._open)[1]]
             if not lane.is_closed and self._send(lane):
                 due = max(due, time.monotonic() - CATCH_UP_SECONDS) + self._interval
@@ -104,7 +105,9 @@ class Streamer:
         number, slot = upcoming
         rows = self._files["training"].read(self._row_orders.rows(slot))
         is_last = slot.epoch == self._order.schedule.epochs - 1
-        self._phase.send(lane.worker, "batch", rows, epoch=slot.epoch, index=slot.batch, is_last=is_last, number=number)
+        untyped.send(
+            self._phase, lane.worker, "batch", rows, epoch=slot.epoch, index=slot.batch, is_last=is_last, number=number
+        )
         self._endpoint.counters["batches_sent"] += 1
         lane.sent += 1
         self._reopen(lane)
@@ -114,7 +117,7 @@ class Streamer:
         """An empty batch ends the lane, so that its worker can count all that came."""
         if not lane.is_closed:
             lane.is_closed = True
-            self._phase.send(lane.worker, "batch")
+            untyped.send(self._phase, lane.worker, "batch")
 
     def _on_request(self, message: Message | None) -> None:
         if not message:
@@ -127,7 +130,7 @@ class Streamer:
             return  # rows go only to the workers that the stream names
         elif fields["request"] == "rows":
             for start, stop in fields["ranges"]:
-                self._phase.send(message.sender, "held", self._files[fields["kind"]].read(range(start, stop)))
+                untyped.send(self._phase, message.sender, "held", self._files[fields["kind"]].read(range(start, stop)))
         elif fields["request"] == "stop":
             self._close(self._lanes[message.sender])
         else:

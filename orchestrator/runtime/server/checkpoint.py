@@ -11,7 +11,7 @@ from orchestrator.protocol.tensor_files import Stored, pack, prefixed, under, un
 from orchestrator.runtime.server import format1
 from orchestrator.runtime.server.control_state import ControlState
 from orchestrator.runtime.server.teams import Team
-from orchestrator.runtime.transport.conversation import Message
+from orchestrator.runtime.transport.untyped import Message
 
 _OF_THE_TEAM = ("weights/", "best/")
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from orchestrator.domain.codec import to_json
+from orchestrator.domain.codec import fields_to_json
 from orchestrator.domain.triggers import Progress, TriggerInputs
 from orchestrator.protocol.orders import PoolPosition
 from orchestrator.protocol.saved_state import Counts, MemberState, Position, ServerState
@@ -13,12 +13,12 @@ from orchestrator.runtime.server.control_state import ControlState, TriggerState
 def upgraded(tensors: dict[str, Stored], notes: dict[str, Any]) -> tuple[dict[str, Stored], dict[str, Any]]:
     members = {name: part for name, part in notes["parts"].items() if "position" in part}
     servers = {name: part for name, part in notes["parts"].items() if name not in members}
-    parts = {name: to_json(_member(part)) for name, part in members.items()}
+    parts = {name: fields_to_json(_member(part)) for name, part in members.items()}
     for name, part in servers.items():
         turns = {member: sum(each["position"].values()) for member, each in members.items()}
         state = ServerState(part["rounds"], part["consumed"], Progress(*part["moment"]), part["clocks"], turns)
-        parts[name] = to_json(state) | {"dropped": part["dropped"]}
-    controls = to_json(_controls(notes["referee"]))
+        parts[name] = fields_to_json(state) | {"dropped": part["dropped"]}
+    controls = fields_to_json(_controls(notes["referee"]))
     return _with_whole_states(tensors, list(servers)), notes | {"controls": controls, "parts": parts, "lanes": None}
 
 

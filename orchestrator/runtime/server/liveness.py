@@ -28,21 +28,21 @@ class Watch:
     def check(self) -> None:
         now = time.monotonic()
         for name, member in self._members.items():
-            if error := member.progress.get("error"):
+            if error := member.status.error:
                 raise RuntimeFault(f"{self._labels[name]} failed: {error}")
-        if restarted := {name for name, member in self._members.items() if member.restarted}:
+        if restarted := {name for name, member in self._members.items() if member.has_restarted}:
             raise Restarted(f"{self._list(restarted)} died and was restarted", restarted)
-        silences = {name: now - member.heard for name, member in self._members.items()}
+        silences = {name: member.silence for name, member in self._members.items()}
         silent = {name for name, seconds in silences.items() if seconds > min(NOTICE_SECONDS, self._patience)}
         if gone := silent - self._silent:
             self._notice(f"no answer from {self._list(gone)}; waiting up to {self._patience:g} s")
         if back := self._silent - silent:
             self._notice(f"{self._list(back)} answered again")
         self._silent = silent
-        if broken := next((name for name, each in self._members.items() if "broken_link" in each.progress), None):
+        if broken := next((name for name, each in self._members.items() if each.status.broken_link), None):
             self._broken_since = self._broken_since or now
             if now - self._broken_since > NOTICE_SECONDS + 1:  # by now a death would show
-                cause = self._members[broken].progress["broken_link"]
+                cause = self._members[broken].status.broken_link
                 raise RuntimeFault(
                     f"{self._list(silent)} stopped answering, and its group cannot go on. See `deploy status`."
                     if silent

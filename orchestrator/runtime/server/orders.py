@@ -79,7 +79,7 @@ class Orders:
         team, start = self._teams[name], self._referees[name].start
         lanes = [lane for own in team.lanes.values() for lane in own.values()]
         return TeamOrder(
-            worker=repr(self._run.workers[name]),
+            worker=self._run.workers[name],
             phase=self._settings,
             seed=self._run.experiment.seed,
             members=tuple(team.members),

@@ -6,6 +6,8 @@ from orchestrator.domain.codec import to_json
 from orchestrator.domain.experiment import Phase
 from orchestrator.domain.topology import MAIN_SERVER
 from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file
+from orchestrator.protocol.record import PhaseProgress, PhaseRecord
+from orchestrator.protocol.record_json import part_from_json
 from orchestrator.protocol.tensor_files import pack, unpack
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.server.liveness import Restarted, Watch
@@ -14,6 +16,7 @@ from orchestrator.runtime.server.run import Run
 from orchestrator.runtime.server.summary import Summary
 from orchestrator.runtime.server.teams import Roster, Team
 from orchestrator.runtime.server.trigger_evaluator import TriggerEvaluator
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.endpoint import Endpoint
 
 PROGRESS_SECONDS = 0.1
@@ -30,7 +33,7 @@ class PhaseDriver:
         identities = {name: run.topology.identity(homes[name]) for name in (*self._sources, *self._team_of)}
         self._talk = endpoint.lead(identities, run.experiment.patience)
         self._talk.watch = self._check
-        self._watch = Watch(self._talk, run.labels, run.experiment.patience, run.notice)
+        self._watch = Watch(self._talk, run.labels, run.experiment.patience, run.reporter.notice)
         self._referees: dict[str, TriggerEvaluator] = {}
         for team in self._teams:
             self._referees |= dict.fromkeys(
@@ -43,21 +46,21 @@ class PhaseDriver:
 
     def drive(self) -> None:
         talk, results = self._talk, self._summary.results
-        self._run.tell("phase", name=self._phase.name)
+        self._run.reporter.phase_started(self._phase.name)
         talk.roll_call()
         self._prepare_sources()
         self._prepare_workers()
         self._started = time.monotonic()
         for source in self._sources:
-            talk.send(source, "request", request="start")
+            untyped.send(talk, source, "request", request="start")
         while len(results) < len(self._summary.members):
-            note = talk.take("note")
+            note = untyped.take(talk, "note")
             if "result" in note.fields:
                 results[note.sender] = note.fields["result"]
             elif "notice" in note.fields:
-                self._run.notice(f"{self._run.labels[note.sender]} {note.fields['notice']}")
+                self._run.reporter.notice(f"{self._run.labels[note.sender]} {note.fields['notice']}")
             elif "predictions" in note.fields:
-                self._run.store(
+                self._run.reporter.store(
                     f"{PREDICTIONS_FOLDER}/{self._phase.name}/{note.fields['predictions']}.safetensors",
                     bytes(note.payload),
                 )
@@ -69,40 +72,48 @@ class PhaseDriver:
         talk.roll_call()
         self._summary.is_final = True
         self._account()
-        self._run.tell("progress", phase=self._summary.heading(self._seconds()), dropped=self._summary.dropped())
+        self._report()
         self._run.weights.update(weights)
         for name, content in weights.items():
-            self._run.store(checkpoint_file(self._phase.name, name), content, self._run.latest_files.pop(name, None))
+            self._run.reporter.store(
+                checkpoint_file(self._phase.name, name), content, self._run.latest_files.pop(name, None)
+            )
         self._run.checkpoints.clear()
         self._run.unsent.clear()
 
     def close(self) -> None:
         """End the conversation, and count what crossed the routers, whether or not the attempt succeeded."""
         self._talk.close()
-        self._run.count_traffic(MAIN_SERVER, self._talk.traffic())
-        for name, member in self._talk.members.items():
-            self._run.count_traffic(name, member.traffic)
+        self._run.reporter.count_traffic(MAIN_SERVER, self._talk.traffic())
+        for name, traffic in self._talk.members_traffic():
+            self._run.reporter.count_traffic(name, traffic)
 
     def record(self, attempts: int, is_complete: bool) -> None:
         figures = self._summary.whole(self._seconds(), self._orders.voters)
-        self._run.add_phase(figures | {"attempts": attempts, "complete": is_complete})
+        self._run.reporter.phase_ended(
+            part_from_json(PhaseRecord, figures | {"attempts": attempts, "complete": is_complete})
+        )
+
+    def _report(self) -> None:
+        progress = part_from_json(PhaseProgress, self._summary.heading(self._seconds()))
+        self._run.reporter.phase_progressed(progress, dict(self._summary.dropped()))
 
     def _seconds(self) -> float:
         return (self._finished or time.monotonic()) - self._started if self._started else 0.0
 
     def _prepare_sources(self) -> None:
         for stream in self._phase.streams:
-            self._talk.send(stream.source, "prepare", order=to_json(self._orders.for_source(stream)))
+            untyped.send(self._talk, stream.source, "prepare", order=to_json(self._orders.for_source(stream)))
         for source in self._sources:
-            self._talk.take("ready", source)
+            untyped.take(self._talk, "ready", source)
 
     def _prepare_workers(self) -> None:
         talk, orders, members = self._talk, self._orders, self._summary.members
         for name in members:
-            talk.send(name, "prepare", orders.state(name), member=to_json(orders.for_member(name)))
+            untyped.send(talk, name, "prepare", orders.state(name), member=to_json(orders.for_member(name)))
         for name in self._servers:
-            talk.send(name, "prepare", orders.state(name), server=to_json(orders.for_server(name)))
-        inventories = {name: talk.take("inventory", name).fields for name in members}
+            untyped.send(talk, name, "prepare", orders.state(name), server=to_json(orders.for_server(name)))
+        inventories = {name: untyped.take(talk, "inventory", name).fields for name in members}
         for name in (name for name in members if inventories[name]["lacks_weights"]):
             content = orders.weights(name)[1]
             if inventories[name]["names"] is not None:  # a stage gets all but what the other stages hold
@@ -110,14 +121,14 @@ class PhaseDriver:
                 others -= set(inventories[name]["names"])
                 tensors = unpack(content)[0].items()
                 content = pack({key: x for key, x in tensors if key not in others and f"body.net.{key}" not in others})
-            talk.send(name, "weights", content)
+            untyped.send(talk, name, "weights", content)
         for name in (*members, *self._servers):
-            talk.take("ready", name)
+            untyped.take(talk, "ready", name)
 
     def _fetch_weights(self, team: Team) -> bytes:
         for holder in team.holders:
-            self._talk.send(holder, "fetch")
-        files = [bytes(self._talk.take("weights", holder).payload) for holder in team.holders]
+            untyped.send(self._talk, holder, "fetch")
+        files = [bytes(untyped.take(self._talk, "weights", holder).payload) for holder in team.holders]
         if not team.is_pipeline:
             return files[0]
         return pack({key: x for file in files for key, x in unpack(file)[0].items()}, unpack(files[0])[1])
@@ -133,20 +144,22 @@ class PhaseDriver:
             missed = sum(self._summary.results[name]["skipped"] for name in team.members)
             unread, has_ended = self._summary.unread(team) - missed, self._referees[team.members[0]].state.has_ended
             if unread > 0 and self._run.workers[team.members[0]].model.task and not has_ended:
-                self._run.notice(f"the task of {team.name} returned with {unread} of {team.planned} batches unread")
+                self._run.reporter.notice(
+                    f"the task of {team.name} returned with {unread} of {team.planned} batches unread"
+                )
             elif unread < 0 or (unread and not has_ended):
                 raise RuntimeFault(f"{team.name} is {unread} short of its {team.planned} batches. Report this bug.")
         for name, vote in self._summary.votes(self._orders.voters).items():
             if vote["disputed"]:
                 cause = f"the tiles of {name} disagree on the labels of {vote['disputed']} samples"
-                self._run.notice(f"{cause}, and those of its first member count. Check the streams' rows")
+                self._run.reporter.notice(f"{cause}, and those of its first member count. Check the streams' rows")
 
     def _check_now_and_then(self) -> None:
         if time.monotonic() - self._reported >= PROGRESS_SECONDS:
             self._check()
 
     def _check(self) -> None:
-        self._run.check_cancelled()
+        self._run.reporter.check_cancelled()
         try:
             self._watch.check()
         except Restarted as death:
@@ -158,13 +171,13 @@ class PhaseDriver:
         self._check_motion()
         if time.monotonic() - self._reported >= PROGRESS_SECONDS:
             self._reported = time.monotonic()
-            self._run.tell("progress", phase=self._summary.heading(self._seconds()), dropped=self._summary.dropped())
+            self._report()
 
     def _check_motion(self) -> None:
         now, summary = time.monotonic(), self._summary
         motion = self._talk.moved + sum(map(summary.done, summary.members))
         for member in self._talk.members.values():
-            motion += member.progress.get("moved", 0) + member.progress.get("iteration", 0)
+            motion += member.status.moved + member.status.untyped.get("iteration", 0)
         if motion != self._motion:
             self._advanced, self._motion = now, motion
         elif now - self._advanced > self._run.experiment.stall_timeout:

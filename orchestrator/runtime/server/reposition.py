@@ -6,7 +6,7 @@ Its weights and optimizers carry over. Its places in the data do not, so it take
 import copy
 from dataclasses import replace
 
-from orchestrator.domain.codec import from_json, to_json
+from orchestrator.domain.codec import fields_to_json, from_json
 from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.orders import PoolPosition
 from orchestrator.protocol.saved_state import MemberState, Position, ServerState
@@ -29,12 +29,12 @@ def _at_start_of_epoch(team: Team, saved: Checkpoint) -> Checkpoint:
     moment = Progress(max(state.position.turn for state in members.values()), epoch)
     for state in members.values():
         state.counts.moment, state.counts.consumed = moment, consumed
-    parts = {name: to_json(state) for name, state in members.items()}
+    parts = {name: fields_to_json(state) for name, state in members.items()}
     turns = {name: state.position.turn for name, state in members.items()}
     for name in team.servers:
         server = from_json(ServerState, saved.parts.get(name, {}))
         dropped = {member: count for member, count in server.dropped.items() if member in members}
-        parts[name] = to_json(
+        parts[name] = fields_to_json(
             replace(server, consumed=consumed, moment=moment, clocks={}, turns=turns, dropped=dropped)
         )
     controls = copy.deepcopy(saved.controls)

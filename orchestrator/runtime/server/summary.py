@@ -21,14 +21,14 @@ class Summary:
         self.is_final = False  # whether everyone has reported since the last result came
 
     def done(self, member: str) -> int:
-        return int(sum(self._heard[member].progress.get("done", {}).values()))
+        return int(sum(self._heard[member].status.untyped.get("done", {}).values()))
 
     def unread(self, team: Team) -> int:
         return team.planned - sum(map(self.done, team.members))
 
     def heading(self, seconds: float) -> dict[str, Any]:
         """What is shown live."""
-        sent, progress = self._sent(), [self._heard[name].progress for name in self.members]
+        sent, progress = self._sent(), [self._heard[name].status.untyped for name in self.members]
         latest = [each["loss"] for each in progress if "loss" in each]
         return {
             "name": self._phase.name,
@@ -84,7 +84,7 @@ class Summary:
         return {"batches": batch_counts(sent, self.done(name)), "dropped": dropped} | figures
 
     def _group(self, team: Team, dropped: Counter[str]) -> dict[str, Any]:
-        progress = self._heard[(team.servers or team.members)[0]].progress
+        progress = self._heard[(team.servers or team.members)[0]].status.untyped
         figures = {"rounds": progress.get("rounds", 0), "dropped": sum(dropped[name] for name in team.members)}
         return figures | ({"backend": progress["backend"]} if "backend" in progress else {})
 
@@ -104,7 +104,11 @@ class Summary:
 
     def dropped(self) -> Counter[str]:
         return sum(
-            (Counter(self._heard[name].progress.get("dropped")) for team in self._teams for name in team.servers[:1]),
+            (
+                Counter(self._heard[name].status.untyped.get("dropped"))
+                for team in self._teams
+                for name in team.servers[:1]
+            ),
             Counter(),
         )
 
@@ -112,8 +116,8 @@ class Summary:
         """The batches from each source to each worker. The source counts what it sent, and the worker what came."""
         lanes: dict[str, dict[str, dict[str, int]]] = {}
         for source in (stream.source for stream in self._phase.streams):
-            for name, sent in self._heard[source].progress.get("sent", {}).items():
-                done = self._heard[name].progress.get("done", {}).get(source, 0)
+            for name, sent in self._heard[source].status.untyped.get("sent", {}).items():
+                done = self._heard[name].status.untyped.get("done", {}).get(source, 0)
                 if self.is_final:
                     # What was sent ahead and came, but was not needed any more, is skipped and not lost.
                     sent -= self.results[name]["received"].get(source, 0) - done

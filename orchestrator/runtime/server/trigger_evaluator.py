@@ -17,8 +17,9 @@ from orchestrator.runtime.server.reposition import fitted_to
 from orchestrator.runtime.server.run import Run, Unsent
 from orchestrator.runtime.server.scores import losses, scores
 from orchestrator.runtime.server.teams import Team
-from orchestrator.runtime.transport.conversation import Message
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Leadership
+from orchestrator.runtime.transport.untyped import Message
 
 Script = Generator[list[str], dict[str, Message], None]  # yields whom it waits for, and is sent a note from each
 
@@ -60,7 +61,7 @@ class TriggerEvaluator:
             yield from self._validate(check)
         if is_edited and state.keeps_best and not (controls.validate and check.is_best):
             cause = "its best weights are kept, and they are from before what its task changed after the loop"
-            self._run.notice(f"{self._team.name} ends by `no_improvement`, so {cause}")
+            self._run.reporter.notice(f"{self._team.name} ends by `no_improvement`, so {cause}")
         if first["is_final"]:
             self._require_loss(samples)
         else:
@@ -79,7 +80,7 @@ class TriggerEvaluator:
     def _tell(self, action: str, check: Check) -> None:
         is_best, check.is_best = check.is_best, False
         for member in self._team.members:
-            self._talk.send(member, "verdict", do=action, is_best=is_best, keeps_best=self.state.keeps_best)
+            untyped.send(self._talk, member, "verdict", do=action, is_best=is_best, keeps_best=self.state.keeps_best)
 
     def _validate(self, check: Check) -> Script:
         self._tell("validate", check)
@@ -113,7 +114,7 @@ class TriggerEvaluator:
             self._hold_latest(now, checkpoint.content)
         elif name != replaced:
             self._run.unsent.pop(team.name, None)
-            self._run.store(name, checkpoint.content, replaced if self._phase.overwrites_checkpoints else None)
+            self._run.reporter.store(name, checkpoint.content, replaced if self._phase.overwrites_checkpoints else None)
 
     def _keep_weights(self, now: Progress, states: dict[str, Message]) -> None:
         """A task's own loop may hold state that a checkpoint lacks. So these are for the user, not to resume from."""

@@ -1,89 +1,103 @@
 """A conversation: a leader and some members exchanging messages for one piece of work, such as a phase.
 
-Its frames carry its number, so nothing from one can reach another. The leader pings the members. A ping invites a
-member in, and its answer reports progress, a failure, or that the process is not the one that joined.
+Its frames carry its number, so nothing from one can reach another. They also carry a generation, which the leader
+raises for a member that must start again. So nothing of a member's earlier attempt can reach its next.
 """
 
-import json
 import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from orchestrator.runtime.transport.window import BATCH, RECEIVE_BUDGET, Frame, Kind, Receiver, Sender
+from orchestrator.protocol.message import Envelope, Message, Received, encode
+from orchestrator.runtime.transport.window import BATCH, RECEIVE_BUDGET, WANTS_ACK, Frame, Kind, Receiver, Sender
 
-Transmit = Callable[[str, int, Frame], None]
+M = TypeVar("M", bound=Message)
+Transmit = Callable[[str, int, int, Frame], None]  # a peer, the conversation, the generation and the frame
 Route = tuple[bytes, ...]
-Traffic = dict[str, dict[str, list[int]]]
+TrafficByRoute = dict[str, dict[str, list[int]]]  # by route and sender: messages, batches and bytes
+CHECK_SECONDS = 0.1
 
 
 class Ended(Exception):
     """The leader has closed the conversation, started another or gone silent."""
 
 
-class Message(NamedTuple):
-    sender: str
-    fields: dict[str, Any]
-    payload: bytearray
+class Wait(NamedTuple):
+    what: str
+    sender: str | None
+    since: float
 
 
 class Conversation:
-    def __init__(self, number: int, transmit: Transmit) -> None:
-        self.number = number
+    def __init__(self, number: int, generation: int, transmit: Transmit) -> None:
+        self.number, self.generation = number, generation
         self.is_open = True
         self.moved = 0  # frames accepted, which shows that a long transfer is no stall
-        self.awaited: tuple[str, str | None, float] | None = None  # a topic, its sender, and since when
+        self.wait: Wait | None = None
         self._transmit = transmit
         self._changed = threading.Condition()
+        self._generations: dict[str, int] = {}  # of the peers whose own differs from ours
         self._senders: dict[str, Sender] = {}
         self._receivers: dict[str, Receiver] = {}
-        self._mail: dict[str, dict[str, deque[Message]]] = {}
+        self._mail: dict[str, dict[str, deque[Envelope]]] = {}  # by mailbox, and then by sender
         self._traffic: dict[tuple[str, Route], list[int]] = {}
 
-    def send(self, peer: str, topic: str, payload: bytes = b"", **fields: Any) -> None:
-        """Never blocks: callers bound what they queue."""
-        header = json.dumps([topic, fields]).encode()
-        header += b" " * (-(len(header) + 1) % 16) + b"\n"  # keeps the payload's floats aligned
+    def send(
+        self, peer: str, message: Message, payload: bytes = b"", is_batch: bool = False, is_awaited: bool = False
+    ) -> None:
+        """Never blocks: callers bound what they queue. `is_awaited` hastens an `await_delivery` that follows."""
+        header, flags = encode(message), (BATCH if is_batch else 0) | (WANTS_ACK if is_awaited else 0)
         with self._changed:
-            sender = self._senders.get(peer) or self._senders.setdefault(peer, Sender())
-            self._emit(
-                peer, sender.push(header, payload, BATCH if topic == "batch" and payload else 0, time.monotonic())
-            )
+            if peer not in self._senders:
+                self._senders[peer] = Sender()
+            self._emit(peer, self._senders[peer].push(header, payload, flags, time.monotonic()))
 
-    def take(self, topic: str, sender: str | None = None) -> Message:
-        """The next message on `topic`. The wait ends with an exception once `check` finds it hopeless."""
-        while not (message := self.poll(topic, sender, 0.1)):
-            self.awaited = self.awaited or (topic, sender, time.monotonic())
+    def take(self, kind: type[M], sender: str | None = None) -> Received[M]:
+        """The next message in that mailbox. The wait ends with an exception once `check` finds it hopeless."""
+        while not (received := self.poll(kind, sender, CHECK_SECONDS)):
+            self.wait = self.wait or Wait(kind.awaited_as, sender, time.monotonic())
             self.check()
-        self.awaited = None
-        return message
+        self.wait = None
+        return received
 
-    def poll(self, topic: str, sender: str | None = None, seconds: float = 0) -> Message | None:
+    def poll(self, kind: type[M], sender: str | None = None, seconds: float = 0) -> Received[M] | None:
         with self._changed:
-            boxes = self._mail.setdefault(topic, {})
+            queues = self._mail.setdefault(kind.mailbox, {})
             if seconds:
-                self._changed.wait_for(lambda: not self.is_open or (sender in boxes if sender else boxes), seconds)
+                self._changed.wait_for(lambda: not self.is_open or (sender in queues if sender else queues), seconds)
             if not self.is_open:
                 raise Ended
-            sender = sender or next(iter(boxes), None)
-            if sender not in boxes:
+            sender = sender or next(iter(queues), None)
+            if sender is None or sender not in queues:
                 return None
-            message = boxes[sender].popleft()
-            if not boxes[sender]:
-                del boxes[sender]
-            return message
-
-    @property
-    def peers(self) -> int:
-        return len(self._receivers)
+            envelope = queues[sender].popleft()
+            if not queues[sender]:
+                del queues[sender]
+        return envelope.open(kind)
 
     def await_delivery(self, peer: str) -> None:
         """Until `peer` has all that was sent to it."""
         with self._changed:
             while self.is_open and peer in self._senders and not self._senders[peer].is_idle:
-                self._changed.wait(0.1)
+                self._changed.wait(CHECK_SECONDS)
+
+    def renew(self, peer: str, generation: int) -> None:
+        """Forget all that is on its way to or from `peer`, and hear only that generation of it from now on."""
+        with self._changed:
+            if generation == self.generation_of(peer):
+                return
+            self._generations[peer] = generation
+            self._senders.pop(peer, None)
+            self._receivers.pop(peer, None)
+            for queues in self._mail.values():
+                queues.pop(peer, None)
+            self._changed.notify_all()
+
+    def generation_of(self, peer: str) -> int:
+        return self._generations.get(peer, self.generation)
 
     def check(self) -> None:
         """A member has nothing to check: its leader holds the deadlines, and a silent leader ends the conversation."""
@@ -93,27 +107,33 @@ class Conversation:
             self.is_open = False
             self._mail.clear()
             self._senders.clear()
+            self._receivers.clear()
             self._changed.notify_all()
 
-    def traffic(self) -> Traffic:
-        """Messages, batches and bytes received here, by the Zenoh ids on their route and then by their sender."""
-        found: Traffic = {}
+    def traffic(self) -> TrafficByRoute:
+        """What was received here. A route is the Zenoh ids that a frame passed."""
+        found: TrafficByRoute = {}
         with self._changed:
             for (peer, route), counts in self._traffic.items():
                 found.setdefault(" ".join(hop[::-1].hex().lstrip("0") for hop in route), {})[peer] = list(counts)
         return found
 
-    def on_frame(self, peer: str, frame: Frame, route: Route, size: int) -> bool:
+    def on_frame(self, peer: str, generation: int, frame: Frame, route: Route, size: int) -> bool:
         """Returns whether the frame completed a batch."""
         if not self._hears(peer, frame):
             return False
         with self._changed:
+            if generation != self.generation_of(peer) and frame.kind != Kind.END:
+                return False
             counts = self._traffic.get((peer, route)) or self._traffic.setdefault((peer, route), [0, 0, 0])
             is_batch = self.is_open and self._handle(peer, frame)
             counts[0] += 1
             counts[1] += is_batch
             counts[2] += size
             return is_batch
+
+    def on_alive(self, peer: str) -> None:
+        """Someone vouches for a peer that cannot answer just now."""
 
     def on_tick(self, now: float) -> None:
         with self._changed:
@@ -133,8 +153,9 @@ class Conversation:
         return False
 
     def _receive(self, peer: str, frame: Frame) -> bool:
-        receiver = self._receivers.get(peer) or self._receivers.setdefault(peer, Receiver())
-        content = None
+        if peer not in self._receivers:
+            self._receivers[peer] = Receiver()
+        receiver, content = self._receivers[peer], None
         if frame.kind == Kind.DATA:
             self.moved += frame.number == receiver.expected
             content = receiver.on_data(frame)
@@ -142,20 +163,18 @@ class Conversation:
             self._emit(peer, [reply])
         if content is None:
             return False
-        end = content.index(b"\n") + 1
-        topic, fields = json.loads(content[:end].decode())
-        if not self._takes(peer, topic):
-            logging.warning("a '%s' message from %s was dropped, because only the leader may send one", topic, peer)
+        envelope = Envelope.of(peer, content)
+        if not self._takes(envelope):
+            logging.warning("a %s from %s was dropped, because only the leader may send one", envelope.type_name, peer)
             return False
-        del content[:end]
-        self._mail.setdefault(topic, {}).setdefault(peer, deque()).append(Message(peer, fields, content))
+        self._mail.setdefault(envelope.mailbox, {}).setdefault(peer, deque()).append(envelope)
         self._changed.notify_all()
         return bool(frame.value & BATCH)
 
     def _hears(self, peer: str, frame: Frame) -> bool:
         raise NotImplementedError
 
-    def _takes(self, peer: str, topic: str) -> bool:
+    def _takes(self, envelope: Envelope) -> bool:
         return True
 
     def _on_heartbeat(self, peer: str, frame: Frame) -> None:
@@ -163,4 +182,4 @@ class Conversation:
 
     def _emit(self, peer: str, frames: list[Frame]) -> None:
         for frame in frames:
-            self._transmit(peer, self.number, frame)
+            self._transmit(peer, self.number, self.generation_of(peer), frame)

@@ -24,6 +24,7 @@ class Kind(IntEnum):
     PING = 4  # value: the leader's patience in seconds
     PONG = 5  # number: the ping's
     END = 6
+    ALIVE = 7  # from a worker's client, in its name, and in no conversation
 
 
 LAST, WANTS_ACK, BATCH = 1, 2, 4

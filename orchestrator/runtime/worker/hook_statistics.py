@@ -15,6 +15,7 @@ from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch, from_rows
 from orchestrator.runtime.learning.initial import set_statistics
 from orchestrator.runtime.learning.random_state import reseed
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.statistics import MIN_ROWS
 from orchestrator.statistics.disclosure import disclosed
@@ -91,9 +92,9 @@ def _gather(participant: Participant, own: dict[str, Any]) -> dict[str, Any]:
     """The first member combines the team's reports into one, so that all scale alike."""
     phase, (first, *others) = participant.phase, participant.members
     if participant.worker.name != first:
-        phase.send(first, "statistics", **own)
-        return phase.take("statistics", first).fields
-    reports = [own, *(phase.take("statistics", other).fields for other in others)]
+        untyped.send(phase, first, "statistics", **own)
+        return untyped.take(phase, "statistics", first).fields
+    reports = [own, *(untyped.take(phase, "statistics", other).fields for other in others)]
     measured = [report["sums"] for report in reports if report["sums"]]
     combined = {
         "is_unchanged": all(report["is_unchanged"] for report in reports),
@@ -101,7 +102,7 @@ def _gather(participant: Participant, own: dict[str, Any]) -> dict[str, Any]:
         "sums": combine(measured) if measured else None,
     }
     for other in others:
-        phase.send(other, "statistics", **combined)
+        untyped.send(phase, other, "statistics", **combined)
     return combined
 
 

@@ -15,6 +15,7 @@ from orchestrator.runtime.learning.serialization import MATRICES, to_file
 from orchestrator.runtime.learning.shared_weights import is_finite
 from orchestrator.runtime.learning.snapshot import put_back
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.optimizer_state import by_tensor, keep_on_device, read_from_device
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.strategy import Strategy
@@ -51,7 +52,7 @@ class MemberCheckpoint:
             self._own_optimizers.restore(self._own_saved)
             if not self._own_optimizers.is_whole and not participant.state:
                 notice = "starts its task's scheduler or optimizer afresh, since `context.state` does not hold it"
-                participant.phase.send(participant.phase.leader, "note", notice=notice)
+                untyped.send(participant.phase, participant.phase.leader, "note", notice=notice)
 
     def save_weights(self) -> bytes:
         return to_file(prefixed("weights/", self._weights()) if self._participant.order.holds_weights else {})

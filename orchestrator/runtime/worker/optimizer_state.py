@@ -10,6 +10,7 @@ from torch import Tensor
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.serialization import from_file, to_file
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
 
 TRAVELLING_BYTES = 256 << 10
@@ -41,7 +42,7 @@ def keep_on_device(owner: str, state: Tensors) -> str | None:
 def read_from_device(file: str, phase: Membership) -> Tensors:
     if Path(file).is_file():
         return from_file(Path(file).read_bytes())
-    phase.send(phase.leader, "note", notice="no longer has its optimizer's state, and starts that afresh")
+    untyped.send(phase, phase.leader, "note", notice="no longer has its optimizer's state, and starts that afresh")
     return {}
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from orchestrator.domain.model import Optimizer
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.loss_scale import LossScale
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.participant import Participant
 
 
@@ -54,7 +55,7 @@ class OwnOptimizer:
             raise RuntimeFault(f"{cause}. Remove that key, or use context.step.")
         if model.optimizer != Optimizer.of("adam") and self._participant.worker.name == self._participant.members[0]:
             notice = f"trains with its task's own optimizer, and not with the `optimizer` of {model.name}"
-            self._participant.phase.send(self._participant.phase.leader, "note", notice=notice)
+            untyped.send(self._participant.phase, self._participant.phase.leader, "note", notice=notice)
 
     def _penalties(self) -> list[str]:
         learner = self._learner

@@ -109,7 +109,7 @@ class Participant:
         self._read_until = self.reader.handed_out, self.reader.position.turn
 
     def show_progress(self) -> None:
-        self.phase.progress.update(done=self.reader.processed(), iteration=self.counts.iteration)
+        self.phase.status.untyped.update(done=self.reader.processed(), iteration=self.counts.iteration)
 
     def _turns_of_iteration(self) -> float:
         """An iteration between two batches lasts as many turns as a batch does. One after a whole pass lasts one."""

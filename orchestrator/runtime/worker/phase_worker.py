@@ -3,10 +3,6 @@
 import functools
 import hashlib
 import logging
-import pkgutil
-import runpy
-import sys
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +11,11 @@ import torch
 from orchestrator.domain.codec import from_json
 from orchestrator.domain.experiment import Data
 from orchestrator.domain.topology import Worker
-from orchestrator.protocol.filenames import CODE_FOLDER, model_file
 from orchestrator.protocol.orders import MemberOrder, TeamOrder
 from orchestrator.protocol.saved_state import MemberState
 from orchestrator.protocol.tensor_files import pack, under, unpack
 from orchestrator.runtime.aggregation.server import serve_group
-from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
+from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.learning.batch import Batch, from_records, from_rows
 from orchestrator.runtime.learning.late_tensors import LateTensors
 from orchestrator.runtime.learning.layer_kinds import SWAPPED_LAYERS, layer_kinds, require_layers
@@ -29,7 +24,9 @@ from orchestrator.runtime.learning.random_state import reseed
 from orchestrator.runtime.learning.score_sums import ScoreSums
 from orchestrator.runtime.learning.serialization import MATRICES, from_file, to_file
 from orchestrator.runtime.task import Task
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
+from orchestrator.runtime.user_code import UserCode
 from orchestrator.runtime.worker.choice import choose_strategy
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.ending import Ending
@@ -48,16 +45,14 @@ from orchestrator.runtime.worker.user_traceback import users_traceback
 class PhaseWorker:
     def __init__(self, host: Host, worker: Worker, device: str) -> None:
         self._host, self._worker, self._device = host, worker, device
-        self._make_module: Callable[[], Any] | None = None
-        sys.path.insert(0, str(host.release / CODE_FOLDER))
+        self._code = UserCode(host)
         self._saved, self._digest = b"", ""  # the last weights seen, which the next phase usually starts from
 
     def serve(self, phase: Membership) -> None:
-        _, fields, state = phase.take("prepare")
+        _, fields, state = untyped.take(phase, "prepare")
         order = from_json(MemberOrder, fields["member"]) if "member" in fields else None
         team = order.team if order else from_json(TeamOrder, fields["server"])
-        if team.worker != repr(self._worker):
-            raise RuntimeFault(RECONFIGURED)
+        self._worker = team.worker
         worker = replace(self._worker, model=team.phase.adapt(self._worker.model))
         if order is None:
             serve_group(phase, worker, team, from_file(state))
@@ -66,9 +61,9 @@ class PhaseWorker:
             choose_strategy(self._host, worker, phase, order) as strategy,
         ):
             result = self._take_part(phase, worker, order, strategy, state)
-        phase.send(phase.leader, "note", result=result)
-        phase.take("fetch")
-        phase.send(phase.leader, "weights", self._saved)
+        untyped.send(phase, phase.leader, "note", result=result)
+        untyped.take(phase, "fetch")
+        untyped.send(phase, phase.leader, "weights", self._saved)
 
     def _take_part(
         self, phase: Membership, worker: Worker, order: MemberOrder, strategy: Strategy, own_state: bytearray
@@ -86,7 +81,7 @@ class PhaseWorker:
         if order.team.saved:
             checkpoint.restore(from_file(own_state), saved)
         participant.show_progress()
-        phase.send(phase.leader, "ready")
+        untyped.send(phase, phase.leader, "ready")
         vote = None
         if settings.trains:
             kinds = layer_kinds(participant.own_learner.module) if participant.own_learner else {}
@@ -118,12 +113,7 @@ class PhaseWorker:
         self._saved, self._digest = weights, hashlib.sha256(weights).hexdigest()
 
     def _new_task(self, data: Data) -> Task:
-        model = self._worker.model
-        if model.has_module and not self._make_module:
-            self._make_module = runpy.run_path(str(self._host.release / model_file(model.name)))["Model"]
-        own = pkgutil.resolve_name(model.task.reference) if model.task else Task
-        if not isinstance(own, type):
-            raise RuntimeFault(f"models.{model.name}.task is not a class. Name one.")
+        own = self._code.task_class(self._worker.model) or Task
         task: Task = own() if issubclass(own, Task) else type(own.__name__, (own, Task), {})()
         if overrides(task, "parse") != data.is_raw:
             cause = "the data is raw, and the task has no parse" if data.is_raw else "the task's parse gets no lines"
@@ -137,7 +127,11 @@ class PhaseWorker:
         device = strategy.processor(self._device)
         # Members that share weights share this seed, and so start alike.
         seed = f"{order.team.seed}/{worker.weights_name}"
-        learner = strategy.new_learner(self._make_module, model, data, order.fit, seed) if self._make_module else None
+        learner = (
+            strategy.new_learner(self._code.module_class(self._worker.model), model, data, order.fit, seed)
+            if model.has_module
+            else None
+        )
         if learner and order.team.phase.trains:
             start_training(learner.module)
         elif learner:
@@ -166,9 +160,9 @@ class PhaseWorker:
         """Returns the notes for the weights that it will save."""
         phase, order, data = participant.phase, participant.order, participant.order.team.phase.data
         lacks_weights = order.weights not in (None, self._digest)
-        phase.send(phase.leader, "inventory", lacks_weights=lacks_weights, names=strategy.held_names)
+        untyped.send(phase, phase.leader, "inventory", lacks_weights=lacks_weights, names=strategy.held_names)
         if lacks_weights:
-            self._remember(bytes(phase.take("weights").payload))
+            self._remember(bytes(untyped.take(phase, "weights").payload))
         weights = from_file(self._saved) if order.weights else {}
         notes = data.weights_notes()
         earlier = unpack(self._saved)[1] if order.weights else {}

@@ -7,6 +7,7 @@ from orchestrator.domain import codes
 from orchestrator.domain.model import Model
 from orchestrator.runtime.learning.score_sums import Answers
 from orchestrator.runtime.learning.serialization import to_file
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
 
 PART_BYTES, PART_BATCHES = 8 << 20, 4096
@@ -43,5 +44,5 @@ class Predictions:
             if self._parts:
                 self._phase.await_delivery(self._phase.leader)
             content = to_file({key: torch.cat([part[key] for part in self._kept]) for key in self._kept[0]})
-            self._phase.send(self._phase.leader, "note", content, predictions=f"{self._owner}/{self._parts}")
+            untyped.send(self._phase, self._phase.leader, "note", content, predictions=f"{self._owner}/{self._parts}")
             self._kept, self._bytes, self._parts = [], 0, self._parts + 1

@@ -13,8 +13,9 @@ from orchestrator.domain.schedule import interleave
 from orchestrator.protocol.orders import MemberOrder, RowRequest, backlog
 from orchestrator.protocol.saved_state import Position
 from orchestrator.runtime.learning.batch import Batch
-from orchestrator.runtime.transport.conversation import Message
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
+from orchestrator.runtime.transport.untyped import Message
 from orchestrator.runtime.worker.ending import Ending
 
 
@@ -88,16 +89,16 @@ class Reader:
         starts = range(request.start, request.stop, size)[request.first :: request.step]
         for first in range(0, len(starts), self._backlog):
             ranges = [(start, min(start + size, request.stop)) for start in starts[first : first + self._backlog]]
-            self._phase.send(request.source, "request", request="rows", kind=request.piece, ranges=ranges)
+            untyped.send(self._phase, request.source, "request", request="rows", kind=request.piece, ranges=ranges)
             for _ in ranges:
-                yield self._phase.take("held", request.source).payload
+                yield untyped.take(self._phase, "held", request.source).payload
 
     def close(self) -> None:
         """Stop the sources, and count the batches that were on their way."""
         for source in self._open:
-            self._phase.send(source, "request", request="stop")
+            untyped.send(self._phase, source, "request", request="stop")
         while self._open:
-            self._count_arrival(self._phase.take("batch"))
+            self._count_arrival(untyped.take(self._phase, "batch"))
 
     def _take(self) -> Batch | None:
         while self.position.is_stepwise and self._peek():
@@ -152,11 +153,13 @@ class Reader:
                 break
             if not is_pooled and source not in self._open:
                 continue  # a batch never came, which the main server's count will show
-            message = self._phase.take("batch", source)
+            message = untyped.take(self._phase, "batch", source)
             if self._count_arrival(message):
                 self._ahead = message
                 if is_pooled or self.received[message.sender] % (self._backlog // 2) == 0:
-                    self._phase.send(message.sender, "request", request="more", taken=self.received[message.sender])
+                    untyped.send(
+                        self._phase, message.sender, "request", request="more", taken=self.received[message.sender]
+                    )
         return self._ahead
 
     def _count_arrival(self, message: Message) -> bool:

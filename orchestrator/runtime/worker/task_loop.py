@@ -5,6 +5,7 @@ import torch
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.task import Task
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.ending import Stop
 from orchestrator.runtime.worker.member_checkpoint import MemberCheckpoint
 from orchestrator.runtime.worker.participant import Participant
@@ -61,7 +62,7 @@ class TaskLoop:
         self._checkpoint.has_overrun = True
         if participant.order.holds_weights:
             notice = "was stopped by `end` outside a loop over its batches, so the rest of its task's train did not run"
-            participant.phase.send(participant.phase.leader, "note", notice=notice)
+            untyped.send(participant.phase, participant.phase.leader, "note", notice=notice)
 
     def _require_iterations(self) -> None:
         participant, group = self._participant, self._participant.worker.group

@@ -11,7 +11,7 @@ MAX_COUNTERS, MAX_NAME, CURVE_POINTS = 100, 100, 128
 
 class TrainingLog:
     def __init__(self, phase: Membership, model: str, epochs: int, saved: dict[str, Any] | None) -> None:
-        self._progress, self._model = phase.progress, model
+        self._progress, self._model = phase.status.untyped, model
         self.entries = saved or {
             "losses": [0.0] * epochs,
             "samples": [0] * epochs,

@@ -11,6 +11,7 @@ from orchestrator.domain.triggers import Progress
 from orchestrator.runtime.learning import random_state
 from orchestrator.runtime.learning.snapshot import Snapshot
 from orchestrator.runtime.task import Task
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.member_checkpoint import MemberCheckpoint
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.scoring import score
@@ -56,12 +57,14 @@ class TriggerChecks:
     def report_weights(self) -> None:
         """Without a meeting, so that a failed run still leaves them."""
         phase = self._participant.phase
-        phase.send(phase.leader, "note", self._checkpoint.save_weights(), weights_at=self._participant.counts.moment)
+        untyped.send(
+            phase, phase.leader, "note", self._checkpoint.save_weights(), weights_at=self._participant.counts.moment
+        )
 
     def _ask(self, payload: bytes = b"", **fields: Any) -> dict[str, Any]:
         phase = self._participant.phase
-        phase.send(phase.leader, "note", payload, **fields)
-        return phase.take("verdict").fields
+        untyped.send(phase, phase.leader, "note", payload, **fields)
+        return untyped.take(phase, "verdict").fields
 
     def _validate(self) -> dict[str, Any]:
         participant = self._participant

@@ -168,7 +168,7 @@ class AllReduce(CollectiveStrategy):
         before = participant.counts.moment
         participant.counts.consumed += round(signals.batches)
         reached = Progress(before.iteration + 1, participant.counts.consumed * team.epochs // max(1, team.planned))
-        participant.phase.progress["rounds"] = reached.iteration
+        participant.phase.status.untyped["rounds"] = reached.iteration
         self.reach(reached, bool(signals.autosaves) or self.autosave.is_due(before, reached, now=0))
 
     def _agree(self, new: Tensors) -> Tensors:

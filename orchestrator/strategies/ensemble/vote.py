@@ -10,6 +10,7 @@ from orchestrator.protocol.places import UNTRACED
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.score_sums import Answers, ScoreSums
 from orchestrator.runtime.learning.serialization import from_file, to_file
+from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.predictions import Predictions
 
@@ -34,9 +35,9 @@ class Ballot:
     def cast(self, tally: ScoreSums, predictions: Predictions) -> dict[str, Any] | None:
         """The outcome, if this member is the one that counts."""
         if self._name != self._voters[0]:
-            self._phase.send(self._voters[0], "ballot", to_file(_joined(self._parts)))
+            untyped.send(self._phase, self._voters[0], "ballot", to_file(_joined(self._parts)))
             return None
-        others = [from_file(self._phase.take("ballot", each).payload) for each in self._voters[1:]]
+        others = [from_file(untyped.take(self._phase, "ballot", each).payload) for each in self._voters[1:]]
         if not (cast := _joined([*self._parts, *filter(None, others)])):
             return None
         samples, answers = _samples(cast), Answers(*(cast[key] for key in Answers._fields))

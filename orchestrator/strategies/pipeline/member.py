@@ -86,7 +86,7 @@ class Pipeline(CollectiveStrategy):
         participant.count_step()
         before = participant.counts.moment
         reached = self.moment_by_rows()._replace(iteration=before.iteration + 1)
-        participant.phase.progress["rounds"] = reached.iteration
+        participant.phase.status.untyped["rounds"] = reached.iteration
         self.reach(reached, self._is_autosave_due(before, reached))
 
     def _is_autosave_due(self, before: Progress, reached: Progress) -> bool:

@@ -1,0 +1,62 @@
+"""What the main server reports of a run, in order."""
+
+from dataclasses import dataclass
+
+from orchestrator.protocol.message import Message
+from orchestrator.protocol.record import LinkTraffic, PhaseProgress, PhaseRecord, Traffic
+
+
+class Event(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class PhaseStarted(Event):
+    name: str
+
+
+@dataclass(frozen=True)
+class PhaseProgressed(Event):
+    progress: PhaseProgress
+    dropped: dict[str, int]  # the updates of each straggler that were left out so far
+
+
+@dataclass(frozen=True)
+class PhaseEnded(Event):
+    """Whether it is complete or has failed. The traffic is that of the whole run so far."""
+
+    record: PhaseRecord
+    routers: dict[str, Traffic]
+    links: list[LinkTraffic]
+
+
+@dataclass(frozen=True)
+class Noticed(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class FileStored(Event):
+    """The payload is the file."""
+
+    name: str
+    replaces: str | None = None
+
+
+@dataclass(frozen=True)
+class FileAppended(Event):
+    """The payload goes at the end of the file, which it starts if there is none."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class FilesWithdrawn(Event):
+    """The files stored so far in this folder are from an attempt that does not count."""
+
+    folder: str
+
+
+@dataclass(frozen=True)
+class RunEnded(Event):
+    error: str | None = None
