@@ -29,10 +29,12 @@ test: .venv/.dev
 test-fast: .venv/.dev
 	$(BIN)/pytest --fast --quiet --numprocesses 2 --dist worksteal
 
+# mypy reads PyTorch from the devices' wheels, since the operator's environment has none.
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	pytorch=$$($(BIN)/python -c 'from testbed.materials import pytorch_folder; print(pytorch_folder())') && \
+		PYTHONPATH="$$pytorch" $(BIN)/mypy --config-file mypy-torch.toml
 
 docs: install
 	$(BIN)/python docs/references.py
