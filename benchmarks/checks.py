@@ -11,7 +11,7 @@ import numpy as np
 from orchestrator.agent.data_cache import hash_data, keep_data
 from orchestrator.agent.request import Request
 from orchestrator.agent.slot import Slot
-from orchestrator.datasets.dataset import open_dataset
+from orchestrator.datasets.opening import open_dataset
 from orchestrator.datasets.reading import VALUES, Reading
 
 ROWS, COLUMNS, REPEATS = 2_500_000, 100, 5

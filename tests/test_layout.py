@@ -24,7 +24,7 @@ LAYERS = [
     "nerlnet",
     "strategies",
     "statistics",
-    "protocol",
+    "protocol cache",
     "agent domain errors events locations storage wording",
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
@@ -32,7 +32,7 @@ ON_DEVICES = {
     "agent": set(),
     "statistics": {"domain", "protocol"},
     "runtime": {"domain", "protocol", "nerlnet", "statistics", "strategies"},
-    "datasets": {"domain", "protocol", "statistics", "locations", "storage"},
+    "datasets": {"domain", "protocol", "statistics", "cache", "errors", "locations", "storage"},
 }
 
 

@@ -9,8 +9,9 @@ from orchestrator.compiler.data_files import Content, DataFile, DataFiles, Remot
 from orchestrator.compiler.history import History
 from orchestrator.compiler.reading import padding, plan_reading
 from orchestrator.datasets.cells import class_name, in_class_order
-from orchestrator.datasets.dataset import Dataset, open_headers
+from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.names import is_hidden, name_key
+from orchestrator.datasets.opening import open_headers
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, Reading
 from orchestrator.domain import codes

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Protocol
 
 from orchestrator.datasets.columns import Headers
-from orchestrator.datasets.dataset import Dataset, open_dataset, open_headers
+from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.fingerprint import fingerprint
+from orchestrator.datasets.opening import open_dataset, open_headers
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from orchestrator.domain.topology import Entity

@@ -140,7 +140,7 @@ class ReleaseBuilder:
     @functools.cached_property
     def _reader(self) -> dict[str, File]:
         """What converts a source's own data file on its device."""
-        return runtime_files("datasets", "locations.py", "storage.py")
+        return runtime_files("datasets", "cache.py", "errors.py", "locations.py", "storage.py")
 
     @functools.cached_property
     def _access_lists(self) -> AccessLists:

@@ -1,33 +1,20 @@
-"""A data file, converted once and cached by its content."""
+"""What is known of a converted data file."""
 
-import contextlib
-import json
-import zipfile
-import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from gzip import BadGzipFile
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator import locations
-from orchestrator.datasets.checksums import is_cached, is_intact, record_checksum
-from orchestrator.datasets.columns import Headers
-from orchestrator.datasets.fingerprint import fingerprint
-from orchestrator.datasets.problem import DataError, Kind, Note
-from orchestrator.datasets.reading import RAW, Reading
-from orchestrator.domain.codec import from_json, to_json
-from orchestrator.storage import json_bytes, short_hash, write_private
-
-FORMAT = 3  # of the matrix. It is part of a dataset's name, and so of the recipe by which a run is resumed
-SUMMARY_FORMAT = 2
+from orchestrator.cache import CONVERTED_DATA
+from orchestrator.datasets.problem import Note
 
 
 @dataclass(frozen=True)
 class Span:
+    """The range of some values."""
+
     low: float
     high: float
     is_whole: bool
-    is_exact: bool = True  # for a file on a device, the ends only stand on the right side of the models' limits
+    is_exact: bool = True  # If not, the ends are only good for comparing with the models' limits.
 
 
 @dataclass(frozen=True)
@@ -40,11 +27,16 @@ class Dataset:
     feature_span: Span
     target_span: Span | None = None
     classes: tuple[str, ...] = ()
-    hides_classes: bool = False  # whether a file on a device has more, which too few of its rows share
+    hides_classes: bool = False  # whether a file on a device has further classes, too rare to be named
     counts: tuple[int, ...] = ()  # of each class's rows
     label_names: tuple[str, ...] = ()  # one for each label column of the file; blank without a header
     shape: tuple[int, ...] | None = None  # of a sample, where the file says so
     notes: tuple[Note, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        # The converted file stays in the cache while this process has the dataset, or any changed copy of it.
+        if lease := CONVERTED_DATA.held_lease(self.name):
+            lease.keep_for(self)
 
     @property
     def has_classes(self) -> bool:
@@ -61,70 +53,4 @@ class Dataset:
 
 
 def matrix_path(name: str) -> Path:
-    return locations.cache("data", f"{name}.f32")
-
-
-def open_dataset(path: Path, reading: Reading) -> Dataset:
-    """Raises DataError for what is wrong in the files, and OSError if they cannot be read."""
-    reading = _with_labels_beside(path, reading)
-    name = _name(path, reading)
-    matrix, summary = matrix_path(name), _summary_path(name)
-    if is_intact(summary, matrix):
-        return stored_dataset(name)
-    from orchestrator.datasets.convert import convert  # NumPy is slow to import, and a cached file needs none
-
-    was_damaged = is_cached(summary, matrix)
-    with _unpacking():
-        dataset = convert(path, reading, name)
-    write_private(summary, json_bytes(to_json(dataset)))
-    record_checksum(summary, matrix)
-    if was_damaged:
-        note = f"its converted copy {matrix} had changed, so it was converted again. If that recurs, check the disk"
-        return replace(dataset, notes=(*dataset.notes, Note(note, Kind.RECONVERTED)))
-    return dataset
-
-
-def stored_dataset(name: str) -> Dataset:
-    """One that has just been opened."""
-    return from_json(Dataset, json.loads(_summary_path(name).read_bytes()))
-
-
-def open_headers(path: Path, reading: Reading) -> Headers | None:
-    """None for raw lines and folders, which have no columns to match. It raises what `open_dataset` does."""
-    if reading.meaning == RAW or path.is_dir():
-        return None
-    reading = _with_labels_beside(path, reading)
-    cached = locations.cache("data", f"{_name(path, reading)}.headers{SUMMARY_FORMAT}.json")
-    if is_intact(cached):
-        return from_json(Headers, json.loads(cached.read_bytes()))
-    from orchestrator.datasets.headers import read_headers  # NumPy is slow to import
-
-    with _unpacking():
-        headers = read_headers(path, reading)
-    write_private(cached, json_bytes(to_json(headers)))
-    record_checksum(cached)
-    return headers
-
-
-def _with_labels_beside(path: Path, reading: Reading) -> Reading:
-    beside = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))  # as MNIST names them
-    if not reading.labels_file and reading.trailing != 0 and "idx3" in path.name and beside.is_file():
-        return replace(reading, labels_file=str(beside))
-    return reading
-
-
-def _name(path: Path, reading: Reading) -> str:
-    labels = reading.labels_file and fingerprint(Path(reading.labels_file))
-    return short_hash([FORMAT, fingerprint(path), to_json(replace(reading, labels_file=labels))])
-
-
-def _summary_path(name: str) -> Path:
-    return locations.cache("data", f"{name}.summary{SUMMARY_FORMAT}.json")
-
-
-@contextlib.contextmanager
-def _unpacking() -> Iterator[None]:
-    try:
-        yield
-    except (EOFError, BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(1, f"the packed file is damaged: {error}", "copy it again", kind=Kind.DAMAGED) from None
+    return CONVERTED_DATA.path / f"{name}.f32"

@@ -4,11 +4,13 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator.cache import CONVERTED_DATA
 from orchestrator.datasets.checksums import is_intact, record_checksum
-from orchestrator.datasets.dataset import Dataset, matrix_path
+from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.pieces import PreparedData
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.experiment import Data, Experiment
@@ -18,29 +20,47 @@ _BARE_EXPONENT = re.compile(rb"(?<![\d.])(\d)e")
 _ROWS = 1000
 
 
+class _Section(NamedTuple):
+    start: int
+    stop: int
+    is_shuffled: bool
+    is_in_file_order: bool
+
+
 def write_stock_csv(dataset: Dataset, experiment: Experiment) -> Path:
+    """The file stays in the cache for as long as the caller has `dataset`."""
     data = experiment.data
-    ranges = sorted({(each.start, each.stop) for phase in experiment.phases if phase.trains for each in phase.streams})
-    # Stock cannot shuffle, so it is done here, between each two places where a stream starts or stops.
-    cuts = {0, dataset.rows, *(end for phase in experiment.phases for s in phase.streams for end in (s.start, s.stop))}
-    spans = []
-    for start, stop in itertools.pairwise(sorted(cuts)):
-        is_trained = any(first <= start < end for first, end in ranges)
-        spans.append((start, stop, is_trained and data.shuffle, is_trained and not data.shuffle))
-    path = matrix_path(short_hash([dataset.name, to_json(data), experiment.seed, spans])).with_suffix(".csv")
+    sections = _sections(dataset, experiment)
+    name = short_hash([dataset.name, to_json(data), experiment.seed, sections])
+    CONVERTED_DATA.lease(name).keep_for(dataset)
+    path = CONVERTED_DATA.path / f"{name}.csv"
     if not is_intact(path):
-        write_whole(path, _lines(PreparedData(dataset, data, experiment.seed), data, spans))
+        write_whole(path, _lines(PreparedData(dataset, data, experiment.seed), data, sections))
         record_checksum(path)
+        CONVERTED_DATA.prune()
     return path
 
 
-def _lines(prepared: PreparedData, data: Data, spans: list[tuple[int, int, bool, bool]]) -> Iterator[bytes]:
+def _sections(dataset: Dataset, experiment: Experiment) -> list[_Section]:
+    """Stock cannot shuffle, so it is done here, between each two places where a stream starts or stops."""
+    streams = [stream for phase in experiment.phases for stream in phase.streams]
+    trained = [stream for phase in experiment.phases if phase.trains for stream in phase.streams]
+    cuts = {0, dataset.rows} | {stream.start for stream in streams} | {stream.stop for stream in streams}
+    shuffles = experiment.data.shuffle
+    sections = []
+    for start, stop in itertools.pairwise(sorted(cuts)):
+        is_trained = any(stream.start <= start < stream.stop for stream in trained)
+        sections.append(_Section(start, stop, is_trained and shuffles, is_trained and not shuffles))
+    return sections
+
+
+def _lines(prepared: PreparedData, data: Data, sections: list[_Section]) -> Iterator[bytes]:
     labels = len(data.label_names)
     row = b",".join([b"%.9g"] * (data.features + labels)) + b"\n"
-    for block in (block for span in spans for block in prepared.piece(*span)):
+    for block in itertools.chain.from_iterable(prepared.piece(*section) for section in sections):
         if data.classes and labels > 1:
             block = np.hstack([block[:, :-1], block[:, -1:] == np.arange(labels)])
-        elif labels > data.targets:  # labels that no model looks at
+        elif labels > data.targets:  # No model looks at these labels.
             block = np.pad(block, ((0, 0), (0, labels)))
         for start in range(0, len(block), _ROWS):
             part = block[start : start + _ROWS]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from orchestrator.datasets import convert
-from orchestrator.datasets.dataset import open_dataset
+from orchestrator.datasets.opening import open_dataset
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from tests.support.tables import matrix_of

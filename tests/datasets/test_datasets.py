@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from orchestrator.compiler.build import check
 from orchestrator.datasets.cutting import Cut, Cutter
-from orchestrator.datasets.dataset import open_dataset
+from orchestrator.datasets.opening import open_dataset
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from orchestrator.spec.load import load_cluster

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from orchestrator.datasets.cutting import Cut, Cutter
-from orchestrator.datasets.dataset import open_dataset
+from orchestrator.datasets.opening import open_dataset
 from orchestrator.datasets.private.problems import Mistake, disclose_note
 from orchestrator.datasets.private.statistics import disclose_statistics
 from orchestrator.datasets.problem import DataError, Note

@@ -4,9 +4,10 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from orchestrator.datasets.dataset import Dataset, open_dataset, open_headers, stored_dataset
+from orchestrator.datasets.dataset import Dataset
+from orchestrator.datasets.opening import open_headers, stored_dataset
+from orchestrator.datasets.private.current import open_for_source
 from orchestrator.datasets.private.headers import disclose_headers
 from orchestrator.datasets.private.summary import disclose_dataset, named_as, stand_ins_needed
 from orchestrator.datasets.reading import Reading
@@ -16,17 +17,20 @@ from orchestrator.storage import write_whole
 
 
 class Answers:
-    def __init__(self, file: str, reading: Any, log: Path) -> None:
-        how = from_json(Reading, reading)
-        self.reading = replace(how, labels_file=how.labels_file and str(Path(how.labels_file).expanduser()))
-        self._path, self._log = Path(file).expanduser(), log
+    def __init__(self, source: str, file: str, reading: object, log: Path) -> None:
+        self._source = source
+        self._path = Path(file).expanduser()
+        self._log = log
+        self.reading = from_json(Reading, reading)
+        if self.reading.labels_file:
+            self.reading = replace(self.reading, labels_file=str(Path(self.reading.labels_file).expanduser()))
 
-    def headers(self) -> Any:
+    def headers(self) -> object:
         headers = open_headers(self._path, self.reading)
         return to_json(disclose_headers(headers, self.reading)) if headers else None
 
-    def summary(self, limits: list[int]) -> Any:
-        dataset = open_dataset(self._path, self.reading)
+    def summary(self, limits: list[int]) -> object:
+        dataset = open_for_source(self._source, self._path, self.reading)
         for note in dataset.notes:
             print(f"{self._path}: {note.text}", file=sys.stderr)
         return to_json(disclose_dataset(dataset, limits, str(self._log)))
@@ -34,7 +38,7 @@ class Answers:
     def stand_ins(self, name: str, classes: list[str]) -> list[str]:
         return stand_ins_needed(stored_dataset(name), tuple(classes))
 
-    def cut(self, summary: Any, seed: int, pieces: dict[str, Any], trained: list[Any]) -> Measurement | None:
+    def cut(self, summary: object, seed: int, pieces: dict[str, object], trained: list[object]) -> Measurement | None:
         """Writes the pieces, and returns the statistics of the `trained` rows."""
         # NumPy is slow to import, and the other questions seldom need it.
         from orchestrator.datasets.cutting import Cut, Cutter

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from orchestrator import locations
+from orchestrator.cache import WHEELS
 from orchestrator.compiler.files import File
 from orchestrator.compiler.platforms import Platform, dotted
 from orchestrator.compiler.release import Environment
@@ -35,7 +35,7 @@ class Wheels:
     def __init__(self, indexes: dict[str, str], events: Events) -> None:
         self._indexes = {canonicalize_name(name): url for name, url in indexes.items()}
         self._events = events
-        self._folder = locations.cache("wheels")
+        self._folder = WHEELS.path
 
     def fetch(self, environment: Environment) -> list[Wheel]:
         platform, pins = environment.platform, [Requirement(pin) for pin in environment.requirements]
@@ -57,6 +57,9 @@ class Wheels:
                     f"pip fetched no wheel of {pin} that fits {platform}. Put one into {self._folder}.", "packages"
                 )
             wheels.append(_inspect(path, pin, [*pins, *map(Requirement, environment.beside)], platform))
+            WHEELS.lease(path.name).keep_for(wheels[-1].file)
+        if missing:  # A machine that cannot fetch wheels never loses those that were put there by hand.
+            WHEELS.prune()
         return wheels
 
     def _index(self, pin: Requirement) -> str:
@@ -71,7 +74,11 @@ class Wheels:
                 continue
             if name == canonicalize_name(pin.name) and pin.specifier.contains(version, prereleases=True):
                 fitting += [(ranks[tag], path) for tag in tags if tag in ranks]
-        return min(fitting)[1] if fitting else None
+        if not fitting:
+            return None
+        _, best = min(fitting)
+        WHEELS.lease(best.name).keep_for(self)
+        return best if best.exists() else None  # Another command may have pruned it just before the lease.
 
     def _download(self, pins: list[Requirement], platform: Platform, source: list[str]) -> None:
         wanted = some(map(str, pins))
@@ -96,6 +103,7 @@ class Wheels:
                     "packages",
                 )
             for path in Path(scratch).iterdir():
+                WHEELS.lease(path.name).keep_for(self)
                 path.replace(self._folder / path.name)
 
 
