@@ -9,8 +9,8 @@ def schema(
     kind: Annotated[Literal["spec", "devices", "playbook"], typer.Option(help="The kind of file.")] = "spec",
 ) -> None:
     """Print a JSON Schema, for completion in an editor."""
-    from orchestrator.spec.playbook import PlaybookSpec
     from orchestrator.spec.schema.cluster import DevicesFile, Spec
+    from orchestrator.spec.schema.playbook import PlaybookSpec
 
     models: dict[str, type[DevicesFile | PlaybookSpec]] = {
         "spec": Spec,

@@ -12,7 +12,7 @@ from orchestrator.errors import SpecError
 from orchestrator.protocol.filenames import CODE_FOLDER, document_file
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.playbook import SCRIPT
+from orchestrator.spec.schema.playbook import SCRIPT
 
 _ENVIRONMENT = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 # Shell scripts are full of {# and %}, so only {{ }} is special.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.errors import Cause
 from orchestrator.protocol.agent_calls import Facts
-from orchestrator.spec.playbook import Needs
+from orchestrator.spec.schema.playbook import Needs
 
 if TYPE_CHECKING:  # packaging is slow to import, and a playbook without requirements needs none of it
     from packaging.requirements import Requirement

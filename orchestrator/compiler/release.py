@@ -21,7 +21,7 @@ from orchestrator.errors import Cause, SpecError
 from orchestrator.protocol.agent_calls import Command, UnitRecord
 from orchestrator.protocol.filenames import CERTIFICATE_FILE, access_file, issuers_file, model_file
 from orchestrator.spec.document import KeyPath
-from orchestrator.spec.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
+from orchestrator.spec.schema.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
 from orchestrator.storage import json_bytes, short_hash
 from orchestrator.templating import render
 

@@ -84,24 +84,24 @@ class PhaseDraft:
 
 @dataclass(frozen=True)
 class Cluster:
-    """Whatever the files say validly. It is whole only when `raise_problems` passes."""
+    """The valid parts of a spec and its devices file. Nothing is missing from it once `raise_problems` passes."""
 
     document: Document
-    overlay: Document | None
+    overlay: Document | None  # the `--devices` file
     name: str
     devices: dict[str, Device]
     ssh_config: Path | None
     entities: dict[str, Entity]
     origins: dict[str, KeyPath]  # where each entity is defined
     models: dict[str, Model]
-    written_models: dict[str, ModelSpec]
+    written_models: dict[str, ModelSpec]  # as the spec has them, with any worker file read in
     code: OwnCode
     is_trusted: bool
     playbook: Playbook | None
     experiment: ExperimentSpec | None
     phases: tuple[PhaseDraft, ...]
     autostart: bool
-    left_out: tuple[str, ...] = ()  # devices of the spec that this does without
+    left_out: tuple[str, ...] = ()  # the devices that `--without` names
 
     @property
     def problems(self) -> list[SpecProblem]:
@@ -111,7 +111,7 @@ class Cluster:
         return {worker.name: worker for entity in self.entities.values() for worker in entity.workers}
 
     def aliases(self) -> dict[str, list[str]]:
-        """The entities behind each name: their own, a counted one's, or that of a worker they host."""
+        """The entities that a name selects. It may be an entity's, its key in the spec, or a worker's on a client."""
         aliases: dict[str, list[str]] = {}
         for name, entity in self.entities.items():
             for alias in {name, str(self.origins[name][-1]), *(worker.name for worker in entity.workers)}:
@@ -119,10 +119,10 @@ class Cluster:
         return aliases
 
     def devices_named(self, name: str) -> list[str]:
-        """The one of that name, or those of a counted one."""
-        return (
-            [name] if name in self.devices else [x for x in self.devices if re.fullmatch(rf"{re.escape(name)}\d+", x)]
-        )
+        """The device of that name, or all the devices that a name with a `count` stands for."""
+        if name in self.devices:
+            return [name]
+        return [device for device in self.devices if re.fullmatch(rf"{re.escape(name)}\d+", device)]
 
     def raise_problems(self) -> None:
         if self.problems:

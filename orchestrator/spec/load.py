@@ -8,7 +8,7 @@ from orchestrator.spec.document import Document
 from orchestrator.spec.overrides import report_overlaid_settings
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.resolve.code import find_code
-from orchestrator.spec.resolve.devices import Devices, Layer
+from orchestrator.spec.resolve.devices import Devices, DevicesDocument
 from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.network import check_paths, check_ports
 from orchestrator.spec.resolve.phases import resolve_phases
@@ -27,7 +27,7 @@ def resolve_cluster(document: Document, devices_file: Path | None) -> Cluster:
     overlay = _load_overlay(devices_file, document) if devices_file else None
     if overlay:
         report_overlaid_settings(document, overlay.document)
-    devices = Devices(Layer(document, spec), overlay)
+    devices = Devices(DevicesDocument(document, spec), overlay)
     entities = Entities(document, spec, devices)
     playbook = load_playbook(document, spec.playbook, {entity.kind for entity in entities.entities.values()})
     cluster = Cluster(
@@ -53,9 +53,9 @@ def resolve_cluster(document: Document, devices_file: Path | None) -> Cluster:
     return cluster
 
 
-def _load_overlay(path: Path, spec: Document) -> Layer:
+def _load_overlay(path: Path, spec: Document) -> DevicesDocument:
     try:
         document = Document(path)
-        return Layer(document, validate(document, DevicesFile))
+        return DevicesDocument(document, validate(document, DevicesFile))
     except SpecError as error:
         raise SpecError(spec.problems + error.problems) from None

@@ -1,8 +1,10 @@
 """Check a document against a schema and keep what is valid, so that later checks can report their mistakes too."""
 
 import copy
+import functools
 import typing
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -12,6 +14,9 @@ from orchestrator.spec.document import Document, KeyPath, nearest, suggest
 
 S = TypeVar("S", bound=BaseModel)
 
+# It takes the place of a dropped value, so that the later items of a list keep the indexes that they have in the file.
+_HOLE = object()
+# By the first word of pydantic's type of error.
 _EXPECTED = {
     "int": "a whole number",
     "float": "a number",
@@ -24,30 +29,51 @@ _EXPECTED = {
 }
 
 
-def validate(document: Document, schema: type[S], stand_ins: dict[str, Any] | None = None) -> S:
+def validate(document: Document, schema: type[S], stand_ins: Mapping[str, object] | None = None) -> S:
     """Report each mistake and drop its value. `stand_ins` replace required top-level keys that are lost that way."""
     root = copy.deepcopy(document.root)
-    reporting = True
-    while True:
-        try:
-            return schema.model_validate(_without_holes(root))
-        except ValidationError as failure:
-            errors = failure.errors(include_url=False)
-        if reporting and _repair_keys(document, schema, root, errors):
-            continue
-        if reporting:
-            for error in errors:
-                document.report(_path(error), *_explain(error))
-            reporting = False
-        invalid = {_path(error)[:-1] if _lacks_required(error) else _path(error) for error in errors}
-        for path, holder in [_locate(root, path) for path in invalid]:
-            holder[path[-1]] = _HOLE
-            document.dropped.add(path)
-        for key, field in schema.model_fields.items():
-            if field.is_required() and root.get(key, _HOLE) is _HOLE:
-                if key not in (stand_ins or {}):
-                    raise SpecError(document.problems)
-                root[key] = copy.deepcopy((stand_ins or {})[key])
+    result = _try_schema(schema, root)
+    while isinstance(result, list) and _repair_keys(document, schema, root, result):
+        result = _try_schema(schema, root)
+    if isinstance(result, list):
+        for error in result:
+            document.report(_path(error), *_explain(error))
+    # Dropping a value can make the mapping around it invalid. That is dropped too, but it is no further mistake.
+    while isinstance(result, list):
+        _drop_invalid(document, root, result)
+        _restore_required(document, schema, root, stand_ins or {})
+        result = _try_schema(schema, root)
+    return result
+
+
+def _try_schema(schema: type[S], root: dict[str, object]) -> S | list[ErrorDetails]:
+    try:
+        return schema.model_validate(_without_holes(root))
+    except ValidationError as failure:
+        return failure.errors(include_url=False)
+
+
+def _drop_invalid(document: Document, root: dict[str, object], errors: list[ErrorDetails]) -> None:
+    invalid = {_path(error)[:-1] if _lacks_required(error) else _path(error) for error in errors}
+    # All are located before any is dropped, since a new hole would shift the indexes in the other errors.
+    for path, holder in [_locate(root, path) for path in invalid]:
+        last = path[-1]
+        if isinstance(holder, dict):
+            holder[last] = _HOLE
+        else:
+            assert isinstance(holder, list) and isinstance(last, int)
+            holder[last] = _HOLE
+        document.dropped.add(path)
+
+
+def _restore_required(
+    document: Document, schema: type[BaseModel], root: dict[str, object], stand_ins: Mapping[str, object]
+) -> None:
+    for key, field in schema.model_fields.items():
+        if field.is_required() and root.get(key, _HOLE) is _HOLE:
+            if key not in stand_ins:
+                raise SpecError(document.problems)
+            root[key] = copy.deepcopy(stand_ins[key])
 
 
 def _path(error: ErrorDetails) -> KeyPath:
@@ -58,11 +84,14 @@ def _lacks_required(error: ErrorDetails) -> bool:
     return error["type"] == "missing" and len(error["loc"]) > 1
 
 
-def _repair_keys(document: Document, schema: type[BaseModel], root: Any, errors: list[ErrorDetails]) -> bool:
+def _repair_keys(document: Document, schema: type[BaseModel], root: object, errors: list[ErrorDetails]) -> bool:
     """Report unknown keys, and read each as the key that was meant, so one slip is one mistake."""
     unknown = [_path(error) for error in errors if error["type"] == "extra_forbidden"]
     for path in unknown:
-        key, mapping, keys = str(path[-1]), _parent(root, path), _keys_at(schema, path[:-1])
+        key = str(path[-1])
+        keys = _keys_at(schema, path[:-1])
+        mapping = functools.reduce(_item, path[:-1], root)
+        assert isinstance(mapping, dict)
         value = mapping.pop(key)
         if value is None and key.isdigit():
             fix = "inside { }, a comma ends the value: quote it, as in layers: '64,32,10'"
@@ -78,16 +107,22 @@ def _repair_keys(document: Document, schema: type[BaseModel], root: Any, errors:
     return bool(unknown)
 
 
-def _keys_at(annotation: Any, path: KeyPath) -> list[str]:
+def _keys_at(annotation: object, path: KeyPath) -> list[str]:
+    """The keys that the schema allows in the mapping at `path`."""
     if typing.get_origin(annotation) in (dict, list):
         return _keys_at(typing.get_args(annotation)[-1], path[1:])
     if arguments := typing.get_args(annotation):  # optional or annotated
         return _keys_at(arguments[0], path)
-    return _keys_at(annotation.model_fields[path[0]].annotation, path[1:]) if path else list(annotation.model_fields)
+    assert isinstance(annotation, type) and issubclass(annotation, BaseModel)
+    if not path:
+        return list(annotation.model_fields)
+    return _keys_at(annotation.model_fields[str(path[0])].annotation, path[1:])
 
 
 def _explain(error: ErrorDetails) -> tuple[str, str]:
-    kind, value = error["type"], error["input"]
+    """The cause and the fix."""
+    kind = error["type"]
+    value = error["input"]
     if kind == "mistake":
         return error["ctx"]["cause"], error["ctx"]["fix"]
     if kind == "missing":
@@ -100,29 +135,33 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
     return f"{found} is out of range", error["msg"].replace("Input should be", "make it")
 
 
-_HOLE = object()
+def _item(holder: object, part: str | int) -> object:
+    if isinstance(holder, dict):
+        return holder[part]
+    assert isinstance(holder, list) and isinstance(part, int)
+    return holder[part]
 
 
-def _parent(root: Any, path: KeyPath) -> Any:
-    for part in path[:-1]:
-        root = root[part]
-    return root
+def _locate(root: object, path: KeyPath) -> tuple[KeyPath, object]:
+    """Follow an error's path as far as the file spells it out. Returns that place, and the mapping or list around it.
 
-
-def _locate(root: Any, path: KeyPath) -> tuple[KeyPath, Any]:
-    """The nearest value on `path` that the file spells out: its place, counting holes in lists, and its holder."""
-    holder, found = root, path[:1]
+    pydantic sees lists without their holes, so its indexes are turned back into the file's.
+    """
+    holder = root
+    found = path[:1]
     for part in path[1:]:
-        child = holder[found[-1]]
+        child = _item(holder, found[-1])
         if isinstance(child, list) and isinstance(part, int):
-            part = [index for index, item in enumerate(child) if item is not _HOLE][part]
+            kept_indexes = [index for index, item in enumerate(child) if item is not _HOLE]
+            part = kept_indexes[part]
         elif not isinstance(child, dict) or part not in child:
             break
-        holder, found = child, (*found, part)
+        holder = child
+        found = (*found, part)
     return found, holder
 
 
-def _without_holes(value: Any) -> Any:
+def _without_holes(value: object) -> object:
     if isinstance(value, dict):
         return {key: _without_holes(item) for key, item in value.items() if item is not _HOLE}
     if isinstance(value, list):

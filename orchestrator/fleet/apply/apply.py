@@ -14,7 +14,7 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan.plan import DevicePlan, Plan
 from orchestrator.protocol.agent_calls import AttachedFile, ReleaseFile
-from orchestrator.spec.playbook import PlaybookSpec
+from orchestrator.spec.schema.playbook import PlaybookSpec
 from orchestrator.wording import size
 
 if TYPE_CHECKING:

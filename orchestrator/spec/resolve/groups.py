@@ -7,8 +7,8 @@ from orchestrator.domain import codes
 from orchestrator.domain.model import Model, Optimizer
 from orchestrator.domain.topology import Group, Stragglers, Worker
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.resolve.models import resolve_optimizer
-from orchestrator.spec.resolve.names import Names
+from orchestrator.spec.resolve.names import Namespace
+from orchestrator.spec.resolve.training import resolve_optimizer
 from orchestrator.spec.schema.group import GroupSpec
 
 DEFAULT_STALENESS = 3
@@ -24,7 +24,7 @@ _ONLY_FOR = {
 
 class Groups:
     def __init__(
-        self, document: Document, names: Names, workers: dict[str, Worker], hosts: dict[str, str], is_trusted: bool
+        self, document: Document, names: Namespace, workers: dict[str, Worker], hosts: dict[str, str], is_trusted: bool
     ) -> None:
         """`workers`, and `hosts` with the client of each, are updated."""
         self._document, self._names, self._workers, self._hosts = document, names, workers, hosts

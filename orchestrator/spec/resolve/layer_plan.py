@@ -11,6 +11,7 @@ from orchestrator.spec.schema.fields import choose
 from orchestrator.spec.schema.layer import LayerSpec
 
 EMBEDDING_WIDTH = 32
+RECURRENT = ("lstm", "recurrent")
 _TAKES = {
     "conv": {"kernel", "stride", "padding"},
     "pooling": {"kernel", "stride", "padding"},
@@ -21,14 +22,16 @@ _TAKES = {
 class LayerMistake(Exception):
     def __init__(self, index: int, cause: str, fix: str) -> None:
         super().__init__(cause)
-        self.index, self.cause, self.fix = index, cause, fix
+        self.index = index
+        self.cause = cause
+        self.fix = fix
 
 
 @dataclass
-class Step:
-    """A layer whose type is settled. `index` is the place of the written layer that it is, or stands beside."""
+class PlannedLayer:
+    """A layer whose type is settled, but not yet its shape."""
 
-    index: int
+    index: int  # among the written layers; one that the model's type adds has the index of its neighbour
     type: str
     written: LayerSpec
     function: str | None = None
@@ -37,87 +40,105 @@ class Step:
         return LayerMistake(self.index, f"layer {self.index + 1} ({self.type}) {cause}", fix)
 
 
-def plan_layers(written: list[LayerSpec], kind: ModelType) -> list[Step]:
-    steps = _typed(written, kind)
-    for step in steps:
-        _read_function(step)
-        given = {key for key in ("kernel", "stride", "padding", "bounds") if getattr(step.written, key)}
-        if extra := sorted(given - _TAKES.get(step.type, set())):
-            raise step.mistake(f"takes no {extra[0]}", "remove it, or change the layer's type")
-    is_scaled_by_type = steps[0].type != "scaling" or not steps[0].function
-    _add_before(steps, kind)
-    _add_after(steps, kind, is_scaled_by_type)
-    for place, step in enumerate(steps):
-        step.function = step.function or codes.LAYERS[step.type].default or _default(step, kind, steps[place + 1 :])
-    return steps
+def plan_layers(written: list[LayerSpec], model_type: ModelType) -> list[PlannedLayer]:
+    plan = _infer_types(written, model_type)
+    for planned in plan:
+        _read_function(planned)
+        given = {key for key in ("kernel", "stride", "padding", "bounds") if getattr(planned.written, key)}
+        if extra := given - _TAKES.get(planned.type, set()):
+            raise planned.mistake(f"takes no {min(extra)}", "remove it, or change the layer's type")
+    is_scaled_by_type = plan[0].type != "scaling" or not plan[0].function
+    _add_input_layers(plan, model_type)
+    _add_output_layers(plan, model_type, is_scaled_by_type)
+    for place, planned in enumerate(plan):
+        if not planned.function:
+            planned.function = _default_function(planned, model_type, later=plan[place + 1 :])
+    return plan
 
 
-def _typed(written: list[LayerSpec], kind: ModelType) -> list[Step]:
-    steps: list[Step] = []
-    lacks_lstm = kind.is_sequential and not any(layer.type in ("lstm", "recurrent") for layer in written)
+def _infer_types(written: list[LayerSpec], model_type: ModelType) -> list[PlannedLayer]:
+    plan: list[PlannedLayer] = []
+    lacks_lstm = model_type.is_sequential and not any(layer.type in RECURRENT for layer in written)
     for index, layer in enumerate(written):
-        found = layer.type
-        if found is None and layer.kernel:
+        if layer.type:
+            layer_type = layer.type
+        elif layer.kernel:
             is_conv = index == 0 or layer.size or any(layer.padding or ())
-            found = "conv" if is_conv else "pooling"
-        elif found is None and (index == 0 or (layer.input and not layer.size)):
-            found = "flatten" if index else "scaling"
-        elif found is None and lacks_lstm and index < len(written) - 1:
-            found, lacks_lstm = "lstm", False
-        steps.append(Step(index, found or "dense", layer))
-    return steps
+            layer_type = "conv" if is_conv else "pooling"
+        elif index == 0:
+            layer_type = "scaling"
+        elif layer.input and not layer.size:
+            layer_type = "flatten"
+        elif lacks_lstm and index < len(written) - 1:
+            layer_type = "lstm"
+            lacks_lstm = False
+        else:
+            layer_type = "dense"
+        plan.append(PlannedLayer(index, layer_type, layer))
+    return plan
 
 
-def _read_function(step: Step) -> None:
-    word, functions = step.written.function, codes.LAYERS[step.type].functions
-    if word is None or step.type == "flatten":  # planners write 0 or 1 there, and neither means anything
+def _read_function(planned: PlannedLayer) -> None:
+    word = planned.written.function
+    functions = codes.LAYERS[planned.type].functions
+    if (
+        word is None or planned.type == "flatten"
+    ):  # Nerlnet's planner writes 0 or 1 for flatten, and means nothing by it.
         return
-    step.function = choose(word, functions, coded=True)
-    if not step.function:
-        raise step.mistake(f"has no function '{word}'", suggest(word, functions, ""))
+    planned.function = choose(word, functions, coded=True)
+    if not planned.function:
+        raise planned.mistake(f"has no function '{word}'", suggest(word, functions, ""))
 
 
-def _add_before(steps: list[Step], kind: ModelType) -> None:
-    first = steps[0]
+def _add_input_layers(plan: list[PlannedLayer], model_type: ModelType) -> None:
+    """Add scaling and an embedding where they are missing, and give the first layer the full shape of the input."""
+    first = plan[0]
     shape: Shape | None = first.written.input
     if first.type == "scaling" and first.written.size and not shape:
         shape = (first.written.size,)
     if not shape:
         raise first.mistake("does not say what the model takes", "give it `input`, or start with a scaling layer")
-    is_needed = first.type != "conv" or kind.scaler != "none"
-    if first.type != "scaling" and is_needed:
-        steps.insert(0, Step(0, "scaling", LayerSpec()))
+    # A first conv layer can state the input itself, so it gets a scaling layer only if there is scaling to do.
+    needs_scaling = first.type != "conv" or model_type.scaler != "none"
+    if first.type != "scaling" and needs_scaling:
+        plan.insert(0, PlannedLayer(0, "scaling", LayerSpec()))
         first.written = first.written.model_copy(update={"input": shape if first.written.kernel else None})
     if len(shape) == 2:  # steps of several series, or a picture with one channel
-        is_series = len(steps) > 1 and steps[1].type in ("lstm", "recurrent")
+        is_series = len(plan) > 1 and plan[1].type in RECURRENT
         shape = (shape[0], 1, shape[1]) if is_series else (*shape, 1)
-    steps[0].written = steps[0].written.model_copy(update={"input": shape})
-    if kind.reads_tokens and not any(step.type == "embedding" for step in steps):
-        steps.insert(1, Step(0, "embedding", LayerSpec(size=EMBEDDING_WIDTH)))
-    if steps[0].type == "scaling" and steps[0].written.size not in (None, math.prod(shape)):
+    plan[0].written = plan[0].written.model_copy(update={"input": shape})
+    if model_type.reads_tokens and not any(planned.type == "embedding" for planned in plan):
+        plan.insert(1, PlannedLayer(0, "embedding", LayerSpec(size=EMBEDDING_WIDTH)))
+    if plan[0].type == "scaling" and plan[0].written.size not in (None, math.prod(shape)):
         raise first.mistake(f"has the size {first.written.size}, and the input {math.prod(shape)}", "give only one")
 
 
-def _add_after(steps: list[Step], kind: ModelType, is_scaled_by_type: bool) -> None:
-    """What is written stands: an output layer that names its function gets no softmax."""
-    last = steps[-1]
+def _add_output_layers(plan: list[PlannedLayer], model_type: ModelType, is_scaled_by_type: bool) -> None:
+    """Add a softmax or unscaling after a last dense layer. One with an activation of its own gets no softmax."""
+    last = plan[-1]
     if last.type != "dense":
         return
-    if kind.predicts in (codes.CLASSES, codes.TOKENS) and last.function in (None, "linear"):
+    if model_type.predicts in (codes.CLASSES, codes.TOKENS) and last.function in (None, "linear"):
         if last.written.size == 1 and not last.function:
             last.function = "logistic"
         else:
-            steps.append(Step(last.index, "probabilistic", LayerSpec()))
-    elif kind.predicts in (codes.VALUES, codes.INPUTS) and is_scaled_by_type:
-        steps.append(Step(last.index, "unscaling", LayerSpec()))
+            plan.append(PlannedLayer(last.index, "probabilistic", LayerSpec()))
+    elif model_type.predicts in (codes.VALUES, codes.INPUTS) and is_scaled_by_type:
+        plan.append(PlannedLayer(last.index, "unscaling", LayerSpec()))
 
 
-def _default(step: Step, kind: ModelType, later: list[Step]) -> str | None:
-    if step.type == "scaling":
-        return kind.scaler if step.index == 0 and not any(each.type == "embedding" for each in later) else "none"
-    if step.type == "probabilistic":
-        return None  # its width decides
-    is_hidden = any(each.type in ("dense", "conv", "lstm", "recurrent") for each in later) or any(
-        each.type == "probabilistic" and each.written.size not in (None, step.written.size) for each in later
+def _default_function(planned: PlannedLayer, model_type: ModelType, later: list[PlannedLayer]) -> str | None:
+    if fixed := codes.LAYERS[planned.type].default:
+        return fixed
+    if planned.type == "scaling":
+        takes_token_ids = any(each.type == "embedding" for each in later)
+        return model_type.scaler if planned.index == 0 and not takes_token_ids else "none"
+    if planned.type == "probabilistic":
+        return None  # Its width decides, once that is known.
+    feeds_weights = any(each.type in ("dense", "conv", *RECURRENT) for each in later)
+    # A probabilistic layer of another width has weights of its own.
+    feeds_other_width = any(
+        each.type == "probabilistic" and each.written.size not in (None, planned.written.size) for each in later
     )
-    return kind.activation if is_hidden else "linear"
+    is_hidden = feeds_weights or feeds_other_width
+    return model_type.activation if is_hidden else "linear"

@@ -1,61 +1,82 @@
 """A namespace in which one name, such as `edge`, can stand for several."""
 
+from dataclasses import dataclass
+
 from orchestrator.spec.document import Document, KeyPath, suggest
 
-_SUGGESTIONS = 200  # finding near names is slow, and only the first mistakes are shown
+_MAX_SUGGESTIONS = 200  # Finding near names is slow, and only the first mistakes are shown.
 
 
-class Names:
+@dataclass(frozen=True)
+class _Definition:
+    kind: str
+    members: list[str]  # the names that it stands for
+
+
+class Namespace:
+    """Mistakes are added to the document's."""
+
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._entries: dict[str, tuple[str, list[str]]] = {}
+        self._definitions: dict[str, _Definition] = {}
+        # Where each name is defined, by the name in lower case. Names become file names, and a Mac's disk ignores case.
         self._origins: dict[str, str] = {}
         self._broken: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
-        return name in self._entries
+        return name in self._definitions
 
     def reserve(self, name: str, kind: str, origin: str) -> None:
-        self._entries[name] = kind, [name]
+        self._definitions[name] = _Definition(kind, [name])
         self._origins[name.casefold()] = origin
 
     def define(self, name: str, kind: str, path: KeyPath, suffixes: list[str]) -> list[str]:
-        """Define `name` plus each suffix. Returns the members; a clash is reported and returns none."""
+        """Let `name` stand for itself plus each suffix, and return those. A clash is reported, and returns none."""
         members = [name + suffix for suffix in suffixes]
         new = list(dict.fromkeys([name, *members]))
-        # Names become file names, and a Mac's disk ignores case.
-        if taken := next((each for each in new if each.casefold() in self._origins), None):
-            cause = f"the name '{taken}' is already used by {self._origins[taken.casefold()]}"
-            self.define_broken(name)
-            if kind == "worker" and self._entries.get(taken, ("",))[0] == "worker":
-                cause = f"worker '{taken}' is hosted twice: here and by {self._origins[taken.casefold()]}"
-            self._document.report(path, cause, f"give each {kind} a name of its own")
-            return []
+        for each in new:
+            if each.casefold() in self._origins:
+                self.define_broken(name)
+                self._report_clash(each, kind, path)
+                return []
         origin = f"{'.'.join(map(str, path))} (line {self._document.line(path)})"
         for each in new:
             self.reserve(each, kind, origin)
-        self._entries[name] = kind, members
+        self._definitions[name] = _Definition(kind, members)
         return members
+
+    def _report_clash(self, name: str, kind: str, path: KeyPath) -> None:
+        origin = self._origins[name.casefold()]
+        earlier = self._definitions.get(name)
+        if kind == "worker" and earlier and earlier.kind == "worker":
+            cause = f"worker '{name}' is hosted twice: here and by {origin}"
+        else:
+            cause = f"the name '{name}' is already used by {origin}"
+        self._document.report(path, cause, f"give each {kind} a name of its own")
 
     def define_broken(self, name: str) -> None:
         """The definition of `name` has a mistake already reported, so its uses are not mistakes."""
         self._broken.add(name)
 
     def is_broken(self, name: str) -> bool:
-        stem = len(name.rstrip("0123456789"))
-        return any(name[:length] in self._broken for length in range(stem, len(name) + 1))
+        """If `edge` is broken, so is `edge12`."""
+        stem_length = len(name.rstrip("0123456789"))
+        return any(name[:length] in self._broken for length in range(stem_length, len(name) + 1))
 
     def expand(self, name: str, path: KeyPath, *kinds: str) -> list[str]:
-        kind, members = self._entries.get(name, ("", []))
-        if kind in kinds:
-            return members
-        section = "clients" if kinds[0] == "worker" else f"{kinds[0]}s"
+        """The names that `name` stands for, if it is of one of the `kinds`. Messages name the first kind."""
+        found = self._definitions.get(name)
+        if found and found.kind in kinds:
+            return found.members
+        wanted = kinds[0]
+        section = "clients" if wanted == "worker" else f"{wanted}s"
         if (section,) in self._document.dropped or self.is_broken(name):
             return []
         fix = f"define it under `{section}`"
-        if len(self._document.problems) < _SUGGESTIONS:
-            fix = suggest(name, (each for each, entry in self._entries.items() if entry[0] in kinds), fix)
-        cause = f"'{name}' is a {kind}, not a {kinds[0]}" if kind else f"unknown {kinds[0]} '{name}'"
+        if len(self._document.problems) < _MAX_SUGGESTIONS:
+            choices = [each for each, definition in self._definitions.items() if definition.kind in kinds]
+            fix = suggest(name, choices, fix)
+        cause = f"'{name}' is a {found.kind}, not a {wanted}" if found else f"unknown {wanted} '{name}'"
         self._document.report(path, cause, fix)
         return []
 

@@ -6,12 +6,13 @@ from orchestrator.spec.resolve.router_graph import router_neighbours, shortest_w
 
 
 def check_ports(cluster: Cluster) -> None:
-    holders: dict[tuple[str, int], str] = {}
+    first_at: dict[tuple[str, int], str] = {}
     for name, entity in cluster.entities.items():
         if not entity.port or entity.device not in cluster.devices:
             continue
         address = cluster.devices[entity.device].ipv4 or entity.device
-        if (other := holders.setdefault((address, entity.port), name)) != name:
+        other = first_at.setdefault((address, entity.port), name)
+        if other != name:
             line = cluster.document.line((*cluster.origins[other], "port"))
             cause = f"{name} and {other} (line {line}) both use port {entity.port} on {entity.device}"
             fix = "change one, or leave it out to have one assigned"

@@ -7,7 +7,7 @@ from orchestrator.spec.cluster import PhaseDraft, StreamDraft
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.groups import check_optimizer
-from orchestrator.spec.resolve.models import check_training, resolve_loss, resolve_optimizer
+from orchestrator.spec.resolve.training import check_training, resolve_loss, resolve_optimizer
 from orchestrator.spec.schema.experiment import ExperimentSpec, PhaseSpec
 
 _TRAINING_KEYS = (

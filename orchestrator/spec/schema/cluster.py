@@ -1,7 +1,7 @@
 """The keys of a spec and of a devices file. The docstrings are what an editor shows."""
 
 import shlex
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -25,7 +25,7 @@ from orchestrator.spec.schema.fields import (
 )
 from orchestrator.spec.schema.group import GroupSpec
 from orchestrator.spec.schema.model import ModelSpec
-from orchestrator.spec.schema.quantities import Delay, Loss, Memory, Rate
+from orchestrator.spec.schema.quantities import Delay, Memory, PacketLoss, Rate
 
 MAX_DEVICES = 10_000
 
@@ -36,7 +36,7 @@ def _on_device(path: str) -> str:
     return path
 
 
-def _command(value: Any) -> Any:
+def _command(value: object) -> object:
     try:
         return shlex.split(value) if isinstance(value, str) else value
     except ValueError:
@@ -64,7 +64,7 @@ class DeviceSpec(Section):
     """On Docker, its link's speed each way, as in 10Mbit."""
     delay: Delay | None = None
     """On Docker, its link's delay each way, as in 20ms."""
-    loss: Loss | None = None
+    loss: PacketLoss | None = None
     """On Docker, the share of packets that its link drops each way, as in 1%."""
 
 

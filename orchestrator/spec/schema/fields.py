@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from ipaddress import AddressValueError, IPv4Address
 from pathlib import PurePosixPath
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -19,7 +19,8 @@ from pydantic import (
     WithJsonSchema,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, PydanticCustomError
 
 from orchestrator.domain.codes import RESERVED_PORT, name_of
 from orchestrator.spec.document import Unquoted, suggest
@@ -33,31 +34,52 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
-    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
         """Adds the keys' docstrings. pydantic's own option would read the source in every command."""
         schema = handler(core)
         properties = handler.resolve_ref_schema(schema).get("properties", {})
-        for base in (each for each in reversed(cls.__mro__) if issubclass(each, Section)):
-            statements = cast(ast.ClassDef, ast.parse(inspect.getsource(base)).body[0]).body
-            for pair in itertools.pairwise(statements):
-                match pair:
-                    case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))) if key in properties:
-                        properties[key]["description"] = " ".join(text.split())
+        for base in reversed(cls.__mro__):
+            if issubclass(base, Section):
+                for key, text in _key_docstrings(base).items():
+                    if key in properties:
+                        properties[key]["description"] = text
         return schema
 
     @model_validator(mode="before")
     @classmethod
-    def _blank_means_unsaid(cls, value: Any) -> Any:
+    def _ignore_blanks(cls, value: object) -> object:
+        """A key without a value counts as left out. An unknown one stays, to be reported."""
+        if value is None:
+            return {}
         if not isinstance(value, dict):
-            return {} if value is None else value
+            return value
         return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
 
 
+def _key_docstrings(section: type[Section]) -> dict[str, str]:
+    """The string that follows each key in the class's source, on one line."""
+    definition = ast.parse(inspect.getsource(section)).body[0]
+    assert isinstance(definition, ast.ClassDef)
+    docstrings = {}
+    for pair in itertools.pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                docstrings[key] = " ".join(text.split())
+    return docstrings
+
+
 def choose(word: str, choices: Iterable[str], coded: bool = False) -> str | None:
-    """`Round-Robin` is `round_robin`. If `coded`, the choices are a table of Nerlnet's, and its numbers do too."""
+    """The choice that `word` spells, whatever its case and separators: `Round-Robin` is `round_robin`.
+
+    If `coded`, the choices are one of Nerlnet's code tables, and a code is accepted in place of its name.
+    """
     letters = re.sub(r"[\s_-]", "", word).casefold()
-    found = next((choice for choice in choices if choice.replace("_", "") == letters), None)
-    return found or (name_of(choices, letters) if coded and isinstance(choices, Mapping) else None)
+    for choice in choices:
+        if choice.replace("_", "") == letters:
+            return choice
+    if coded and isinstance(choices, Mapping):
+        return name_of(choices, letters)
+    return None
 
 
 def one_of(choices: Iterable[str], coded: bool = False) -> tuple[AfterValidator, WithJsonSchema]:
@@ -83,9 +105,8 @@ def switch(section: type[Section]) -> BeforeValidator:
 
 def _name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
-        raise mistake(
-            f"'{text}' cannot be a name", "use up to 63 ASCII letters, digits, _ . and -, with a letter or digit first"
-        )
+        fix = "use up to 63 ASCII letters, digits, _ . and -, with a letter or digit first"
+        raise mistake(f"'{text}' cannot be a name", fix)
     return text
 
 
@@ -95,7 +116,8 @@ def _text(text: str) -> str:
     return text
 
 
-def listed(value: Any) -> Any:
+def listed(value: object) -> object:
+    """Lets `a, b` stand for `[a, b]`."""
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
@@ -119,7 +141,8 @@ def _dialable(text: str) -> str:
 def _port(port: int) -> int:
     if not 1024 <= port <= 65535 or port == RESERVED_PORT:
         fix = f"use 1024 to 65535 except {RESERVED_PORT}, or leave it out to have one assigned"
-        raise mistake(f"port {port} is {'reserved' if 0 < port <= 65535 else 'out of range'}", fix)
+        why = "reserved" if 0 < port <= 65535 else "out of range"
+        raise mistake(f"port {port} is {why}", fix)
     return port
 
 
@@ -142,6 +165,10 @@ def pinned(text: str) -> str:
     return text
 
 
+def _requirement(text: str) -> str:
+    return text if text.startswith("-r ") else pinned(text)
+
+
 def _inside(text: str) -> str:
     path = PurePosixPath(text)
     if path.is_absolute() or ".." in path.parts or not path.parts:
@@ -149,7 +176,7 @@ def _inside(text: str) -> str:
     return str(path)
 
 
-def _rows(value: Any) -> tuple[int, int]:
+def _rows(value: object) -> tuple[int, int]:
     text = ":".join(map(str, value)) if isinstance(value, list) else str(value)
     match = re.fullmatch(r" *(\d{1,15}) *: *(\d{1,15}) *", text, re.ASCII)
     if not match or int(match[1]) >= int(match[2]):
@@ -157,7 +184,8 @@ def _rows(value: Any) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: object) -> object:
+    """No schema says what the user's own code takes, so what looks like a number or a truth value becomes one."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -186,5 +214,5 @@ Destination = Annotated[str, AfterValidator(_destination)]
 Destinations = Annotated[list[Destination], Field(min_length=1), BeforeValidator(listed), _text_or_list("string")]
 Arguments = Annotated[dict[str, Any], BeforeValidator(_typed)]  # for the user's own code
 Inside = Annotated[Text, AfterValidator(_inside)]
-Requirements = list[Annotated[Text, AfterValidator(lambda text: text if text.startswith("-r ") else pinned(text))]]
+Requirements = list[Annotated[Text, AfterValidator(_requirement)]]
 Rows = Annotated[tuple[int, int], BeforeValidator(_rows), _text_or_list("integer")]

@@ -1,7 +1,7 @@
 """A layer in a spec: an item of a size string, or a mapping."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
@@ -13,30 +13,36 @@ from orchestrator.spec.schema.fields import Section, mistake, one_of
 MAX_LAYERS = 1000
 
 
-def _dimensions(value: Any, least: int = 1, most: int = 3) -> tuple[int, ...]:
+def _dimensions(value: object, least: int = 1, most: int = 3) -> tuple[int, ...]:
     text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     items = re.split(r"[xX,]", text.replace(" ", ""))
     if len(items) > most or not all(re.fullmatch(r"[0-9]{1,9}", item) and int(item) >= least for item in items):
-        fix = f"write up to {most} whole numbers from {least}, as in {'28x28x1' if most > 2 else '3x3'}"
+        example = "28x28x1" if most > 2 else "3x3"
+        fix = f"write up to {most} whole numbers from {least}, as in {example}"
         raise mistake(f"'{text[:40]}' is not a size", fix)
     return tuple(map(int, items))
 
 
-def _pair(value: Any, least: int = 1) -> tuple[int, int]:
+def _pair(value: object, least: int = 1) -> tuple[int, int]:
     numbers = _dimensions(value, least, most=2)
     return numbers[0], numbers[-1]
 
 
-def _image(value: Any) -> tuple[int, ...]:
+def _image(value: object) -> tuple[int, ...]:
     shape = _dimensions(value)
-    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or max(shape) > 4096:
+    channels = shape[2] if len(shape) == 3 else 1
+    if len(shape) < 2 or channels not in (1, 3) or max(shape) > 4096:
         raise mistake("this is no size for a picture", "write rows x columns up to 4096, and perhaps 1 or 3 channels")
     return shape
 
 
-def _padding(value: Any) -> Any:
+def _padding(value: object) -> object:
     word = str(value).casefold()
-    return word if word == "same" else _pair(0 if word == "valid" else value, least=0)
+    if word == "same":
+        return word
+    if word == "valid":
+        return (0, 0)
+    return _pair(value, least=0)
 
 
 _SIZE = WithJsonSchema({"type": ["string", "integer", "array"]})
@@ -63,10 +69,10 @@ class LayerSpec(Section):
     """For conv: valid, same, or the zeros on each side."""
     bounds: list[float] | None = Field(None, min_length=2, max_length=2)
     """For bounding: [low, high]. Defaults to the range of the training targets."""
-    is_bare: SkipJsonSchema[bool | None] = None  # a number alone, as in a size string
+    is_bare: SkipJsonSchema[bool | None] = None  # whether it was written as a number alone
 
 
-def _layers(value: Any) -> Any:
+def _layers(value: object) -> object:
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list):
         return value
@@ -78,10 +84,11 @@ def _layers(value: Any) -> Any:
         raise mistake(str(error), "list the sizes from input to output, as in 64,32,10") from None
 
 
-def _layer(text: str) -> dict[str, Any]:
-    return (
-        {"type": text} if text.casefold() in codes.LAYERS else parse_size(text) | {"is_bare": text.isdecimal() or None}
-    )
+def _layer(text: str) -> dict[str, object]:
+    """The keys that one item of a size string stands for."""
+    if text.casefold() in codes.LAYERS:
+        return {"type": text}
+    return {**parse_size(text), "is_bare": text.isdecimal() or None}
 
 
 Layers = Annotated[list[LayerSpec], BeforeValidator(_layers, json_schema_input_type=str | list[LayerSpec | str | int])]

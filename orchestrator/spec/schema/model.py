@@ -12,9 +12,9 @@ from orchestrator.spec.schema.layer import Layers, LayerType, TensorShape
 
 
 def _reference(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*", text, re.ASCII) or any(
-        map(keyword.iskeyword, re.split("[.:]", text))
-    ):
+    has_form = re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*", text, re.ASCII)
+    has_keyword = any(keyword.iskeyword(part) for part in re.split("[.:]", text))
+    if not has_form or has_keyword:
         raise mistake(f"'{text}' names no Python object", "write module:name, as in nets:build for build in nets.py")
     return text
 
