@@ -5,6 +5,7 @@ import time
 from concurrent.futures import Future
 
 from orchestrator.events import Events
+from testbed.waiting import DEADLINE_SECONDS, wait_until
 
 BATCHES = 46  # in an epoch of the digits data, for two members with half of it each
 
@@ -58,7 +59,7 @@ class BackgroundRun(Events):
     def phases(self, phases):
         self.done = {phase["name"]: phase["batches"]["done"] for phase in phases}
 
-    def reach(self, phase, batches, seconds=60):
+    def reach(self, phase, batches, seconds=DEADLINE_SECONDS):
         """Returns once that many batches are done, or the run is over."""
         deadline = time.monotonic() + seconds
         while self.done.get(phase, 0) < batches and not self.outcome.done():
@@ -67,7 +68,11 @@ class BackgroundRun(Events):
             time.sleep(0.01)
         return self
 
-    def result(self, seconds=120):
+    def warning_about(self, words):
+        """Waits for a warning that has those words, and returns it."""
+        return wait_until(lambda: next((text for _, text in self.warnings if words in text), None))
+
+    def result(self, seconds=DEADLINE_SECONDS):
         return self.outcome.result(seconds)
 
 

@@ -1,7 +1,6 @@
 import os
 import shutil
 import signal
-import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +12,7 @@ import docker
 from orchestrator.errors import DeployError
 from orchestrator.sandbox.engine import Engine
 from testbed.hosts import Lab
-from testbed.materials import pytorch_folder
+from testbed.materials import import_pytorch
 from tests.support.workspace import Workspace
 
 pytest_plugins = ["tests.support.fast", "tests.support.longest_first"]
@@ -41,12 +40,7 @@ def private_folders(request):
 
 @pytest.fixture(scope="session")
 def torch(private_folders):
-    """The devices' PyTorch, in this process, for references to check the cluster against."""
-    sys.path.append(str(pytorch_folder()))
-    import torch
-
-    torch.set_num_threads(1)
-    return torch
+    return import_pytorch()
 
 
 @pytest.fixture

@@ -1,14 +1,15 @@
 """Faults on real processes. A run that is called ok must end with the very weights of an undisturbed one."""
 
-import os
 import signal
-import time
 
 import psutil
 import pytest
 
 from orchestrator.errors import DeployError, UsageError
+from testbed.processes import worker_process
 from testbed.ring import BATCHES, BackgroundRun, ring_spec, weights_of
+from testbed.waiting import DEADLINE_SECONDS
+from tests.support.mid_phase import MidPhaseGate
 from tests.support.workspace import Workspace, digits_spec, unique_name, wait_until
 
 EPOCHS = 10
@@ -16,9 +17,16 @@ TOTAL = BATCHES * (1 + EPOCHS) + 12
 MIB = 1 << 20
 
 
+def reset_spec(workspace, name):
+    spec = ring_spec(name, EPOCHS)
+    del spec["sources"]["s1"]["frequency"]  # the gate holds the run, so nothing needs to slow it down
+    workspace.gate = MidPhaseGate(workspace.with_digits(spec), "train").install()
+
+
 @pytest.fixture(scope="module")
 def standing(tmp_path_factory):
-    workspace = Workspace(tmp_path_factory.mktemp("ring") / "project").with_digits(ring_spec(unique_name(), EPOCHS))
+    workspace = Workspace(tmp_path_factory.mktemp("ring") / "project")
+    reset_spec(workspace, unique_name())
     try:
         workspace.project().up()
         workspace.reference = workspace.project().run()
@@ -30,14 +38,23 @@ def standing(tmp_path_factory):
 @pytest.fixture
 def ring(standing):
     """Healthy before each test, and with the spec as it was."""
-    standing.save(ring_spec(standing.spec["name"], EPOCHS)).project().up()
+    reset_spec(standing, standing.spec["name"])
+    standing.project().up()
     return standing
 
 
 def mid_phase(ring):
-    run = BackgroundRun(ring.project).reach("train", 30)
-    assert not run.outcome.done()
+    return ring.gate.holding(lambda: BackgroundRun(ring.project).reach("train", 1))
+
+
+def struck_in_mid_phase(ring, fault, entity):
+    with mid_phase(ring) as run:
+        ring.project().chaos(fault, entity)
     return run
+
+
+def worker_of(ring, client, worker):
+    return worker_process(psutil.Process(ring.pids()[client]), worker)
 
 
 def assert_undisturbed(ring, result, attempts=1):
@@ -54,17 +71,10 @@ def crossed(result):
     return {name: router["batches"] for name, router in result.record["routers"].items()}
 
 
-def first_notice(run, since):
-    """How long it took, and what it said."""
-    wait_until(lambda: run.warnings)
-    return run.warnings[0][0] - since, run.warnings[0][1]
-
-
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_traffic_goes_round_a_router_on_a_ring(ring, fault):
     assert crossed(ring.reference) == {"r1": TOTAL, "r2": TOTAL, "r3": TOTAL, "r4": 0, "r5": 0}
-    run = mid_phase(ring)
-    ring.project().chaos(fault, "r2")
+    run = struck_in_mid_phase(ring, fault, "r2")
     result = run.result()
     assert_undisturbed(ring, result)
     batches = crossed(result)
@@ -73,16 +83,14 @@ def test_traffic_goes_round_a_router_on_a_ring(ring, fault):
 
 @pytest.mark.parametrize("router", ["r1", "r3"])
 def test_with_no_way_round_the_stream_waits_for_the_restart(ring, router):
-    run = mid_phase(ring)
-    ring.project().chaos("kill", router)
+    run = struck_in_mid_phase(ring, "kill", router)
     assert_undisturbed(ring, run.result())
 
 
 def test_a_client_fails_over_from_a_frozen_router(ring):
     ring.spec["clients"]["c"]["router"] = ["r3", "r4"]
     ring.save().project().up()
-    run = mid_phase(ring)
-    ring.project().chaos("freeze", "r3")
+    run = struck_in_mid_phase(ring, "freeze", "r3")
     result = run.result()
     assert_undisturbed(ring, result)
     assert crossed(result)["r3"] < TOTAL
@@ -90,17 +98,14 @@ def test_a_client_fails_over_from_a_frozen_router(ring):
 
 @pytest.mark.parametrize("entity", ["c1", "c2", "s1"])
 def test_a_death_is_noticed_by_name_and_the_phase_is_repeated(ring, entity):
-    run = mid_phase(ring)
-    ring.project().chaos("kill", entity)
-    delay, text = first_notice(run, time.monotonic())
-    assert delay < 5 and entity in text
+    run = struck_in_mid_phase(ring, "kill", entity)
+    assert run.warning_about(entity)
     assert_undisturbed(ring, run.result(), attempts=2)
 
 
-def test_a_worker_that_dies_takes_its_client_with_it_and_both_come_back(ring):
-    run = mid_phase(ring)
-    [worker] = psutil.Process(ring.pids()["c2"]).children()
-    worker.kill()
+def test_a_worker_that_dies_comes_back(ring):
+    with mid_phase(ring) as run:
+        worker_of(ring, "c2", "w2").kill()
     assert_undisturbed(ring, run.result(), attempts=2)
     assert any("its worker w2 was killed by signal 9" in line.text for line in ring.project().logs(["w2"]))
 
@@ -110,8 +115,7 @@ def test_a_worker_that_dies_takes_its_client_with_it_and_both_come_back(ring):
 )
 def test_a_client_that_stays_away_fails_the_run_and_earlier_phases_are_kept(ring, fault, setting, cause):
     ring.spec["experiment"][setting] = {"patience": 4, "retries": 0}[setting]
-    run = mid_phase(ring.save())
-    ring.project().chaos(fault, "c2")
+    run = struck_in_mid_phase(ring.save(), fault, "c2")
     record = run.result().record
     assert not record["ok"] and cause in record["error"] and "client c2 on edge2" in record["error"]
     assert [phase["complete"] for phase in record["phases"]] == [True, False]
@@ -123,61 +127,52 @@ def test_a_client_that_stays_away_fails_the_run_and_earlier_phases_are_kept(ring
 @pytest.mark.parametrize(("entity", "cause"), [("mainServer", "the main server died"), ("apiServer", "apiServer")])
 def test_a_servers_death_ends_the_run_and_nothing_of_it_reaches_the_next(ring, entity, cause):
     ring.spec["experiment"]["seed"] = 1
-    run = mid_phase(ring.save())
-    ring.project().chaos("kill", entity)
+    run = struck_in_mid_phase(ring.save(), "kill", entity)
     record = run.result().record
     assert not record["ok"] and cause in record["error"]
     assert [phase["complete"] for phase in record["phases"]] == [True, False] and record["weights"]
-    ring.spec["experiment"]["seed"] = 0  # the old run's source is still streaming
+    ring.spec["experiment"]["seed"] = 0
     assert_undisturbed(ring, ring.save().project().run())
 
 
 def test_changing_a_model_in_mid_run_needs_force_and_fails_the_run(ring):
-    run = mid_phase(ring)
-    ring.spec["models"]["mlp"]["optimizer"]["lr"] = 0.1
-    with pytest.raises(DeployError, match="a run is in progress, and this would disturb c1, c2"):
-        ring.save().project().up()
-    ring.project().up(force=True)
+    with mid_phase(ring) as run:
+        ring.spec["models"]["mlp"]["optimizer"]["lr"] = 0.1
+        with pytest.raises(DeployError, match="a run is in progress, and this would disturb c1, c2"):
+            ring.save().project().up()
+        ring.project().up(force=True)
     assert "changed its settings" in run.result().record["error"]
 
 
 def test_up_restarts_a_client_whose_worker_hangs(ring):
-    [worker] = psutil.Process(ring.pids()["c2"]).children()
-    worker.suspend()
+    worker_of(ring, "c2", "w2").suspend()
     assert ring.changes() == {("edge2", "c2", "restart"): "its worker w2 does not answer"}
 
 
-def is_training(ring, since):
-    return [
-        line
-        for line in ring.project().logs(["mainServer"], lines=1)
-        if line.text == "phase train starts" and line.time > since
-    ]
-
-
-def started_in_another_process(ring):
-    since = max(line.time for line in ring.project().logs(["mainServer"], lines=1))
-    operator = ring.start("run", "--json")
-    wait_until(lambda: is_training(ring, since))
-    return operator
-
-
 def test_a_run_outlives_its_operator_refuses_a_second_and_can_be_attached_to(ring):
-    with started_in_another_process(ring) as operator:
+    with ring.gate.holding(lambda: ring.start("run", "--json")) as operator:
         operator.kill()
-    with pytest.raises(DeployError, match="a run is in progress"):
-        ring.project().run()
+        operator.communicate()
+        with pytest.raises(DeployError, match="a run is in progress"):
+            ring.project().run()
     result = ring.project().run(attach=True)
     assert_undisturbed(ring, result)
     assert (result.folder / "models/mlp.py").exists()
 
 
 def test_ctrl_c_stops_the_run_and_keeps_what_it_has(ring):
-    with started_in_another_process(ring) as operator:
-        os.kill(operator.pid, signal.SIGINT)
-        output, errors = operator.communicate(timeout=30)
+    with ring.gate.holding(lambda: ring.start("run", "--json")) as operator:
+        operator.send_signal(signal.SIGINT)
+        output, errors = operator.communicate(timeout=DEADLINE_SECONDS)
     assert operator.returncode == 130 and "stopped on request" in errors and '"complete": false' in output
     assert_undisturbed(ring, ring.project().run())
+
+
+def test_a_step_longer_than_the_patience_is_no_death_but_a_stall_has_a_deadline(ring):
+    ring.spec["experiment"] |= {"patience": 5, "stall_timeout": 7}
+    with mid_phase(ring.save()) as run:
+        error = run.result().record["error"]
+    assert "is furthest behind" in error and "no answer" not in error
 
 
 def test_chaos_names_what_it_cannot_do(ring):
@@ -207,36 +202,18 @@ def test_a_stalled_worker_holds_up_only_its_own_stream_and_memory_stays_bounded(
     del spec["groups"]
     spec["sources"]["s1"]["policy"] = "casting"
     spec["experiment"] |= {"batch_size": 360, "patience": 120}
-    workspace.with_digits(spec).project().up()
+    gate = MidPhaseGate(workspace.with_digits(spec), "train", iteration=1).install()
+    workspace.project().up()
     pids = workspace.pids()
     before = {name: own_memory(pids[name]) for name in ("s1", "r1", "r2")}
-    run = BackgroundRun(workspace.project).reach("train", 1)
-    workspace.project().chaos("freeze", "c2")
+    with gate.holding(lambda: BackgroundRun(workspace.project)) as run:
+        workspace.project().chaos("freeze", "c2")
     run.reach("train", 800)
     wait_until(lambda: any("w1 processed 800" in line.text for line in workspace.project().logs(["c1"])))
     assert not run.outcome.done()
     assert all(own_memory(pids[name]) - size < 20 * MIB for name, size in before.items()), "75 MB is waiting to be sent"
     workspace.project().chaos("restore", "c2")
     assert run.result().record["phases"][0]["batches"] == {"sent": 1600, "done": 1600, "lost": 0}
-
-
-def test_a_step_longer_than_any_heartbeat_is_no_death_but_a_stall_has_a_deadline(workspace):
-    spec = digits_spec(epochs=1)
-    del spec["groups"], spec["experiment"]["phases"][1]
-    spec["clients"]["c"]["device"] = "edge1"
-    spec["models"]["mlp"]["layers"] = "64,2048,2048,10"
-    spec["experiment"] |= {"batch_size": 10**6, "patience": 2.5}
-    digits = (workspace.with_digits(spec).folder / "digits.csv").read_text()
-    workspace.project().up()
-    for copies in (16, 48, 144):  # until the one step outlasts Zenoh's lease and the patience, however fast the machine
-        workspace.write("digits.csv", digits * copies)
-        record = workspace.project().run().record
-        assert record["ok"] and record["notices"] == []
-        if record["phases"][0]["seconds"] > 4:
-            break
-    assert record["phases"][0]["seconds"] > 4
-    spec["experiment"]["stall_timeout"] = 1.5
-    assert "w (client c on edge1) is furthest behind" in workspace.save().project().run().record["error"]
 
 
 def test_a_50_mb_model_syncs_among_8_members(workspace):

@@ -12,6 +12,7 @@ import zenoh
 
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.transport.network import client_config, zenoh_id
+from testbed.waiting import DEADLINE_SECONDS
 from tests.support.workspace import ROOT, wait_until
 
 
@@ -71,7 +72,7 @@ class Party:
     def _call(self, *words):
         self._process.stdin.write(json.dumps(words) + "\n")
         self._process.stdin.flush()
-        return self._answers.get(timeout=30)
+        return self._answers.get(timeout=DEADLINE_SECONDS)
 
     def _read(self):
         for line in self._process.stdout:

@@ -7,6 +7,7 @@ import select
 import subprocess
 import time
 
+from testbed.waiting import DEADLINE_SECONDS
 from tests.support.workspace import DEPLOY
 
 
@@ -27,7 +28,7 @@ class AtTerminal:
         os.close(self._near)
 
     def expect(self, text):
-        start, deadline = len(self.shown), time.monotonic() + 30
+        start, deadline = len(self.shown), time.monotonic() + DEADLINE_SECONDS
         while text not in self.shown[start:]:
             assert self._read() and time.monotonic() < deadline, self.shown
         return self
@@ -39,10 +40,10 @@ class AtTerminal:
     def finish(self):
         while self._read():
             pass
-        return self.process.wait(5)
+        return self.process.wait(DEADLINE_SECONDS)
 
     def _read(self):
-        assert select.select([self._near], [], [], 30)[0], self.shown
+        assert select.select([self._near], [], [], DEADLINE_SECONDS)[0], self.shown
         with contextlib.suppress(OSError):  # the other end has closed
             self.shown += (more := os.read(self._near, 1 << 16).decode(errors="replace"))
             return more

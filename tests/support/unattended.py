@@ -45,10 +45,10 @@ def unfollowed(cluster, starter, finishes=True, on="local"):
 
     with starter.start("run", "--on", on) as operator:
         try:
-            [name] = wait_until(at_the_gate, 60)
+            [name] = wait_until(at_the_gate)
         finally:
             operator.kill()
     if finishes:
         cluster.gate.open()
-        wait_until(lambda: has_ended(cluster, name, on=on), 60)
+        wait_until(lambda: has_ended(cluster, name, on=on))
     return name

@@ -15,12 +15,13 @@ import yaml
 from orchestrator.agent.ports import _is_free
 from orchestrator.compiler.placement import _free_port, local_ports
 from orchestrator.project import Project
+from testbed.waiting import DEADLINE_SECONDS
 from testbed.waiting import wait_until as wait_until
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples/digits"
 DEPLOY = [sys.executable, "-m", "orchestrator"]
-USUAL = ("mainServer", "apiServer", "router", "r1", "r2", "r3", "s1", "s2", "c", "c0", "c1", "c2")
+USUAL = ("mainServer", "apiServer", "router", "s", "c", *(f"{kind}{number}" for kind in "rsc" for number in range(9)))
 
 WEB_PLAYBOOK = {
     "files": ["bundle.bin"],
@@ -64,7 +65,7 @@ def web_spec():
 
 def fetch(entity, name):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{entity.ipv4}:{entity.port}/{name}", timeout=5) as reply:
+    with opener.open(f"http://{entity.ipv4}:{entity.port}/{name}", timeout=DEADLINE_SECONDS) as reply:
         return reply.read().decode()
 
 
