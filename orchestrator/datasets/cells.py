@@ -27,6 +27,7 @@ def number(cell: str) -> float:
 
 
 def skip(cell: str) -> float:
+    """The converter for a column that is not used."""
     return 0
 
 
@@ -39,9 +40,10 @@ def class_name(text: str) -> str:
 
 
 def in_class_order(names: set[str]) -> tuple[str, ...]:
-    return tuple(
-        sorted(names, key=lambda name: (0, float(name.replace(",", ".")), "") if is_number(name) else (1, 0, name))
-    )
+    """Numbers by their value, and then words."""
+    numbers = sorted(filter(is_number, names), key=lambda name: float(name.replace(",", ".")))
+    words = sorted(name for name in names if not is_number(name))
+    return (*numbers, *words)
 
 
 class Classes:

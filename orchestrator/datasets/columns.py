@@ -13,7 +13,7 @@ class Header:
     width: int
     names: tuple[str, ...] = ()  # none, or one for each column
     line: int = 1
-    is_declared: bool = False  # by the format. In text, a first row of words is only taken for a header
+    is_declared: bool = False  # by the format. In a text file, a header is only a guess.
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,29 @@ def find_columns(names: tuple[str, ...], header: Header) -> tuple[int, ...]:
     """`names` are the spec's: names in the header, or indexes."""
     if not names:
         return ()
-    index, width = NameIndex(header.names, range(len(header.names))), header.width
+    index = NameIndex(header.names, range(len(header.names)))
     found = []
     for name in names:
         matches = index.find(name)
         if len(matches) > 1:
             raise DataError(header.line, f"{len(matches)} columns are named '{name}'", "give its index from 0 instead")
-        if not matches and not (re.fullmatch(r"-?\d{1,9}", name, re.ASCII) and -width <= int(name) < width):
-            shown = [name for name in header.names[:20] if not is_hidden(name)]
-            known = (
-                f"one of {', '.join(shown)}, or " if any(shown) else "a name in its header, or " if header.names else ""
-            )
-            raise DataError(header.line, f"there is no column '{name}'", f"use {known}an index from 0 to {width - 1}")
-        found.append(matches[0] if matches else int(name) % width)
+        if matches:
+            found.append(matches[0])
+        elif re.fullmatch(r"-?\d{1,9}", name, re.ASCII) and -header.width <= int(name) < header.width:
+            found.append(int(name) % header.width)
+        else:
+            raise DataError(header.line, f"there is no column '{name}'", _how_to_name_a_column(header))
     return tuple(found)
+
+
+def _how_to_name_a_column(header: Header) -> str:
+    by_index = f"an index from 0 to {header.width - 1}"
+    shown = [name for name in header.names[:20] if not is_hidden(name)]
+    if any(shown):
+        return f"use one of {', '.join(shown)}, or {by_index}"
+    if header.names:
+        return f"use a name in its header, or {by_index}"
+    return f"use {by_index}"
 
 
 def kept_columns(headers: Headers, reading: Reading) -> list[int]:
@@ -78,7 +87,7 @@ def choose_labels(headers: Headers, reading: Reading) -> tuple[int, ...]:
     if count == 0 and reading.trailing != 0 and reading.features is None:
         raise DataError(1, f"its samples have the shape {headers.shape}, and no labels", "name their file in `labels`")
     if count is None:
-        count = int(len(kept) != reading.features)
+        count = 0 if len(kept) == reading.features else 1
     return tuple(kept[max(0, len(kept) - count) :])
 
 

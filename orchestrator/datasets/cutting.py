@@ -16,12 +16,14 @@ from orchestrator.statistics.moments import measure
 
 @dataclass(frozen=True)
 class Cut:
+    """A range of rows, as a stream counts them."""
+
     data: Data
     start: int
     stop: int
     is_shuffled: bool
     is_in_file_order: bool = False
-    is_set_aside: bool = False  # then it is all the rows that are set aside for validation
+    is_set_aside: bool = False  # If so, it is all the rows that are set aside for validation, and not the range.
 
 
 class Cutter:
@@ -35,12 +37,13 @@ class Cutter:
         else:
             blocks = prepared.piece(cut.start, cut.stop, cut.is_shuffled, cut.is_in_file_order)
         for block in blocks:
-            if cut.data.is_raw:  # another file of the phase may have longer lines
+            if cut.data.is_raw:  # Another file of the phase may have longer lines.
                 block = np.pad(block, ((0, 0), (0, cut.data.width - block.shape[1])))
             yield block.tobytes()
 
     def measure(self, trained: list[Cut]) -> Measurement:
-        return measure(self.rows(trained), trained[0].data.width, len(trained[0].data.classes))
+        data = trained[0].data
+        return measure(self.rows(trained), data.width, len(data.classes))
 
     def rows(self, cuts: list[Cut]) -> Iterator[NDArray[np.float32]]:
         """Each row comes once, however many streams have it."""

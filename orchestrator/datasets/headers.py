@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.datasets.columns import Header, Headers
-from orchestrator.datasets.problem import blaming
+from orchestrator.datasets.problem import errors_in
 from orchestrator.datasets.reading import Reading
 from orchestrator.datasets.tables.kinds import open_table
 from orchestrator.datasets.tables.table import Table
@@ -26,7 +26,7 @@ def header_of(table: Table) -> Header:
 def _of_labels_file(reading: Reading) -> Header | None:
     if not reading.labels_file:
         return None
-    with blaming(reading.labels_file):
+    with errors_in(reading.labels_file):
         table = open_table(Path(reading.labels_file), Reading(), labels_for=0)
     # A lone column has no order to get wrong, and only the count of its lines tells whether it has a header.
     return Header(1) if table.columns == 1 else header_of(table)

@@ -18,8 +18,10 @@ def name_key(name: str) -> str:
 
 
 def hidden_name(name: str) -> str:
-    """It has the name's key, and a mark of its spelling. A blank stays blank."""
-    return name if not name or is_hidden(name) else f"{name_key(name)}.{short_hash(name)[:4]}"
+    """A hash that can be sent in the name's place: its key, and a little of its exact spelling. A blank stays blank."""
+    if not name or is_hidden(name):
+        return name
+    return f"{name_key(name)}.{short_hash(name)[:4]}"
 
 
 def is_hidden(name: str) -> bool:

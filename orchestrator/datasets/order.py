@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from orchestrator.domain.experiment import Data, SetAside, Skew
 
 Rows = NDArray[np.int64]
-_DRAWS = 200
+_DRAWS = 200  # of a skewed split, to find one in which every share has a row
 _FOR_SKEW, _FOR_VALIDATION = -1, -2  # salts that no stream's shuffle has
 
 
@@ -18,7 +18,8 @@ class Order:
         self, rows: int, data: Data, seed: int, labels: Callable[[], NDArray[np.float32]] | None = None
     ) -> None:
         """`labels` gives every row's class, which only a skewed split needs."""
-        self._seed, self._data = seed, data
+        self._seed = seed
+        self._data = data
         self._rows: Rows | None = None
         if data.is_mixed:
             mixed = rows if data.overlap is None else data.training_stop(rows)
@@ -50,13 +51,14 @@ class Order:
         is_trained = np.zeros(total, bool)
         for start, stop in settings.ranges:
             is_trained[self.rows(start, min(stop, total))] = True
-        candidates, overlap = np.flatnonzero(is_trained), self._data.overlap
+        candidates = np.flatnonzero(is_trained)
+        overlap = self._data.overlap
         count = min(len(candidates), max(1, round(len(candidates) * settings.share)))
         is_left_out = np.zeros(total, bool)
         if overlap is None:
             chosen = self._generator(_FOR_VALIDATION).permutation(len(candidates))[:count]
             self.validation = np.sort(candidates[chosen])
-        elif count:
+        elif count:  # A series is validated on its end, after a gap that no window spans.
             self.validation = candidates[-count:]
             is_left_out[max(0, self.validation[0] - overlap) : self.validation[0]] = True
         is_left_out[self.validation] = True
@@ -65,16 +67,19 @@ class Order:
     def _skew(self, rows: Rows, skew: Skew, labels: NDArray[np.float32]) -> None:
         """Each class is split among the shares in proportions drawn from a Dirichlet distribution."""
         kept = self._kept(rows).copy()
-        classes, generator = labels[kept].astype(np.int64), self._generator(_FOR_SKEW)
+        classes = labels[kept].astype(np.int64)
+        generator = self._generator(_FOR_SKEW)
         sizes = np.bincount(classes)
         for _ in range(_DRAWS):
             shares = np.nan_to_num(generator.dirichlet([skew.alpha] * skew.parts, len(sizes)), nan=1 / skew.parts)
             counts = np.diff(np.rint(shares.cumsum(axis=1) * sizes[:, None]).astype(np.int64), prepend=0)
-            if counts.sum(axis=0).all():
-                owners = np.empty(len(kept), np.int64)
-                by_class = np.repeat(np.tile(range(skew.parts), len(sizes)), counts.ravel())
-                owners[np.argsort(classes, kind="stable")] = by_class
-                order = np.argsort(owners, kind="stable") if self._data.shuffle else np.lexsort((kept, owners))
-                rows[:] = np.concatenate([kept[order], np.setdiff1d(rows, kept)])
-                self.shares = list(itertools.pairwise([0, *counts.sum(axis=0).cumsum().tolist()]))
-                return
+            share_sizes = counts.sum(axis=0)  # `counts` has a row for each class, and a column for each share.
+            if not share_sizes.all():
+                continue
+            owners = np.empty(len(kept), np.int64)
+            by_class = np.repeat(np.tile(range(skew.parts), len(sizes)), counts.ravel())
+            owners[np.argsort(classes, kind="stable")] = by_class
+            order = np.argsort(owners, kind="stable") if self._data.shuffle else np.lexsort((kept, owners))
+            rows[:] = np.concatenate([kept[order], np.setdiff1d(rows, kept)])
+            self.shares = list(itertools.pairwise([0, *share_sizes.cumsum().tolist()]))
+            return

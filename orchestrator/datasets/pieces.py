@@ -19,7 +19,7 @@ class PreparedData:
         self._dataset = dataset
         places = {name: index for index, name in enumerate(data.classes)}
         self._numbers = np.array([places[name] for name in dataset.classes], "<f4")
-        self.order = Order(dataset.rows, data, seed, lambda: self._mapped()[1][:, 0])
+        self.order = Order(dataset.rows, data, seed, self._class_indexes)
 
     def piece(
         self, start: int, stop: int, shuffled: bool, in_file_order: bool = False
@@ -39,9 +39,15 @@ class PreparedData:
     def marked(self, chosen: NDArray[np.bool_]) -> Iterator[NDArray[np.float32]]:
         return self._blocks(np.flatnonzero(chosen))
 
+    def _class_indexes(self) -> NDArray[np.float32]:
+        _, targets = self._mapped()
+        return targets[:, 0]
+
     def _mapped(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The features and the targets."""
         dataset = self._dataset
-        whole, split = np.memmap(dataset.matrix, dtype="<f4", mode="r"), dataset.rows * dataset.features
+        whole = np.memmap(dataset.matrix, dtype="<f4", mode="r")
+        split = dataset.rows * dataset.features
         return whole[:split].reshape(dataset.rows, -1), whole[split:].reshape(dataset.rows, dataset.targets)
 
     def _blocks(self, rows: Rows) -> Iterator[NDArray[np.float32]]:
@@ -49,4 +55,6 @@ class PreparedData:
         for start in range(0, len(rows), step):
             # Mapped afresh for each block, or every page that was touched would count as this process's memory.
             features, targets = (part[rows[start : start + step]] for part in self._mapped())
-            yield np.hstack([features, self._numbers[targets.astype(np.int64)] if len(self._numbers) else targets])
+            if len(self._numbers):
+                targets = self._numbers[targets.astype(np.int64)]
+            yield np.hstack([features, targets])

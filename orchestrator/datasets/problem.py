@@ -46,13 +46,18 @@ class DataError(Exception):
         kind: Kind = Kind.OTHER,
         column: int | None = None,
     ) -> None:
-        self.line, self.fix, self.file, self.kind, self.column = line, fix, file, kind, column
+        self.line = line
+        self.fix = fix
+        self.file = file
+        self.kind = kind
+        self.column = column
         self.cause = f"column {column}: {cause}" if column else cause
         super().__init__(self.cause)
 
 
 @contextlib.contextmanager
-def blaming(file: str) -> Iterator[None]:
+def errors_in(file: str) -> Iterator[None]:
+    """Names `file` as the place of each DataError that names none."""
     try:
         yield
     except DataError as error:

@@ -4,8 +4,13 @@ from dataclasses import dataclass
 
 from orchestrator.domain.experiment import Padding
 
-CLASSES, VALUES, EITHER, IGNORED, RAW = "classes", "values", "either", "ignored", "raw"
-WHOLE = "whole"  # classes if the labels are names, one-hot or whole numbers: for describing a file without a model
+# What the labels are taken for
+CLASSES = "classes"
+VALUES = "values"
+EITHER = "either"  # classes if they are names, one-hot, or only 0 and 1
+WHOLE = "whole"  # classes if they are names, one-hot or whole numbers. It is for describing a file without a model.
+IGNORED = "ignored"
+RAW = "raw"  # There are no columns: a task parses each line.
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Reading:
     meaning: str = CLASSES
     named: tuple[str, ...] = ()  # the label columns, by header name or index
     trailing: int | None = None  # or so many at the end
-    features: int | None = None  # if neither is said, a table this wide has no labels; any other has one, last
+    features: int | None = None  # If neither is given, a table this wide has no labels, and any other has one, last.
     labels_file: str | None = None
     columns: tuple[str, ...] = ()  # the features, if not all the other columns
     ignore: tuple[str, ...] = ()

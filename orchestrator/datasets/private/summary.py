@@ -14,7 +14,7 @@ _STAND_IN = re.compile(r"unnamed \d+ of ([0-9a-f]{6})")
 def disclose_dataset(dataset: Dataset, limits: list[int], log: str) -> Dataset:
     """It is built field by field, so that a new field is not sent until it is named here."""
     rare = set(_rare_classes(dataset))
-    if dataset.is_one_hot:  # these are column names, or else numbers that stand for them
+    if dataset.is_one_hot:  # Its classes are column names, or else numbers that stand for them.
         pairs = zip(dataset.classes, dataset.label_names, strict=True)
         classes = tuple(hidden_name(name) if name in rare and column else name for name, column in pairs)
     else:

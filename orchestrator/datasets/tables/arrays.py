@@ -2,29 +2,25 @@
 
 import contextlib
 import functools
-import itertools
 import math
 import struct
 import tokenize
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from orchestrator.datasets.problem import DataError, Kind
-from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, open_binary, to_matrix
+from orchestrator.datasets.tables.table import BLOCK_CELLS, Cells, Converters, Matrix, Table, open_binary, to_matrix
 
 MAX_ROW_BYTES = 256 << 20
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-_FEATURES, _LABELS = (
-    ("x", "features", "data", "images", "inputs", "arr_0"),
-    ("y", "labels", "label", "target", "targets", "arr_1"),
-)
+# The usual names of the arrays in an .npz file
+_FEATURES = ("x", "features", "data", "images", "inputs", "arr_0")
+_LABELS = ("y", "labels", "label", "target", "targets", "arr_1")
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
@@ -33,19 +29,20 @@ def is_idx(start: bytes) -> bool:
     return len(start) > 3 and start[:2] == b"\0\0" and start[2] in _IDX_TYPES and 0 < start[3] < 6
 
 
-@dataclass
 class Array:
-    open: Opener
-
-    def __post_init__(self) -> None:
-        with self.open() as file:
+    def __init__(self, opener: Opener) -> None:
+        self._open = opener
+        with self._open() as file:
             self.shape, self._is_fortran, self.dtype = _header(file)
         if self.dtype.hasobject or (self.dtype.kind not in "biufSU" and not self.dtype.names):
             raise DataError(1, f"the array holds {self.dtype}, not numbers or text", "save it with a numeric dtype")
         if not self.shape or not math.prod(self.shape):
             raise DataError(1, f"the array has the shape {self.shape}, so no rows", "save one row for each sample")
-        self.kinds = [self.dtype[name] for name in self.dtype.names] if self.dtype.names else [self.dtype]
-        self.widths = [math.prod(self.shape[1:]) * math.prod(kind.shape) for kind in self.kinds]
+        self.field_types = [self.dtype]
+        if self.dtype.names and self.dtype.fields:
+            fields = [self.dtype.fields[name] for name in self.dtype.names]
+            self.field_types = [field_type for field_type, *_ in fields]
+        self.widths = [math.prod(self.shape[1:]) * math.prod(each.shape) for each in self.field_types]
 
     def column_names(self) -> Iterator[str]:
         """A field of several numbers is named as a list in Parquet is. A plain array's columns are blank."""
@@ -55,32 +52,32 @@ class Array:
             else:
                 yield from (f"{name}[{index}]" for index in range(width))
 
-    def parts(self, rows: int) -> Iterator[list[NDArray[Any]]]:
+    def parts(self, rows: int) -> Iterator[list[Cells]]:
         """Rows of it, with a part for each field."""
-        with self.open() as file:
+        with self._open() as file:
             _header(file)
-            step = self.shape[0] if self._is_fortran else rows
+            step = self.shape[0] if self._is_fortran else rows  # In Fortran's order, no row is in one piece.
             for start in range(0, self.shape[0], step):
                 shape = (min(step, self.shape[0] - start), *self.shape[1:])
-                content = file.read(size := math.prod(shape) * self.dtype.itemsize)
+                size = math.prod(shape) * self.dtype.itemsize
+                content = file.read(size)
                 if len(content) < size:
-                    raise DataError(
-                        start + 1,
-                        f"the file ends before its {self.shape[0]} rows do",
-                        "copy it again",
-                        kind=Kind.DAMAGED,
-                    )
+                    cause = f"the file ends before its {self.shape[0]} rows do"
+                    raise DataError(start + 1, cause, "copy it again", kind=Kind.DAMAGED)
                 read = np.frombuffer(content, self.dtype).reshape(shape, order="F" if self._is_fortran else "C")
                 for block in (read[first : first + rows] for first in range(0, len(read), rows)):
                     yield [block[name] for name in self.dtype.names] if self.dtype.names else [block]
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
+    """The shape, whether it is in Fortran's order, and the type."""
     start = file.read(4)
     try:
         if is_idx(start):
-            return struct.unpack(f">{start[3]}I", file.read(4 * start[3])), False, np.dtype(_IDX_TYPES[start[2]])
-        read = npy.read_array_header_1_0 if file.read(4)[2] == 1 else npy.read_array_header_2_0
+            type_code, dimensions = start[2:]
+            return struct.unpack(f">{dimensions}I", file.read(4 * dimensions)), False, np.dtype(_IDX_TYPES[type_code])
+        major_version = file.read(4)[2]
+        read = npy.read_array_header_1_0 if major_version == 1 else npy.read_array_header_2_0
         shape, is_fortran, dtype = read(file)
     except (ValueError, IndexError, struct.error, SyntaxError, tokenize.TokenError) as error:
         raise DataError(1, f"its header is damaged: {error}", "save or copy it again", kind=Kind.DAMAGED) from None
@@ -95,22 +92,29 @@ class ArrayTable(Table):
     declares_header = True
 
     def __init__(self, kind: str, *arrays: Array) -> None:
-        self.kind, self._arrays, first = kind, arrays, arrays[0]
+        self.kind = kind
+        self._arrays = arrays
+        first = arrays[0]
         self.columns = sum(sum(array.widths) for array in arrays)
         if len({array.shape[0] for array in arrays}) > 1:
             cause = f"it has {first.shape[0]} rows of features and {arrays[1].shape[0]} labels"
             raise DataError(1, cause, "save one label for each row", kind=Kind.LABEL_COUNT)
         if len(first.shape) > 2:
-            self.shape, self.labels = first.shape[1:], 0
-        if arrays[1:]:
+            self.shape = first.shape[1:]
+            self.labels = 0
+        if len(arrays) > 1:
             self.labels = sum(arrays[1].widths)
         if first.dtype.names and len(first.shape) == 1:
             self.header = tuple(name for array in arrays for name in array.column_names())
 
     def holds_words(self, column: int) -> bool:
-        kinds = [kind for array in self._arrays for kind in zip(array.kinds, array.widths, strict=True)]
-        ends = itertools.accumulate(width for _, width in kinds)
-        return next(kind.base.kind for (kind, _), end in zip(kinds, ends, strict=True) if column < end) in "SU"
+        end = 0
+        for array in self._arrays:
+            for field_type, width in zip(array.field_types, array.widths, strict=True):
+                end += width
+                if column < end:
+                    return field_type.base.kind in "SU"
+        raise IndexError(column)
 
     def blocks(self, converters: Converters) -> Iterator[Matrix]:
         rows = max(1, BLOCK_CELLS // self.columns)
@@ -127,7 +131,7 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     with path.open("rb") as file:
         try:
             yield zipfile.ZipFile(file)
-        except (OSError, RuntimeError, ValueError, KeyError) as error:  # a damaged directory sends it anywhere
+        except (OSError, RuntimeError, ValueError, KeyError) as error:  # A damaged directory can raise any of these.
             raise zipfile.BadZipFile(error) from None
 
 
@@ -143,7 +147,11 @@ def archived_arrays(path: Path, chosen: tuple[str, ...]) -> ArrayTable:
         raise DataError(1, "this is a spreadsheet or an archive", "save it as CSV, or unpack it")
     usual = [name for choices in (_FEATURES, _LABELS) for name in names if name.casefold() in choices]
     is_pair = len(names) == len(usual) == 2 and usual[0].casefold() in _FEATURES and usual[1].casefold() in _LABELS
-    picked = chosen or (usual if is_pair else names if len(names) == 1 else ())
+    picked = list(chosen)
+    if not picked and is_pair:
+        picked = usual
+    elif not picked and len(names) == 1:
+        picked = names
     if not picked or not {*picked} <= {*names}:
         raise DataError(1, f"it holds the arrays {', '.join(names[:20])}", "name the features and labels in `arrays`")
     return ArrayTable("npz", *(Array(functools.partial(member, name)) for name in picked))

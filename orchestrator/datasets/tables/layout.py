@@ -32,45 +32,51 @@ def split(line: str, separator: str | None) -> list[str]:
     return [cell.strip() for cell in next(reader)]
 
 
-def detect(lines: list[tuple[int, str]], is_ragged: bool, picks_columns: bool) -> Layout:
+def detect(lines: list[tuple[int, str]], *, is_ragged: bool, picks_columns: bool) -> Layout:
     if not lines:
         raise DataError(1, "the file has no rows", "put one sample on each row", kind=Kind.NO_ROWS)
-    separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
+    separator = max(_SEPARATORS, key=lambda candidate: _plausibility(lines, candidate))
     rows = [(number, split(line, separator)) for number, line in lines]
-    if is_ragged:  # then a sample is any row with a number for its first or second cell
-        first = next(
-            (number for number, cells in rows if any(map(is_number, cells[:2])) and len(cells) > 1), rows[0][0]
-        )
-        commas = any("," in cell and is_number(cell) for number, cells in rows for cell in cells if number >= first)
-        return Layout(separator, 0, (), first, commas, False)
-    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
+    if is_ragged:
+        return _ragged_layout(rows, separator)
+    [(width, _)] = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)
     start = _first_sample([cells for _, cells in rows], width)
     if start is None or width < 2:
         fix = "separate the features and the label with commas, semicolons, tabs or spaces"
-        raise DataError(rows[0][0], "no row of numbers with a label was found", fix, kind=Kind.NO_ROWS)
+        top_line, _ = lines[0]
+        raise DataError(top_line, "no row of numbers with a label was found", fix, kind=Kind.NO_ROWS)
     body = [cells for _, cells in rows[start:]]
-    above = split(lines[start - 1][1].lstrip("# "), separator) if start else []
-    trailing = width > 2 and not any(cells[-1] for cells in (*body, above) if len(cells) == width)
-    columns = width - trailing
-    header = tuple(above[:columns]) if len(above) >= columns and sum(map(bool, above)) > 1 else ()
+    first_line, _ = lines[start]
+    line_above, text_above = lines[start - 1] if start else (0, "")
+    above = split(text_above.lstrip("# "), separator) if start else []
+    has_trailing_separator = width > 2 and not any(cells[-1] for cells in (*body, above) if len(cells) == width)
+    columns = width - 1 if has_trailing_separator else width
+    has_header = len(above) >= columns and sum(1 for name in above if name) > 1
+    header = tuple(above[:columns]) if has_header else ()
     if len(body) > 1 and not header and _may_be_header(body[0][:columns]):
+        cause = "the first row only counts upwards, so it could be a header or a sample"
         fix = "if it is a header, start its names with letters or delete it; if it is a sample, move it down"
-        raise DataError(
-            rows[start][0],
-            "the first row only counts upwards, so it could be a header or a sample",
-            fix,
-            kind=Kind.FIRST_ROW,
-        )
+        raise DataError(first_line, cause, fix, kind=Kind.FIRST_ROW)
     if header and not picks_columns and _is_row_index(header[0], [cells[0] for cells in body]):
         fix = "leave it out with `ignore: [0]`, or name it if it really is a feature"
-        raise DataError(
-            rows[start - 1][0], "the first column has no name and only numbers the rows", fix, kind=Kind.ROW_INDEX
-        )
-    decimal_comma = any("," in cell and is_number(cell) for cells in body for cell in cells)
-    return Layout(separator, columns, header, rows[start][0], decimal_comma, trailing)
+        raise DataError(line_above, "the first column has no name and only numbers the rows", fix, kind=Kind.ROW_INDEX)
+    return Layout(separator, columns, header, first_line, _has_decimal_comma(body), has_trailing_separator)
 
 
-def _fit(lines: list[tuple[int, str]], separator: str | None) -> tuple[bool, float]:
+def _ragged_layout(rows: list[tuple[int, list[str]]], separator: str | None) -> Layout:
+    """Widths say nothing here, so a sample is any row with a number for its first or second cell."""
+    samples = [number for number, cells in rows if len(cells) > 1 and any(map(is_number, cells[:2]))]
+    first_line = samples[0] if samples else min(number for number, _ in rows)
+    decimal_comma = _has_decimal_comma([cells for number, cells in rows if number >= first_line])
+    return Layout(separator, 0, (), first_line, decimal_comma, trailing_separator=False)
+
+
+def _has_decimal_comma(rows: list[list[str]]) -> bool:
+    return any("," in cell and is_number(cell) for cells in rows for cell in cells)
+
+
+def _plausibility(lines: list[tuple[int, str]], separator: str | None) -> tuple[bool, float]:
+    """Whether the separator splits most of the last lines, and the share of their cells that are then numbers."""
     cells = [cell for _, line in lines[-20:] for cell in split(line, separator) if cell]
     splits = sum(len(split(line, separator)) > 1 for _, line in lines[-20:]) * 2 >= len(lines[-20:])
     return splits, round(sum(map(is_number, cells)) / max(1, len(cells)), 2)

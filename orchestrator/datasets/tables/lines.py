@@ -9,7 +9,8 @@ import numpy as np
 from orchestrator.datasets.problem import DataError, Kind
 from orchestrator.datasets.tables.table import open_binary
 
-CHUNK, MAX_LINE = 8 << 20, 16 << 20
+CHUNK = 8 << 20
+MAX_LINE = 16 << 20
 
 Line = tuple[int, str]  # with its number
 
@@ -17,9 +18,11 @@ Line = tuple[int, str]  # with its number
 def chunks(path: Path, size: int = CHUNK) -> Iterator[tuple[int, bytes]]:
     """The number of each piece's first line, and the piece, in which every line ends in LF."""
     with open_binary(path) as file:
-        number, rest = 1, file.read(3).removeprefix(codecs.BOM_UTF8)
+        number = 1
+        rest = file.read(3).removeprefix(codecs.BOM_UTF8)
         while (more := file.read(size)) or rest:
             text = rest + more
+            # A CR at the very end is left for the next piece, since its LF may follow.
             end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if more else len(text)
             piece, rest = text[:end], text[end:]
             if len(rest) >= MAX_LINE:
@@ -48,5 +51,6 @@ def all_lines(path: Path) -> Iterator[Line]:
 
 
 def is_filled(line: Line) -> bool:
-    """A # starts no comment, or a row that opens with #N/A would vanish."""
-    return bool(line[1].lstrip(' \t,;|"'))
+    """Whether it has more than separators. A # starts no comment, or a row that opens with #N/A would vanish."""
+    _, text = line
+    return bool(text.lstrip(' \t,;|"'))

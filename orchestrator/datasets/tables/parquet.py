@@ -3,13 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import polars as pl
-from numpy.typing import NDArray
 
 from orchestrator.datasets.problem import DataError, Kind, Note
-from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, to_matrix
+from orchestrator.datasets.tables.table import BLOCK_CELLS, Cells, Converters, Matrix, Table, to_matrix
 
 _PANDAS_INDEX = "__index_level_"
 
@@ -19,13 +17,13 @@ def _as_damage() -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise DataError(
-            1, f"it cannot be read as Parquet: {str(error)[:200]}", "save or copy it again", kind=Kind.DAMAGED
-        ) from None
+        cause = f"it cannot be read as Parquet: {str(error)[:200]}"
+        raise DataError(1, cause, "save or copy it again", kind=Kind.DAMAGED) from None
 
 
 class ParquetTable(Table):
-    kind, declares_header = "Parquet", True
+    kind = "Parquet"
+    declares_header = True
 
     def __init__(self, path: Path) -> None:
         self._frame = pl.scan_parquet(path.absolute(), glob=False)
@@ -34,19 +32,22 @@ class ParquetTable(Table):
         if first.is_empty():
             raise DataError(1, "the file has no rows", "put one sample on each row", kind=Kind.NO_ROWS)
         self._names = [name for name in first.columns if not name.startswith(_PANDAS_INDEX)]
-        self.notes = (Note("pandas' unnamed index is left out"),) * (len(self._names) < first.width)
-        # A column of lists is as many columns as its first list is long.
-        self._widths = {
-            name: len(first[name][0] if first[name][0] is not None else ())
-            for name in self._names
-            if _is_list(first[name])
-        }
-        columns = [
-            (name, n) for name in self._names for n in (range(self._widths[name]) if name in self._widths else [None])
-        ]
-        self.header = tuple(name if index is None else f"{name}[{index}]" for name, index in columns)
-        self._is_text = [index is None and not _is_numeric(first[name]) for name, index in columns]
-        self.columns = len(columns)
+        if len(self._names) < first.width:
+            self.notes = (Note("pandas' unnamed index is left out"),)
+        self._widths: dict[str, int] = {}  # A column of lists is as many columns as its first list is long.
+        self._is_text: list[bool] = []
+        header: list[str] = []
+        for name in self._names:
+            column = first[name]
+            if _is_list(column):
+                width = self._widths[name] = 0 if column[0] is None else len(column[0])
+                header += [f"{name}[{index}]" for index in range(width)]
+                self._is_text += [False] * width
+            else:
+                header.append(name)
+                self._is_text.append(not _is_numeric(column))
+        self.header = tuple(header)
+        self.columns = len(header)
 
     def holds_words(self, column: int) -> bool:
         return self._is_text[column]
@@ -58,9 +59,10 @@ class ParquetTable(Table):
                 yield to_matrix([self._part(frame[name], done) for name in self._names], converters, done)
                 done += len(frame)
 
-    def _part(self, column: pl.Series, done: int) -> NDArray[Any]:
+    def _part(self, column: pl.Series, done: int) -> Cells:
         if _is_list(column):
-            column, width = column.cast(pl.List(pl.Float64)), self._widths[column.name]
+            width = self._widths[column.name]
+            column = column.cast(pl.List(pl.Float64))
             if len(ragged := (column.list.len().fill_null(-1) != width).arg_true()):
                 cause = f"this list in {column.name} does not have the {width} numbers that the first has"
                 raise DataError(done + ragged[0] + 1, cause, "complete or delete the row", kind=Kind.RAGGED)

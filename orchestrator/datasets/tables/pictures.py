@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,28 +22,41 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         with Image.open(path, formats=("JPEG", "PNG")) as picture:
             yield picture
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise DataError(
-            1, f"this is not a whole JPEG or PNG picture: {error}", "replace or remove it", str(path), Kind.PICTURE
-        ) from None
+        cause = f"this is not a whole JPEG or PNG picture: {error}"
+        raise DataError(1, cause, "replace or remove it", str(path), Kind.PICTURE) from None
 
 
 class PictureTable(Table):
-    kind, labels = "pictures", 1
+    kind = "pictures"
+    labels = 1
 
     def __init__(self, folder: Path, wanted: tuple[int, ...] | None) -> None:
-        self._files, self._resizes = files_in(folder), wanted is not None
-        if loose := next((path for path in self._files if path.parent == folder), None if self._files else folder):
-            cause = "this file is in no class's folder" if self._files else "the folder holds no pictures"
-            raise DataError(1, cause, "make a folder for each class, with only its pictures", str(loose), Kind.PICTURE)
+        self._files = files_in(folder)
+        self._resizes = wanted is not None
+        fix = "make a folder for each class, with only its pictures"
+        if not self._files:
+            raise DataError(1, "the folder holds no pictures", fix, str(folder), Kind.PICTURE)
+        if loose := next((path for path in self._files if path.parent == folder), None):
+            raise DataError(1, "this file is in no class's folder", fix, str(loose), Kind.PICTURE)
         self._classes = [path.relative_to(folder).parts[0] for path in self._files]
         empty = sorted({each.name for each in folder.glob("[!.]*/") if each.is_dir()} - {*self._classes, "__MACOSX"})
         if empty:
             self.notes = (Note(f"there is no picture in {', '.join(empty[:5])}, so it is no class", Kind.EMPTY_FOLDER),)
         with _opened(self._files[0]) as first:
-            rows, columns = wanted[:2] if wanted else ImageOps.exif_transpose(first).size[::-1]
-        channels = wanted[2] if wanted and len(wanted) > 2 else 1 if all(map(_is_grey, self._files)) else 3
-        self.shape, self.columns = (rows, columns, channels), rows * columns * channels + 1
-        self._size, self._mode = (columns, rows), "L" if channels == 1 else "RGB"
+            if wanted:
+                rows, columns = wanted[:2]
+            else:
+                columns, rows = ImageOps.exif_transpose(first).size
+        if wanted and len(wanted) > 2:
+            channels = wanted[2]
+        elif all(map(_is_grey, self._files)):
+            channels = 1
+        else:
+            channels = 3
+        self.shape = (rows, columns, channels)
+        self.columns = rows * columns * channels + 1
+        self._size = (columns, rows)  # in Pillow's order
+        self._mode = "L" if channels == 1 else "RGB"
 
     def holds_words(self, column: int) -> bool:
         return True
@@ -56,14 +68,15 @@ class PictureTable(Table):
                 pixels = np.stack(list(pool.map(self._pixels, self._files[start : start + rows])))
                 yield to_matrix([pixels, np.array(self._classes[start : start + rows])], converters, start)
 
-    def _pixels(self, path: Path) -> NDArray[Any]:
+    def _pixels(self, path: Path) -> NDArray[np.uint8]:
         with _opened(path) as picture:
             upright = ImageOps.exif_transpose(picture)
-            if upright.mode.startswith("I"):  # converting would clip 16 bits, not scale them
+            if upright.mode.startswith("I"):  # Converting would clip 16 bits, and not scale them.
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             plain = (upright.convert("RGBA") if upright.mode == "P" else upright).convert(self._mode)
         if plain.size != self._size and not self._resizes:
-            cause = "this picture is {1}x{0}, and the first is {3}x{2}".format(*plain.size, *self._size)
+            width, height = self._size
+            cause = f"this picture is {plain.height}x{plain.width}, and the first is {height}x{width}"
             raise DataError(1, cause, "set `image`, as in 32x32, to have all resized", str(path), Kind.PICTURE_SIZE)
         return np.asarray(plain if plain.size == self._size else plain.resize(self._size, Image.Resampling.BILINEAR))
 

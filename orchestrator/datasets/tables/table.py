@@ -1,9 +1,10 @@
 """What every reader offers."""
 
 import gzip
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +18,11 @@ CELL_FIX = (
 )
 
 Matrix = NDArray[np.float32]
+Cells = NDArray[np.generic]  # as a file has them: numbers of any type, or text
 Converters = Mapping[int, Callable[[str], float]]  # for the columns that are not plain numbers
 
 
-class Table:
+class Table(ABC):
     kind: str
     columns: int
     header: tuple[str, ...] = ()
@@ -30,11 +32,13 @@ class Table:
     shape: tuple[int, ...] | None = None  # of a sample, where the format says so
     notes: tuple[Note, ...] = ()
 
+    @abstractmethod
     def holds_words(self, column: int) -> bool:
-        raise NotImplementedError
+        """Whether the column is text, as far as that can be told without reading it all."""
 
+    @abstractmethod
     def blocks(self, converters: Converters) -> Iterator[Matrix]:
-        raise NotImplementedError
+        """All its rows, some at a time. Raises DataError at the first that is wrong."""
 
     def line_of(self, row: int) -> int:
         return row + 1
@@ -43,22 +47,27 @@ class Table:
 def open_binary(path: Path) -> IO[bytes]:
     with path.open("rb") as file:
         is_packed = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
+    if is_packed:
+        return cast(IO[bytes], gzip.open(path))  # It is one, but the standard library's stubs do not say so.
+    return path.open("rb")
 
 
-def to_matrix(parts: list[NDArray[Any]], converters: Converters, first_row: int) -> Matrix:
+def to_matrix(parts: list[Cells], converters: Converters, first_row: int) -> Matrix:
     """Arrays of any type, side by side, as finite numbers."""
     parts = [part.reshape(len(part), -1) for part in parts]
-    matrix, start = np.empty((len(parts[0]), sum(part.shape[1] for part in parts)), "<f4"), 0
+    matrix = np.empty((len(parts[0]), sum(part.shape[1] for part in parts)), "<f4")
+    start = 0
     for part in parts:
-        is_numeric = part.dtype.kind in "biuf"
-        if is_numeric:
+        stop = start + part.shape[1]
+        if part.dtype.kind in "biuf":
             with np.errstate(over="ignore"):
-                matrix[:, start : start + part.shape[1]] = part
-        for column in range(start, start + part.shape[1]) if converters or not is_numeric else ():
-            if column in converters or not is_numeric:
-                matrix[:, column] = _convert(part[:, column - start], converters.get(column, number), first_row, column)
-        start += part.shape[1]
+                matrix[:, start:stop] = part
+            to_convert = sorted(column for column in converters if start <= column < stop)
+        else:
+            to_convert = list(range(start, stop))
+        for column in to_convert:
+            matrix[:, column] = _convert(part[:, column - start], converters.get(column, number), first_row, column)
+        start = stop
     if not np.isfinite(matrix).all():
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         cause = "the cell is empty or NaN" if np.isnan(matrix[row, column]) else "the number is infinite, or too large"
@@ -66,7 +75,8 @@ def to_matrix(parts: list[NDArray[Any]], converters: Converters, first_row: int)
     return matrix
 
 
-def _convert(cells: NDArray[Any], converter: Callable[[str], float], first_row: int, column: int) -> Matrix:
+def _convert(cells: Cells, converter: Callable[[str], float], first_row: int, column: int) -> Matrix:
+    """Each distinct cell is converted once, in the order in which they first appear."""
     cells = cells.astype(np.uint8) if cells.dtype.kind == "b" else cells
     distinct, firsts, places = np.unique(cells, return_index=True, return_inverse=True)
     values = np.empty(len(distinct), "<f4")
@@ -75,6 +85,7 @@ def _convert(cells: NDArray[Any], converter: Callable[[str], float], first_row: 
         try:
             values[index] = converter((cell.decode() if isinstance(cell, bytes) else str(cell)).strip())
         except ValueError as error:
-            line, kind = first_row + int(firsts[index]) + 1, Kind.CELL if converter is number else Kind.LABEL
+            line = first_row + int(firsts[index]) + 1
+            kind = Kind.CELL if converter is number else Kind.LABEL
             raise DataError(line, str(error), CELL_FIX, kind=kind, column=column + 1) from None
     return values[places]

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,25 +28,29 @@ class TextTable(Table):
     kind = "text"
 
     def __init__(self, path: Path, reading: Reading, layout: Layout | None = None) -> None:
-        self._path, self._reading = path, reading
+        self._path = path
+        self._reading = reading
         sample = list(itertools.islice(filter(is_filled, all_lines(path)), SAMPLE_LINES))
-        self._layout = layout or detect(sample, bool(reading.pad), reading.picks_columns)
-        self.first_line, self.header = self._layout.first_line, self._layout.header
-        self._first = next(self._rows(all_lines(path)))[1]
+        self._layout = layout or detect(sample, is_ragged=bool(reading.pad), picks_columns=reading.picks_columns)
+        self.first_line = self._layout.first_line
+        self.header = self._layout.header
+        _, self._first_row = next(self._rows(all_lines(path)))
         if reading.pad:
-            self._layout = replace(self._layout, columns=len(self._first))
-            self.labels = len(self._first) - (reading.pad.length or 0)
+            self._layout = replace(self._layout, columns=len(self._first_row))
+            self.labels = len(self._first_row) - (reading.pad.length or 0)
         self.columns = self._layout.columns
         above = [number for number, _ in sample if number < self.first_line]
         self.header_line = above[-1] if self.header else self.first_line
-        if titles := above[:-1] if self.header else above:
+        titles = above[:-1] if self.header else above
+        if titles:
             self.notes = (Note(f"the first {len(titles)} filled lines are taken for a title", Kind.TITLE),)
 
     def holds_words(self, column: int) -> bool:
-        return not all(map(is_number, self._first[column : column + 1]))
+        return not all(map(is_number, self._first_row[column : column + 1]))
 
     def line_of(self, row: int) -> int:
-        return next(itertools.islice(filter(self._is_row, all_lines(self._path)), row, None))[0]
+        line, _ = next(itertools.islice(filter(self._is_row, all_lines(self._path)), row, None))
+        return line
 
     def blocks(self, converters: Converters) -> Iterator[Matrix]:
         ahead: deque[tuple[int, bytes, Future[Parsed | None]]] = deque()
@@ -66,7 +69,7 @@ class TextTable(Table):
         if self._reading.pad or not piece or (layout.decimal_comma and self._commas_may_group):
             return None
         parsed = self._parse_as_is(piece, converters)
-        if parsed is None:
+        if parsed is None:  # Polars may yet take it without its blank lines and spare separators.
             lines = (line.strip(b" ") for line in piece.split(b"\n") if line.strip(b' \t,;|"'))
             if layout.separator is None and b'"' not in piece:
                 lines = (b" ".join(line.split()) for line in lines)
@@ -77,21 +80,20 @@ class TextTable(Table):
 
     def _parse_as_is(self, piece: bytes, converters: Converters) -> Parsed | None:
         schema = {str(column): pl.String if column in converters else pl.Float32 for column in range(self.columns)}
-        options: dict[str, Any] = {
-            "separator": self._layout.separator or " ",
-            "decimal_comma": self._layout.decimal_comma,
-        }
+        separator = self._layout.separator or " "
+        decimal_comma = self._layout.decimal_comma
         try:
-            frame = pl.read_csv(piece, has_header=False, schema=schema, **options)
+            frame = pl.read_csv(
+                piece, has_header=False, schema=schema, separator=separator, decimal_comma=decimal_comma
+            )
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             return None
         texts = {column: frame.to_series(column) for column in converters}
-        in_words = (text.str.count_matches(".", literal=True).sum() for text in texts.values())
-        if self._layout.decimal_comma and b"." in piece and piece.count(b".") != sum(in_words):
-            return None  # Polars takes a point for a decimal one as well
-        matrix = frame.with_columns(pl.lit(0, pl.Float32).alias(str(column)) for column in texts).to_numpy(
-            writable=True
-        )
+        points_in_text = (text.str.count_matches(".", literal=True).sum() for text in texts.values())
+        if decimal_comma and b"." in piece and piece.count(b".") != sum(points_in_text):
+            return None  # A number has a point, which Polars would take for a decimal one too.
+        placeholders = [pl.lit(0, pl.Float32).alias(str(column)) for column in texts]
+        matrix = frame.with_columns(placeholders).to_numpy(writable=True)
         is_whole = len(matrix) == count_lines(piece) and not any(text.has_nulls() for text in texts.values())
         return (matrix, texts) if is_whole and np.isfinite(matrix).all() else None
 
@@ -105,7 +107,7 @@ class TextTable(Table):
                     values = {cell: converters[column](cell) for cell in text.unique(maintain_order=True)}
                     matrix[:, column] = text.replace_strict(values, return_dtype=pl.Float32).to_numpy()
             except ValueError:
-                pass  # the cells' own turn says where
+                pass  # Reading it a cell at a time, below, says where.
             else:
                 yield matrix
                 return
@@ -125,9 +127,8 @@ class TextTable(Table):
     def _read_row(self, line: int, cells: list[str], converters: Converters) -> list[float]:
         if len(cells) != self.columns:
             cause = f"this row has {len(cells)} columns, and the others have {self.columns}"
-            raise DataError(
-                line, cause, "complete or delete the row; for rows of any length, set `pad: true`", kind=Kind.RAGGED
-            )
+            fix = "complete or delete the row; for rows of any length, set `pad: true`"
+            raise DataError(line, cause, fix, kind=Kind.RAGGED)
         row = []
         for column, cell in enumerate(cells):
             try:
@@ -156,12 +157,13 @@ class TextTable(Table):
 def labels_table(path: Path, rows: int) -> TextTable:
     """A file of labels may have a single column, in which only the count of its lines tells a header from a class."""
     lines = list(itertools.islice(filter(is_filled, all_lines(path)), SAMPLE_LINES))
-    if not lines or re.search(r"[,;\t|]|\d +[\d-]", lines[-1][1].strip()):
+    texts = [text.strip() for _, text in lines]
+    if not texts or re.search(r"[,;\t|]|\d +[\d-]", texts[-1]):  # It has several columns.
         return TextTable(path, Reading(ignore=("",)))
     counts = Counter(text.strip() for _, text in filter(is_filled, all_lines(path)))
     surplus = counts.total() - rows
-    is_heading = 0 < surplus < len(lines) and all(
-        counts[x.strip()] == 1 and not is_number(x.strip()) for _, x in lines[:surplus]
-    )
-    header = (lines[surplus - 1][1].strip(),) if is_heading else ()
-    return TextTable(path, Reading(), Layout("\t", 1, header, lines[surplus * is_heading][0], False, False))
+    has_header = 0 < surplus < len(lines) and all(counts[text] == 1 and not is_number(text) for text in texts[:surplus])
+    header = (texts[surplus - 1],) if has_header else ()
+    first_line, _ = lines[surplus if has_header else 0]
+    layout = Layout("\t", 1, header, first_line, decimal_comma=False, trailing_separator=False)
+    return TextTable(path, Reading(), layout)
