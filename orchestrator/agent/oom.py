@@ -114,9 +114,11 @@ def _find_counter() -> str:
     for line in processes.read("/proc/self/cgroup").decode(errors="replace").splitlines():
         _, controllers, path = line.split(":", 2)
         if "memory" in controllers.split(","):
-            top, name = f"{_CGROUPS}/memory", "memory.oom_control"
+            top = f"{_CGROUPS}/memory"
+            name = "memory.oom_control"
         elif not controllers:
-            top, name = _CGROUPS, "memory.events"
+            top = _CGROUPS
+            name = "memory.events"
         else:
             continue
         parts = [part for part in path.split("/") if part]

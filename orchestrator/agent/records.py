@@ -65,7 +65,8 @@ if TYPE_CHECKING:
 
 else:
     # This makes `Generic[T]` a plain `object`, since importing typing would slow every command down.
-    T, Generic = None, {None: object}
+    T = None
+    Generic = {None: object}
 
 
 class RecordFile(Generic[T]):

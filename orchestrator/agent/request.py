@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MARK = b"\n\x02deploy "  # starts every reply, which tells it from whatever a login script prints
 CHUNK = 1 << 20
+LINE_PIECE = 1 << 16
 
 _lease_seconds = 0
 
@@ -56,7 +57,11 @@ def set_lease(seconds: int) -> None:
 
 def read_line() -> bytes:
     """Raises EOFError once the operator is gone."""
-    return _receive(sys.stdin.buffer.readline, -1)
+    # Each piece renews the lease, since a long line can take longer than that on a slow link.
+    pieces = [_receive(sys.stdin.buffer.readline, LINE_PIECE)]
+    while not pieces[-1].endswith(b"\n"):
+        pieces.append(_receive(sys.stdin.buffer.readline, LINE_PIECE))
+    return b"".join(pieces)
 
 
 def send(reply: Mapping[str, object], attachment: bytes = b"") -> None:

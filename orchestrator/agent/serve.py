@@ -44,7 +44,7 @@ def serve() -> None:
         send({"tick": True})
         while True:
             line = read_line()
-            if line.strip() and line.endswith(b"\n"):  # an empty one only shows that the operator is there
+            if line.strip():  # an empty one only shows that the operator is there
                 _answer(json.loads(line))
     except (EOFError, ConnectionError):
         _leave()

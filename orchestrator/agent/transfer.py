@@ -15,7 +15,8 @@ def receive(request: Request, path: str, size: int, digest: str) -> None:
     import hashlib
 
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft, seen = f"{path}.{os.getpid()}.part", hashlib.sha256()
+    draft = f"{path}.{os.getpid()}.part"
+    seen = hashlib.sha256()
     try:
         with open(draft, "wb") as file:
             for chunk in request.chunks(size):

@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Literal
 
 from orchestrator import locations
 from orchestrator.agent import ports
@@ -15,30 +15,39 @@ from orchestrator.api.selection import Selection
 from orchestrator.compiler import RENEWAL
 from orchestrator.compiler.build import check
 from orchestrator.compiler.platforms import dotted
-from orchestrator.errors import Cause, DeployError, SpecError
+from orchestrator.domain.topology import Entity
+from orchestrator.errors import Cause, Code, DeployError, SpecError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet, Observation
 from orchestrator.fleet.parallel import attempt
 from orchestrator.fleet.plan.obstacles import CLOCK_REFUSAL, CLOCK_WARNING, other_keys, taken_ports
-from orchestrator.fleet.plan.plan import Plan
+from orchestrator.fleet.plan.plan import DevicePlan, Plan
 from orchestrator.fleet.plan.planner import make_plan
 from orchestrator.tabular import Tabular
 from orchestrator.wording import count, size
 
 HERE = "(here)"
-OK, WARNING, FAILED = "ok", "warning", "failed"
+Result = Literal["ok", "warning", "failed"]
+OK: Result = "ok"
+WARNING: Result = "warning"
+FAILED: Result = "failed"
 # What deploy's own runtime takes, with small models.
-_PYTORCH_DISK, _PACKAGE_DISK, _SPARE_DISK = 1_100_000_000, 60_000_000, 20_000_000
-_ENTITY_MEMORY, _PYTORCH_MEMORY = 25_000_000, 220_000_000
+_PYTORCH_DISK = 1_100_000_000
+_PACKAGE_DISK = 60_000_000
+_SPARE_DISK = 20_000_000
+_ENTITY_MEMORY = 25_000_000
+_PYTORCH_MEMORY = 220_000_000
+_BYTES_PER_PARAMETER = 16  # the weight, its gradient and Adam's two moments
 
 
 @dataclass(frozen=True)
 class Finding:
     device: str
     check: str
-    result: str
+    result: Result
     found: str
     fix: str = ""
+    code: Code | None = None  # of the error that another command would give for this
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Diagnosis(Tabular):
     def ok(self) -> bool:
         return all(finding.result != FAILED for finding in self.findings)
 
-    def rows(self) -> tuple[str, list[dict[str, Any]]]:
+    def rows(self) -> tuple[str, list[dict[str, object]]]:
         failed = sum(finding.result == FAILED for finding in self.findings)
         return f"{failed or 'None'} of {count(len(self.findings), 'check')} failed", [*map(asdict, self.findings)]
 
@@ -62,11 +71,13 @@ def diagnose(chosen: Selection, events: Events) -> Diagnosis:
         findings.append(Finding(HERE, "spec", OK, count(len(chosen.cluster.entities), "entity", "entities")))
     except SpecError as error:
         checked = None
-        findings += [Finding(HERE, "spec", FAILED, f"{x.file}:{x.line}: {x.cause}", x.fix) for x in error.problems]
+        for problem in error.problems:
+            mistake = f"{problem.file}:{problem.line}: {problem.cause}"
+            findings.append(Finding(HERE, "spec", FAILED, mistake, problem.fix, error.code))
     try:
         with chosen.fleet() as fleet:
             plan = make_plan(checked, chosen.place(fleet, events), fleet, chosen.keys()) if checked else None
-            found = list(_devices(fleet, plan, bool(checked and checked.playbook.spec.runtime)))
+            found = list(_devices(fleet, plan, is_native=bool(checked and checked.playbook.spec.runtime)))
     except SpecError:
         found = []
     except DeployError as error:
@@ -76,23 +87,35 @@ def diagnose(chosen: Selection, events: Events) -> Diagnosis:
 
 
 def _failure(device: str, subject: str, cause: Cause) -> Finding:
-    return Finding(device, subject, FAILED, " ".join(cause.what.split()), cause.fix)
+    return Finding(device, subject, FAILED, " ".join(cause.what.split()), cause.fix, cause.code)
 
 
-def _judge(device: str, subject: str, is_well: bool, found: str, fix: str, otherwise: str = FAILED) -> Finding:
-    return Finding(device, subject, OK if is_well else otherwise, found, "" if is_well else fix)
+def _judge(device: str, subject: str, found: str, *, is_well: bool, fix: str, severity: Result = FAILED) -> Finding:
+    if is_well:
+        return Finding(device, subject, OK, found)
+    return Finding(device, subject, severity, found, fix)
 
 
 def _operator(chosen: Selection) -> Iterator[Finding]:
     yield Finding(HERE, "python", OK, f"{platform.python_version()} on {platform.system()} {platform.machine()}")
-    free = shutil.disk_usage(next(each for each in locations.cache("x").absolute().parents if each.exists())).free
-    yield _judge(HERE, "disk", free > _PYTORCH_DISK, f"{size(free)} free", "Make room, or set DEPLOY_CACHE.", WARNING)
+    cache = locations.cache("data").absolute()
+    free = shutil.disk_usage(next(folder for folder in cache.parents if folder.exists())).free
+    fix = "Make room, or set DEPLOY_CACHE."
+    yield _judge(HERE, "disk", f"{size(free)} free", is_well=free > _PYTORCH_DISK, fix=fix, severity=WARNING)
     if chosen.target.name != "local":
-        said = shutil.which("ssh") and subprocess.run(["ssh", "-V"], capture_output=True, text=True, timeout=20).stderr
-        yield _judge(HERE, "ssh", bool(said), (said or "there is none").split(",")[0], "Install the OpenSSH client.")
+        version = _ssh_version()
+        yield _judge(HERE, "ssh", version or "there is none", is_well=bool(version), fix="Install the OpenSSH client.")
+
+
+def _ssh_version() -> str | None:
+    if not shutil.which("ssh"):
+        return None
+    said = subprocess.run(["ssh", "-V"], capture_output=True, text=True, timeout=20).stderr
+    return said.partition(",")[0]
 
 
 def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Finding]:
+    """There is no `plan` when the spec has mistakes."""
     for name, host in fleet.hosts.items():
         if name in fleet.unreachable:
             cause = fleet.unreachable[name]
@@ -100,83 +123,107 @@ def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Findi
         elif name not in fleet.connections:
             yield Finding(name, "login", WARNING, "it has no container yet", "`deploy up` makes one.")
         else:
+            seen = fleet.observations[name]
             yield Finding(name, "login", OK, host.ssh or fleet.target.name)
-            yield from _machine(name, fleet.observations[name], plan, is_native)
+            yield from _platform(name, seen, plan.devices[name].release.shortfalls if plan else [])
+            yield from _room(name, seen, plan, is_native)
+            yield from _dates(name, seen, uses_certificates=is_native)
+            if plan and plan.devices[name].release.service:
+                found = "systemd runs" if seen.has_systemd else "there is no systemd"
+                yield _judge(name, "autostart", found, is_well=seen.has_systemd, fix="Remove `autostart`.")
     if plan:
-        yield from (_failure(name, "keys", cause) for name, cause in other_keys(plan, fleet))
-        taken = taken_ports(plan, fleet)
-        yield from (_failure(name, "ports", cause) for name, cause in taken)
-        for name in fleet.connections.keys() - dict(taken):
-            ports = [str(unit.port) for unit in plan.devices[name].release.units.values() if unit.port]
-            yield Finding(name, "ports", OK, f"{count(len(ports), 'port')}, free or ours")
+        for name, cause in other_keys(plan, fleet):
+            yield _failure(name, "keys", cause)
+        yield from _ports(fleet, plan)
         yield from _links(fleet, plan)
 
 
-def _machine(name: str, seen: Observation, plan: Plan | None, is_native: bool) -> Iterator[Finding]:
-    system, device = seen.platform, plan.devices[name] if plan else None
-    shortfalls = (
-        {"python" if x.code == "no_python" else "platform": x for x in device.release.shortfalls} if device else {}
-    )
-    for subject, found in (("python", dotted(system.python)), ("platform", str(system).partition(" on ")[2])):
-        yield (
-            _failure(name, subject, shortfalls[subject]) if subject in shortfalls else Finding(name, subject, OK, found)
-        )
-    disk = memory = 0
-    if device and plan:
-        disk = _SPARE_DISK + sum(device.release.files[file].size for file in device.send)
-        disk += sum(_PYTORCH_DISK if "torch==" in str(x.requirements) else _PACKAGE_DISK for x in device.install)
-        for entity in plan.topology.by_device()[name] if is_native else ():
-            memory += _ENTITY_MEMORY + _PYTORCH_MEMORY * bool(entity.workers)
-            memory += sum(_ENTITY_MEMORY + 16 * worker.model.parameters for worker in entity.workers)
-    yield _judge(
-        name,
-        "disk",
-        seen.free_bytes > disk,
-        f"{size(seen.free_bytes)} free",
-        f"It needs about {size(disk)}. Make room.",
-    )
+def _platform(name: str, seen: Observation, shortfalls: list[Cause]) -> Iterator[Finding]:
+    failures = {"python" if cause.code == "no_python" else "platform": cause for cause in shortfalls}
+    system = str(seen.platform).partition(" on ")[2]
+    for subject, found in (("python", dotted(seen.platform.python)), ("platform", system)):
+        if subject in failures:
+            yield _failure(name, subject, failures[subject])
+        else:
+            yield Finding(name, subject, OK, found)
+
+
+def _room(name: str, seen: Observation, plan: Plan | None, is_native: bool) -> Iterator[Finding]:
+    disk = _disk_needed(plan.devices[name]) if plan else 0
+    fix = f"It needs about {size(disk)}. Make room."
+    yield _judge(name, "disk", f"{size(seen.free_bytes)} free", is_well=seen.free_bytes > disk, fix=fix)
+    memory = sum(map(_memory_needed, plan.topology.by_device()[name])) if plan and is_native else 0
     fix = f"Its entities need about {size(memory)}. Move some to another device."
-    yield _judge(name, "memory", seen.memory > memory, size(seen.memory), fix)
-    skew, fix = abs(seen.clock_ahead), "Run `sudo timedatectl set-ntp true` there."
-    grade = FAILED if skew > CLOCK_REFUSAL and is_native else WARNING
-    yield _judge(name, "clock", skew <= CLOCK_WARNING, f"{skew:,.0f} s off", fix, grade)
+    yield _judge(name, "memory", size(seen.memory), is_well=seen.memory > memory, fix=fix)
+
+
+def _disk_needed(device: DevicePlan) -> int:
+    needed = _SPARE_DISK + sum(device.release.files[file].size for file in device.send)
+    for environment in device.install:
+        has_pytorch = any(pin.startswith("torch==") for pin in environment.requirements)
+        needed += _PYTORCH_DISK if has_pytorch else _PACKAGE_DISK
+    return needed
+
+
+def _memory_needed(entity: Entity) -> int:
+    if not entity.workers:
+        return _ENTITY_MEMORY
+    workers = sum(_ENTITY_MEMORY + _BYTES_PER_PARAMETER * worker.model.parameters for worker in entity.workers)
+    return _ENTITY_MEMORY + _PYTORCH_MEMORY + workers
+
+
+def _dates(name: str, seen: Observation, uses_certificates: bool) -> Iterator[Finding]:
+    skew = abs(seen.clock_ahead)
+    severity = FAILED if skew > CLOCK_REFUSAL and uses_certificates else WARNING
+    fix = "Run `sudo timedatectl set-ntp true` there."
+    yield _judge(name, "clock", f"{skew:,.0f} s off", is_well=skew <= CLOCK_WARNING, fix=fix, severity=severity)
     if seen.expires:
         days = (seen.expires - time.time()) / 86_400
-        found = f"{days:.0f} days left" if days > 0 else "it has expired"
-        yield _judge(
-            name, "certificate", days > RENEWAL.days, found, "`deploy up` renews it.", WARNING if days > 0 else FAILED
-        )
-    if device and device.release.service:
-        found = "systemd runs" if seen.has_systemd else "there is no systemd"
-        yield _judge(name, "autostart", seen.has_systemd, found, "Remove `autostart`.")
+        fix = "`deploy up` renews it."
+        if days <= 0:
+            yield Finding(name, "certificate", FAILED, "it has expired", fix)
+        else:
+            found = f"{days:.0f} days left"
+            yield _judge(name, "certificate", found, is_well=days > RENEWAL.days, fix=fix, severity=WARNING)
+
+
+def _ports(fleet: Fleet, plan: Plan) -> Iterator[Finding]:
+    taken = taken_ports(plan, fleet)
+    for name, cause in taken:
+        yield _failure(name, "ports", cause)
+    for name in fleet.connections.keys() - dict(taken):
+        used = [unit.port for unit in plan.devices[name].release.units.values() if unit.port]
+        yield Finding(name, "ports", OK, f"{count(len(used), 'port')}, free or ours")
 
 
 def _links(fleet: Fleet, plan: Plan) -> Iterator[Finding]:
     """Each is dialled from its own device. The agent listens in place of a router that is not running."""
-    topology, hosted = plan.topology, plan.topology.by_device()
+    topology = plan.topology
+    hosted = topology.by_device()
 
     def listen(name: str) -> None:
-        own = [(topology.devices[name].bind, each.port) for each in hosted[name] if each.kind == "router"]
+        own = [(topology.devices[name].bind, entity.port) for entity in hosted[name] if entity.kind == "router"]
         fleet.connections[name].call(ports.stand_in, listeners=own)
 
     def dial(name: str) -> list[Finding]:
-        links = {router: where for each in hosted[name] for router, where in topology.links(each).items()}
-        skipped = [router for router in links if topology.entities[router].device not in listening]
-        links = {router: where for router, where in links.items() if router not in skipped}
+        findings = []
+        links = {router: address for entity in hosted[name] for router, address in topology.links(entity).items()}
+        for router in list(links):
+            if topology.entities[router].device not in listening:
+                del links[router]
+                found = "not checked, as its device was not reached"
+                findings.append(Finding(name, f"link to {router}", WARNING, found, "Reach that one too."))
         failures = fleet.connections[name].call(ports.reach, addresses=list(links.values()))
-        unchecked = "not checked, as its device was not reached", "Reach that one too."
-        return [Finding(name, f"link to {router}", WARNING, *unchecked) for router in skipped] + [
-            _judge(
-                name,
-                f"link to {router}",
-                not failure,
-                f"{ipv4}:{port}" + f": {failure}" * bool(failure),
-                f"Let {name} through the firewall of {topology.entities[router].device}, or correct that one's `ipv4`.",
-            )
-            for (router, (ipv4, port)), failure in zip(links.items(), failures, strict=True)
-        ]
+        for (router, (ipv4, port)), failure in zip(links.items(), failures, strict=True):
+            found = f"{ipv4}:{port}: {failure}" if failure else f"{ipv4}:{port}"
+            other = topology.entities[router].device
+            fix = f"Let {name} through the firewall of {other}, or correct that one's `ipv4`."
+            findings.append(_judge(name, f"link to {router}", found, is_well=not failure, fix=fix))
+        return findings
 
-    listening, deaf = attempt(fleet.connections, listen)
-    found, lost = attempt(listening, dial)
-    yield from (finding for each in found.values() for finding in each)
-    yield from (_failure(name, "links", cause) for name, cause in (deaf | lost).items())
+    listening, not_listening = attempt(fleet.connections, listen)
+    dialled, not_dialled = attempt(listening, dial)
+    for findings in dialled.values():
+        yield from findings
+    for name, cause in (not_listening | not_dialled).items():
+        yield _failure(name, "links", cause)

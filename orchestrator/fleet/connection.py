@@ -1,23 +1,18 @@
 """One channel to one device's agent. Every wait on it has a deadline."""
 
 import contextlib
-import functools
 import json
-import marshal
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.machinery import SourceFileLoader
-from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
-from orchestrator import locations
 from orchestrator.agent.request import MARK, Request
 from orchestrator.compiler.files import File
 from orchestrator.errors import DeployError
+from orchestrator.fleet.bootstrap import packed_agent
 
 if TYPE_CHECKING:
     from orchestrator.agent.serve import Header
@@ -30,11 +25,9 @@ SILENCE_SECONDS = 30
 NOTICE_SECONDS = 4
 LEASE_SECONDS = 45  # a device frees its lock after so long without a word from us
 CHUNK = 256 << 10
-# Short, and free of all that any login shell treats specially inside single quotes.
-BOOTSTRAP = "import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))"
-PYTHON_ARGUMENTS = ("-I", "-S", "-c", BOOTSTRAP, "deploy-agent")
-_MAX_BANNER = 1 << 20
-_PACKING = threading.Lock()
+_KEEPALIVES_PER_LEASE = 9
+_MAX_BANNER = 1 << 20  # how much a login script may print
+_MAX_REPLY = 1 << 30
 
 
 class Unreachable(DeployError):
@@ -67,33 +60,25 @@ class Call(Generic[R]):
         return f"{self.function.__module__.rpartition('.')[2]}.{self.function.__name__}"
 
 
-@functools.cache
-def _agent() -> bytes:
-    loaders = {x.stem: SourceFileLoader(x.stem, str(x)) for x in (locations.PACKAGE / "agent").glob("*.py")}
-    sources = {name: loader.get_source(name) for name, loader in loaders.items()}
-    program = sources.pop("loader")
-    compiled = {name: marshal.dumps(loaders[name].get_code(name)) for name in sources}
-    modules = zlib.compress(marshal.dumps((sources, compiled), 4), 1)
-    first = f"{program}\nboot({len(modules)}, {MAGIC_NUMBER!r})".encode()
-    return b"%d\n%s%s" % (len(first), first, modules)
-
-
 class Connection:
     def __init__(self, pipe: Pipe, realm: str, cluster: str, device: str) -> None:
         self.device = device
         self.on_silence: Callable[[], None] | None = None  # called once in each silence of NOTICE_SECONDS
-        self._pipe, self._place = pipe, (realm, cluster)
+        self.is_lost = False
+        self._pipe = pipe
+        self._place = realm, cluster
         self._buffer = bytearray()
-        self._greeted = self._expired = self.is_lost = False
-        self._last_sign: float | None = None  # None while nothing is awaited
-        self._turn, self._spoke = threading.Lock(), time.monotonic()
+        self._has_answered = False
+        self._has_timed_out = False
+        self._last_progress: float | None = None  # None while nothing is awaited
+        self._last_sent = time.monotonic()
+        self._turn = threading.Lock()  # one call at a time
         self._closed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def open(self) -> None:
         self._pipe.open()
-        with _PACKING:
-            self._first_words = _agent()
+        self._packed_agent = packed_agent()
 
     def call(self, function: AgentCall[P, R], /, *arguments: P.args, **named: P.kwargs) -> R:
         """Run one of the agent's functions on the device, as in `connection.call(lifecycle.stop, names=None)`."""
@@ -123,33 +108,45 @@ class Connection:
             "named": dict(call.named),
             "size": sum(file.size for file in call.files),
         }
-        self._last_sign = time.monotonic()
+        self._last_progress = time.monotonic()
         try:
             with self._turn:
-                self._send((b"" if self._greeted else self._first_words) + json.dumps(header).encode() + b"\n")
-                for chunk in _chunks(call.files):
-                    self._send(chunk)
-                    call.on_sent(len(chunk))
+                preamble = b"" if self._has_answered else self._packed_agent
+                self._send(preamble + json.dumps(header).encode() + b"\n")
+                self._send_files(call.files, call.on_sent)
                 return self._result(call)
         except (OSError, EOFError):
             self.is_lost = True
             raise self._lost(f"in the step {call.operation}") from None
         finally:
-            self._last_sign = None
+            self._last_progress = None
 
     def close(self) -> None:
         self._closed.set()
         self._pipe.close()
 
     def _send(self, content: bytes) -> None:
-        self._pipe.sendall(content)
-        self._spoke = self._last_sign = time.monotonic()
+        """In chunks, so that a slow link is not taken for a silent device."""
+        for start in range(0, len(content), CHUNK):
+            self._pipe.sendall(content[start : start + CHUNK])
+            self._last_sent = self._last_progress = time.monotonic()
+
+    def _send_files(self, files: Sequence[File], on_sent: Callable[[int], None]) -> None:
+        try:
+            for chunk in _chunks(files):
+                self._send(chunk)
+                on_sent(len(chunk))
+        except DeployError:
+            # The agent would take the next call for the rest of the files.
+            self.is_lost = True
+            self.close()
+            raise
 
     def _result(self, call: Call[R]) -> R:
         while True:
             self._read_through(MARK, _MAX_BANNER)
-            self._greeted = True
-            reply = json.loads(self._read_through(b"\n", 1 << 30))
+            self._has_answered = True
+            reply = json.loads(self._read_through(b"\n", _MAX_REPLY))
             if "tick" not in reply:
                 break
         if "error" in reply:
@@ -175,7 +172,7 @@ class Connection:
         if not (content := self._pipe.recv(CHUNK)):
             raise EOFError
         self._buffer += content
-        self._last_sign = time.monotonic()
+        self._last_progress = time.monotonic()
 
     def _consume(self, size: int) -> bytes:
         content = bytes(self._buffer[:size])
@@ -183,11 +180,11 @@ class Connection:
         return content
 
     def _lost(self, when: str) -> Unreachable:
-        if self._expired:
+        if self._has_timed_out:
             fix = "Check its power and network, and try again."
             return Unreachable(f"no answer for {SILENCE_SECONDS} s {when}", "connection_lost", fix)
         said = "\n    ".join(self._pipe.errors().strip().splitlines()[-15:])
-        if not self._greeted:
+        if not self._has_answered:
             said = said or self._buffer[-500:].decode(errors="replace").strip() or "it said nothing"
             fix = "A device needs python3 on its login's PATH."
             return Unreachable(f"python3 did not start there: {said}\n", "no_python", fix)
@@ -198,33 +195,38 @@ class Connection:
         # paramiko has waits without a limit, and closing the transport is what ends them all.
         noticed = None
         while not self._closed.wait(0.5):
-            last_sign = self._last_sign
-            silence = time.monotonic() - last_sign if last_sign else 0
-            if silence > NOTICE_SECONDS and self.on_silence and noticed != last_sign:
-                noticed = last_sign
+            last_progress = self._last_progress
+            silence = time.monotonic() - last_progress if last_progress else 0
+            if silence > NOTICE_SECONDS and self.on_silence and noticed != last_progress:
+                noticed = last_progress
                 self.on_silence()
             if silence > SILENCE_SECONDS:
-                self._expired = True
+                self._has_timed_out = True
                 self.close()
-            elif self._greeted and time.monotonic() - self._spoke > LEASE_SECONDS / 9:
-                self._show_presence()
+            elif self._has_answered and time.monotonic() - self._last_sent > LEASE_SECONDS / _KEEPALIVES_PER_LEASE:
+                self._send_keepalive()
 
-    def _show_presence(self) -> None:
+    def _send_keepalive(self) -> None:
         if self._turn.acquire(blocking=False):
-            self._spoke = time.monotonic()
-            with contextlib.suppress(OSError, EOFError):  # the next request finds that out
+            self._last_sent = time.monotonic()
+            with contextlib.suppress(OSError, EOFError):  # the next call finds that out
                 self._pipe.sendall(b"\n")
             self._turn.release()
 
 
 def _chunks(files: Sequence[File]) -> Iterator[bytes]:
-    pending, size = list[bytes](), 0  # small files travel together
+    """Small files travel together."""
+    pending: list[bytes] = []
+    size = 0
     for file in files:
-        for piece in _read(file.source, file.size) if isinstance(file.source, Path) else [file.source]:
-            pending += [piece]
-            if (size := size + len(piece)) >= CHUNK:
+        pieces = _read(file.source, file.size) if isinstance(file.source, Path) else [file.source]
+        for piece in pieces:
+            pending.append(piece)
+            size += len(piece)
+            if size >= CHUNK:
                 yield b"".join(pending)
-                pending, size = [], 0
+                pending.clear()
+                size = 0
     if pending:
         yield b"".join(pending)
 

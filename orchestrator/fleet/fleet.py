@@ -21,12 +21,14 @@ Only = Mapping[str, frozenset[str] | None]  # some devices, each with some of it
 
 @dataclass(frozen=True)
 class Observation:
+    """What a device said of itself, and of what it holds and runs for the cluster."""
+
     platform: Platform
     free_bytes: int
     clock_ahead: float  # the least that the device's clock can differ from ours
     ssh_address: str | None
     files: dict[str, str] | None  # the current release's intact files and their versions
-    authority: str | None
+    authority: str | None  # the fingerprint of the keys that the current release was made with
     environments: list[str]
     entities: dict[str, EntityReport]
     siblings: dict[str, list[str]]  # the tokens of entities on the same machine, under our other device names
@@ -34,11 +36,11 @@ class Observation:
     has_systemd: bool = False
     memory: int = 0
     damaged: list[str] = field(default_factory=list)  # the current release's files that were edited or removed
-    expires: float | None = None  # when its certificate does
-    deployment: int | None = None  # the number of the last one that became ready
-    up_since: int | None = None  # the number of the first one since the device was last down
-    party: list[str] = field(default_factory=list)  # the devices that it changed
-    service: str | None = None  # what its systemd unit was made from
+    expires: float | None = None  # when its certificate expires
+    deployment: int | None = None  # the number of the last deployment that became ready
+    up_since: int | None = None  # the number of the first deployment since the device was last down
+    party: list[str] = field(default_factory=list)  # the devices that the last deployment changed
+    service: str | None = None  # what its systemd service was made from
     held_by: str | None = None  # who has the lock that was asked for
 
 
@@ -57,10 +59,12 @@ def observe(connection: Connection, device: str | None = None, lock: LockRequest
     reply = connection.call_as(device or connection.device, observe_device, lock=lock)
     facts = reply["facts"]
     release = reply["release"]
+    # The device read its clock at some time during the call. This is the one that is nearest to what it read.
+    nearest_time = min(max(facts["clock"], before), time.time())
     return Observation(
         platform=Platform.from_facts(facts),
         free_bytes=facts["free_bytes"],
-        clock_ahead=facts["clock"] - min(max(facts["clock"], before), time.time()),
+        clock_ahead=facts["clock"] - nearest_time,
         ssh_address=facts["ssh_address"],
         files=release["files"] if release else None,
         authority=release["authority"] if release else None,
@@ -89,11 +93,17 @@ class Fleet:
         only: Only | None = None,
         claim: Claim | None = None,
     ) -> None:
-        """With a `claim`, it holds each device's lock until it is closed."""
-        self.target, self.only, self.claim = target, only, claim
+        """With a `claim`, it holds each device's lock until it is closed.
+
+        `earlier_hosts` are those of the last `up`, which may still run entities. With `at_next_up`, a container that
+        `up` would replace counts as not there yet.
+        """
+        self.target = target
+        self.only = only
+        self.claim = claim
         self._absent = target.absent(at_next_up)
         self._opened: list[Connection] = []
-        self.everyone = {host.device: host for host in target.hosts()}
+        self.everyone = {host.device: host for host in target.hosts()}  # also those that --only leaves out
         self.hosts = {name: host for name, host in self.everyone.items() if only is None or name in only}
         current = {(host.device, host.ssh) for host in self.hosts.values()}
         self._retired = [host for host in earlier_hosts if only is None and (host.device, host.ssh) not in current]
@@ -136,11 +146,14 @@ class Fleet:
         return connection
 
     def require_all(self, consequence: str, offers_without: bool = False) -> None:
-        if self.unreachable:
+        if not self.unreachable:
+            return
+        summary = f"not every device can be reached, so {consequence}"
+        if offers_without and self.connections:
             options = " ".join(f"--without {name}" for name in (*self.target.cluster.left_out, *self.unreachable))
-            offer = f". To go on with the rest, pass {options}" if offers_without and self.connections else ""
-            outcomes = [*self.unreachable.items(), *((name, Remark("it was reached")) for name in self.connections)]
-            raise DeviceErrors(f"not every device can be reached, so {consequence}{offer}", outcomes, "unreachable")
+            summary += f". To go on with the rest, pass {options}"
+        reached = [(name, Remark("it was reached")) for name in self.connections]
+        raise DeviceErrors(summary, [*self.unreachable.items(), *reached], "unreachable")
 
     def found_addresses(self) -> dict[str, str]:
         return {name: seen.ssh_address for name, seen in self.observations.items() if seen.ssh_address}
@@ -148,7 +161,7 @@ class Fleet:
     def _survey(self) -> None:
         def visit(host: Host) -> tuple[Connection, Observation]:
             connection = self.connect(host)
-            lock = self.claim.request(0) if self.claim and host not in self._retired else None
+            lock = self.claim.request(seconds=0) if self.claim and host not in self._retired else None
             return connection, observe(connection, lock=lock)
 
         allow_open_files(4 * len(self.hosts) + 256)
@@ -163,29 +176,47 @@ class Fleet:
                 self.unreachable[name] = failures[host]
         self.unreachable_retired = {host: failures[host] for host in self._retired if host in failures}
         if self.claim and any(seen.held_by for seen in self.observations.values()):
-            self.unlock()
-            self.claim.take_in_order(self.connections)
-            self.observations |= on_each(
-                self.connections, lambda x: observe(self.connections[x]), "nothing was changed"
-            )
-            reached |= {self.hosts[name]: (each, self.observations[name]) for name, each in self.connections.items()}
+            self._wait_for_locks(self.claim)
+            for name, connection in self.connections.items():
+                reached[self.hosts[name]] = connection, self.observations[name]
         if self.only is None:
             self._find_strays(reached)
 
+    def _wait_for_locks(self, claim: Claim) -> None:
+        """Another command has some of them. It may change the devices, so they are observed again."""
+        self.unlock()
+        claim.take_in_order(self.connections)
+        self.observations |= on_each(
+            self.connections, lambda name: observe(self.connections[name]), "nothing was changed"
+        )
+
     def _blank(self, others: list[Observation]) -> Observation:
-        """Simulated devices are all alike, and share their environments."""
-        platform = others[0].platform if others else self.target.blank_platform()
-        return Observation(platform, 0, 0, None, None, None, others[0].environments if others else [], {}, {})
+        """What a simulated device will be once it exists. They are all alike, and share their environments."""
+        return Observation(
+            platform=others[0].platform if others else self.target.blank_platform(),
+            free_bytes=0,
+            clock_ahead=0,
+            ssh_address=None,
+            files=None,
+            authority=None,
+            environments=others[0].environments if others else [],
+            entities={},
+            siblings={},
+        )
 
     def _find_strays(self, reached: dict[Host, tuple[Connection, Observation]]) -> None:
         # Several hosts may be one machine, so entities are told apart by their tokens.
-        tokens = {each["token"] for seen in self.observations.values() for each in seen.entities.values()}
+        known = {entity["token"] for seen in self.observations.values() for entity in seen.entities.values()}
+
+        def add(connection: Connection, device: str, seen: Observation) -> None:
+            unknown = {name: entity for name, entity in seen.entities.items() if entity["token"] not in known}
+            if unknown:
+                self.strays.append(Stray(connection, device, unknown, seen.authority))
+                known.update(entity["token"] for entity in unknown.values())
+
         for host, (connection, seen) in reached.items():
-            others = [name for name, known in seen.siblings.items() if not tokens.issuperset(known)]
-            others = [name for name in others if name not in self.target.cluster.left_out]
-            for name in [host.device, *others]:
-                slot = seen if name == host.device else observe(connection, name)
-                entities = {key: entity for key, entity in slot.entities.items() if entity["token"] not in tokens}
-                if entities and (name == host.device or name not in self.unreachable):
-                    self.strays.append(Stray(connection, name, entities, slot.authority))
-                    tokens |= {entity["token"] for entity in entities.values()}
+            add(connection, host.device, seen)
+            for sibling, tokens in seen.siblings.items():
+                is_in_spec = sibling in self.target.cluster.left_out or sibling in self.unreachable
+                if not is_in_spec and not known.issuperset(tokens):
+                    add(connection, sibling, observe(connection, sibling))

@@ -21,7 +21,9 @@ class Claim:
         self.holder = (
             f"`deploy {verb}` of {getpass.getuser()}@{socket.gethostname()} (pid {os.getpid()}, since {since})"
         )
-        self._wait, self._deadline, self._events = wait, time.monotonic() + wait, events
+        self._wait = wait
+        self._deadline = time.monotonic() + wait
+        self._events = events
 
     def request(self, seconds: float) -> LockRequest:
         return {"holder": self.holder, "seconds": seconds, "lease_seconds": connection.LEASE_SECONDS}
@@ -38,5 +40,8 @@ class Claim:
 
     def take_in_order(self, connections: dict[str, connection.Connection]) -> None:
         """One at a time, so that two commands never wait for each other."""
-        for device, each in sorted(connections.items()):
-            self.take(device, lambda seconds: each.call(locks.take, **self.request(seconds)))  # noqa: B023
+        for device in sorted(connections):
+            self._take_on(connections[device])
+
+    def _take_on(self, channel: connection.Connection) -> None:
+        self.take(channel.device, lambda seconds: channel.call(locks.take, **self.request(seconds)))

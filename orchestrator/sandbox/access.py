@@ -66,7 +66,8 @@ class Access:
             time.sleep(0.03)
         if not self._pin_file(container).exists():
             with engine.api("read a container's host key") as api:
-                archive = b"".join(api.get_archive(container.id, "/etc/ssh/ssh_host_ed25519_key.pub")[0])
+                chunks, _ = api.get_archive(container.id, "/etc/ssh/ssh_host_ed25519_key.pub")
+                archive = b"".join(chunks)
             with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
                 member = tar.extractfile(tar.getmembers()[0])
                 assert member

@@ -54,5 +54,7 @@ def compose_up(
 
 def compose_down(engine: Engine, project: str, volumes: bool) -> None:
     # With no file Compose goes by its labels alone, so this works from any checkout.
-    command = ["compose", "--project-name", project, "down", "--remove-orphans", *["--volumes"] * volumes]
+    command = ["compose", "--project-name", project, "down", "--remove-orphans"]
+    if volumes:
+        command.append("--volumes")
     engine.run(command, COMPOSE_SECONDS, "remove the containers", "Run `deploy down` again.")

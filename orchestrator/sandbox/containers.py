@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_network
 from pathlib import PurePosixPath
-from typing import Any
 
 from orchestrator.agent.stored_runs import COLLECTED
 from orchestrator.domain.topology import API_SERVER
@@ -17,7 +16,7 @@ _PROJECT = "com.docker.compose.project"
 class Container:
     id: str
     ipv4: str
-    settings: str
+    settings: str  # the digest of the service that it was made from
     state: str
     is_connected: bool
     ssh_port: int | None
@@ -36,19 +35,20 @@ def network_name(project: str) -> str:
 
 def list_containers(engine: Engine, project: str) -> dict[str, Container]:
     with engine.api("list containers") as api:
-        found = api.containers(all=True, filters={"label": [f"{_PROJECT}={project}", "deploy.ipv4"]})
-    return {each["Labels"]["com.docker.compose.service"]: _container(each, project) for each in found}
-
-
-def _container(found: dict[str, Any], project: str) -> Container:
-    return Container(
-        id=found["Id"],
-        ipv4=found["Labels"]["deploy.ipv4"],
-        settings=found["Labels"]["deploy.settings"],
-        state=found["State"],
-        is_connected=network_name(project) in found["NetworkSettings"]["Networks"],
-        ssh_port=next((port.get("PublicPort") for port in found["Ports"] or () if port["PrivatePort"] == 22), None),
-    )
+        listed = api.containers(all=True, filters={"label": [f"{_PROJECT}={project}", "deploy.ipv4"]})
+    containers = {}
+    for found in listed:
+        labels = found["Labels"]
+        published = {port["PrivatePort"]: port.get("PublicPort") for port in found["Ports"] or ()}
+        containers[labels["com.docker.compose.service"]] = Container(
+            id=found["Id"],
+            ipv4=labels["deploy.ipv4"],
+            settings=labels["deploy.settings"],
+            state=found["State"],
+            is_connected=network_name(project) in found["NetworkSettings"]["Networks"],
+            ssh_port=published.get(22),
+        )
+    return containers
 
 
 def has_uncollected_runs(engine: Engine, container: Container) -> bool:
@@ -68,10 +68,9 @@ def list_subnets(engine: Engine) -> dict[str, list[IPv4Network]]:
     """By the network's name."""
     with engine.api("list networks") as api:
         networks = api.networks()
-    subnets = {
-        network["Name"]: [
-            ip_network(each["Subnet"], False) for each in network["IPAM"]["Config"] or () if each.get("Subnet")
-        ]
-        for network in networks
-    }
-    return {name: [each for each in found if isinstance(each, IPv4Network)] for name, found in subnets.items()}
+    subnets = {}
+    for network in networks:
+        texts = [config["Subnet"] for config in network["IPAM"]["Config"] or () if config.get("Subnet")]
+        parsed = [ip_network(text, strict=False) for text in texts]
+        subnets[network["Name"]] = [subnet for subnet in parsed if isinstance(subnet, IPv4Network)]
+    return subnets

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import urlsplit
 
 from docker.context import ContextAPI
@@ -67,7 +66,7 @@ class Engine:
             ) from None
 
     @contextmanager
-    def api(self, purpose: str) -> Iterator[Any]:
+    def api(self, purpose: str) -> Iterator[docker.APIClient]:
         try:
             yield self._api
         except (DockerException, OSError) as error:
@@ -77,7 +76,8 @@ class Engine:
             ) from None
 
     def require_compose(self) -> None:
-        self._has_compose = self._has_compose or not self.attempt(["compose", "version"], 30).returncode
+        if not self._has_compose:
+            self._has_compose = self.attempt(["compose", "version"], seconds=30).returncode == 0
         if not self._has_compose:
             raise DeployError(
                 "`docker compose` is missing", "docker_unavailable", f"Install Docker's Compose plugin, {_WITHOUT}."

@@ -30,7 +30,8 @@ def restore(engine: Engine, container: Container, network: str, service: Service
         if container.trouble == "stopped":
             api.start(container.id)
         elif not container.is_connected and service.hardware.impairments:  # its interface is a new one
-            job = api.exec_create(container.id, ["sh", "-ec", link_script(service.hardware, container.ipv4)])
+            script = link_script(service.hardware, container.ipv4)
+            job = api.exec_create(container.id, ["sh", "-ec", script])["Id"]
             said = api.exec_start(job).decode(errors="replace").strip()
             if api.exec_inspect(job)["ExitCode"]:
                 raise DeployError(

@@ -9,7 +9,8 @@ from orchestrator.storage import file_hash, short_hash
 
 BUILD_SECONDS = 1800
 # What the default base has, for a plan made before any container exists.
-PYTHON, GLIBC = (3, 11, 2), (2, 36)
+PYTHON = (3, 11, 2)
+GLIBC = (2, 36)
 
 
 def image_name() -> str:

@@ -12,6 +12,7 @@ from orchestrator.storage import short_hash
 
 PREFIX = 22
 MAX_CONTAINERS = 1000
+_RESERVED = 9  # addresses at the start of a subnet, which include its gateway
 # First the range set aside for network tests: no office network uses it, even one that has no route here.
 POOLS = IPv4Network("198.18.0.0/15"), IPv4Network("172.24.0.0/13"), IPv4Network("10.224.0.0/12")
 
@@ -30,8 +31,9 @@ def parse_routes(table: str) -> list[IPv4Network]:
     routes = []
     for digits, length in re.findall(r"(?m)^(?:(?!default)[a-z]+ )?(\d+(?:\.\d+){0,3})(?:/(\d+))?(?!\S)", table):
         octets = digits.split(".")
+        address = ".".join(octets + ["0"] * (4 - len(octets)))
         try:
-            route = IPv4Network(f"{'.'.join([*octets, '0', '0', '0'][:4])}/{length or 8 * len(octets)}", strict=False)
+            route = IPv4Network(f"{address}/{length or 8 * len(octets)}", strict=False)
         except ValueError:
             continue
         if route.prefixlen >= 8:  # a wider one is a VPN's default route
@@ -58,5 +60,5 @@ def assign_addresses(subnet: IPv4Network, devices: Iterable[str], existing: dict
         raise UsageError(f"--on docker simulates at most {MAX_CONTAINERS:,} devices. Lower the counts with --devices.")
     kept = {device: ipv4 for device, ipv4 in existing.items() if IPv4Address(ipv4) in subnet}
     used = set(kept.values())
-    free = (ipv4 for ipv4 in map(str, itertools.islice(subnet.hosts(), 9, None)) if ipv4 not in used)
+    free = (ipv4 for ipv4 in map(str, itertools.islice(subnet.hosts(), _RESERVED, None)) if ipv4 not in used)
     return {device: kept.get(device) or next(free) for device in devices}

@@ -33,14 +33,16 @@ from orchestrator.wording import count
 
 
 class DockerTarget(DialledTarget):
-    name, realm = "docker", "clusters"
+    name = "docker"
+    realm = "clusters"
     makes_devices = True
 
     def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, Credentials(False, Events()))
+        super().__init__(cluster, Credentials(accept_new_host_keys=False, events=Events()))
         self._project = project_name(cluster.name)
         self._network = network_name(self._project)
-        self._folder = locations.home("docker", self._project).absolute()  # not beside the spec: any checkout logs in
+        # This is not beside the spec, so that every checkout can log in.
+        self._folder = locations.home("docker", self._project).absolute()
         self._access = Access(self._folder)
 
     def describe(self) -> str:
@@ -68,7 +70,7 @@ class DockerTarget(DialledTarget):
         return set(self.cluster.devices) - set(self._containers)
 
     def blank_platform(self) -> Platform:
-        return Platform(image.PYTHON, "linux", self._architecture, 64, image.GLIBC)
+        return Platform(image.PYTHON, "linux", self._architecture, bits=64, version=image.GLIBC)
 
     def changes(self) -> list[Change]:
         changes = [
@@ -92,7 +94,8 @@ class DockerTarget(DialledTarget):
         if not self.changes():
             return
         self._access.make_key()
-        services, existing = self._services(), self._containers
+        services = self._services()
+        existing = self._containers
         new = [
             name for name, each in services.items() if name not in existing or existing[name].settings != each.digest
         ]
@@ -126,10 +129,11 @@ class DockerTarget(DialledTarget):
         return has_uncollected_runs(self._engine, self._container(device))
 
     def wake(self, device: str) -> None:
-        """Make a container answer that is about to be removed, so its link needs no shaping."""
+        """Make a container answer. It is about to be removed, so its link is not shaped again."""
         container = self._container(device)
         if container.trouble:
-            faults.restore(self._engine, container, self._network, Service(device, container.ipv4, "", "", Hardware()))
+            unlimited = Service(device, container.ipv4, image="", authorized_key="", hardware=Hardware())
+            faults.restore(self._engine, container, self._network, unlimited)
             self._await([device])
 
     def strike(self, device: str, action: str) -> None:
@@ -148,14 +152,15 @@ class DockerTarget(DialledTarget):
         return self._containers[device]
 
     def _await(self, devices: list[str]) -> None:
-        del self._containers
+        del self._containers  # they are listed again, since a start changes their ports
         started = {device: self._container(device) for device in devices}
         on_each(
             devices, lambda name: self._access.await_and_pin(self._engine, started[name]), "not every container started"
         )
 
     def _services(self) -> dict[str, Service]:
-        name, key = image.image_name(), self._access.public_key()
+        name = image.image_name()
+        key = self._access.public_key()
         devices = self.cluster.devices.items()
         return {device: Service(device, self._addresses[device], name, key, each.hardware) for device, each in devices}
 
@@ -181,9 +186,8 @@ class DockerTarget(DialledTarget):
         if subnets.get(self._network):
             return subnets[self._network][0]
         written = [IPv4Network(device.ipv4) for device in self.cluster.devices.values() if device.ipv4]
-        return choose_subnet(
-            self._project, [*host_routes(), *written, *(net for each in subnets.values() for net in each)]
-        )
+        of_docker = [subnet for network in subnets.values() for subnet in network]
+        return choose_subnet(self._project, taken=[*host_routes(), *written, *of_docker])
 
     @cached_property
     def _addresses(self) -> dict[str, str]:

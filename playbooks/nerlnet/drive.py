@@ -13,7 +13,10 @@ import time
 from pathlib import Path
 
 PORT = 8484
-START_SECONDS, STOP_SECONDS, UPLOAD_SECONDS, ENTITY_SECONDS = 300, 4, 30, 60
+START_SECONDS = 300
+STOP_SECONDS = 4
+UPLOAD_SECONDS = 30
+ENTITY_SECONDS = 60
 SILENT_SECONDS = 10
 
 
@@ -41,7 +44,8 @@ def serve(address: str) -> None:
             sys.exit(f"NerlnetRun.sh exited with status {code}. Try it by hand in {home}.")
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
-            deadline = time.monotonic() + SILENT_SECONDS if answers(address, PORT) else deadline
+            if answers(address, PORT):
+                deadline = time.monotonic() + SILENT_SECONDS
             time.sleep(1)
         sys.exit(f"Nerlnet does not answer on {address}:{PORT}. See its own logs in {home}.")
     finally:
@@ -59,7 +63,8 @@ def configure(dc_path: str, conn_path: str) -> None:
             files[model["pt_path"]] = Path(dc_path).with_name("models") / f"{model['x_deploy']['model']['name']}.pt"
     upload(hosts["mainServer"], files)
     ports = {each["name"]: each["port"] for kind in ("routers", "sources", "clients") for each in dc[kind]}
-    waiting, deadline = {"mainServer": dc["mainServer"]["port"], **ports}, time.monotonic() + ENTITY_SECONDS
+    waiting = {"mainServer": dc["mainServer"]["port"], **ports}
+    deadline = time.monotonic() + ENTITY_SECONDS
     for name, port in waiting.items():
         while not answers(hosts[name], int(port)):
             if time.monotonic() > deadline:
@@ -69,7 +74,8 @@ def configure(dc_path: str, conn_path: str) -> None:
 
 def upload(address: str, files: dict[str, Path]) -> None:
     """Each part's name is the path that stock saves it under."""
-    boundary, body = os.urandom(16).hex(), b""
+    boundary = os.urandom(16).hex()
+    body = b""
     for destination, path in files.items():
         heading = f"Content-Disposition: form-data; name={json.dumps(destination)}; filename={json.dumps(path.name)}"
         body += f"--{boundary}\r\n{heading}\r\n\r\n".encode() + path.read_bytes() + b"\r\n"
@@ -85,4 +91,8 @@ def upload(address: str, files: dict[str, Path]) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[2]) if sys.argv[1] == "serve" else configure(*sys.argv[2:])
+    verb, *arguments = sys.argv[1:]
+    if verb == "serve":
+        serve(*arguments)
+    else:
+        configure(*arguments)

@@ -21,7 +21,7 @@ def interface_with(address: str) -> str | None:
     """Left alone, Gloo advertises the host's name, which peers often cannot resolve."""
     names = [name for _, name in socket.if_nameindex()]
     if address.startswith("127."):
-        return names[0]
+        return names[0]  # the loopback interface comes first
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         for name in names:
             try:
@@ -46,7 +46,8 @@ def main(address: str, *arguments: str) -> None:
     store = TCPStore(given.master_addr, given.master_port, **shared) if given.node_rank == 0 else None
     try:
         run.run(given)
-        time.sleep(1 if store else 0)
+        if store:
+            time.sleep(1)
     except ChildFailedError as failure:  # its own page of text would bury the script's traceback
         rank, process = failure.get_first_failure()
         sys.exit(f"rank {rank} exited with status {process.exitcode}")

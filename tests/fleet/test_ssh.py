@@ -145,7 +145,8 @@ def test_a_talkative_login_is_harmless_and_a_missing_python_is_named(web, lab):
         script.write_text("echo 'Welcome {'; echo noise >&2")
         assert not web.project().plan().unreachable
         script.write_text("PATH=/nowhere")
-        assert "python3: command not found" in web.project().plan().unreachable["edge"]
+        cause = web.project().plan().unreachable["edge"]
+        assert cause.code == "no_python" and "python3: command not found" in cause
     finally:
         script.unlink()
 
@@ -166,13 +167,15 @@ def test_the_users_record_of_a_key_counts_whatever_else_is_set_or_recorded(web, 
     (tmp_path / "known_hosts").write_text(f"{edge.ipv4} {edge.keys['ed25519']}\n")
     extra = "GlobalKnownHostsFile none\nStrictHostKeyChecking accept-new"
     trusting(web, lab, f"{edge.ipv4} {hub.keys['ed25519']}\n", extra=extra)
-    assert "host key has changed" in web.project().plan().unreachable["edge"]
+    cause = web.project().plan().unreachable["edge"]
+    assert cause.code == "host_key_changed" and "host key has changed" in cause
 
 
 def test_an_unknown_host_key_needs_consent_and_the_users_file_stays_as_it_is(web, lab, tmp_path, monkeypatch):
     monkeypatch.setenv("DEPLOY_HOME", str(tmp_path / "home"))
     trusting(web, lab, "# mine\n")
-    assert "host key is not known" in web.project().plan().unreachable["hub"]
+    cause = web.project().plan().unreachable["hub"]
+    assert cause.code == "host_key_unknown" and "host key is not known" in cause
     assert not web.project(accept_new_host_keys=True).plan().unreachable
     assert not web.project().plan().unreachable
     assert (web.folder / "known_hosts").read_text() == "# mine\n"
@@ -187,7 +190,7 @@ def test_hashed_wildcard_and_revoked_lines_count_and_any_recorded_kind_will_do(w
     lines += f"198.*,!{hub.ipv4} {edge.keys['ed25519']}\n"
     assert not trusting(web, lab, lines).project().plan().unreachable
     unreachable = trusting(web, lab, f"{lines}@revoked * {edge.keys['ed25519']}\n").project().plan().unreachable
-    assert list(unreachable) == ["edge"] and "revoked" in unreachable["edge"]
+    assert list(unreachable) == ["edge"] and unreachable["edge"].code == "host_key_revoked"
 
 
 def test_a_refused_login_says_which_keys_were_tried(web, lab):
@@ -195,6 +198,7 @@ def test_a_refused_login_says_which_keys_were_tried(web, lab):
     make_key(web.folder / "stranger")
     web.write("config", lab.ssh_config(identity=web.folder / "stranger", extra=f'IdentityFile "{web.folder}/locked"'))
     cause = web.project().plan().unreachable["hub"]
+    assert cause.code == "login_refused"
     assert "refused the login" in cause and "stranger" in cause and "ssh-add" in cause
 
 

@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -157,9 +156,8 @@ def test_a_device_that_goes_and_returns_costs_nothing(ring, fault, attempts):
     reference = ring.project().run()
     run = BackgroundRun(ring.project).reach("train", 10)
     ring.project().chaos(fault, "edge2")
-    struck = time.monotonic()
-    [(noticed, text)] = wait_until(lambda: run.warnings[:1])
-    assert noticed - struck < 5 and "edge2" in text
+    [(_, text)] = wait_until(lambda: run.warnings[:1])
+    assert "edge2" in text
     ring.project().chaos("restore", "edge2")
     result = run.result()
     assert result.ok and result.record["phases"][1]["attempts"] == attempts

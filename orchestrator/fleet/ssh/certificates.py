@@ -38,9 +38,11 @@ def inspect_certificate(blob: bytes, host: str) -> tuple[bytes, str | None]:
     except (ValueError, UnsupportedAlgorithm, InvalidSignature):
         return b"", "is not validly signed"
     names = [name.decode(errors="replace").lower() for name in certificate.valid_principals]
-    flaws = {
-        "is not a host's": certificate.type != serialization.SSHCertificateType.HOST or certificate.critical_options,
-        "has expired, or is not valid yet": not certificate.valid_after <= time.time() < certificate.valid_before,
-        f"is for {', '.join(names[:5])}": names and not any(fnmatch.fnmatchcase(host.lower(), x) for x in names),
-    }
-    return _blob(certificate.signature_key()), next((flaw for flaw, holds in flaws.items() if holds), None)
+    flaw = None
+    if certificate.type != serialization.SSHCertificateType.HOST or certificate.critical_options:
+        flaw = "is not a host's"
+    elif not certificate.valid_after <= time.time() < certificate.valid_before:
+        flaw = "has expired, or is not valid yet"
+    elif names and not any(fnmatch.fnmatchcase(host.lower(), name) for name in names):
+        flaw = f"is for {', '.join(names[:5])}"
+    return _blob(certificate.signature_key()), flaw

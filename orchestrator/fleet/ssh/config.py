@@ -12,6 +12,8 @@ from pathlib import Path
 
 from orchestrator.fleet.connection import Unreachable
 
+Settings = dict[str, list[str]]  # what `ssh -G` prints. A keyword may have several values.
+
 MAX_JUMPS = 8
 _RESOLVING = threading.Semaphore(8)  # each takes a process and three pipes
 
@@ -53,10 +55,10 @@ def split_destination(destination: str) -> tuple[str, str, str]:
     return user, host, port
 
 
-def resolve(destination: str, config: Path | None, seen: dict[tuple[str, ...], dict[str, list[str]]]) -> Login:
+def resolve(destination: str, config: Path | None, seen: dict[tuple[str, ...], Settings]) -> Login:
     """`seen` keeps OpenSSH's answers, so that it is asked once about a jump host."""
     user, alias, port = split_destination(destination)
-    ssh = ("ssh", *(("-F", str(config)) if config else ()))
+    ssh = ("ssh", *_option("-F", config))
 
     def follow(arguments: tuple[str, ...], depth: int) -> Login:
         if depth > MAX_JUMPS:
@@ -64,18 +66,25 @@ def resolve(destination: str, config: Path | None, seen: dict[tuple[str, ...], d
             raise Unreachable(f"it is behind over {MAX_JUMPS} jump hosts", "ssh_config", fix)
         command = (*ssh, *arguments)
         with _RESOLVING:
-            settings = seen[command] = (depth and seen.get(command)) or _ask_openssh(command)
+            is_known_jump_host = depth > 0 and command in seen
+            if not is_known_jump_host:
+                seen[command] = _ask_openssh(command)
+        settings = seen[command]
         login = _login(command, settings)
         if "proxyjump" not in settings:
             return login
-        earlier, _, last = _expand(settings["proxyjump"][0], login).rpartition(",")
-        hop = (*(("-J", earlier) if earlier else ()), f"ssh://{last.removeprefix('ssh://')}")
+        earlier_hops, _, last_hop = _expand(settings["proxyjump"][0], login).rpartition(",")
+        hop = *_option("-J", earlier_hops), f"ssh://{last_hop.removeprefix('ssh://')}"
         return replace(login, jump=follow(hop, depth + 1))
 
-    return follow((*(("-l", user) if user else ()), *(("-p", port) if port else ()), alias), 0)
+    return follow((*_option("-l", user), *_option("-p", port), alias), depth=0)
 
 
-def _ask_openssh(command: tuple[str, ...]) -> dict[str, list[str]]:
+def _option(flag: str, value: str | Path | None) -> tuple[str, ...]:
+    return (flag, str(value)) if value else ()
+
+
+def _ask_openssh(command: tuple[str, ...]) -> Settings:
     try:
         done = subprocess.run(["ssh", "-G", "-T", *command[1:]], capture_output=True, timeout=20, input=b"")
     except FileNotFoundError:
@@ -87,16 +96,14 @@ def _ask_openssh(command: tuple[str, ...]) -> dict[str, list[str]]:
     if done.returncode:
         cause = f"OpenSSH cannot read its settings: {os.fsdecode(done.stderr).strip()}\n"
         raise Unreachable(cause, "ssh_config", "Correct that file.")
-    settings: dict[str, list[str]] = {}
+    settings: Settings = {}
     for key, _, value in (line.partition(" ") for line in os.fsdecode(done.stdout).splitlines()):
         settings.setdefault(key, []).append(value)
     return settings
 
 
-def _login(command: tuple[str, ...], settings: dict[str, list[str]]) -> Login:
+def _login(command: tuple[str, ...], settings: Settings) -> Login:
     first = {key: values[0] for key, values in settings.items()}
-    switches = {"publickey": "pubkey", "password": "password", "keyboard-interactive": "kbdinteractive"}
-    preferred = first.get("preferredauthentications", ",".join(switches)).split(",")
     login = Login(
         command=command,
         host=first["hostname"],
@@ -109,7 +116,7 @@ def _login(command: tuple[str, ...], settings: dict[str, list[str]]) -> Login:
         certificates=(),
         identities_only=first["identitiesonly"] == "yes",
         agent=None,
-        methods=frozenset(x for x in preferred if first.get(f"{switches.get(x)}authentication") not in ("no", "false")),
+        methods=_methods(first),
         may_ask=first["batchmode"] != "yes",
         jump=None,
         proxy=None,
@@ -131,13 +138,27 @@ def _login(command: tuple[str, ...], settings: dict[str, list[str]]) -> Login:
         known_hosts=paths(files),
         identities=paths(settings.get("identityfile", [])),
         certificates=paths(settings.get("certificatefile", [])),
-        agent=None if agent in ("none", "") else str(*paths([agent])),
+        agent=None if agent in ("none", "") else str(paths([agent])[0]),
         proxy=("/bin/sh", "-c", f"exec {_expand(proxy, login)}") if proxy else None,
     )
 
 
+def _methods(settings: dict[str, str]) -> frozenset[str]:
+    """The ways to log in that the settings allow."""
+    switches = {
+        "publickey": "pubkeyauthentication",
+        "password": "passwordauthentication",
+        "keyboard-interactive": "kbdinteractiveauthentication",
+    }
+    preferred = settings.get("preferredauthentications", ",".join(switches)).split(",")
+    switched_off = {method for method, switch in switches.items() if settings.get(switch) in ("no", "false")}
+    return frozenset(preferred) - switched_off
+
+
 def _expand(text: str, login: Login) -> str:
-    alias, here = login.command[-1].removeprefix("ssh://"), socket.gethostname()
+    """Fill in the % tokens of ssh_config."""
+    alias = login.command[-1].removeprefix("ssh://")
+    here = socket.gethostname()
     tokens = {"h": login.host, "p": login.port, "r": login.user, "n": split_destination(alias)[1], "%": "%"}
     tokens |= {"d": Path.home(), "u": getpass.getuser(), "i": os.getuid(), "l": here, "L": here.partition(".")[0]}
     tokens["k"] = login.key_alias or tokens["n"]

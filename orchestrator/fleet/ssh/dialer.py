@@ -28,16 +28,18 @@ class _Jump:
 
 class Dialer:
     def __init__(self, host_keys: HostKeys, secrets: Secrets) -> None:
-        self._host_keys, self._secrets, self._keyring = host_keys, secrets, Keyring(secrets)
+        self._host_keys = host_keys
+        self._secrets = secrets
+        self._keyring = Keyring(secrets)
         secrets.begin()
         self._lock = threading.Lock()
         self._jumps: dict[Login, _Jump] = defaultdict(_Jump)
-        self._turns: dict[object, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(PENDING_LOGINS))
+        self._turns: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(PENDING_LOGINS))
 
     def log_in(self, login: Login, is_jump: bool = False) -> Session:
         through = self._jump(login.jump) if login.jump else None
         with self._lock:
-            turn = self._turns["proxied" if login.proxy else (login.host, login.port)]
+            turn = self._turns["proxied" if login.proxy else f"{login.host}:{login.port}"]
         session = Session(login, self._host_keys, through)
         try:
             with turn:

@@ -18,12 +18,16 @@ from orchestrator.fleet.connection import Unreachable
 from orchestrator.fleet.ssh.certificates import inspect_certificate
 from orchestrator.fleet.ssh.config import Login
 
-AUTHORITY, _ANY_PORT = "@cert-authority", "any port"
+AUTHORITY = "@cert-authority"
+REVOKED = "@revoked"
+_ANY_PORT = "any port"  # a marker of our own, for a line that names the host without its port
 _GATHERING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A line of known_hosts."""
+
     marker: str
     patterns: str
     kind: str
@@ -51,6 +55,10 @@ def parse(text: str, file: Path) -> list[Entry]:
     return entries
 
 
+def _has_plain_key(entries: list[Entry]) -> bool:
+    return any(not entry.marker for entry in entries)
+
+
 def _decode(text: str) -> bytes:
     try:
         return base64.b64decode(text, validate=True)
@@ -76,30 +84,33 @@ class UnknownKey(Unreachable):
 
 class HostKeys:
     def __init__(self, accept_new: bool, events: Events) -> None:
-        self._accept_new, self._events = accept_new, events
+        self._accept_new = accept_new
+        self._events = events
         self._own_file = locations.home("known_hosts")
         self._files: dict[tuple[Path, int, int], list[Entry]] = {}
-        self._asking, self._filing = threading.Lock(), threading.Lock()
-        self._open: dict[str, UnknownKey] = {}
+        self._asking = threading.Lock()
+        self._filing = threading.Lock()
+        self._unknown: dict[str, UnknownKey] = {}
         self._answers: dict[str, bool] = {}
 
     def recorded(self, login: Login) -> list[Entry]:
-        entries, name = [entry for file in login.known_hosts for entry in self._read(file)], login.key_name.lower()
+        entries = [entry for file in login.known_hosts for entry in self._read(file)]
+        name = login.key_name.lower()
         found = [entry for entry in entries if entry.matches(name)]
-        if all(entry.marker for entry in found):  # the user's own word goes first
+        if not _has_plain_key(found):  # the keys that deploy accepted count only where the user's files have none
             found += [entry for entry in self._read(self._own_file) if entry.matches(name)]
-        if all(entry.marker for entry in found) and not login.key_alias and login.port != 22:
+        if not _has_plain_key(found) and not login.key_alias and login.port != 22:
             # As in OpenSSH, a line without the port can vouch for a key, but not speak against one.
             plain = (entry for entry in entries if entry.matches(login.host.lower()))
             found += [replace(entry, marker=entry.marker or _ANY_PORT) for entry in plain]
         return found
 
     def verify(self, login: Login, recorded: list[Entry], kind: str, key: bytes, certificate: bytes | None) -> None:
-        offered, remark = f"{kind} {fingerprint(key)}", ""
+        offered = f"{kind} {fingerprint(key)}"
+        remark = ""
         signer, flaw = inspect_certificate(certificate, login.key_alias or login.host) if certificate else (b"", None)
-        if revoked := next(
-            (each for each in recorded if each.marker == "@revoked" and each.key in (key, signer)), None
-        ):
+        revoked = next((entry for entry in recorded if entry.marker == REVOKED and entry.key in (key, signer)), None)
+        if revoked:
             cause = f"its host key {offered} is revoked in {revoked.file}:{revoked.line}"
             raise Unreachable(cause, "host_key_revoked", "Give it a new one.")
         if any(entry.marker == AUTHORITY and entry.key == signer for entry in recorded):
@@ -118,20 +129,23 @@ class HostKeys:
                 f"If the device was reinstalled, forget the old key: ssh-keygen -R '{login.key_name}' -f '{old.file}'",
             )
         unknown = UnknownKey(login, kind, key, remark)
-        if not (self._accept_new or login.strictness in ("accept-new", "false")):
+        config_accepts = login.strictness in ("accept-new", "false")
+        if not (self._accept_new or config_accepts):
             raise unknown
-        if login.known_hosts[0] != Path(os.devnull) or login.strictness not in ("accept-new", "false"):
+        config_forgets = config_accepts and login.known_hosts[0] == Path(os.devnull)
+        if not config_forgets:
             self._record(unknown.line)
 
     def ask_about(self, unknown: UnknownKey) -> bool:
         """Whether the user trusts it. One question covers all the keys that turn up together."""
         if not (unknown.may_ask and self._events.can_ask()):
             return False
-        self._open[unknown.line] = unknown
+        self._unknown[unknown.line] = unknown
         with self._asking:
             batch: dict[str, UnknownKey] = {}
-            while unknown.line not in self._answers and len(batch) < len(self._open):
-                batch = self._open.copy()
+            # Other logins may be about to find unknown keys too, so this waits until no more turn up.
+            while unknown.line not in self._answers and len(batch) < len(self._unknown):
+                batch = self._unknown.copy()
                 time.sleep(_GATHERING_SECONDS)
             if asked := [each for line, each in batch.items() if line not in self._answers]:
                 listing = "".join(sorted(f"  {each.shown}\n" for each in asked))

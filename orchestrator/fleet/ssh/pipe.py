@@ -2,11 +2,11 @@
 
 import shlex
 import subprocess
-from typing import Any
 
 import paramiko
 
-from orchestrator.fleet.connection import PYTHON_ARGUMENTS, Pipe
+from orchestrator.fleet.bootstrap import PYTHON_ARGUMENTS
+from orchestrator.fleet.connection import Pipe
 from orchestrator.fleet.ssh.config import Login
 from orchestrator.fleet.ssh.dialer import Dialer
 from orchestrator.fleet.ssh.session import Session
@@ -16,26 +16,29 @@ _COMMAND = shlex.join(["python3", *PYTHON_ARGUMENTS])
 
 
 def ssh_pipe(login: Login, dialer: Dialer) -> Pipe:
-    if _has_master(login):  # which may have taken a hardware key or Kerberos to open
+    if _has_master(login):
+        # OpenSSH's shared connection is used, since opening it may have taken a hardware key or Kerberos.
         options = ("-T", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-oRemoteCommand=none", "-oProxyCommand=false")
         return ProcessPipe(["ssh", *options, "-S", str(login.control), *login.command[1:], _COMMAND], may_outlive=False)
     return SshPipe(login, dialer)
 
 
 def _has_master(login: Login) -> bool:
+    if not (login.control and login.control.exists()):
+        return False
     try:
-        check = ["ssh", "-O", "check", *login.command[1:]]
-        is_there = login.control and login.control.exists()
-        return bool(is_there) and not subprocess.run(check, capture_output=True, timeout=10).returncode
+        check = subprocess.run(["ssh", "-O", "check", *login.command[1:]], capture_output=True, timeout=10)
+        return check.returncode == 0
     except subprocess.TimeoutExpired:
         return False
 
 
 class SshPipe:
     def __init__(self, login: Login, dialer: Dialer) -> None:
-        self._login, self._dialer = login, dialer
+        self._login = login
+        self._dialer = dialer
         self._session: Session | None = None
-        self._channel: Any = None
+        self._channel: paramiko.Channel | None = None
 
     def open(self) -> None:
         self._session = self._dialer.log_in(self._login)
@@ -43,14 +46,15 @@ class SshPipe:
     def sendall(self, content: bytes) -> None:
         assert self._session
         try:
-            if not self._channel:  # here, since paramiko waits for this without a limit
-                self._channel = self._session.connection.transport.open_session()
+            if not self._channel:  # paramiko waits for this without a limit, so it happens under a call's deadline
+                self._channel = self._session.transport.open_session()
                 self._channel.exec_command(_COMMAND)
             self._channel.sendall(memoryview(content))  # or it copies the rest after each packet
         except paramiko.SSHException as error:
             raise ConnectionError(error) from None
 
     def recv(self, size: int) -> bytes:
+        assert self._channel
         return bytes(self._channel.recv(size))
 
     def errors(self) -> str:

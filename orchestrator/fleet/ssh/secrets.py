@@ -22,15 +22,19 @@ class Secrets:
         return bool(self._askpass()) or self._events.can_ask()
 
     def prove(self, subject: str, family: str, question: str, works: Callable[[str], bool]) -> bool:
-        """The secret that worked for one of a `family` is tried on the rest. Nobody is sent one that has not worked."""
-        first = self._proven.get(subject) or self._proven.get(family)
-        if first and works(first):
-            self._proven[subject] = first
-            return True
-        with self._asking:
-            if first == (latest := self._proven.get(subject) or self._proven.get(family)) or not latest:
-                return self._ask(subject, family, question, works)
-        return self.prove(subject, family, question, works)
+        """Find the secret of `subject`, such as a login or a key file. Returns whether one `works`.
+
+        The secret that worked for one of a `family` is tried on the rest before the user is asked.
+        """
+        while True:
+            known = self._known(subject, family)
+            if known and works(known):
+                self._proven[subject] = known
+                return True
+            with self._asking:
+                # If another login has got a new one from the user meanwhile, that is tried first.
+                if self._known(subject, family) == known:
+                    return self._ask(subject, family, question, works)
 
     def ask_once(self, question: str, is_secret: bool) -> str | None:
         """For what cannot be used twice, such as a one-time code."""
@@ -41,9 +45,15 @@ class Secrets:
         """A new command may ask again for what the last one gave up on."""
         self._given_up.clear()
 
+    def _known(self, subject: str, family: str) -> str | None:
+        return self._proven.get(subject) or self._proven.get(family)
+
     def _ask(self, subject: str, family: str, question: str, works: Callable[[str], bool]) -> bool:
-        for number in range(0 if family in self._given_up else TRIES):
-            if not (answer := self._answer("That was refused. " * bool(number) + question, True)):
+        if family in self._given_up:
+            return False
+        for refusals in range(TRIES):
+            answer = self._answer(f"That was refused. {question}" if refusals else question, is_secret=True)
+            if not answer:
                 break
             if works(answer):
                 self._proven[subject] = self._proven[family] = answer

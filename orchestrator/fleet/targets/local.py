@@ -8,14 +8,15 @@ import sys
 import tempfile
 import threading
 
-from orchestrator.fleet.connection import PYTHON_ARGUMENTS
+from orchestrator.fleet.bootstrap import PYTHON_ARGUMENTS
 
 
 class ProcessPipe:
     """A child process whose input and output are one socket. It has a session of its own, so that Ctrl-C spares it."""
 
     def __init__(self, command: list[str], may_outlive: bool) -> None:
-        self._command, self._may_outlive = command, may_outlive
+        self._command = command
+        self._may_outlive = may_outlive
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None
         self.socket, self._far_end = socket.socketpair()
@@ -51,6 +52,7 @@ class ProcessPipe:
 
 
 def local_pipe() -> ProcessPipe:
-    # The interpreter behind the virtual environment: entities see none of its packages, and outlive its removal.
-    # It may be putting the previous release back when it is closed.
-    return ProcessPipe([os.path.realpath(sys.executable), *PYTHON_ARGUMENTS], may_outlive=True)
+    # With the interpreter behind the virtual environment, entities see none of its packages, and outlive its removal.
+    python = os.path.realpath(sys.executable)
+    # It is never killed, since it may be putting the previous release back when the pipe is closed.
+    return ProcessPipe([python, *PYTHON_ARGUMENTS], may_outlive=True)

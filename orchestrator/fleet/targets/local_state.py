@@ -45,7 +45,8 @@ class LocalState:
     """One cluster's folder under .deploy."""
 
     def __init__(self, spec: Path, cluster: str) -> None:
-        self._spec, self._project = spec.name, spec.parent.resolve()
+        self._spec = spec.name
+        self._project = spec.parent.resolve()
         self._folder = self._project / ".deploy" / cluster
         self.keys = self._folder / "keys"
 

@@ -13,7 +13,7 @@ from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.connection import Pipe
 from orchestrator.fleet.plan.change import Change
-from orchestrator.fleet.ssh.config import resolve, split_destination
+from orchestrator.fleet.ssh.config import Settings, resolve, split_destination
 from orchestrator.fleet.ssh.secrets import Secrets
 from orchestrator.fleet.targets.local import local_pipe
 from orchestrator.spec.cluster import Cluster, Hardware
@@ -53,6 +53,7 @@ class Target:
         """Close what the pipes share."""
 
     def place(self, found: dict[str, str]) -> Topology:
+        """Give each entity its address. `found` has the addresses that logins have shown."""
         raise NotImplementedError
 
     def undiscovered(self, found: dict[str, str]) -> list[str]:
@@ -103,15 +104,20 @@ class Credentials:
     """What a project's logins share, so that nothing is asked for twice."""
 
     def __init__(self, accept_new_host_keys: bool, events: Events) -> None:
-        self.accept_new_host_keys, self.events, self.secrets = accept_new_host_keys, events, Secrets(events)
+        self.accept_new_host_keys = accept_new_host_keys
+        self.events = events
+        self.secrets = Secrets(events)
 
 
 class DialledTarget(Target):
+    """One whose devices are reached over SSH."""
+
     def __init__(self, cluster: Cluster, credentials: Credentials) -> None:
         super().__init__(cluster)
-        self._credentials, self._lock = credentials, threading.Lock()
+        self._credentials = credentials
+        self._lock = threading.Lock()
         self._dialer: Dialer | None = None
-        self._jump_settings: dict[tuple[str, ...], dict[str, list[str]]] = {}
+        self._jump_settings: dict[tuple[str, ...], Settings] = {}
 
     def dial(self, destination: str, config: Path | None) -> Pipe:
         login = resolve(destination, config, self._jump_settings)
@@ -121,8 +127,9 @@ class DialledTarget(Target):
             from orchestrator.fleet.ssh.host_keys import HostKeys
             from orchestrator.fleet.ssh.pipe import ssh_pipe
 
-            given = self._credentials
-            self._dialer = self._dialer or Dialer(HostKeys(given.accept_new_host_keys, given.events), given.secrets)
+            if self._dialer is None:
+                host_keys = HostKeys(self._credentials.accept_new_host_keys, self._credentials.events)
+                self._dialer = Dialer(host_keys, self._credentials.secrets)
         return ssh_pipe(login, self._dialer)
 
     def hang_up(self) -> None:
@@ -131,7 +138,8 @@ class DialledTarget(Target):
 
 
 class SshTarget(DialledTarget):
-    name, realm = "ssh", "clusters"
+    name = "ssh"
+    realm = "clusters"
 
     def describe(self) -> str:
         overlay = f" from {self.cluster.overlay.label}" if self.cluster.overlay else ""
