@@ -104,7 +104,7 @@ class Rollout:
         for host, cause in fleet.unreachable_retired.items():
             self._events.warning(f"{host.device} has left the spec, and may still run entities at {host.ssh}: {cause}")
         uses_tls = self._checked.playbook.spec.runtime
-        return replace(plan, obstacles=find_obstacles(plan, fleet, uses_tls, self._consent, self._events))
+        return replace(plan, obstacles=find_obstacles(plan, fleet, self._consent, self._events, uses_tls=uses_tls))
 
 
 def _require_collected(failures: dict[str, str]) -> None:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
@@ -70,6 +70,18 @@ class Network:
                 sides[-1] |= found
                 frontier += found
         return sides
+
+    def cut_off(self, down: Collection[str], broken_links: Collection[frozenset[str]]) -> set[str]:
+        """The entities but routers that have no way to the main server without these routers and links."""
+        frontier = [router for router in self._homes if router not in down]
+        reached = set(frontier)
+        while frontier:
+            router = frontier.pop()
+            for other in self.neighbours[router]:
+                if other not in reached and other not in down and frozenset([router, other]) not in broken_links:
+                    reached.add(other)
+                    frontier.append(other)
+        return {leaf.name for leaf in self.leaves if reached.isdisjoint(leaf.routers)}
 
     def in_order(self) -> list[str]:
         """Depth first from the main server's router, so that a line or a ring reads as one."""

@@ -1,13 +1,14 @@
 """What a running entity takes from the topology, by the name that a plan gives each part."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.topology import Entity, Topology
 
 
 def own_configuration(topology: Topology, entity: Entity) -> dict[str, object]:
-    parts: dict[str, object] = {
+    """What any program reads once, as it starts."""
+    return {
         "address": asdict(topology.devices[entity.device]),
         "port": entity.port,
         "links": list(topology.links(entity).items()),
@@ -15,7 +16,13 @@ def own_configuration(topology: Topology, entity: Entity) -> dict[str, object]:
         "frequency": entity.frequency,
         "threads": entity.threads,
         "cuda": entity.cuda,
-        "workers": [(worker.name, worker.model.name, worker.weights_name) for worker in entity.workers],
+    }
+
+
+def worker_configuration(entity: Entity) -> dict[str, object]:
+    """What our own runtime follows while it runs, and other programs read as they start."""
+    parts: dict[str, object] = {
+        "workers": [(worker.name, worker.model.name, worker.weights_name) for worker in entity.workers]
     }
     for worker in entity.workers:
         parts[f"model {worker.model.name}"] = to_json(worker.model)
@@ -25,6 +32,17 @@ def own_configuration(topology: Topology, entity: Entity) -> dict[str, object]:
 
 
 def link_configuration(topology: Topology, entity: Entity) -> dict[str, object]:
-    """What only our own runtime takes, beyond `own_configuration`."""
-    local_peers = {name: sorted(peers) for name, peers in topology.local_peers(entity).items()}
-    return {"routers": topology.dialled(entity), "peers on its device": local_peers}
+    """What only our own runtime reads as it starts, beyond `own_configuration`."""
+    parts: dict[str, object] = {"routers": topology.dialled(entity)}
+    if entity.file:
+        # A source sends nothing to a group's servers, so they may come and go beside it.
+        peers = topology.local_peers(entity).get(entity.name, frozenset())
+        servers = {worker.name for peer in peers for worker in topology.hosts[peer].workers if worker.is_server}
+        parts["peers on its device"] = sorted(peers - servers)
+    return parts
+
+
+def layout(topology: Topology) -> object:
+    """All of the topology that `up` decides. Workers and epochs are left to each run."""
+    entities = {name: replace(entity, workers=(), epochs=None) for name, entity in topology.entities.items()}
+    return to_json([topology.devices, entities])

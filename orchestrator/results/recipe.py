@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +51,11 @@ def changes_since(earlier: RunResult, checked: Checked) -> list[str]:
     else:
         old, new, changed = _as_release_1_tells(earlier, checked)
     changed += [part for part in old.settings | new.settings if old.settings.get(part) != new.settings.get(part)]
+    is_partial = checked.cluster.left_out or any(phase.is_narrowed for phase in checked.cluster.phases)
+    was_partial = earlier.record.get("without") or earlier.record.get("left_out")
     for part in old.entities | new.entities:
-        has_left = part not in new.entities and checked.cluster.left_out
-        has_returned = part not in old.entities and earlier.record.get("without")
+        has_left = part not in new.entities and is_partial
+        has_returned = part not in old.entities and was_partial
         if old.entities.get(part) != new.entities.get(part) and not (has_left or has_returned):
             changed.append(part)
     return changed
@@ -89,7 +91,8 @@ def _from_documents(
         own[f"the model {worker.model.name}"] = worker.model
         own[f"the worker {worker.name}"] = worker.model.name, worker.weights_name, worker.rank
         if worker.group:
-            own[f"the group {worker.group.name}"] = worker.group
+            # A run that a lost member has ended can go on with `min_members` added.
+            own[f"the group {worker.group.name}"] = replace(worker.group, min_members=None)
     settings |= {f"the file {name.removeprefix(f'{CODE_FOLDER}/')}": digest for name, digest in files.items()}
     return Recipe(*({part: short_hash(to_json(value)) for part, value in each.items()} for each in (settings, own)))
 

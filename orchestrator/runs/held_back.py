@@ -6,7 +6,7 @@ from orchestrator.statistics import MIN_ROWS
 from orchestrator.wording import some
 
 
-def require_statistics(model: Model, has_weights: bool, sources: list[str], are_any: bool) -> None:
+def require_statistics(model: Model, sources: list[str], *, has_weights: bool, has_statistics: bool) -> None:
     """`sources` read their own files. A model that `has_weights` has its layers' statistics with them."""
     bounding = model.layer("bounding")
     if bounding and not bounding.bounds and not has_weights:
@@ -14,7 +14,7 @@ def require_statistics(model: Model, has_weights: bool, sources: list[str], are_
             f"{model.name} would be bounded by the range of its targets, which stays on the device of {some(sources)}"
         )
         raise UsageError(f"{cause}, so nothing was run. Give its bounding layer `bounds`.")
-    if are_any:
+    if has_statistics:
         return
     needs = []
     for kind in ("scaling", "unscaling"):

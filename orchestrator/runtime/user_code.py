@@ -21,6 +21,7 @@ class UserCode:
     def module_class(self, model: Model) -> Callable[[], nn.Module]:
         """`model` is the one in the run's documents, before any phase has adapted it."""
         if model not in self._module_classes:
+            self._require_current(model)
             self._module_classes[model] = runpy.run_path(str(self._host.release / model_file(model.name)))["Model"]
         return self._module_classes[model]
 
@@ -31,3 +32,12 @@ class UserCode:
         if not isinstance(found, type):
             raise RuntimeFault(f"models.{model.name}.task is not a class. Name one.")
         return found
+
+    def _require_current(self, model: Model) -> None:
+        """A device that `run` could not reach still has the files of an earlier run's model."""
+        if all(worker.model != model for worker in self._host.entity.workers):
+            device = self._host.entity.device
+            raise RuntimeFault(
+                f"{device} has an older {model.name} than this run, since `run` could not log in to it. "
+                f"Run again once it can, or with --without {device}."
+            )

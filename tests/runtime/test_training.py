@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from orchestrator.compiler.keys import Keys
-from orchestrator.errors import DeployError
 from orchestrator.results.record import RunResult
 from tests.support import reference
 from tests.support.experiments import counts, experiment, running, stream
@@ -149,15 +148,9 @@ def test_divergence_fails_the_run_by_name_and_keeps_earlier_results(shared):
     assert record["weights"] == ["weights/solo1.safetensors"]
 
 
-def test_a_new_experiment_changes_nothing_and_a_new_model_restarts_only_its_client(shared):
+def test_a_new_experiment_changes_nothing(shared):
     experiment(shared, {"epochs": 2, "streams": [stream("s1", "solo1")]}, batch_size=7, seed=5)
     assert shared.changes() == {}
-    pids = shared.pids()
-    shared.spec["models"]["either"]["layers"] = "2,9,1"
-    with pytest.raises(DeployError, match=r"(?s)Run `deploy up` first.*d has changed: model either"):
-        shared.save().project().run()
-    shared.project().up()
-    assert {name for name, pid in shared.pids().items() if pid != pids[name]} == {"d"}
 
 
 def test_metrics_are_served_to_the_clusters_certificates(shared):

@@ -4,48 +4,61 @@ import threading
 import time
 
 from orchestrator.agent import readiness
-from orchestrator.errors import DeployError
+from orchestrator.errors import Cause, DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, Remark, attempt
 from orchestrator.protocol.agent_calls import Link, UnreadyEntity
 
 _SLICE_SECONDS = 0.5
 
+Wanted = dict[str, dict[str, list[Link]]]  # each device's entities, with the links to try for each
 
-def await_ready(wanted: dict[str, dict[str, list[Link]]], fleet: Fleet, timeout: float, fresh: list[str]) -> None:
-    """`wanted` has each device's entities with their links. One of the `fresh` that crashes ends the wait at once."""
-    deadline, hopeless = time.monotonic() + timeout, threading.Event()
+
+def await_ready(wanted: Wanted, fleet: Fleet, timeout: float, fresh: list[str]) -> None:
+    """One of the `fresh` that crashes ends the wait at once."""
+    deadline = time.monotonic() + timeout
+    hopeless = threading.Event()
 
     def wait(device: str) -> list[UnreadyEntity]:
         links = wanted[device]
+        own_fresh = [name for name in fresh if name in links]
         while True:
             is_last = hopeless.is_set() or time.monotonic() > deadline
             try:
-                unready = fleet.connections[device].call(
-                    readiness.wait, links=links, fresh=[name for name in fresh if name in links], seconds=_SLICE_SECONDS
-                )
+                unready = fleet.connections[device].call(readiness.wait, links, own_fresh, _SLICE_SECONDS)
             except DeployError:
                 hopeless.set()
                 raise
-            if any(look["crashed"] for look in unready):
+            if any(entity["crashed"] for entity in unready):
                 hopeless.set()
                 is_last = True
             if is_last or not unready:
                 return unready
 
     results, lost = attempt((device for device, links in wanted.items() if links), wait)
-    looks = [(device, look) for device, unready in results.items() for look in unready]
-    looks.sort(key=lambda item: not item[1]["crashed"])  # causes before consequences
-    if looks or lost:
-        when = "" if hopeless.is_set() else f" after {timeout:g} s"
-        well = [(device, Remark("all is ready")) for device, unready in results.items() if not unready]
-        raise DeviceErrors(
-            f"not every entity is ready{when}",
-            [*lost.items(), *((device, _explain(look)) for device, look in looks), *well],
-            "not_ready",
-        )
+    found = [(device, entity) for device, unready in results.items() for entity in unready]
+    if not found and not lost:
+        return
+    found.sort(key=lambda item: not item[1]["crashed"])  # causes before consequences
+    causes = [(device, why_unready(entity) + last_log_lines(entity)) for device, entity in found]
+    well = [(device, Remark("all is ready")) for device, unready in results.items() if not unready]
+    when = "" if hopeless.is_set() else f" after {timeout:g} s"
+    raise DeviceErrors(f"not every entity is ready{when}", [*lost.items(), *causes, *well], "not_ready")
 
 
-def _explain(look: UnreadyEntity) -> str:
-    log = "".join(f"\n      {line}" for line in look["log"])
-    return f"{look['name']} is not ready: {look['detail']}" + (f". Its last log lines:{log}" if log else "")
+def find_unready(wanted: Wanted, fleet: Fleet) -> tuple[dict[str, list[UnreadyEntity]], dict[str, Cause]]:
+    """Each device's entities that do not become ready within a moment, and why other devices did not answer."""
+
+    def look(device: str) -> list[UnreadyEntity]:
+        return fleet.connections[device].call(readiness.wait, wanted[device], fresh=[], seconds=_SLICE_SECONDS)
+
+    return attempt((device for device, links in wanted.items() if links), look)
+
+
+def why_unready(entity: UnreadyEntity) -> str:
+    return f"{entity['name']} is not ready: {entity['detail']}"
+
+
+def last_log_lines(entity: UnreadyEntity) -> str:
+    lines = "".join(f"\n      {line}" for line in entity["log"])
+    return f". Its last log lines:{lines}" if lines else ""

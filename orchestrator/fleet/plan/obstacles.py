@@ -12,9 +12,11 @@ from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
 from orchestrator.fleet.plan.plan import BROKEN, Plan, changed_parts
+from orchestrator.protocol.live_files import workers_file
 from orchestrator.wording import some
 
-CLOCK_WARNING, CLOCK_REFUSAL = 120, 86_400
+CLOCK_WARNING = 120  # seconds by which a device's clock differs from ours
+CLOCK_REFUSAL = 86_400
 
 Obstacles = list[tuple[str, Cause]]
 
@@ -25,30 +27,43 @@ class Consent:
     force: bool = False  # to disturb a run in progress
 
 
-def find_obstacles(plan: Plan, fleet: Fleet, uses_tls: bool, consent: Consent, events: Events) -> Obstacles:
+def find_obstacles(plan: Plan, fleet: Fleet, consent: Consent, events: Events, *, uses_tls: bool) -> Obstacles:
+    """It also warns of what is no obstacle, but likely not meant."""
     obstacles = [(name, cause) for name, device in plan.devices.items() for cause in device.release.shortfalls]
-    obstacles += [] if fleet.unreachable else _loopback_among_others(plan.topology)
-    obstacles += [] if consent.take_over else other_keys(plan, fleet)
-    obstacles += [] if consent.force else _run_in_progress(plan, fleet)
-    for entity in plan.topology.entities.values():
-        if entity.cuda and entity.device in fleet.observations and not fleet.observations[entity.device].has_gpu:
+    if not fleet.unreachable:  # the address of an unreachable device may be unknown, and stand as loopback
+        obstacles += _loopback_among_others(plan.topology)
+    if not consent.take_over:
+        obstacles += other_keys(plan, fleet)
+    if not consent.force:
+        obstacles += _run_in_progress(plan, fleet)
+    _warn_of_missing_gpus(plan.topology, fleet, events)
+    obstacles += _edited_under_only(fleet)
+    obstacles += _missing_systemd(plan, fleet)
+    obstacles += _clocks(fleet, uses_tls, events)
+    return obstacles + _shared_ports(plan) + taken_ports(plan, fleet)
+
+
+def _warn_of_missing_gpus(topology: Topology, fleet: Fleet, events: Events) -> None:
+    for entity in topology.entities.values():
+        seen = fleet.observations.get(entity.device)
+        if entity.cuda and seen and not seen.has_gpu:
             events.warning(f"{entity.name} asks for CUDA, but {entity.device} has no NVIDIA GPU, so it uses the CPU")
-    for name in (name for name, entities in (fleet.only or {}).items() if entities and name in fleet.observations):
-        if fleet.observations[name].damaged:
-            obstacles.append(
-                (
-                    name,
-                    Cause(
-                        "files were edited there, so all its entities restart", "damaged_file", f"Use --only {name}."
-                    ),
-                )
-            )
-    for name in (name for name, device in plan.devices.items() if device.release.service):
-        if not fleet.observations[name].has_systemd:
-            obstacles.append(
-                (name, Cause("`autostart` needs systemd, which is not running there", "systemd", "Remove the key."))
-            )
-    return obstacles + _clocks(fleet, uses_tls, events) + _shared_ports(plan) + taken_ports(plan, fleet)
+
+
+def _edited_under_only(fleet: Fleet) -> Obstacles:
+    obstacles = []
+    for name, seen in fleet.observations.items():
+        is_partly_chosen = fleet.only and fleet.only.get(name)
+        if is_partly_chosen and seen.damaged:
+            cause = Cause("files were edited there, so all its entities restart", "damaged_file", f"Use --only {name}.")
+            obstacles.append((name, cause))
+    return obstacles
+
+
+def _missing_systemd(plan: Plan, fleet: Fleet) -> Obstacles:
+    cause = Cause("`autostart` needs systemd, which is not running there", "systemd", "Remove the key.")
+    wanting = (name for name, device in plan.devices.items() if device.release.service)
+    return [(name, cause) for name in wanting if not fleet.observations[name].has_systemd]
 
 
 def other_keys(plan: Plan, fleet: Fleet) -> Obstacles:
@@ -73,21 +88,16 @@ def _run_in_progress(plan: Plan, fleet: Fleet) -> Obstacles:
     for name, device in plan.devices.items():
         running = fleet.observations[name].entities
         disturbed += device.stop
-        for unit in (each for each in device.start if each.name in running):
-            if changed_parts(unit, running[unit.name]) or running[unit.name]["state"] not in BROKEN:
+        for unit in device.start:
+            old = running.get(unit.name)
+            if old and (changed_parts(unit, old) or old["state"] not in BROKEN):
                 disturbed.append(unit.name)
-    if disturbed and (host := device_with_run(fleet)):
-        return [
-            (
-                host,
-                Cause(
-                    f"a run is in progress, and this would disturb {some(disturbed)}",
-                    "run_in_progress",
-                    "Wait for it, or pass --force.",
-                ),
-            )
-        ]
-    return []
+        disturbed += [client for client in running if workers_file(client) in device.send]
+    host = device_with_run(fleet) if disturbed else None
+    if not host:
+        return []
+    what = f"a run is in progress, and this would disturb {some(dict.fromkeys(disturbed))}"
+    return [(host, Cause(what, "run_in_progress", "Wait for it, or pass --force."))]
 
 
 def _clocks(fleet: Fleet, uses_tls: bool, events: Events) -> Obstacles:
@@ -110,37 +120,25 @@ def _shared_ports(plan: Plan) -> Obstacles:
         (name, unit) for name, device in plan.devices.items() for unit in device.release.units.values() if unit.port
     ]
     uses = Counter((unit.ipv4, unit.port) for _, unit in units)
-    return [
-        (
-            name,
-            Cause(
-                f"it would share {unit.ipv4}:{unit.port} with another device",
-                "port_unavailable",
-                "Use --on docker, or real devices.",
-            ),
-        )
-        for name, unit in units
-        if uses[unit.ipv4, unit.port] > 1
-    ]
+    obstacles = []
+    for name, unit in units:
+        if uses[unit.ipv4, unit.port] > 1:
+            what = f"it would share {unit.ipv4}:{unit.port} with another device"
+            obstacles.append((name, Cause(what, "port_unavailable", "Use --on docker, or real devices.")))
+    return obstacles
 
 
 def _loopback_among_others(topology: Topology) -> Obstacles:
     loopback = [name for name, address in topology.devices.items() if IPv4Address(address.ipv4).is_loopback]
-    dialled = {router.device for router in topology.of_kind("router")}
     if len(loopback) == len(topology.devices):
         return []
-    return [
-        (
-            name,
-            Cause(
-                f"its address is {topology.devices[name].ipv4}, which other devices cannot dial",
-                "placement",
-                "Give it an `ipv4`.",
-            ),
-        )
-        for name in loopback
-        if name in dialled
-    ]
+    dialled = {router.device for router in topology.of_kind("router")}
+    obstacles = []
+    for name in loopback:
+        if name in dialled:
+            what = f"its address is {topology.devices[name].ipv4}, which other devices cannot dial"
+            obstacles.append((name, Cause(what, "placement", "Give it an `ipv4`.")))
+    return obstacles
 
 
 def taken_ports(plan: Plan, fleet: Fleet) -> Obstacles:

@@ -15,6 +15,7 @@ from orchestrator.fleet.parallel import failures_to_json
 from orchestrator.fleet.plan.change import Change
 from orchestrator.protocol.agent_calls import EntityReport, Link
 from orchestrator.protocol.filenames import access_file, issuers_file
+from orchestrator.protocol.live_files import LAYOUT_FILE
 from orchestrator.storage import short_hash
 from orchestrator.tabular import Tabular
 from orchestrator.wording import count, size, some
@@ -22,7 +23,15 @@ from orchestrator.wording import count, size, some
 # Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
 BROKEN = ("dead", "restarting", "unresponsive")
 _EDITED = "it may have read an edited file"
-_FOLDERS = {"orchestrator": "the runtime", "tls": "certificates", "code": "your code", "access": "access lists"}
+# What a plan calls the files of a release, by the first part of their names.
+_TITLES = {
+    "orchestrator": "the runtime",
+    "tls": "certificates",
+    "code": "your code",
+    "access": "access lists",
+    "workers": "workers",
+    LAYOUT_FILE: "the layout",
+}
 
 
 @dataclass(frozen=True)
@@ -92,54 +101,97 @@ class Plan(Tabular):
 
 
 def plan_device(
-    device: str, release: Release, seen: Observation, restart_all: str | None, includes: Callable[[str], bool]
+    device: str,
+    release: Release,
+    seen: Observation,
+    includes: Callable[[str], bool],
+    *,
+    restart_all: str | None,
+    sends_live_files: bool,
 ) -> DevicePlan:
-    """`restart_all` is a reason to restart even what is in order."""
-    held, units = seen.files or {}, {name: unit for name, unit in release.units.items() if includes(name)}
+    """`restart_all` is a reason to restart even what is in order.
+
+    Live files that differ are a reason to push only if it `sends_live_files`.
+    """
+    held = seen.files or {}
     send = [name for name, file in release.files.items() if held.get(name) != file.version]
     removed = [name for name in held if name not in release.files]
-    pushes = bool(send or removed or seen.damaged) or seen.authority != release.authority
+    altered = [name for name in (*send, *removed) if not release.is_live(name) and name not in seen.damaged]
+    must_push = bool(altered or seen.damaged) or seen.authority != release.authority
     install = [each for name, each in release.environments.items() if name not in seen.environments]
-    changes = [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
-    if release.service != seen.service:
-        fate = "a systemd unit starts its entities at boot" if release.service else "its systemd unit is removed"
-        changes.append(Change(device, None, "push", fate))
-    stop = [
-        name
-        for name, each in seen.entities.items()
-        if name not in release.units and includes(name) and not (release.job and each["kind"] == JOB)
-    ]
-    changes += [Change(device, name, "stop", "the spec no longer puts it here") for name in stop]
-    start, restart_all = [], restart_all or (_EDITED if seen.damaged else None)
-    for name, unit in units.items():
-        if verdict := _verdict(unit, seen.entities.get(name)) or (("restart", restart_all) if restart_all else None):
-            start.append(unit)
-            changes.append(Change(device, name, *verdict))
+    # Packages are checked in a staged release, which has to be whole.
+    pushes = must_push or bool((sends_live_files or install) and (send or removed))
+    if not pushes:
+        send = []
+
+    units = {name: unit for name, unit in release.units.items() if includes(name)}
+    if seen.damaged and not restart_all:
+        restart_all = _EDITED
+    starts = _starts(device, units, seen, restart_all)
+    start = [units[name] for name in starts]
+    stop = [name for name in _unwanted(release, seen) if includes(name)]
+
+    changes = []
     if pushes:
         reason = _push_reason(release, seen, send, removed)
         if reloading := _reloading(seen, send, start, stop):
             reason += f"; {some(reloading)} will reload whom to admit"
-        changes.insert(0, Change(device, None, "push", reason))
-    is_new = [changed_parts(unit, seen.entities[unit.name]) for unit in start if unit.name in seen.entities]
-    is_repair = not (any(is_new) or stop or removed or set(send) - set(seen.damaged))
-    found = short_hash([held, seen.authority, {name: each["token"] for name, each in seen.entities.items()}])
-    links = {name: unit.links for name, unit in units.items()}
-    return DevicePlan(release, pushes, send, install, start, stop, changes, links, is_repair, found)
+        changes.append(Change(device, None, "push", reason))
+    changes += [Change(device, None, "push", f"packages: {_packages(each)}") for each in install]
+    if release.service != seen.service:
+        fate = "a systemd unit starts its entities at boot" if release.service else "its systemd unit is removed"
+        changes.append(Change(device, None, "push", fate))
+    changes += [Change(device, name, "stop", "the spec no longer puts it here") for name in stop]
+    changes += starts.values()
+
+    reconfigures = any(changed_parts(unit, seen.entities[unit.name]) for unit in start if unit.name in seen.entities)
+    return DevicePlan(
+        release=release,
+        pushes=pushes,
+        send=send,
+        install=install,
+        start=start,
+        stop=stop,
+        changes=changes,
+        links={name: unit.links for name, unit in units.items()},
+        is_repair=not (reconfigures or stop or altered),
+        found=_state_hash(release, seen),
+    )
+
+
+def _state_hash(release: Release, seen: Observation) -> str:
+    """It leaves out the live files, so that a run makes no saved plan stale."""
+    files = {name: version for name, version in (seen.files or {}).items() if not release.is_live(name)}
+    tokens = {name: entity["token"] for name, entity in seen.entities.items()}
+    return short_hash([files, seen.authority, tokens])
+
+
+def _unwanted(release: Release, seen: Observation) -> list[str]:
+    """A job is no unit of a release, since `run` starts it."""
+    others = (name for name in seen.entities if name not in release.units)
+    return [name for name in others if not (release.job and seen.entities[name]["kind"] == JOB)]
+
+
+def _starts(device: str, units: dict[str, Unit], seen: Observation, restart_all: str | None) -> dict[str, Change]:
+    starts = {}
+    for name, unit in units.items():
+        running = seen.entities.get(name)
+        if running is None:
+            starts[name] = Change(device, name, "start", "it is not running")
+        elif running["state"] == "dead" and not running["pid"]:
+            starts[name] = Change(device, name, "start", running["detail"])
+        elif parts := changed_parts(unit, running):
+            starts[name] = Change(device, name, "restart", f"changed: {some(parts)}")
+        elif running["state"] in BROKEN:
+            starts[name] = Change(device, name, "restart", running["detail"])
+        elif restart_all:
+            starts[name] = Change(device, name, "restart", restart_all)
+    return starts
 
 
 def changed_parts(unit: Unit, running: EntityReport) -> list[str]:
     old, new = running["configuration"], unit.configuration
     return [part for part in new | old if new.get(part) != old.get(part)]
-
-
-def _verdict(unit: Unit, running: EntityReport | None) -> tuple[str, str] | None:
-    if running is None:
-        return "start", "it is not running"
-    if running["state"] == "dead" and not running["pid"]:
-        return "start", running["detail"]
-    if parts := changed_parts(unit, running):
-        return "restart", f"changed: {some(parts)}"
-    return ("restart", running["detail"]) if running["state"] in BROKEN else None
 
 
 def _reloading(seen: Observation, send: list[str], start: list[Unit], stop: list[str]) -> list[str]:
@@ -161,7 +213,7 @@ def _push_reason(release: Release, seen: Observation, send: list[str], removed: 
 
 
 def _summarise(names: list[str]) -> str:
-    return some(dict.fromkeys(_FOLDERS.get(name.partition("/")[0], name) for name in names))
+    return some(dict.fromkeys(_TITLES.get(name.partition("/")[0], name) for name in names))
 
 
 def _packages(environment: Environment) -> str:

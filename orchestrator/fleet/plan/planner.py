@@ -5,32 +5,46 @@ import functools
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.exposure import find_exposures
 from orchestrator.compiler.keys import Keys
-from orchestrator.compiler.release import ReleaseBuilder
+from orchestrator.compiler.release import Release
+from orchestrator.compiler.release_builder import ReleaseBuilder
 from orchestrator.domain.topology import Topology
+from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.plan.plan import DevicePlan, Plan, plan_device
 
 
-def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> Plan:
-    if not fleet.only:  # or the routers might not hear of it
-        # A device that holds nothing may stand in for a lost one, whose certificate must not come back to life.
-        keys.replace(name for name, seen in fleet.observations.items() if seen.files is None)
-    builder = ReleaseBuilder(checked, topology, keys, checked.cluster.autostart and fleet.target.name == "ssh")
-    releases = {name: builder.build(name, seen.platform, seen.has_gpu) for name, seen in fleet.observations.items()}
+def build_releases(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> dict[str, Release]:
+    autostart = checked.cluster.autostart and fleet.target.name == "ssh"
+    builder = ReleaseBuilder(checked, topology, keys, autostart=autostart)
+    return {name: builder.build(name, seen.platform, has_gpu=seen.has_gpu) for name, seen in fleet.observations.items()}
 
-    def plan_all(reason: str | None) -> dict[str, DevicePlan]:
+
+def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> Plan:
+    # A device that holds nothing may stand in for a lost one, whose certificate must not come back to life. With
+    # --only it keeps that certificate, since the routers might not hear of a new one.
+    if not fleet.only:
+        keys.replace(name for name, seen in fleet.observations.items() if seen.files is None)
+    releases = build_releases(checked, topology, fleet, keys)
+
+    def plan_all(restart_all: str | None, sends_live_files: bool) -> dict[str, DevicePlan]:
         return {
-            name: plan_device(name, release, fleet.observations[name], reason, functools.partial(fleet.includes, name))
+            name: plan_device(
+                name,
+                release,
+                fleet.observations[name],
+                functools.partial(fleet.includes, name),
+                restart_all=restart_all,
+                sends_live_files=sends_live_files,
+            )
             for name, release in releases.items()
         }
 
-    devices = plan_all(None)
-    running = (entity for seen in fleet.observations.values() for entity in seen.entities.values())
-    fresh = [unit.name for device in devices.values() for unit in device.start]
-    fresh += [entity["name"] for entity in running if entity["restarts"]]
-    if fresh and checked.playbook.spec.restart_together:
-        devices = plan_all(f"all start together, and {fresh[0]} starts afresh")
+    devices = plan_all(restart_all=None, sends_live_files=False)
+    restart_all = _reason_to_restart_all(devices, fleet) if checked.playbook.spec.restart_together else None
+    sends_live_files = _sends_live_files(devices, fleet)
+    if restart_all or sends_live_files:
+        devices = plan_all(restart_all, sends_live_files)
     strays = [
         Change(stray.device, name, "stop", "its device has left the spec, or moved")
         for stray in fleet.strays
@@ -39,3 +53,19 @@ def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) ->
     groundwork = fleet.target.changes() + strays
     exposures = find_exposures(topology, checked.experiment)
     return Plan(topology, checked.files(topology), keys.fingerprint, devices, groundwork, fleet.unreachable, exposures)
+
+
+def _reason_to_restart_all(devices: dict[str, DevicePlan], fleet: Fleet) -> str | None:
+    fresh = [unit.name for device in devices.values() for unit in device.start]
+    for seen in fleet.observations.values():
+        fresh += [name for name, entity in seen.entities.items() if entity["restarts"]]
+    return f"all start together, and {fresh[0]} starts afresh" if fresh else None
+
+
+def _sends_live_files(devices: dict[str, DevicePlan], fleet: Fleet) -> bool:
+    """An `up` that has anything to do brings them along, unless it only mends a cluster during a run."""
+    if not any(device.changes for device in devices.values()):
+        return False
+    if not any(device.release.live_changes(fleet.observations[name].files or {}) for name, device in devices.items()):
+        return False
+    return not all(device.is_repair for device in devices.values()) or not device_with_run(fleet)

@@ -1,0 +1,164 @@
+"""`up` deploys and `run` decides: models and groups arrive with each run, and restart nothing."""
+
+import copy
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+from orchestrator.errors import DeployError
+from orchestrator.protocol.tensor_files import unpack
+from tests.support.experiments import running
+from tests.support.workspace import WEB_PLAYBOOK, digits_spec, wait_until
+
+FACTORY = "from torch import nn\n\n\ndef build():\n    return nn.Linear(64, 10)\n"
+
+
+def first_spec():
+    spec = digits_spec(epochs=1)
+    spec["sources"]["own"] = {"device": "edge2", "router": "r2", "file": "/nowhere.csv"}
+    spec["models"]["mine"] = {"type": "classification", "factory": "net:build"}
+    return spec
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    yield from running(tmp_path_factory, first_spec(), {"net.py": FACTORY})
+
+
+@pytest.fixture
+def shared(cluster):
+    """Whatever a test has run, `plan` finds no changes once the spec is as it was."""
+    spec = copy.deepcopy(cluster.spec)
+    yield cluster
+    cluster.save(spec)
+    assert cluster.changes() == {}
+
+
+def weights(result, owner="fed"):
+    assert result.ok, result.error
+    return (result.folder / f"weights/{owner}.safetensors").read_bytes()
+
+
+def sizes(result, owner="fed"):
+    """How many numbers each weight matrix has."""
+    tensors = unpack(weights(result, owner))[0]
+    return sorted(len(tensor.content) // 4 for name, tensor in tensors.items() if name.endswith("weight"))
+
+
+def releases(workspace):
+    return {device: (workspace.slot(device) / "current").readlink() for device in ("hub", "edge1", "edge2")}
+
+
+def test_a_changed_model_takes_effect_and_going_back_gives_the_first_weights(shared):
+    pids = shared.pids()
+    first = shared.project().run()
+    held = releases(shared)
+    assert weights(shared.project().run()) == weights(first) and releases(shared) == held
+
+    model = shared.spec["models"]["mlp"]
+    model["optimizer"]["lr"] = 0.03
+    assert shared.save().changes() == {}
+    assert weights(shared.project().run()) != weights(first)
+    model["layers"] = "64,7,10"
+    assert sizes(shared.save().project().run()) == [70, 448]
+    shared.spec["clients"]["c"]["workers"] = {"w": "mine"}
+    assert sizes(shared.save().project().run()) == [640]
+
+    shared.spec["clients"]["c"]["workers"] = {"w": "mlp"}
+    model |= {"layers": "64,64,10", "optimizer": {"type": "adam", "lr": 3e-3}}
+    assert weights(shared.save().project().run()) == weights(first)
+    assert shared.pids() == pids
+    assert all(len(list(shared.slot(device).glob("releases/*"))) <= 2 for device in held)
+
+
+def test_groups_and_their_servers_come_and_go(shared):
+    pids = shared.pids()
+    shared.spec["groups"] = {"ps": {"strategy": "parameter_server", "members": "w", "shards": 2}}
+    assert shared.save().changes() == {}
+    assert shared.project().run().record["groups"]["ps"]["rounds"] > 20
+    shared.spec["groups"] = {"fed": {"strategy": "fedavg", "members": "w", "every": 5, "server": "c2"}}
+    assert shared.save().project().run().record["groups"]["fed"]["rounds"] == 5
+    del shared.spec["groups"]
+    alone = shared.save().project().run()
+    assert weights(alone, "w1") != weights(alone, "w2")
+    assert [len(psutil.Process(pids[client]).children()) for client in ("c1", "c2")] == [1, 1]
+    assert shared.pids() == pids
+
+
+def test_a_new_torchscript_file_under_the_same_name_is_the_one_that_trains(shared, torch):
+    pids = shared.pids()
+    shared.spec["models"]["mlp"] = {"type": "classification", "torchscript": "net.pt"}
+    for width in (3, 5):
+        net = torch.nn.Sequential(torch.nn.Linear(64, width), torch.nn.Linear(width, 10))
+        torch.jit.save(torch.jit.script(net), shared.folder / "net.pt")
+        assert sizes(shared.save().project().run()) == [10 * width, 64 * width]
+    assert shared.pids() == pids
+
+
+def test_a_run_with_settings_leaves_the_plan_and_a_saved_plan_alone(shared):
+    shared.cli("plan", "--out", "saved.plan")
+    record = shared.json("run", "--set", "groups.fed.every=3", "--set", "models.mlp.layers=64,9,10")
+    assert record["groups"]["fed"]["rounds"] == 8
+    assert shared.json("up", "--plan", "saved.plan")["changes"] == []
+
+
+def test_new_code_still_needs_up_and_a_rollback_takes_that_back_whatever_ran_since(shared):
+    before = shared.pids()
+    shared.write("net.py", FACTORY + "# edited\n")
+    with pytest.raises(DeployError, match=r"(?s)Run `deploy up` first.*c1 has changed: your code"):
+        shared.project().run()
+    shared.project().up()
+    assert {name for name, pid in shared.pids().items() if pid != before[name]} == {"c1", "c2"}
+    shared.spec["groups"] = {"ps": {"strategy": "parameter_server", "members": "w"}}
+    assert shared.save().project().run().ok
+    shared.project().rollback()
+    shared.write("net.py", FACTORY)
+    assert shared.changes() == {} and shared.project().run().ok
+
+
+def test_during_a_run_up_mends_without_taking_its_models_away(shared):
+    pids = shared.pids()
+    arguments = ["--set", "models.mlp.layers=64,9,10", "--set", "experiment.patience=200"]
+    shared.spec["experiment"]["phases"][0]["epochs"] = 40
+    starts = shared.cli("logs", "--only", "mainServer", "--lines", "1000").stdout.count("phase train starts")
+    with shared.save().start("run", "--json", *arguments) as run:
+        wait_until(
+            lambda: (
+                shared.cli("logs", "--only", "mainServer", "--lines", "1000").stdout.count("phase train starts")
+                > starts
+            )
+        )
+        os.kill(pids["s1"], signal.SIGSTOP)  # so that the run outlasts the `up`
+        try:
+            held = releases(shared)
+            shared.project().down(only=["own"], force=True)
+            assert [change.entity for change in shared.project().up(only=["own"]).changes] == ["own"]
+            assert releases(shared) == held
+            shared.spec["sources"]["more"] = {"device": "edge1", "router": "r2"}
+            with pytest.raises(DeployError, match="a run is in progress, and this would disturb c1"):
+                shared.save().project().up(only=["more"])
+        finally:
+            os.kill(pids["s1"], signal.SIGCONT)
+        assert json.loads(run.communicate(timeout=120)[0])["phases"][0]["attempts"] == 1
+
+
+def test_a_run_waits_for_a_worker_and_a_client_that_are_restarting(shared):
+    first = weights(shared.project().run())
+    pids = shared.pids()
+    psutil.Process(pids["c2"]).children()[0].kill()
+    os.kill(pids["c1"], signal.SIGKILL)
+    again = shared.project().run()
+    assert weights(again) == first and again.phases[0].attempts == 1
+
+
+def test_a_program_of_your_own_is_restarted_for_a_changed_model(workspace):
+    workspace.with_web(WEB_PLAYBOOK).spec |= {
+        "clients": {"c": {"device": "edge", "router": "r2", "workers": {"w": "mlp"}}},
+        "models": {"mlp": {"type": "classification", "layers": "64,10"}},
+    }
+    workspace.save().project().up()
+    workspace.spec["models"]["mlp"]["layers"] = "64,5,10"
+    assert workspace.save().changes()["edge", "c", "restart"] == "changed: model mlp"
