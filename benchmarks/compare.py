@@ -1,18 +1,19 @@
 """The headline figures of this checkout beside another's: `python -m benchmarks.compare OTHER_CHECKOUT`.
 
-Each checkout needs its own `.venv`. Both get the same specs through the command line, and take turns.
+Both run on this Python, get the same specs through the command line, and take turns.
 """
 
 import contextlib
 import functools
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
 
 import yaml
 
-from benchmarks.timing import interleaved, show, timed
+from benchmarks.timing import DEPLOY, interleaved, show, timed
 from benchmarks.training import ring
 
 TRAININGS = {
@@ -27,11 +28,12 @@ class Checkout:
     """One of the two, with a project folder of its own."""
 
     def __init__(self, root, folder, shape):
-        self._python, self._folder = root / ".venv/bin/python", folder
+        self._folder = folder
+        self._environment = os.environ | {"PYTHONPATH": str(root)}
         (folder / "deploy.yaml").write_text(yaml.safe_dump(ring(folder, **shape)))
 
     def deploy(self, *arguments):
-        return timed(self._python, "-m", "orchestrator", *arguments, cwd=self._folder)
+        return timed(*DEPLOY, *arguments, cwd=self._folder, env=self._environment)
 
     def seconds(self, *arguments):
         return self.deploy(*arguments).seconds
@@ -63,7 +65,7 @@ def in_turns(checkouts, measure, *arguments, rounds=3):
 
 
 def main():
-    if len(sys.argv) != 2:
+    if len(sys.argv) != 2 or not Path(sys.argv[1], "orchestrator").is_dir():
         sys.exit(__doc__)
     roots = {"this": Path(__file__).parents[1], "other": Path(sys.argv[1]).resolve()}
     print("A ratio above 1 is in this checkout's favour.")
