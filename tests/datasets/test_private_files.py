@@ -48,8 +48,15 @@ def shared(tmp_path_factory):
 @pytest.fixture
 def train(shared, monkeypatch):
     """Trains on files of the sources a and b, and requires that no secret is in anything that a device replies."""
-    replies, real = [], Connection._reply
-    monkeypatch.setattr(Connection, "_reply", lambda self: replies.append(reply := real(self)) or reply)
+    replies = []
+    read_through = Connection._read_through
+
+    def listen(connection, end, limit):
+        content = read_through(connection, end, limit)
+        replies.append(content.decode(errors="replace"))
+        return content
+
+    monkeypatch.setattr(Connection, "_read_through", listen)
 
     def train(model, *files, data=None, more=(), **phase):
         for source, content in zip("ab", files, strict=False):
@@ -64,7 +71,7 @@ def train(shared, monkeypatch):
         return run_with_warnings(shared)
 
     yield train
-    assert replies and not SECRETS.search(json.dumps(replies))
+    assert replies and not SECRETS.search("".join(replies))
 
 
 def details(error):
@@ -72,8 +79,10 @@ def details(error):
 
 
 def blobs(seed=0, **counts):
-    chance, centres = np.random.default_rng(seed), {"cat": (0, 0), "dog": (6, 0)}
-    rows = [(*chance.normal(centres.get(name, (0, 6))).round(3), name) for name, n in counts.items() for _ in range(n)]
+    generator, centres = np.random.default_rng(seed), {"cat": (0, 0), "dog": (6, 0)}
+    rows = [
+        (*generator.normal(centres.get(name, (0, 6))).round(3), name) for name, n in counts.items() for _ in range(n)
+    ]
     return pd.DataFrame(rows, columns=["x", "y", "kind"])
 
 

@@ -72,7 +72,7 @@ class Objective:
 
     def error_weight(self, count: int) -> float:
         """What the sum of `count` squared errors is multiplied by."""
-        if self._loss == "sse":
+        if self._model.loss.sums_over_rows:
             return 1.0
         if self._loss == "normalized_se":
             return 1 / count / self._variance
