@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 from orchestrator.agent import lifecycle
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.targets.target import Host
+from orchestrator.fleet.targets.target import DeviceHost
 from orchestrator.runs.collector import Collector
 from orchestrator.runs.run_store import RunStore
 
@@ -29,7 +29,7 @@ def empty_containers(fleet: Fleet, devices: Iterable[str], collector: Collector)
             if not target.has_uncollected_runs(device):
                 continue
             target.wake(device)
-            store = RunStore(fleet, fleet.connect(Host(device)), device)
+            store = RunStore(fleet, fleet.connect(DeviceHost(device)), device)
             if collector.collect({store: store.runs()}, stops_runs=True):
                 store.connection.call(lifecycle.stop, names=None)  # what a stopped API server leaves can be read
                 if cause := collector.collect({store: store.runs()}).get(store):

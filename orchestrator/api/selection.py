@@ -12,7 +12,7 @@ from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet, Only
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.targets.local_state import LastUp, LocalState
-from orchestrator.fleet.targets.target import Credentials, Host, LocalTarget, SshTarget, Target
+from orchestrator.fleet.targets.target import Credentials, DeviceHost, LocalTarget, SshTarget, Target
 from orchestrator.protocol.filenames import RUNS_FOLDER
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import suggest
@@ -73,7 +73,7 @@ class Selection:
             events.warning(f"the address of {some(unknown)} is not known, and stands as loopback: give an `ipv4`")
         return self.target.place(found)
 
-    def remember(self, hosts: Iterable[Host], topology: Topology, is_done: bool = False) -> None:
+    def remember(self, hosts: Iterable[DeviceHost], topology: Topology, is_done: bool = False) -> None:
         """Earlier hosts are forgotten only when `up` `is_done`, and has cleared them."""
         overlay = self.cluster.overlay.path if self.cluster.overlay else None
         left_out = self.cluster.left_out

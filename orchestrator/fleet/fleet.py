@@ -13,7 +13,7 @@ from orchestrator.errors import Cause
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.parallel import DeviceErrors, Remark, allow_open_files, attempt, on_each
-from orchestrator.fleet.targets.target import Host, Target
+from orchestrator.fleet.targets.target import DeviceHost, Target
 from orchestrator.protocol.agent_calls import EntityReport, LockRequest
 
 Only = Mapping[str, frozenset[str] | None]  # some devices, each with some of its entities or None for all
@@ -88,7 +88,7 @@ class Fleet:
     def __init__(
         self,
         target: Target,
-        earlier_hosts: Sequence[Host],
+        earlier_hosts: Sequence[DeviceHost],
         at_next_up: bool,
         only: Only | None = None,
         claim: Claim | None = None,
@@ -110,7 +110,7 @@ class Fleet:
         self.connections: dict[str, Connection] = {}
         self.observations: dict[str, Observation] = {}
         self.unreachable: dict[str, Cause] = {}
-        self.unreachable_retired: dict[Host, Cause] = {}
+        self.unreachable_retired: dict[DeviceHost, Cause] = {}
         self.strays: list[Stray] = []
 
     def __enter__(self) -> Self:
@@ -135,7 +135,7 @@ class Fleet:
     def unlock(self) -> None:
         attempt(self.connections.values(), lambda connection: connection.call(locks.release))
 
-    def connect(self, host: Host) -> Connection:
+    def connect(self, host: DeviceHost) -> Connection:
         connection = Connection(self.target.pipe(host), self.target.realm, self.target.cluster.name, host.device)
         self._opened.append(connection)
         try:
@@ -159,7 +159,7 @@ class Fleet:
         return {name: seen.ssh_address for name, seen in self.observations.items() if seen.ssh_address}
 
     def _survey(self) -> None:
-        def visit(host: Host) -> tuple[Connection, Observation]:
+        def visit(host: DeviceHost) -> tuple[Connection, Observation]:
             connection = self.connect(host)
             lock = self.claim.request(seconds=0) if self.claim and host not in self._retired else None
             return connection, observe(connection, lock=lock)
@@ -204,7 +204,7 @@ class Fleet:
             siblings={},
         )
 
-    def _find_strays(self, reached: dict[Host, tuple[Connection, Observation]]) -> None:
+    def _find_strays(self, reached: dict[DeviceHost, tuple[Connection, Observation]]) -> None:
         # Several hosts may be one machine, so entities are told apart by their tokens.
         known = {entity["token"] for seen in self.observations.values() for entity in seen.entities.values()}
 

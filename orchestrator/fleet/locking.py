@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 from orchestrator.agent import locks
 from orchestrator.errors import DeployError
-from orchestrator.events import Events
 from orchestrator.fleet import connection
+from orchestrator.fleet.user_interface import UserInterface
 from orchestrator.protocol.agent_calls import LockRequest
 
 GRACE_SECONDS = 2  # for a command that has just ended, or that met this one halfway, to let go
 
 
 class Claim:
-    def __init__(self, verb: str, wait: float, events: Events) -> None:
+    def __init__(self, verb: str, wait: float, events: UserInterface) -> None:
         since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
         self.holder = (
             f"`deploy {verb}` of {getpass.getuser()}@{socket.gethostname()} (pid {os.getpid()}, since {since})"

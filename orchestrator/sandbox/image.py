@@ -3,7 +3,7 @@
 import os
 
 from orchestrator import locations
-from orchestrator.events import Events
+from orchestrator.fleet.user_interface import UserInterface
 from orchestrator.sandbox.engine import Engine
 from orchestrator.storage import file_hash, short_hash
 
@@ -18,7 +18,7 @@ def image_name() -> str:
     return f"deploy-device:{short_hash(recipe)}"
 
 
-def ensure_image(engine: Engine, events: Events) -> None:
+def ensure_image(engine: Engine, events: UserInterface) -> None:
     with engine.api("list images") as api:
         if api.images(image_name(), quiet=True):
             return

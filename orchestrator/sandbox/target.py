@@ -13,7 +13,8 @@ from orchestrator.events import Events
 from orchestrator.fleet.connection import Pipe, Unreachable
 from orchestrator.fleet.parallel import on_each
 from orchestrator.fleet.plan.change import Change
-from orchestrator.fleet.targets.target import Credentials, DialledTarget, Host
+from orchestrator.fleet.targets.target import Credentials, DeviceHost, DialledTarget
+from orchestrator.fleet.user_interface import UserInterface
 from orchestrator.sandbox import faults, image
 from orchestrator.sandbox.access import Access
 from orchestrator.sandbox.compose import Service, compose_down, compose_up, project_name
@@ -48,10 +49,10 @@ class DockerTarget(DialledTarget):
     def describe(self) -> str:
         return f"{count(len(self.cluster.devices), 'device')} as containers of {self._project}, at {endpoint()}"
 
-    def hosts(self) -> list[Host]:
-        return [Host(device) for device in self.cluster.devices]
+    def hosts(self) -> list[DeviceHost]:
+        return [DeviceHost(device) for device in self.cluster.devices]
 
-    def pipe(self, host: Host) -> Pipe:
+    def pipe(self, host: DeviceHost) -> Pipe:
         container = self._container(host.device)
         if container.trouble:
             raise Unreachable(
@@ -90,7 +91,7 @@ class DockerTarget(DialledTarget):
             self._engine.require_compose()
         return changes
 
-    def provision(self, events: Events) -> None:
+    def provision(self, events: UserInterface) -> None:
         if not self.changes():
             return
         self._access.make_key()

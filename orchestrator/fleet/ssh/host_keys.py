@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator import locations
-from orchestrator.events import Events
 from orchestrator.fleet.connection import Unreachable
 from orchestrator.fleet.ssh.certificates import inspect_certificate
 from orchestrator.fleet.ssh.config import Login
+from orchestrator.fleet.user_interface import UserInterface
 
 AUTHORITY = "@cert-authority"
 REVOKED = "@revoked"
@@ -83,7 +83,7 @@ class UnknownKey(Unreachable):
 
 
 class HostKeys:
-    def __init__(self, accept_new: bool, events: Events) -> None:
+    def __init__(self, accept_new: bool, events: UserInterface) -> None:
         self._accept_new = accept_new
         self._events = events
         self._own_file = locations.home("known_hosts")

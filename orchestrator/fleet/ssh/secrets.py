@@ -5,14 +5,14 @@ import subprocess
 import threading
 from collections.abc import Callable
 
-from orchestrator.events import Events
+from orchestrator.fleet.user_interface import UserInterface
 
 TRIES = 3
 ANSWER_SECONDS = 100  # sshd waits 120
 
 
 class Secrets:
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: UserInterface) -> None:
         self._events = events
         self._proven: dict[str, str] = {}
         self._given_up: set[str] = set()

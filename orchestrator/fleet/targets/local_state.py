@@ -15,7 +15,7 @@ from typing import TypedDict
 from orchestrator.agent.locks import NamedLock
 from orchestrator.errors import DeployError
 from orchestrator.fleet.locking import Claim
-from orchestrator.fleet.targets.target import Host
+from orchestrator.fleet.targets.target import DeviceHost
 from orchestrator.storage import json_bytes, write_private
 from orchestrator.stored_formats import require_known_format
 
@@ -27,7 +27,7 @@ class LastUp:
     """How the cluster was brought up on one target."""
 
     overlay: Path | None = None
-    hosts: list[Host] = field(default_factory=list)
+    hosts: list[DeviceHost] = field(default_factory=list)
     addresses: dict[str, str] = field(default_factory=dict)
     without: tuple[str, ...] = ()
 
@@ -66,7 +66,7 @@ class LocalState:
         found = {}
         for path in sorted(self._folder.glob("up/*.json")):
             record = _read(path)
-            hosts = [Host(device, ssh, self._absolute(config)) for device, ssh, config in record["hosts"]]
+            hosts = [DeviceHost(device, ssh, self._absolute(config)) for device, ssh, config in record["hosts"]]
             overlay = self._absolute(record["overlay"])
             found[path.stem] = LastUp(overlay, hosts, record["addresses"], tuple(record["without"]))
         return found

@@ -10,12 +10,12 @@ from orchestrator.compiler.placement import place_locally, place_on_devices
 from orchestrator.compiler.platforms import Platform
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import UsageError
-from orchestrator.events import Events
 from orchestrator.fleet.connection import Pipe
 from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.ssh.config import Settings, resolve, split_destination
 from orchestrator.fleet.ssh.secrets import Secrets
 from orchestrator.fleet.targets.local import local_pipe
+from orchestrator.fleet.user_interface import UserInterface
 from orchestrator.spec.cluster import Cluster, Hardware
 from orchestrator.wording import count, some
 
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Host:
-    """A device and the way to it."""
+class DeviceHost:
+    """A device, and the way to the machine that it is on."""
 
     device: str
     ssh: str | None = None
@@ -43,10 +43,10 @@ class Target:
     def describe(self) -> str:
         raise NotImplementedError
 
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[DeviceHost]:
         raise NotImplementedError
 
-    def pipe(self, host: Host) -> Pipe:
+    def pipe(self, host: DeviceHost) -> Pipe:
         raise NotImplementedError
 
     def hang_up(self) -> None:
@@ -72,7 +72,7 @@ class Target:
         """What `provision` would do."""
         return []
 
-    def provision(self, events: Events) -> None:
+    def provision(self, events: UserInterface) -> None:
         """Make the devices exist and answer."""
 
     def dismantle(self, purge: bool) -> bool:
@@ -86,13 +86,13 @@ class LocalTarget(Target):
     def describe(self) -> str:
         return f"{count(len(self.cluster.devices), 'device')} simulated on this machine"
 
-    def hosts(self) -> list[Host]:
-        return [Host(device) for device in self.cluster.devices]
+    def hosts(self) -> list[DeviceHost]:
+        return [DeviceHost(device) for device in self.cluster.devices]
 
-    def pipe(self, host: Host) -> Pipe:
+    def pipe(self, host: DeviceHost) -> Pipe:
         return local_pipe()
 
-    def provision(self, events: Events) -> None:
+    def provision(self, events: UserInterface) -> None:
         if limited := [name for name, device in self.cluster.devices.items() if device.hardware != Hardware()]:
             events.warning(f"the limits on {some(limited)} hold only with --on docker")
 
@@ -103,7 +103,7 @@ class LocalTarget(Target):
 class Credentials:
     """What a project's logins share, so that nothing is asked for twice."""
 
-    def __init__(self, accept_new_host_keys: bool, events: Events) -> None:
+    def __init__(self, accept_new_host_keys: bool, events: UserInterface) -> None:
         self.accept_new_host_keys = accept_new_host_keys
         self.events = events
         self.secrets = Secrets(events)
@@ -145,11 +145,11 @@ class SshTarget(DialledTarget):
         overlay = f" from {self.cluster.overlay.label}" if self.cluster.overlay else ""
         return f"{count(len(self.cluster.devices), 'device')}{overlay}"
 
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[DeviceHost]:
         self._require_addresses()
-        return [Host(name, device.ssh, self.cluster.ssh_config) for name, device in self.cluster.devices.items()]
+        return [DeviceHost(name, device.ssh, self.cluster.ssh_config) for name, device in self.cluster.devices.items()]
 
-    def pipe(self, host: Host) -> Pipe:
+    def pipe(self, host: DeviceHost) -> Pipe:
         return self.dial(str(host.ssh), host.ssh_config)
 
     def place(self, found: dict[str, str]) -> Topology:

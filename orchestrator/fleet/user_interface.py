@@ -1,0 +1,13 @@
+"""The part of `Events` that reaching devices needs. `Events` itself knows plans, which depend on this layer."""
+
+from typing import Protocol
+
+
+class UserInterface(Protocol):
+    def step(self, text: str) -> None: ...
+
+    def warning(self, text: str) -> None: ...
+
+    def can_ask(self) -> bool: ...
+
+    def ask(self, question: str, is_secret: bool) -> str | None: ...
