@@ -18,5 +18,8 @@ def cache(*parts: str) -> Path:
 
 
 def home(*parts: str) -> Path:
-    """Things that cannot: accepted host keys, and what `--on local` runs. Devices use the same folder."""
+    """Things that cannot be made again: accepted host keys, and what `--on local` runs.
+
+    Devices use the same folder.
+    """
     return Path(os.environ.get("DEPLOY_HOME") or Path.home() / ".local/state/deploy").joinpath(*parts)

@@ -1,26 +1,33 @@
 """Rows that convert to a data frame, and display as a table in Jupyter."""
 
-from typing import Any
+import importlib
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import UsageError
 from orchestrator.templating import render
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-def pandas() -> Any:
+
+def pandas() -> ModuleType:
+    """It is optional, and slow to import."""
     try:
-        import pandas
+        return importlib.import_module("pandas")
     except ImportError:
         raise UsageError("data frames need pandas. Install it: `pip install pandas`.") from None
-    return pandas
 
 
 class Tabular:
-    def rows(self) -> tuple[str, list[dict[str, Any]]]:
-        """With a title for them."""
+    def rows(self) -> tuple[str, Sequence[Mapping[str, object]]]:
+        """A title, and the rows."""
         raise NotImplementedError
 
-    def to_frame(self) -> Any:
-        return pandas().DataFrame(self.rows()[1])
+    def to_frame(self) -> "DataFrame":
+        _, rows = self.rows()
+        return pandas().DataFrame(rows)
 
     def _repr_html_(self) -> str:
         title, rows = self.rows()

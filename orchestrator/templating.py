@@ -2,7 +2,6 @@
 
 import functools
 import json
-from typing import Any
 
 import jinja2
 
@@ -29,5 +28,5 @@ def _compose_string(value: object) -> str:
     return json.dumps(str(value).replace("$", "$$"))
 
 
-def render(template: str, **values: Any) -> bytes:
+def render(template: str, **values: object) -> bytes:
     return _environment().get_template(template).render(values).encode()

@@ -4,13 +4,17 @@ from collections.abc import Iterable
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def figure(number: float) -> str:
     if isinstance(number, int):
         return f"{number:,}"
-    return f"{number:.4f}" if not number or 1e-3 <= abs(number) < 1e6 else f"{number:.2e}"
+    if number == 0 or 1e-3 <= abs(number) < 1e6:
+        return f"{number:.4f}"
+    return f"{number:.2e}"
 
 
 def size(number: float) -> str:
@@ -22,4 +26,7 @@ def size(number: float) -> str:
 
 def some(names: Iterable[str], shown: int = 5) -> str:
     names = list(names)
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+    text = ", ".join(names[:shown])
+    if len(names) > shown:
+        text += f" and {len(names) - shown:,} more"
+    return text

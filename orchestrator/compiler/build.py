@@ -32,16 +32,9 @@ class Checked:
     initial_weights: dict[str, Path]
 
     def warnings(self) -> list[str]:
-        workers, found = self.cluster.workers(), list(self.cluster.document.notes)
-        written = self.cluster.written_models
-        ready = {name for name, model in written.items() if model.weights or (model.layers is None and not model.init)}
-        trained = {worker.weights_name for worker in workers.values() if worker.model.name in ready}
-        for phase in self.experiment.phases if self.experiment else ():
-            streamed = dict.fromkeys(worker for stream in phase.streams for worker in stream.workers)
-            if phase.trains:
-                trained.update(workers[name].weights_name for name in streamed)
-            elif untrained := [name for name in streamed if workers[name].weights_name not in trained]:
-                found.append(f"phase {phase.name} scores {some(untrained)}, which no earlier phase trains")
+        found = list(self.cluster.document.notes)
+        if self.experiment:
+            found += _untrained_predictions(self.cluster, self.experiment)
         if self.playbook.spec.unencrypted and not self.cluster.is_trusted:
             found.append("this playbook's ports are open and unencrypted, so real devices need `network: trusted`")
         return found
@@ -57,7 +50,8 @@ class Checked:
         from orchestrator.datasets.stock_csv import write_stock_csv  # NumPy is slow to import
 
         name = document_file("data", self.cluster.name, ".csv")
-        return {name: File.of(write_stock_csv(next(iter(self.feeds.values())), self.experiment))}
+        dataset = next(iter(self.feeds.values()))  # On stock, every stream reads the same file.
+        return {name: File.of(write_stock_csv(dataset, self.experiment))}
 
     def files(self, topology: Topology) -> dict[str, bytes]:
         return compile_files(topology, self.experiment, next(iter(self.stock_csv), None))
@@ -68,8 +62,9 @@ class Checked:
 
     @functools.cached_property
     def bundle(self) -> "Future[dict[str, dict[str, File]]]":
-        """The files that a playbook has for all. They are hashed meanwhile, from the first mention of this."""
-        root, entries = self.playbook.document.path.parent, self.playbook.spec.files
+        """The playbook's files for every device. The first use of this starts to hash them, in a thread."""
+        root = self.playbook.document.path.parent
+        entries = self.playbook.spec.files
         return ThreadPoolExecutor(1).submit(lambda: {entry: gather(root, entry) for entry in entries})
 
     def companions(self) -> dict[str, File]:
@@ -81,6 +76,24 @@ class Checked:
         return {name: File.of(content) for name, content in made.items()} | self.companions() | self.stock_csv
 
 
+def _untrained_predictions(cluster: Cluster, experiment: Experiment) -> list[str]:
+    workers = cluster.workers()
+    trained = set()
+    for worker in workers.values():
+        written = cluster.written_models[worker.model.name]
+        # The user's own module may come with trained weights, unless the spec has them drawn afresh.
+        if written.weights or (written.layers is None and not written.init):
+            trained.add(worker.weights_name)
+    warnings = []
+    for phase in experiment.phases:
+        streamed = dict.fromkeys(worker for stream in phase.streams for worker in stream.workers)
+        if phase.trains:
+            trained.update(workers[name].weights_name for name in streamed)
+        elif untrained := [name for name in streamed if workers[name].weights_name not in trained]:
+            warnings.append(f"phase {phase.name} scores {some(untrained)}, which no earlier phase trains")
+    return warnings
+
+
 def check(
     cluster: Cluster,
     needs_data: bool = False,
@@ -88,7 +101,10 @@ def check(
     remote: Remote | None = None,
     classes: tuple[str, ...] = (),
 ) -> Checked:
-    """`classes` are those of a run that is resumed. They keep their numbers, even if a device took one away."""
+    """Raises SpecError with every mistake in the spec, its data and its models.
+
+    `classes` are those of a run that is resumed. They keep their numbers, even if one was only on a device now gone.
+    """
     weights, history = find_initial_weights(cluster, needs_data)
     history.classes = classes or history.classes
     experiment, feeds = compile_experiment(cluster, needs_data, remote, history)

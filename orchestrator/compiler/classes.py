@@ -1,4 +1,7 @@
-"""One list of classes for all the files of a phase, although a device does not tell the names of its rare ones."""
+"""One list of classes for all the files of a phase.
+
+A device does not tell the names of its file's rare classes. It gives a made-up name for each, called a stand-in.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -22,7 +25,7 @@ class ClassList:
     document: Document
     path: KeyPath
     remote: Remote | None
-    known: tuple[str, ...]  # an earlier file's, which keep their numbers if there are no others
+    known: tuple[str, ...]  # An earlier file's classes. They keep their numbers unless new ones come.
     listed: tuple[str, ...]  # by the spec
     expected: int | None  # how many the spec or its models say there are
 
@@ -38,6 +41,7 @@ class ClassList:
         return alike
 
     def unite(self, datasets: Datasets) -> tuple[str, ...] | None:
+        """Empty if the labels are no classes, and None after a mistake."""
         if not any(each.has_classes for each in datasets.values()):
             return ()
         lists = {each.classes for each in datasets.values()}
@@ -50,7 +54,8 @@ class ClassList:
             cause = f"nothing tells whether {some(sorted(found - set(self.known)))} is among the unnamed classes before"
             self.document.report(self.path, cause, f"where those were trained, {_LIST_THEM}")
             return None
-        return self._with_rare(datasets, lists.pop() if len(lists) == 1 else in_class_order(found))
+        classes = lists.pop() if len(lists) == 1 else in_class_order(found)
+        return self._with_rare(datasets, classes)
 
     def _as_listed(self, datasets: Datasets, found: set[str]) -> tuple[str, ...] | None:
         place = (*self.path, "classes")
@@ -64,8 +69,11 @@ class ClassList:
         return self.known if set(self.listed) <= set(self.known) else in_class_order(set(self.listed))
 
     def _with_rare(self, datasets: Datasets, classes: tuple[str, ...]) -> tuple[str, ...] | None:
-        if not (needed := self._stand_ins(datasets, classes)):
+        """The classes, and then stand-ins for the rare ones that are not among them."""
+        needed = self._stand_ins(datasets, classes)
+        if not needed:
             return classes
+        # If the classes are numbers from 0, the rare ones may simply be the numbers that are missing.
         numbers = tuple(str(number) for number in range(self.expected or 0))
         if not self.known and set(classes) < set(numbers) and not self._stand_ins(datasets, numbers):
             return numbers
@@ -75,13 +83,12 @@ class ClassList:
         if len(files) > 1:
             self.document.report(self.path, f"{rare}, so they cannot be matched to other files'", _LIST_THEM)
             return None
-        self.document.note(
-            self.path, f"{rare}. To name those {count(len(stand_ins), 'class', 'classes')}, {_LIST_THEM}"
-        )
+        how_many = count(len(stand_ins), "class", "classes")
+        self.document.note(self.path, f"{rare}. To name those {how_many}, {_LIST_THEM}")
         return (*classes, *stand_ins)
 
     def _stand_ins(self, datasets: Datasets, classes: tuple[str, ...]) -> dict[str, list[str]]:
-        """By source, for the classes of its own file that are not among these."""
+        """For each source, stand-ins for the rare classes of its file that are not among `classes`."""
         hiding = {source: dataset for source, dataset in datasets.items() if source and dataset.hides_classes}
         answers = self.remote.stand_ins(hiding, classes) if self.remote else {}
         return {source: names for source, names in answers.items() if names}

@@ -1,7 +1,6 @@
 """Render a playbook's templates. Each result is one argument or one variable, and no shell ever reads it."""
 
 import functools
-from typing import Any
 
 from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
@@ -16,7 +15,8 @@ from orchestrator.spec.schema.playbook import SCRIPT
 
 _ENVIRONMENT = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 # Shell scripts are full of {# and %}, so only {{ }} is special.
-_ENVIRONMENT.comment_start_string, _ENVIRONMENT.block_start_string = "\0#", "\0%"
+_ENVIRONMENT.comment_start_string = "\0#"
+_ENVIRONMENT.block_start_string = "\0%"
 
 
 @functools.lru_cache(maxsize=1024)
@@ -26,10 +26,13 @@ def _template(text: str) -> Template:
 
 class Commands:
     def __init__(self, playbook: Document, cluster: Cluster, topology: Topology) -> None:
-        self._playbook, self._cluster, self._topology = playbook, cluster, topology
+        self._playbook = playbook
+        self._cluster = cluster
+        self._topology = topology
         main = topology.entities[MAIN_SERVER]
-        self._ranks = {name: rank for rank, name in enumerate(dict.fromkeys([main.device, *topology.devices]))}
-        self._common: dict[str, Any] = {
+        main_device_first = dict.fromkeys([main.device, *topology.devices])
+        self._ranks = {name: rank for rank, name in enumerate(main_device_first)}
+        self._common: dict[str, object] = {
             "cluster": topology.name,
             "release": RELEASE,
             "code": f"{RELEASE}/{CODE_FOLDER}",
@@ -40,35 +43,59 @@ class Commands:
         }
 
     def command(self, templates: list[str], path: KeyPath, device: str, entity: Entity | None) -> list[str]:
-        values, arguments = self._values(device, entity), list[str]()
+        variables = self._variables(device, entity)
+        arguments: list[str] = []
         for index, text in enumerate(templates):
-            arguments += self._cluster.code.script if text == SCRIPT else [self._render(text, (*path, index), values)]
+            if text == SCRIPT:
+                arguments += self._cluster.code.script
+            else:
+                arguments.append(self._render(text, (*path, index), variables))
         return arguments
 
     def env(self, templates: dict[str, str], path: KeyPath, device: str, entity: Entity | None) -> dict[str, str]:
-        values = self._values(device, entity)
-        return {
-            key: self._render(text, (*path, key), values) for key, text in templates.items()
-        } | self._cluster.code.env
+        """The spec's own `env` overrides the playbook's."""
+        variables = self._variables(device, entity)
+        rendered = {key: self._render(text, (*path, key), variables) for key, text in templates.items()}
+        return rendered | self._cluster.code.env
 
-    def _values(self, device: str, entity: Entity | None) -> dict[str, Any]:
+    def _variables(self, device: str, entity: Entity | None) -> dict[str, object]:
+        """All that a template may name."""
         address = self._topology.devices[device]
-        own = {"name": device, "ipv4": address.ipv4, "bind": address.bind}
-        values = self._common | {
-            "device": own | {"rank": self._ranks[device], "processes": self._cluster.devices[device].processes}
+        variables = dict(self._common)
+        variables["device"] = {
+            "name": device,
+            "ipv4": address.ipv4,
+            "bind": address.bind,
+            "rank": self._ranks[device],
+            "processes": self._cluster.devices[device].processes,
         }
         if entity:
-            dialled = self._topology.links(entity).items()
-            links = [{"name": name, "ipv4": ipv4, "port": port} for name, (ipv4, port) in dialled]
-            values["entity"] = own | {"name": entity.name, "kind": entity.kind, "device": device}
-            values["entity"] |= {"port": entity.port, "links": links}
-        return values
+            links = self._topology.links(entity)
+            variables["entity"] = {
+                "name": entity.name,
+                "ipv4": address.ipv4,
+                "bind": address.bind,
+                "kind": entity.kind,
+                "device": device,
+                "port": entity.port,
+                "links": [{"name": name, "ipv4": ipv4, "port": port} for name, (ipv4, port) in links.items()],
+            }
+        return variables
 
-    def _render(self, text: str, path: KeyPath, values: dict[str, Any]) -> str:
+    def _render(self, text: str, path: KeyPath, variables: dict[str, object]) -> str:
+        if "{{" not in text:
+            return text
         try:
-            return _template(text).render(values) if "{{" in text else text
+            return _template(text).render(variables)
         except (TemplateError, ArithmeticError, TypeError, ValueError) as error:
-            parts = (f"{name}.{key}" for name, value in values.items() if isinstance(value, dict) for key in value)
-            names = [name for name, value in values.items() if isinstance(value, str)]
-            self._playbook.report(path, f"cannot render '{text}': {error}", f"use {', '.join([*names, *parts])}")
+            self._playbook.report(path, f"cannot render '{text}': {error}", f"use {', '.join(_names(variables))}")
             raise SpecError(self._playbook.problems) from None
+
+
+def _names(variables: dict[str, object]) -> list[str]:
+    """As a template spells them: the plain ones, and then the dotted ones."""
+    names = [name for name, value in variables.items() if isinstance(value, str)]
+    for name, value in variables.items():
+        if isinstance(value, dict):
+            names += [f"{name}.{key}" for key in value]
+    return names

@@ -22,7 +22,7 @@ class Remote(Protocol):
     def headers(self, readings: dict[str, Reading]) -> dict[str, Headers | DataError | None]: ...
 
     def open(self, readings: dict[str, Reading], limits: list[int]) -> dict[str, Dataset | DataError]:
-        """Of the files' largest numbers it tells only which of the `limits` they reach."""
+        """A device does not tell a file's largest numbers, only which of the `limits` they reach."""
 
     def stand_ins(self, datasets: dict[str, Dataset], classes: tuple[str, ...]) -> dict[str, list[str]]:
         """Names for the rare classes of each file that are not among `classes`."""
@@ -30,11 +30,12 @@ class Remote(Protocol):
 
 @dataclass(frozen=True)
 class DataFile:
-    source: Entity | None  # whose own it is; None for the one in the spec's `path`
-    owners: tuple[str, ...]  # the lone workers and groups that it feeds
+    source: Entity | None  # the source that has it on its device; None for the local file in the spec's `path`
+    weights_names: tuple[str, ...]  # of the lone workers and groups that it feeds, as in `Worker.weights_name`
 
     @property
     def key(self) -> str | None:
+        """What datasets are looked up by: the source's name, or None for the local file."""
         return self.source.name if self.source else None
 
 
@@ -47,7 +48,8 @@ class Content:
     array: str | None  # that of the features, if an .npz file has several
 
     def has_rows_of(self, other: "Content") -> bool:
-        return self.identity == other.identity and len({self.array, other.array} - {None}) < 2
+        are_different_arrays = None not in (self.array, other.array) and self.array != other.array
+        return self.identity == other.identity and not are_different_arrays
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,15 @@ class DataFiles:
     remote: Remote | None
 
     def exists_here(self) -> bool:
-        document, spec = self.document, self.spec
+        document = self.document
+        spec = self.spec
         if not spec.path:
             document.report((*self.path, "path"), "this required key is missing", "add `path`")
             return False
-        for key, path in (("path", document.resolve(spec.path)), ("labels", document.resolve(spec.labels or "."))):
+        paths = {"path": document.resolve(spec.path)}
+        if spec.labels:
+            paths["labels"] = document.resolve(spec.labels)
+        for key, path in paths.items():
             if not path.exists():
                 near = nearest(path.name, (each.name for each in path.parent.glob("*") if each.suffix == path.suffix))
                 fix = f"did you mean '{near}'?" if near else "correct the path, which is relative to the spec"
@@ -73,11 +79,11 @@ class DataFiles:
         return True
 
     def headers(self, files: list[DataFile], reading: Reading) -> dict[DataFile, Headers | None]:
-        far = self.remote.headers(self._on_devices(dict.fromkeys(files, reading))) if self.remote else {}
+        from_devices = self.remote.headers(self._on_devices(dict.fromkeys(files, reading))) if self.remote else {}
         found: dict[DataFile, Headers | None] = {}
         for file in files:
             try:
-                answer = far[file.source.name] if file.source else open_headers(self._here, reading)
+                answer = from_devices[file.source.name] if file.source else open_headers(self._local_path, reading)
             except DataError as error:
                 answer = error
             if isinstance(answer, DataError):
@@ -87,41 +93,44 @@ class DataFiles:
         return found
 
     def open(self, readings: dict[DataFile, Reading], limits: list[int]) -> dict[DataFile, Dataset]:
-        far = self.remote.open(self._on_devices(readings), limits) if self.remote else {}
+        from_devices = self.remote.open(self._on_devices(readings), limits) if self.remote else {}
         found = {}
         for file, reading in readings.items():
-            answer = far[file.source.name] if file.source else try_open(self._here, reading)
+            answer = from_devices[file.source.name] if file.source else try_open(self._local_path, reading)
             if isinstance(answer, DataError):
                 self.report(file, answer)
                 continue
             found[file] = answer
-            self.document.notes += [f"{self.label(file)}: {note.text}" for note in answer.notes]
+            self.document.notes += [f"{self.location(file)}: {note.text}" for note in answer.notes]
             if not file.source:
                 self._check_stated(answer)
         return found
 
     def report(self, file: DataFile, error: DataError) -> None:
-        place = error.file or self.label(file)
+        place = error.file or self.location(file)
         if file.source and error.file:  # the file of labels is the only other one that a device names
             place = f"{file.source.device}:{self.spec.labels}"
         self.document.problems.append(SpecProblem(place, int(error.line), "", error.cause, error.fix))
 
-    def label(self, file: DataFile) -> str:
-        return self.origin(file) if file.source else str(self._here)
+    def location(self, file: DataFile) -> str:
+        """Like `origin`, but the local file's path is resolved, so that the user can open it."""
+        return self.origin(file) if file.source else str(self._local_path)
 
     def origin(self, file: DataFile) -> str:
+        """The file as the spec names it."""
         return f"{file.source.device}:{file.source.file}" if file.source else str(self.spec.path)
 
     def content(self, file: DataFile) -> Content:
-        identity = self.origin(file) if file.source else fingerprint(self._here)
-        return Content(self.origin(file), identity, self.spec.arrays[0] if self.spec.arrays else None)
+        identity = self.origin(file) if file.source else fingerprint(self._local_path)
+        array = self.spec.arrays[0] if self.spec.arrays else None
+        return Content(self.origin(file), identity, array)
 
     @property
-    def _here(self) -> Path:
+    def _local_path(self) -> Path:
         return self.document.resolve(self.spec.path or ".")
 
     def _on_devices(self, readings: dict[DataFile, Reading]) -> dict[str, Reading]:
-        """There, the path of the labels is not relative to the spec."""
+        """By source. A device gets the path of the labels as it is written, and not resolved beside the spec."""
         return {
             file.source.name: replace(reading, labels_file=reading.labels_file and self.spec.labels)
             for file, reading in readings.items()
@@ -129,6 +138,7 @@ class DataFiles:
         }
 
     def _check_stated(self, dataset: Dataset) -> None:
+        """The spec may state these for when the file is absent. They must still be true when it is there."""
         for key, found in (("rows", dataset.rows), ("features", dataset.features)):
             if getattr(self.spec, key) not in (None, found):
                 cause = f"{self.spec.path} has {found} {key}"

@@ -2,6 +2,7 @@
 
 from orchestrator.compiler.module import generate_module
 from orchestrator.domain.experiment import Experiment
+from orchestrator.domain.model import Model
 from orchestrator.domain.topology import Topology
 from orchestrator.nerlnet.conn import write_conn
 from orchestrator.nerlnet.dc import write_dc
@@ -17,17 +18,22 @@ def compile_files(topology: Topology, experiment: Experiment | None, csv_file: s
     if experiment:
         documents["exp"] = write_exp(experiment, csv_file)
     files = {document_file(prefix, topology.name): json_bytes(document) for prefix, document in documents.items()}
-    for model in {worker.model.name: worker.model for worker in topology.workers().values()}.values():
+    for model in models_in(topology):
         if model.has_module:
             files[model_file(model.name)] = generate_module(model)
     return files
 
 
+def models_in(topology: Topology) -> list[Model]:
+    """Each model that a worker has, once."""
+    return list({worker.model.name: worker.model for worker in topology.workers().values()}.values())
+
+
 def worker_files(cluster: Cluster, experiment: Experiment | None) -> dict[str, bytes]:
-    return {
-        model_file(name, ".json"): json_bytes(
-            write_model(model, experiment) | {"x_deploy": cluster.written_models[name].model_dump(exclude_none=True)}
-        )
-        for name, model in cluster.models.items()
-        if model.has_module
-    }
+    """A file for each model in Nerlnet's words, with the spec's own keys under `x_deploy`."""
+    files = {}
+    for name, model in cluster.models.items():
+        if model.has_module:
+            spec_keys = cluster.written_models[name].model_dump(exclude_none=True)
+            files[model_file(name, ".json")] = json_bytes({**write_model(model, experiment), "x_deploy": spec_keys})
+    return files

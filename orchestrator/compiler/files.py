@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from orchestrator.storage import file_hash
 
 @dataclass(frozen=True)
 class File:
-    source: bytes | Path = field(repr=False)  # it may be a key
+    source: bytes | Path = field(repr=False)  # It may be a private key.
     sha256: str
     size: int
     executable: bool = False
@@ -23,11 +24,13 @@ class File:
         if isinstance(source, bytes):
             return cls(source, hashlib.sha256(source).hexdigest(), len(source))
         status = source.stat()
-        return cls(source, file_hash(source), status.st_size, bool(status.st_mode & 0o100))
+        return cls(source, file_hash(source), status.st_size, executable=bool(status.st_mode & stat.S_IXUSR))
 
     def chunks(self) -> Iterator[bytes]:
-        with io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb") as file:
-            yield from iter(lambda: file.read(1 << 20), b"")
+        file = io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
+        with file:
+            while chunk := file.read(1 << 20):
+                yield chunk
 
     @property
     def version(self) -> str:
@@ -46,8 +49,13 @@ def gather(root: Path, name: str) -> dict[str, File]:
 
 
 def runtime_files(*parts: str) -> dict[str, File]:
-    root, package = locations.PACKAGE.parent, locations.PACKAGE.name
-    found = {name: file for part in parts for name, file in gather(root, f"{package}/{part}").items()}
-    return {name: file for name, file in found.items() if name.endswith(".py")} | {
-        f"{package}/__init__.py": File.of(b"")
-    }
+    """The Python files of these parts of deploy itself, for a device."""
+    package = locations.PACKAGE.name
+    files = {}
+    for part in parts:
+        for name, file in gather(locations.PACKAGE.parent, f"{package}/{part}").items():
+            if name.endswith(".py"):
+                files[name] = file
+    # The real one offers the operator's API, which devices do not get.
+    files[f"{package}/__init__.py"] = File.of(b"")
+    return files

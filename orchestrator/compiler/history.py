@@ -8,27 +8,33 @@ from orchestrator.compiler.data_files import DataFile
 
 @dataclass
 class History:
-    """An owner is a lone worker or a group."""
+    """Weights go by `Worker.weights_name`: the name of a lone worker or of a group."""
 
     classes: tuple[str, ...] = ()
-    by_owner: dict[str, list[Columns]] = field(default_factory=dict)
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of each owner's first samples
-    awaiting: set[str] = field(default_factory=set)  # owners whose first file has not been seen yet
+    columns_by_weights: dict[str, list[Columns]] = field(default_factory=dict)  # one item for each file
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of the first samples that the weights got
+    awaiting: set[str] = field(default_factory=set)  # weights whose first file is on a device, and not yet read
 
     def columns(self, file: DataFile) -> list[list[Columns]]:
-        """For each owner that the file feeds and that has had some."""
-        return [self.by_owner[owner] for owner in file.owners if owner in self.by_owner]
+        """The earlier files of each set of weights that this one feeds, if it has had any."""
+        return [self.columns_by_weights[name] for name in file.weights_names if name in self.columns_by_weights]
 
     def first_named(self, file: DataFile) -> Columns | None:
-        return next((each for history in self.columns(file) for each in history if each.features), None)
+        """The first of those files that has names for its features."""
+        for earlier in self.columns(file):
+            for columns in earlier:
+                if columns.features:
+                    return columns
+        return None
 
     def add(self, file: DataFile, columns: Columns) -> None:
-        for owner in file.owners:
-            self.by_owner.setdefault(owner, []).append(columns)
+        for name in file.weights_names:
+            self.columns_by_weights.setdefault(name, []).append(columns)
 
     def await_files(self, files: list[DataFile]) -> None:
-        """For those of the files' owners that have had none."""
-        self.awaiting.update(owner for file in files for owner in file.owners if owner not in self.by_owner)
+        """These files cannot be read yet. Weights that have had no other must wait for them."""
+        for file in files:
+            self.awaiting.update(name for name in file.weights_names if name not in self.columns_by_weights)
 
     def is_awaiting(self, file: DataFile) -> bool:
-        return not self.awaiting.isdisjoint(file.owners)
+        return not self.awaiting.isdisjoint(file.weights_names)

@@ -7,44 +7,63 @@ from orchestrator.compiler.history import History
 from orchestrator.protocol.filenames import weights_file
 from orchestrator.protocol.tensor_files import unpack
 from orchestrator.spec.cluster import Cluster
+from orchestrator.spec.document import Document, KeyPath
 
 
 def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, Path], History]:
-    """By the name of a lone worker or a group; and the classes and columns that they were trained on, if they say.
+    """The file of each lone worker or group, and the classes and columns that the files say they were trained on.
 
     Mistakes are added to the cluster's.
     """
-    document, history = cluster.document, History()
-    found, columns = dict[str, Path](), dict[Path, Columns | None]()
+    document = cluster.document
+    history = History()
+    found: dict[str, Path] = {}
+    columns: dict[Path, Columns | None] = {}  # Many workers may start from one large file, which is read once.
     for worker in cluster.workers().values():
-        written, place = cluster.written_models[worker.model.name].weights, ("models", worker.model.name, "weights")
-        if not written or worker.weights_name in found:
+        name = worker.weights_name
+        written = cluster.written_models[worker.model.name].weights
+        if not written or name in found:
             continue
-        path = document.resolve(written)
-        if not are_needed and not path.exists():
+        named = document.resolve(written)
+        if not are_needed and not named.exists():
             continue
-        if path.is_dir():
-            files = sorted(path.glob(weights_file("*")))
-            if (own := path / weights_file(worker.weights_name)) not in files and len(files) != 1:
-                cause = f"the run has no weights of {worker.weights_name}"
-                document.report(place, cause, f"name one of the files in {own.parent}" if files else "name another run")
-                continue
-            path = own if own in files else files[0]
-        found[worker.weights_name] = path
+        place = ("models", worker.model.name, "weights")
+        path = _file_in_run(document, place, named, name) if named.is_dir() else named
+        if not path:
+            continue
+        found[name] = path
         try:
             if path not in columns:
-                notes = unpack(path.read_bytes())[1]
-                history.classes = history.classes or tuple(notes.get("classes", ()))
-                features, labels = tuple(notes.get("features", ())), tuple(notes.get("labels", ()))
-                columns[path] = Columns(written, features, labels) if features or labels else None
-            if trained_on := columns[path]:
-                history.by_owner[worker.weights_name] = [trained_on]
+                classes, columns[path] = _read_trained_on(path, origin=written)
+                history.classes = history.classes or classes
         except OSError as error:
-            document.report(
-                place, f"cannot read {path}: {error.strerror}", "name a .safetensors file, or a run's folder"
-            )
+            fix = "name a .safetensors file, or a run's folder"
+            document.report(place, f"cannot read {path}: {error.strerror}", fix)
         except ValueError:
-            document.report(
-                place, f"{path} is not a whole safetensors file", "save it with safetensors.torch.save_file"
-            )
+            fix = "save it with safetensors.torch.save_file"
+            document.report(place, f"{path} is not a whole safetensors file", fix)
+        if trained_on := columns.get(path):
+            history.columns_by_weights[name] = [trained_on]
     return found, history
+
+
+def _file_in_run(document: Document, place: KeyPath, run: Path, name: str) -> Path | None:
+    """The run's weights of that name, or its only ones."""
+    files = sorted(run.glob(weights_file("*")))
+    own = run / weights_file(name)
+    if own in files:
+        return own
+    if len(files) == 1:
+        return files[0]
+    fix = f"name one of the files in {own.parent}" if files else "name another run"
+    document.report(place, f"the run has no weights of {name}", fix)
+    return None
+
+
+def _read_trained_on(path: Path, origin: str) -> tuple[tuple[str, ...], Columns | None]:
+    """The classes and the columns, as far as the file's notes have them."""
+    _, notes = unpack(path.read_bytes())
+    features = tuple(notes.get("features", ()))
+    labels = tuple(notes.get("labels", ()))
+    columns = Columns(origin, features, labels) if features or labels else None
+    return tuple(notes.get("classes", ())), columns

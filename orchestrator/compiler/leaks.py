@@ -3,6 +3,7 @@
 The phases of one `data` keep their holdout apart by construction. This is for a file that several of them name.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -43,23 +44,26 @@ class Leaks:
     """Mistakes are added to the cluster's."""
 
     def __init__(self, cluster: Cluster, seed: int) -> None:
-        self._cluster, self._seed, self._workers = cluster, seed, cluster.workers()
+        self._cluster = cluster
+        self._seed = seed
+        self._workers = cluster.workers()
         self._trained: list[tuple[PhaseDraft, Uses]] = []
         self._rows: dict[_Part, Rows] = {}
 
     def check(self, draft: PhaseDraft, phase: Phase, opened: Opened, validation: Opened | None) -> None:
-        """Phases come in order, so one that trains on everything after the test is no leak."""
+        """Call this for the phases in order. To train on the test rows after the test is no leak."""
         trained: Uses = {}
         scored: Uses = {}
         for stream in phase.streams:
-            owners = {self._workers[name].weights_name for name in stream.workers}
+            weights_names = {self._workers[name].weights_name for name in stream.workers}
             for part in self._parts(draft, phase, stream, opened, validation):
-                (trained if part.kind == TRAINING else scored).setdefault(part, set()).update(owners)
+                uses = trained if part.kind == TRAINING else scored
+                uses.setdefault(part, set()).update(weights_names)
         self._trained.append((draft, trained))
         for trainer, uses in self._trained:
-            for held, owners in scored.items():
-                if self._report(trainer, uses, draft, held, owners):
-                    return
+            for held, weights_names in scored.items():
+                if self._report_leak(trainer, uses, draft, held, weights_names):
+                    return  # One report for a phase is enough.
 
     def _parts(
         self, draft: PhaseDraft, phase: Phase, stream: Stream, opened: Opened, validation: Opened | None
@@ -67,40 +71,53 @@ class Leaks:
         if validation and _decides(phase.controls) and (whole := validation.datasets.get(None)):
             yield _Part(NAMED_FILE, whole, validation.contents[None], validation.data, 0, whole.rows)
         key = stream.source if self._cluster.entities[stream.source].file else None
-        if not (dataset := opened.datasets.get(key)):
+        dataset = opened.datasets.get(key)
+        if not dataset:
             return
         data = phase.data.for_stream(stream)
-        file = dataset, opened.contents[key], data
+        part = functools.partial(_Part, dataset=dataset, content=opened.contents[key], data=data)
         if phase.trains:
-            yield _Part(TRAINING, *file, stream.start, stream.stop)
-        elif data.holdout and stream.stop > (first := data.training_stop(dataset.rows)):
-            yield _Part(HOLDOUT, *file, max(stream.start, first), stream.stop)
+            yield part(TRAINING, start=stream.start, stop=stream.stop)
+        elif data.holdout:
+            first_held = data.training_stop(dataset.rows)
+            if stream.stop > first_held:
+                yield part(HOLDOUT, start=max(stream.start, first_held), stop=stream.stop)
         if stream.held and not validation:
-            kind = SET_ASIDE if stream.holds_set_aside else NAMED_ROWS if draft.spec.validation_rows else HOLDOUT
-            yield _Part(kind, *file, *stream.held)
+            start, stop = stream.held
+            yield part(_validation_kind(draft, stream), start=start, stop=stop)
 
-    def _report(self, trainer: PhaseDraft, uses: Uses, scorer: PhaseDraft, held: _Part, owners: set[str]) -> bool:
+    def _report_leak(
+        self, trainer: PhaseDraft, trained: Uses, scorer: PhaseDraft, held: _Part, weights_names: set[str]
+    ) -> bool:
+        """Returns whether `trainer` trains any of these weights on any row of `held`."""
         if place_of(trainer) == place_of(scorer) and held.kind in (HOLDOUT, SET_ASIDE):
             return False
-        alike = [part for part, fed in uses.items() if fed & owners and _is_same_file(part, held)]
-        if not alike:
+        suspects = [part for part, fed in trained.items() if fed & weights_names and _is_same_file(part, held)]
+        if not suspects:
             return False
         import numpy as np  # NumPy is slow to import
 
         is_held = np.zeros(held.dataset.rows, bool)
         is_held[self._rows_of(held)] = True
-        shared = {part: rows[is_held[rows]] for part in alike for rows in [self._rows_of(part)]}
-        if not (names := {name for part, rows in shared.items() if len(rows) for name in uses[part] & owners}):
+        is_leaked = np.zeros(held.dataset.rows, bool)
+        affected: set[str] = set()
+        for part in suspects:
+            rows = self._rows_of(part)
+            shared = rows[is_held[rows]]
+            if len(shared):
+                is_leaked[shared] = True
+                affected |= trained[part] & weights_names
+        if not affected:
             return False
-        how = "validates on" if scorer.spec.type == "training" else "tests on"
-        cause = f"phase {trainer.spec.name} trains {some(sorted(names))} on "
-        cause += f"{count(len(np.unique(np.concatenate([*shared.values()]))), 'row')} of {held.content.origin}"
+        leaked = f"{count(int(is_leaked.sum()), 'row')} of {held.content.origin}"
+        scores = "validates on" if scorer.spec.type == "training" else "tests on"
+        cause = f"phase {trainer.spec.name} trains {some(sorted(affected))} on {leaked}"
         place, fix = _remedy(trainer, scorer, held.kind)
-        self._cluster.document.report(place, f"{cause} that phase {scorer.spec.name} {how}", fix)
+        self._cluster.document.report(place, f"{cause} that phase {scorer.spec.name} {scores}", fix)
         return True
 
     def _rows_of(self, part: _Part) -> "Rows":
-        """As the file counts them."""
+        """The numbers that the part's rows have in the file."""
         from orchestrator.datasets.order import Order
         from orchestrator.datasets.pieces import PreparedData
 
@@ -113,8 +130,14 @@ class Leaks:
         return self._rows[part]
 
 
+def _validation_kind(draft: PhaseDraft, stream: Stream) -> str:
+    if stream.holds_set_aside:
+        return SET_ASIDE
+    return NAMED_ROWS if draft.spec.validation_rows else HOLDOUT
+
+
 def _decides(controls: Controls) -> bool:
-    """A validation that decides nothing may watch any file, as a prediction phase without a holdout may."""
+    """Whether validation decides when to end or save. One that only watches may score any file."""
     triggers = filter(None, (controls.end, controls.checkpoint))
     return any(trigger.watches_score or controls.decides_by_validation(trigger) for trigger in triggers)
 
@@ -129,5 +152,5 @@ def _remedy(trainer: PhaseDraft, scorer: PhaseDraft, kind: str) -> tuple[KeyPath
         return (*scorer.path, kind), "name a file that is not trained on, or use `holdout` in its place"
     if kind == NAMED_ROWS:
         return (*scorer.path, kind), f"give the streams of {trainer.spec.name} `rows` that leave them out"
-    place = place_of(trainer if trainer.spec.data else scorer)
+    place = place_of(trainer) if trainer.spec.data else place_of(scorer)
     return place, "name the file and its `holdout` once, in experiment.data, and remove the phase's own `data`"

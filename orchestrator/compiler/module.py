@@ -3,11 +3,11 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from orchestrator.domain import codes
 from orchestrator.domain.layers import Layer, Shape, shape_text
-from orchestrator.domain.model import Model
+from orchestrator.domain.model import Foreign, Model
 from orchestrator.templating import render
 
 _FUNCTIONS = {
@@ -26,78 +26,123 @@ _FUNCTIONS = {
     "competitive": "Competitive()",
 }
 
-Part = tuple[str, str]  # a name for it, and the code that makes it
+
+class Submodule(NamedTuple):
+    name: str
+    code: str  # the expression that makes it
 
 
 def generate_module(model: Model, template: str = "model.py.j2") -> bytes:
-    body, head = (_foreign(model), []) if model.foreign else _parts(model)
-    repeats, seen = Counter(name for name, _ in body), Counter[str]()
-    for index, (name, code) in enumerate(body):
-        seen[name] += 1
-        body[index] = f"{name}{seen[name]}" if repeats[name] > 1 else name, code
-    shapes = [*(layer.input for layer in model.layers[:1]), *(layer.output for layer in model.layers)]
+    body, head = _body_and_head(model)
     return render(
         template,
         model=model,
-        body=body,
+        body=_numbered(body),
         head=head,
-        uses={code.partition("(")[0] for _, code in (*body, *head)},
-        shapes=[shape_text(shape) for shape, _ in itertools.groupby(shapes)],
+        uses={each.code.partition("(")[0] for each in (*body, *head)},
+        shapes=_shapes(model.layers),
         classifies=model.predicts in (None, codes.CLASSES, codes.TOKENS),
     )
 
 
-def _foreign(model: Model) -> list[Part]:
-    assert model.foreign
-    shape = model.foreign.input or ()
-    parts = [("shape", f"nn.Unflatten(1, {shape})")] if len(shape) > 1 else []
-    if model.foreign.torchscript:
-        return [*parts, ("net", 'torch.jit.load(Path(__file__).with_suffix(".pt"), map_location="cpu")')]
-    arguments = json.loads(model.foreign.arguments)
-    return [*parts, ("net", f"build(**{arguments!r})" if arguments else "build()")]
+def _numbered(submodules: list[Submodule]) -> list[Submodule]:
+    """A name that occurs several times gets a number, as in dense1 and dense2."""
+    totals = Counter(each.name for each in submodules)
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name, code in submodules:
+        seen[name] += 1
+        numbered.append(Submodule(f"{name}{seen[name]}" if totals[name] > 1 else name, code))
+    return numbered
 
 
-def _parts(model: Model) -> tuple[list[Part], list[Part]]:
-    body: list[Part] = []
-    head: list[Part] = []
-    shape: Shape = (model.inputs or 0,)
+def _shapes(layers: tuple[Layer, ...]) -> list[str]:
+    """The input's shape, and then each that differs from the one before."""
+    if not layers:
+        return []
+    shapes = [layers[0].input, *(layer.output for layer in layers)]
+    return [shape_text(shape) for shape, _ in itertools.groupby(shapes)]
+
+
+def _wrap_foreign(foreign: Foreign) -> list[Submodule]:
+    body = []
+    if foreign.input and len(foreign.input) > 1:
+        body.append(_unflatten(foreign.input))
+    if foreign.torchscript:
+        code = 'torch.jit.load(Path(__file__).with_suffix(".pt"), map_location="cpu")'
+    elif arguments := json.loads(foreign.arguments):
+        code = f"build(**{arguments!r})"
+    else:
+        code = "build()"
+    return [*body, Submodule("net", code)]
+
+
+def _body_and_head(model: Model) -> tuple[list[Submodule], list[Submodule]]:
+    """Losses look at what the body gives. The head turns that into the model's output."""
+    if model.foreign:
+        return _wrap_foreign(model.foreign), []
+    body: list[Submodule] = []
+    head: list[Submodule] = []
+    is_flat = True
     for layer in model.layers:
+        own = _submodules(layer, model)
         if layer.type in ("unscaling", "bounding"):
-            head += _make(layer, model)
+            head += own
             continue
-        is_shaping = len(shape) == 1 and len(layer.input) > 1
-        body += [("shape", f"nn.Unflatten(1, {layer.input})")] if is_shaping else []
-        turned = [("channels", "ChannelsFirst()")] if is_shaping else []
-        made = list(_make(layer, model))
-        body += [*made, *turned] if layer.type == "scaling" else [*turned, *made]
+        if is_flat and len(layer.input) > 1:
+            channels_first = Submodule("channels", "ChannelsFirst()")
+            body.append(_unflatten(layer.input))
+            # Scaling works on the last axis, so it comes while the channels are still there.
+            body += [*own, channels_first] if layer.type == "scaling" else [channels_first, *own]
+        else:
+            body += own
         if layer.function in _FUNCTIONS:
-            body.append((layer.function, _FUNCTIONS[layer.function]))
-        shape = layer.output
+            body.append(Submodule(layer.function, _FUNCTIONS[layer.function]))
+        is_flat = len(layer.output) == 1
     if model.head in ("softmax", "logistic"):
         head.insert(0, body.pop())
     return body, head
 
 
-def _make(layer: Layer, model: Model) -> Iterator[Part]:
-    inputs, outputs, kind = layer.input[-1], layer.output[-1], layer.type
-    if layer.function == "none" and kind != "flatten":
-        return
-    if kind in ("scaling", "unscaling"):
-        name = {"scaling": "scale", "unscaling": "unscale"}[kind]
-        yield name, f"Log{name.title()}()" if layer.function == "log" else f"{name.title()}({inputs})"
-    elif kind == "bounding":
-        yield "bound", f"Bound({', '.join(map(repr, (inputs, *(layer.bounds or ()))))})"
-    elif kind == "flatten":
-        yield kind, "nn.Flatten()"
-    elif kind == "embedding":
-        yield kind, f"Embedding({model.vocabulary}, {outputs})"
-    elif kind == "conv":
-        yield kind, f"nn.Conv2d({inputs}, {outputs}, {layer.kernel}, stride={layer.stride}, padding={layer.padding})"
-    elif kind == "pooling":
-        yield kind, f"nn.{'Max' if layer.function == 'max' else 'Avg'}Pool2d({layer.kernel}, stride={layer.stride})"
-    elif layer.is_recurrent:
-        width = layer.input[1] * inputs if len(layer.input) > 1 else 1
-        cell = f"nn.{'LSTM' if kind == 'lstm' else 'RNN'}({width}, {outputs}, batch_first=True)"
-        yield kind, f"Recurrent({cell}, keeps_steps={len(layer.output) > 1})"
-    elif layer.parameters:
-        yield "dense", f"nn.Linear({inputs}, {outputs})"
+def _unflatten(shape: Shape) -> Submodule:
+    return Submodule("shape", f"nn.Unflatten(1, {shape})")
+
+
+def _submodules(layer: Layer, model: Model) -> list[Submodule]:
+    """The layer without its activation: one submodule, or none if nothing is left."""
+    inputs = layer.input[-1]
+    outputs = layer.output[-1]
+    if layer.type == "flatten":
+        return [Submodule("flatten", "nn.Flatten()")]
+    if layer.function == "none":
+        return []
+    name = layer.type
+    match layer.type:
+        case "scaling":
+            name = "scale"
+            code = "LogScale()" if layer.function == "log" else f"Scale({inputs})"
+        case "unscaling":
+            name = "unscale"
+            code = "LogUnscale()" if layer.function == "log" else f"Unscale({inputs})"
+        case "bounding":
+            name = "bound"
+            arguments = [inputs, *(layer.bounds or ())]
+            code = f"Bound({', '.join(map(repr, arguments))})"
+        case "embedding":
+            code = f"Embedding({model.vocabulary}, {outputs})"
+        case "conv":
+            code = f"nn.Conv2d({inputs}, {outputs}, {layer.kernel}, stride={layer.stride}, padding={layer.padding})"
+        case "pooling":
+            pooling = "MaxPool2d" if layer.function == "max" else "AvgPool2d"
+            code = f"nn.{pooling}({layer.kernel}, stride={layer.stride})"
+        case "lstm" | "recurrent":
+            step_width = layer.input[1] * inputs if len(layer.input) > 1 else 1
+            cell_class = "LSTM" if layer.type == "lstm" else "RNN"
+            cell = f"nn.{cell_class}({step_width}, {outputs}, batch_first=True)"
+            code = f"Recurrent({cell}, keeps_steps={len(layer.output) > 1})"
+        case _ if layer.parameters:
+            name = "dense"
+            code = f"nn.Linear({inputs}, {outputs})"
+        case _:
+            return []
+    return [Submodule(name, code)]

@@ -22,10 +22,10 @@ def write_outputs(folder: Path, files: dict[str, File], cluster: Cluster, topolo
     found = {name: file_hash(folder / name) for name in files if (folder / name).is_file()}
     ours = _read_checksums(folder) or recognise_unlisted(folder, cluster, topology, files)
     changed = [name for name, file in files.items() if found.get(name) != file.sha256]
-    kept = [folder / name for name in changed if name in found and found[name] != ours.get(name)]
-    kept += [obstacle for name in changed if (obstacle := _obstacle(folder / name))]
-    if kept:
-        raise _refusal(kept)
+    in_the_way = [folder / name for name in changed if name in found and found[name] != ours.get(name)]
+    in_the_way += filter(None, (_obstacle(folder / name) for name in changed))
+    if in_the_way:
+        raise _refusal(in_the_way)
     try:
         for name in changed:
             write_whole(folder / name, files[name].chunks())
@@ -37,7 +37,8 @@ def write_outputs(folder: Path, files: dict[str, File], cluster: Cluster, topolo
                 ours[name] = files[name].sha256
             elif source.samefile(folder / name):  # the spec names this very file, so it is the user's
                 ours.pop(name, None)
-        write_whole(folder / CHECKSUMS_FILE, [json_bytes({"format": FORMAT, "files": dict(sorted(ours.items()))})])
+        checksums = {"format": FORMAT, "files": dict(sorted(ours.items()))}
+        write_whole(folder / CHECKSUMS_FILE, [json_bytes(checksums)])
 
 
 def _obstacle(path: Path) -> Path | None:

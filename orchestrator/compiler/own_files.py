@@ -15,11 +15,13 @@ def find_code_files(cluster: Cluster) -> dict[str, File]:
 
 def find_torchscripts(cluster: Cluster, are_needed: bool) -> dict[str, File]:
     """Mistakes are added to the cluster's."""
-    document, found = cluster.document, {}
+    document = cluster.document
+    found = {}
     for name, model in cluster.models.items():
         if not model.foreign or not model.foreign.torchscript:
             continue
-        place, path = ("models", name, "torchscript"), document.resolve(model.foreign.torchscript)
+        place = ("models", name, "torchscript")
+        path = document.resolve(model.foreign.torchscript)
         if not path.is_file() and are_needed:
             document.report(place, f"there is no file {path}", "correct the path, which is relative to the spec")
         elif not path.is_file():
@@ -27,7 +29,8 @@ def find_torchscripts(cluster: Cluster, are_needed: bool) -> dict[str, File]:
         elif not _is_torchscript(path):
             document.report(place, f"{path} is not a TorchScript file", "save it with torch.jit.save, or use `factory`")
         else:
-            file = found[model_file(name, ".pt")] = File.of(path)
+            file = File.of(path)
+            found[model_file(name, ".pt")] = file
             if model.foreign.checksum not in (None, file.sha256):
                 cause = f"{path} has the SHA-256 {file.sha256}, not {model.foreign.checksum}"
                 document.report(("models", name, "checksum"), cause, "restore the file, or update the checksum")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from orchestrator.compiler.data import Opened, Opener
+from orchestrator.compiler.data import DataOpener, Opened
 from orchestrator.compiler.data_files import DataFile, Remote
 from orchestrator.compiler.history import History
 from orchestrator.datasets.reading import CLASSES, IGNORED, VALUES
@@ -17,6 +17,7 @@ DATA = ("experiment", "data")
 
 
 def place_of(phase: PhaseDraft) -> KeyPath:
+    """Where the spec has the `data` that the phase reads."""
     return (*phase.path, "data") if phase.spec.data else DATA
 
 
@@ -37,90 +38,121 @@ class PhaseData:
     needs_files: bool
 
     def open_all(self) -> dict[KeyPath, Opened]:
-        """By their places in the spec: all of them, or none."""
-        users: dict[KeyPath, list[PhaseDraft]] = {}
+        """Each `data` by its place in the spec. Empty unless all could be opened."""
+        readers: dict[KeyPath, list[PhaseDraft]] = {}
         for phase in self.cluster.phases:
-            users.setdefault(place_of(phase), []).append(phase)
+            readers.setdefault(place_of(phase), []).append(phase)
         found: dict[KeyPath, Opened] = {}
-        for place, phases in users.items():
+        for place, phases in readers.items():
             if opened := self._open(place, phases, found.get(DATA)):
                 found[place] = opened
                 self._follow_classes(place, phases[0], opened)
             elif place == DATA:
-                break  # files that are read as it is would only repeat its mistake
-        return found if len(found) == len(users) else {}
+                break  # The files that inherit its keys would only repeat its mistake.
+        return found if len(found) == len(readers) else {}
 
-    def _open(self, place: KeyPath, phases: list[PhaseDraft], experiments: Opened | None) -> Opened | None:
-        document, own = self.cluster.document, phases[0].spec.data
+    def _open(self, place: KeyPath, phases: list[PhaseDraft], experiment_data: Opened | None) -> Opened | None:
+        document = self.cluster.document
+        own = phases[0].spec.data
         is_inherited = own is not None and not own.says_how_to_read
         if self._is_damaged(place) or (is_inherited and self._is_damaged(DATA)):
             return None
-        data, files = self._effective(phases[0]), self._files(phases)
+        data = self._effective_spec(phases[0])
+        files = self._files(phases)
         if own and own.path and all(file.source for file in files):
             cause = f"nothing would read {own.path}, since every source of this phase has its own `file`"
             document.report((*place, "path"), cause, "stream it from a source without `file`, or remove the path")
             return None
-        opener = Opener(document, place, data, models_of(self.cluster, phases), self.history, self.remote)
+        models = models_of(self.cluster, phases)
+        opener = DataOpener(document, place, data, models, self.history, self.remote, self.spec.type)
+        must_wait = False
         if is_inherited:
-            first = replace(opener, path=DATA, spec=self.spec.data)
-            guide = experiments.guide if experiments else first.columns_here(self.spec.type)
-            opener = replace(opener, is_inherited=True, guide=guide)
-        must_wait = is_inherited and experiments is not None and experiments.is_pending
-        streams = [stream for phase in phases for stream in phase.streams]
-        knows_rows = bool(data.rows or (all(each.rows for each in streams) and not data.holdout))
-        return opener.open(self.spec.type, files, knows_rows and not self.needs_files, must_wait)
+            if experiment_data:
+                reference = experiment_data.reference
+                must_wait = experiment_data.is_pending
+            else:
+                reference = replace(opener, path=DATA, spec=self.spec.data).local_columns()
+            opener = replace(opener, is_inherited=True, reference=reference)
+        all_name_rows = all(stream.rows for phase in phases for stream in phase.streams)
+        knows_rows = bool(data.rows) or (all_name_rows and not data.holdout)
+        return opener.open(files, may_be_absent=knows_rows and not self.needs_files, must_wait=must_wait)
 
     def open_validation(self, phase: PhaseDraft, trained: Opened) -> Opened | None:
-        """Its `validation_data`, which must be like what it trains on."""
-        place, own = (*phase.path, "validation_data"), phase.spec.validation_data
+        """The phase's `validation_data`, which must be like what it trains on."""
+        place = (*phase.path, "validation_data")
+        own = phase.spec.validation_data
         if not own or self._is_damaged(place):
             return None
-        history, files = History(trained.data.classes), self._files([phase])
+        is_training_data_unread = not trained.datasets
+        is_absent = own.path and not self.cluster.document.resolve(own.path).exists()
+        if is_training_data_unread and is_absent and not self.needs_files:
+            return Opened(replace(trained.data, rows=own.rows), {})
+        files = self._files([phase])
+        history = History(trained.data.classes)
         for file in files:
             if file.key in trained.columns:
                 history.add(file, trained.columns[file.key])
-        data, models = own.read_as(self._effective(phase), trains=False), models_of(self.cluster, [phase])
-        meaning = CLASSES if trained.data.classes else VALUES if trained.data.targets else IGNORED
-        opener = Opener(self.cluster.document, place, data, models, history, None, meaning=meaning)
+        opener = DataOpener(
+            document=self.cluster.document,
+            path=place,
+            spec=own.read_as(self._effective_spec(phase), trains=False),
+            models=models_of(self.cluster, [phase]),
+            history=history,
+            remote=None,
+            experiment_type=self.spec.type,
+            meaning=_label_meaning(trained.data),
+        )
         if not own.says_how_to_read:
-            opener = replace(opener, is_inherited=True, guide=trained.guide)
-        if not trained.datasets:  # there is nothing to compare it with yet
-            is_absent = own.path and not self.cluster.document.resolve(own.path).exists()
-            if is_absent and not self.needs_files:
-                return Opened(replace(trained.data, rows=own.rows), {})
-        owners = tuple(dict.fromkeys(owner for file in files for owner in file.owners))
-        opened = opener.open(self.spec.type, [DataFile(None, owners)], False, must_wait=not trained.datasets)
+            opener = replace(opener, is_inherited=True, reference=trained.reference)
+        weights_names = tuple(dict.fromkeys(name for file in files for name in file.weights_names))
+        opened = opener.open([DataFile(None, weights_names)], may_be_absent=False, must_wait=is_training_data_unread)
         if opened and opened.datasets and (cause := _difference(trained.data, opened.data)):
             fix = "give it the same columns and classes, and read it in the same way"
             self.cluster.document.report(place, cause, fix)
             return None
         return opened
 
-    def _effective(self, phase: PhaseDraft) -> DataSpec:
+    def _effective_spec(self, phase: PhaseDraft) -> DataSpec:
         own = phase.spec.data
         return own.read_as(self.spec.data, trains=phase.spec.type == "training") if own else self.spec.data
 
     def _is_damaged(self, place: KeyPath) -> bool:
+        """Whether a key on how to read the data was dropped as invalid."""
         dropped = self.cluster.document.dropped
         return any(path[: len(place)] == place and path[-1] not in ("holdout", "shuffle") for path in dropped)
 
     def _files(self, phases: list[PhaseDraft]) -> list[DataFile]:
-        """The one that is here comes first."""
-        entities, workers = self.cluster.entities, self.cluster.workers()
-        owners: dict[str | None, list[str]] = {None: []}
-        for stream in (stream for phase in phases for stream in phase.streams):
-            key = stream.source if entities[stream.source].file else None
-            owners.setdefault(key, []).extend(workers[name].weights_name for name in stream.workers)
-        return [
-            DataFile(entities[key] if key else None, tuple(dict.fromkeys(fed))) for key, fed in owners.items() if fed
-        ]
+        """The files that the phases read. The local one comes first."""
+        entities = self.cluster.entities
+        workers = self.cluster.workers()
+        fed: dict[str | None, list[str]] = {None: []}
+        for phase in phases:
+            for stream in phase.streams:
+                key = stream.source if entities[stream.source].file else None
+                fed.setdefault(key, []).extend(workers[name].weights_name for name in stream.workers)
+        files = []
+        for key, weights_names in fed.items():
+            if weights_names:
+                source = entities[key] if key else None
+                files.append(DataFile(source, tuple(dict.fromkeys(weights_names))))
+        return files
 
     def _follow_classes(self, place: KeyPath, phase: PhaseDraft, opened: Opened) -> None:
-        known, classes = self.history.classes, opened.data.classes if opened.datasets else ()
-        if known and classes not in ((), known) and phase.spec.type != "training":
-            cause = f"{opened.data.path} has new classes: {some(sorted({*classes} - {*known}))}"
+        """Training may bring new classes. Prediction may not."""
+        known = self.history.classes
+        classes = opened.data.classes
+        if not opened.datasets or not classes:
+            return
+        if known and classes != known and phase.spec.type != "training":
+            cause = f"{opened.data.path} has new classes: {some(sorted(set(classes) - set(known)))}"
             self.cluster.document.report((*place, "path"), cause, "name them as they were in training")
-        self.history.classes = classes or known
+        self.history.classes = classes
+
+
+def _label_meaning(data: Data) -> str:
+    if data.classes:
+        return CLASSES
+    return VALUES if data.targets else IGNORED
 
 
 def _difference(trained: Data, held: Data) -> str | None:

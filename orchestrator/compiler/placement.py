@@ -23,12 +23,14 @@ def place_locally(cluster: Cluster) -> Topology:
         for name, entity in cluster.entities.items()
         if entity.port and uses[entity.port] == 1 and not cluster.devices[entity.device].ssh
     }
-    # Its own ports, so that the simulation can run beside the real thing on a machine that is also a device.
-    return _place(cluster, dict.fromkeys(cluster.devices, Address(LOOPBACK, LOOPBACK)), kept, "local", local_ports())
+    addresses = dict.fromkeys(cluster.devices, Address(LOOPBACK, LOOPBACK))
+    # The salt gives it other ports than the real cluster has, so that both can run on a machine that is also a device.
+    return _place(cluster, addresses, kept, salt="local", span=local_ports())
 
 
 def local_ports() -> range:
-    if not (text := os.environ.get("DEPLOY_LOCAL_PORTS")):
+    text = os.environ.get("DEPLOY_LOCAL_PORTS")
+    if not text:
         return PORTS
     ends = re.fullmatch(r"(\d{1,5})-(\d{1,5})", text.replace(" ", ""))
     if not ends or not 1024 <= int(ends[1]) <= int(ends[2]) <= 65535:
@@ -64,10 +66,9 @@ def _place(
     entities = {}
     for name, entity in cluster.entities.items():
         used = taken[addresses[entity.device].ipv4]
-        entities[name] = replace(
-            entity, port=ports.get(name) or _free_port(f"{salt}/{cluster.name}/{name}", used, span)
-        )
-        used.add(entities[name].port)
+        port = ports.get(name) or _free_port(f"{salt}/{cluster.name}/{name}", used, span)
+        used.add(port)
+        entities[name] = replace(entity, port=port)
     return Topology(cluster.name, addresses, entities)
 
 
@@ -75,7 +76,8 @@ def _free_port(seed: str, used: set[int], span: range) -> int:
     """The port depends on the names alone, so it stays put as the spec grows."""
     first = int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4])
     for step in range(len(span)):
-        if (port := span[(first + step) % len(span)]) not in used:
+        port = span[(first + step) % len(span)]
+        if port not in used:
             return port
     raise UsageError(
         f"more entities share one address than ports {span[0]} to {span[-1]} can hold. Spread them over more devices, "

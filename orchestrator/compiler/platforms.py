@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # packaging is slow to import, and a playbook without require
 
 _32_BIT = {"aarch64": "armv7l", "armv8l": "armv7l", "x86_64": "i686"}
 _LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-_DARWIN_20_IS_MACOS_11 = 9
+_DARWIN_MINUS_MACOS = 9  # Darwin 20 is macOS 11.
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,13 @@ class Platform:
     @classmethod
     def from_facts(cls, facts: Facts) -> "Platform":
         # A 32-bit Raspberry Pi OS runs on a 64-bit kernel, which calls itself aarch64.
-        machine = _32_BIT.get(facts["machine"], facts["machine"]) if facts["bits"] == 32 else facts["machine"]
+        machine = facts["machine"]
+        if facts["bits"] == 32:
+            machine = _32_BIT.get(machine, machine)
         version = tuple(facts["glibc"]) if facts["glibc"] else None
         if facts["system"] == "darwin":
-            version = (int(facts["kernel"].split(".")[0]) - _DARWIN_20_IS_MACOS_11, 0)
+            darwin = int(facts["kernel"].partition(".")[0])
+            version = (darwin - _DARWIN_MINUS_MACOS, 0)
         return cls(tuple(facts["python"]), facts["system"], machine, facts["bits"], version)
 
     def __str__(self) -> str:
@@ -43,16 +46,14 @@ class Platform:
             from packaging import tags
 
             return list(tags.mac_platforms((self.version[0], 0), self.machine))
-        families = ["musllinux_1_2", "musllinux_1_1"]
-        if self.version:
-            minors = range(self.version[1], 4, -1)
-            families = [name for n in minors for name in (f"manylinux_2_{n}", _LEGACY_TAGS.get(n)) if name]
+        families = _manylinux_families(self.version[1]) if self.version else ["musllinux_1_2", "musllinux_1_1"]
         return [f"{family}_{self.machine}" for family in (*families, self.system)]
 
     def wheel_tags(self) -> "list[Tag]":
         from packaging import tags
 
-        python, platforms = self.python[:2], self.platform_tags()
+        python = self.python[:2]
+        platforms = self.platform_tags()
         abi = "cp{}{}".format(*python)
         return [*tags.cpython_tags(python, [abi], platforms), *tags.compatible_tags(python, abi, platforms)]
 
@@ -84,6 +85,16 @@ class Platform:
             found = dotted(self.version) if self.version else "no glibc"
             return Cause(f"glibc {needs.glibc} or newer, and it has {found}", "platform")
         return None
+
+
+def _manylinux_families(glibc_minor: int) -> list[str]:
+    """Newest first, down to glibc 2.5, which is the oldest that has a tag."""
+    families = []
+    for minor in range(glibc_minor, 4, -1):
+        families.append(f"manylinux_2_{minor}")
+        if minor in _LEGACY_TAGS:
+            families.append(_LEGACY_TAGS[minor])
+    return families
 
 
 def dotted(numbers: tuple[int, ...]) -> str:

@@ -7,7 +7,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.compiler.documents import compile_files, worker_files
+from orchestrator.compiler.documents import compile_files, models_in, worker_files
 from orchestrator.compiler.files import File
 from orchestrator.compiler.module import generate_module
 from orchestrator.domain.experiment import Experiment
@@ -28,7 +28,7 @@ def recognise_unlisted(folder: Path, cluster: Cluster, topology: Topology, files
         experiment = read_exp(json.loads(exp.read_bytes())) if exp.exists() else None
         csv_file = document_file("data", topology.name, ".csv")
         made = compile_files(_with_ports_of(topology, earlier), experiment, csv_file if csv_file in files else None)
-        for model in {worker.model.name: worker.model for worker in earlier.workers().values()}.values():
+        for model in models_in(earlier):
             if model.has_module:
                 made[model_file(model.name)] = generate_module(model, "0.1.0/model.py.j2")
         made |= _worker_files(folder, cluster, experiment)
@@ -40,7 +40,7 @@ def recognise_unlisted(folder: Path, cluster: Cluster, topology: Topology, files
 
 
 def _with_ports_of(topology: Topology, earlier: Topology) -> Topology:
-    """A port is written only once in the documents, so an edited one shows only against the spec's."""
+    """`earlier` with today's ports. The documents have each port only once, so cannot show an edit of it."""
     entities = {
         name: replace(entity, port=topology.entities.get(name, entity).port)
         for name, entity in earlier.entities.items()
@@ -50,7 +50,8 @@ def _with_ports_of(topology: Topology, earlier: Topology) -> Topology:
 
 def _worker_files(folder: Path, cluster: Cluster, experiment: Experiment | None) -> dict[str, bytes]:
     scratch = cluster.document.translated({}, {})  # mistakes in these files are not the spec's
-    models, written = {}, {}
+    models = {}
+    written = {}
     for name in cluster.models:
         path = (folder / model_file(name, ".json")).absolute()
         if resolved := resolve_model(scratch, name, ModelSpec.model_construct(file=str(path))):

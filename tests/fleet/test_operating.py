@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.compiler import keys
+from orchestrator.compiler import certificates, keys
 from orchestrator.errors import DeployError, UsageError
 from testbed.ring import BackgroundRun
 from tests.support.experiments import running
@@ -105,7 +105,7 @@ def test_no_key_is_shown_stored_or_readable_where_it_should_not_be(shared):
 def test_a_certificate_near_its_end_is_pointed_out_and_renewed(workspace, monkeypatch):
     workspace.with_web().spec["playbook"] = "native"
     with monkeypatch.context() as patch:
-        patch.setattr(keys, "DEVICE_LIFE", timedelta(days=9)), patch.setattr(keys, "RENEWAL", timedelta(0))
+        patch.setattr(certificates, "DEVICE_LIFE", timedelta(days=9)), patch.setattr(keys, "RENEWAL", timedelta(0))
         workspace.save().project().up()
     assert "the certificates of hub, edge expire" in workspace.cli("status").stderr
     assert workspace.changes()["edge", "r2", "restart"] == "changed: certificate"
