@@ -2,26 +2,35 @@
 
 from html import escape
 
-CHARACTER = 7.3  # pixels, at the ordinary size
+from orchestrator.diagrams.palette import Colours
+
+FONT_SIZE = 12
+CHARACTER_WIDTH = 7.3  # pixels, at that size
 MARGIN = 24
-INK, FAINT, RULE = "#1f2933", "#52606d", "#94a3b8"
+TOP = 60  # where there is room below the title
+GAP = 14
+INK = "#1f2933"
+FAINT = "#52606d"
+RULE = "#94a3b8"
 
 
 def width_of(text: str) -> float:
-    return len(text) * CHARACTER
+    return len(text) * CHARACTER_WIDTH
 
 
 class Canvas:
     def __init__(self, title: str, subtitle: str) -> None:
-        self._title, self._shapes = title, list[str]()
-        self._right = self._bottom = 0.0
+        self._title = title
+        self._shapes: list[str] = []
+        self._right = 0.0
+        self._bottom = 0.0
         self.text(0, 14, title, weight="bold", size=18)
         self.text(0, 36, subtitle, colour=FAINT)
 
-    def box(self, x: float, y: float, width: float, height: float, colours: tuple[str, str], radius: int = 6) -> None:
+    def box(self, x: float, y: float, width: float, height: float, colours: Colours, radius: int = 6) -> None:
         self._cover(x + width, y + height)
         place = f'x="{x:.0f}" y="{y:.0f}" width="{width:.0f}" height="{height:.0f}" rx="{radius}"'
-        self._shapes.append(f'<rect {place} fill="{colours[0]}" stroke="{colours[1]}"/>')
+        self._shapes.append(f'<rect {place} fill="{colours.fill}" stroke="{colours.outline}"/>')
 
     def text(
         self,
@@ -30,26 +39,30 @@ class Canvas:
         text: str,
         colour: str = INK,
         weight: str = "normal",
-        size: int = 12,
-        ends: bool = False,
+        size: int = FONT_SIZE,
+        is_right_aligned: bool = False,
     ) -> None:
-        """`y` is the baseline. If it `ends`, `x` is its right edge."""
-        self._cover(x if ends else x + width_of(text) * size / 12, y + 4)
-        style = f'fill="{colour}" font-weight="{weight}" font-size="{size}"' + ' text-anchor="end"' * ends
+        """`y` is the baseline. `x` is the edge that it is aligned to."""
+        right = x if is_right_aligned else x + width_of(text) * size / FONT_SIZE
+        self._cover(right, y + 4)
+        style = f'fill="{colour}" font-weight="{weight}" font-size="{size}"'
+        if is_right_aligned:
+            style += ' text-anchor="end"'
         shown = "".join(each if each.isprintable() else "?" for each in text)
         self._shapes.append(f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(shown)}</text>')
 
     def path(self, steps: str, colour: str = RULE, width: float = 1.5) -> None:
         self._shapes.append(f'<path d="{steps}" fill="none" stroke="{colour}" stroke-width="{width:g}"/>')
 
-    def chip(self, x: float, y: float, text: str, colours: tuple[str, str]) -> float:
-        """Returns its right edge."""
+    def chip(self, x: float, y: float, text: str, colours: Colours) -> float:
+        """A text in a rounded box. Returns its right edge."""
         self.box(x, y, width_of(text) + 14, 20, colours, radius=10)
         self.text(x + 7, y + 14, text)
         return x + width_of(text) + 14
 
     def render(self) -> str:
-        width, height = round(self._right + 2 * MARGIN), round(self._bottom + 2 * MARGIN)
+        width = round(self._right + 2 * MARGIN)
+        height = round(self._bottom + 2 * MARGIN)
         size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
         font = 'font-family="DejaVu Sans Mono, Menlo, Consolas, monospace"'
         head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font} role="img"><title>{escape(self._title)}</title>'
@@ -57,4 +70,5 @@ class Canvas:
         return "\n".join([head, frame, *self._shapes, "</g></svg>"]) + "\n"
 
     def _cover(self, x: float, y: float) -> None:
-        self._right, self._bottom = max(self._right, x), max(self._bottom, y)
+        self._right = max(self._right, x)
+        self._bottom = max(self._bottom, y)

@@ -1,13 +1,16 @@
-"""Pictures as Mermaid flowcharts."""
+"""Diagrams as Mermaid flowcharts."""
 
 import itertools
 import re
 
 from orchestrator.diagrams.model_rows import model_rows, model_summary
-from orchestrator.diagrams.palette import COLOURS, LAYER_COLOURS
+from orchestrator.diagrams.palette import DEVICE_COLOURS, ENTITY_COLOURS, LAYER_COLOURS, Colours
 from orchestrator.diagrams.scene import Scene, details
 from orchestrator.domain.model import Model
+from orchestrator.domain.topology import Entity
 from orchestrator.wording import count
+
+_MAX_STREAMS_IN_LABEL = 6
 
 
 def _label(*lines: str) -> str:
@@ -16,37 +19,52 @@ def _label(*lines: str) -> str:
     return '"' + "<br>".join(escaped) + '"'
 
 
-def _styles(colours: dict[str, tuple[str, str]], used: set[str]) -> list[str]:
-    chosen = (item for item in colours.items() if item[0] in used)
-    return [f"  classDef {kind} fill:{fill},stroke:{line},color:#1f2933" for kind, (fill, line) in chosen]
+def _styles(colours: dict[str, Colours], used: set[str]) -> list[str]:
+    return [
+        f"  classDef {kind} fill:{fill},stroke:{outline},color:#1f2933"
+        for kind, (fill, outline) in colours.items()
+        if kind in used
+    ]
 
 
 def topology_mermaid(scene: Scene) -> str:
     topology = scene.topology
-    ids = {name: f"e{number}" for number, name in enumerate(topology.entities)}  # a name could be a keyword
-    fed: dict[str, dict[str, None]] = {}
+    ids = {name: f"e{number}" for number, name in enumerate(topology.entities)}  # A name could be a keyword.
+    streams = _streams_by_client(scene)
+    device_style = f"fill:{DEVICE_COLOURS.fill},stroke:{DEVICE_COLOURS.outline},color:#475569"
+    lines = ["flowchart TB"]
+    for number, (device, entities) in enumerate(topology.by_device().items()):
+        title = _label(f"{device} ({topology.devices[device].ipv4})")
+        lines.append(f"  subgraph d{number}[{title}]")
+        for entity in entities:
+            lines.append(f"    {ids[entity.name]}{_node(entity, streams.get(entity.name, []))}")
+        lines += ["  end", f"  style d{number} {device_style}"]
+    for link in scene.links:
+        first = scene.routers[link.first]
+        last = scene.routers[link.last]
+        lines.append(f"  {ids[first.name]} === {ids[last.name]}")
+    for leaf in scene.leaves:
+        first_choice, *fallbacks = leaf.routers
+        lines.append(f"  {ids[first_choice]} --- {ids[leaf.name]}")
+        lines += [f"  {ids[router]} -.- {ids[leaf.name]}" for router in fallbacks]
+    lines += _styles(ENTITY_COLOURS, {entity.kind for entity in topology.entities.values()})
+    return "\n".join(lines) + "\n"
+
+
+def _streams_by_client(scene: Scene) -> dict[str, list[str]]:
+    """Streams are written on their clients: as edges of their own they would bury the links."""
+    streams: dict[str, dict[str, None]] = {}
     for route in scene.routes:
         way = " → ".join([route.source, *route.routers]) if route.routers else f"{route.source}, within the device"
         for client in route.clients:
-            fed.setdefault(client, {})[way] = None
-    lines = ["flowchart TB"]
-    for number, (device, entities) in enumerate(topology.by_device().items()):
-        lines.append(f"  subgraph d{number}[{_label(f'{device} ({topology.devices[device].ipv4})')}]")
-        for entity in entities:
-            # Streams are written on their clients: as edges of their own they would bury the links.
-            label = _label(entity.name, details(entity), *list(fed.get(entity.name, ()))[:6])
-            lines.append(
-                f"    {ids[entity.name]}{f'([{label}])' if entity.kind == 'router' else f'[{label}]'}:::{entity.kind}"
-            )
-        lines += ["  end", f"  style d{number} fill:#f8fafc,stroke:#cbd5e1,color:#475569"]
-    lines += [
-        f"  {ids[scene.routers[link.first].name]} === {ids[scene.routers[link.last].name]}" for link in scene.links
-    ]
-    for leaf in (leaf for leaves in scene.attached.values() for leaf in leaves):
-        lines += [
-            f"  {ids[router]} {'-.-' if place else '---'} {ids[leaf.name]}" for place, router in enumerate(leaf.routers)
-        ]
-    return "\n".join([*lines, *_styles(COLOURS, {entity.kind for entity in topology.entities.values()})]) + "\n"
+            streams.setdefault(client, {})[way] = None
+    return {client: list(ways) for client, ways in streams.items()}
+
+
+def _node(entity: Entity, streams: list[str]) -> str:
+    label = _label(entity.name, details(entity), *streams[:_MAX_STREAMS_IN_LABEL])
+    box = f"([{label}])" if entity.kind == "router" else f"[{label}]"
+    return f"{box}:::{entity.kind}"
 
 
 def model_mermaid(model: Model) -> str:

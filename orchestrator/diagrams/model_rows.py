@@ -1,4 +1,4 @@
-"""What a picture of a model shows, whatever it is drawn in."""
+"""What a diagram of a model shows, whatever it is drawn in."""
 
 from dataclasses import dataclass
 
@@ -17,14 +17,23 @@ class Row:
 
 def model_rows(model: Model) -> list[Row]:
     if model.task and not model.has_module:
-        return [Row("input", "", "a row", 0), Row("module", model.task.reference, "known when it runs", 0)]
+        return [_input_row("a row"), _module_row(model.task.reference)]
     if model.foreign:
-        made_by = model.foreign.factory or str(model.foreign.torchscript)
-        given = Row("input", "", shape_text(model.foreign.input or ()) or "a row", 0)
-        return [given, Row("module", made_by, "known when it runs", 0)]
-    rows = [Row("input", "", shape_text(model.layers[0].input), 0)]
-    shown = (layer for layer in model.layers if layer.function != "none" or layer.type == "flatten")
-    return rows + [Row(each.type, _settings(each), shape_text(each.output), each.parameters) for each in shown]
+        shape = shape_text(model.foreign.input) if model.foreign.input else "a row"
+        return [_input_row(shape), _module_row(model.foreign.factory or str(model.foreign.torchscript))]
+    rows = [_input_row(shape_text(model.layers[0].input))]
+    for layer in model.layers:
+        if layer.function != "none" or layer.type == "flatten":
+            rows.append(Row(layer.type, _settings(layer), shape_text(layer.output), layer.parameters))
+    return rows
+
+
+def _input_row(shape: str) -> Row:
+    return Row("input", settings="", shape=shape, parameters=0)
+
+
+def _module_row(made_by: str) -> Row:
+    return Row("module", settings=made_by, shape="known when it runs", parameters=0)
 
 
 def model_summary(model: Model) -> str:
@@ -33,9 +42,17 @@ def model_summary(model: Model) -> str:
 
 
 def _settings(layer: Layer) -> str:
-    parts = [shape_text(layer.kernel)] if layer.kernel else []
-    parts += [f"stride {shape_text(layer.stride)}"] if layer.stride and layer.stride != (1, 1) else []
-    parts += [f"padding {shape_text(layer.padding)}"] if layer.padding and any(layer.padding) else []
-    parts += ["{:g} to {:g}".format(*layer.bounds)] if layer.bounds else []
-    is_plain = layer.function in ("none", "bounding") or (layer.function == "linear" and layer.type != "dense")
-    return ", ".join(parts if is_plain else [*parts, layer.function])
+    parts = []
+    if layer.kernel:
+        parts.append(shape_text(layer.kernel))
+    if layer.stride and layer.stride != (1, 1):
+        parts.append(f"stride {shape_text(layer.stride)}")
+    if layer.padding and any(layer.padding):
+        parts.append(f"padding {shape_text(layer.padding)}")
+    if layer.bounds:
+        low, high = layer.bounds
+        parts.append(f"{low:g} to {high:g}")
+    is_implied = layer.function in ("none", "bounding") or (layer.function == "linear" and layer.type != "dense")
+    if not is_implied:
+        parts.append(layer.function)
+    return ", ".join(parts)

@@ -1,5 +1,6 @@
-"""What a picture of the cluster shows, whatever it is drawn in."""
+"""What a diagram of the cluster shows, whatever it is drawn in."""
 
+import itertools
 from dataclasses import dataclass
 
 from orchestrator.compiler.routes import Network
@@ -10,20 +11,24 @@ from orchestrator.wording import count, some
 
 @dataclass(frozen=True)
 class Link:
-    first: int  # places in the order of the routers
-    last: int
-    lane: int  # links that run side by side have different ones; 0 is nearest to the routers
+    """A link between two routers. The routers stand in a column, and links run in tracks to its left."""
+
+    first: int  # an index in `Scene.routers`
+    last: int  # a higher one
+    track: int  # Links that run side by side have different ones. 0 is nearest to the routers.
 
 
 @dataclass(frozen=True)
 class Route:
+    """The way that a source's batches take to some clients."""
+
     source: str
     routers: tuple[str, ...]  # none within a device
     clients: dict[str, list[str]]  # with the workers that it feeds on each
     phases: list[str]
 
     @property
-    def ends(self) -> str:
+    def destination(self) -> str:
         clients = some(f"{client} ({some(workers, 4)})" for client, workers in self.clients.items())
         return clients if self.routers else f"{clients}, within the device"
 
@@ -31,11 +36,14 @@ class Route:
 class Scene:
     def __init__(self, topology: Topology, experiment: Experiment | None) -> None:
         network = Network(topology)
-        self.topology, self.neighbours = topology, network.neighbours
+        self.topology = topology
+        self.neighbours = network.neighbours
         self.routers = [topology.entities[name] for name in network.in_order()]
+        # The entities that are no routers, under the first router that each dials.
         self.attached: dict[str, list[Entity]] = {router.name: [] for router in self.routers}
         for leaf in network.leaves:
             self.attached[leaf.routers[0]].append(leaf)
+        self.leaves = [leaf for leaves in self.attached.values() for leaf in leaves]
         self.links = self._lay_links()
         self.routes = _routes(network, experiment) if experiment else []
 
@@ -49,15 +57,23 @@ class Scene:
         return f"{self.topology.devices[entity.device].ipv4}:{entity.port}"
 
     def _lay_links(self) -> list[Link]:
-        places = {router.name: place for place, router in enumerate(self.routers)}
-        spans = {(places[a], places[b]) for a in places for b in self.neighbours[a] if places[a] < places[b]}
-        used: list[set[int]] = [set() for _ in places]  # the lanes taken in the gap below each router
+        """Each link takes the nearest track that is free along its whole length. Short links choose first."""
+        indexes = {router.name: index for index, router in enumerate(self.routers)}
+        spans = []
+        for name, first in indexes.items():
+            for neighbour in self.neighbours[name]:
+                last = indexes[neighbour]
+                if first < last:
+                    spans.append((last - first, first, last))
+        tracks_below: list[set[int]] = [set() for _ in self.routers]  # those in use in the gap below each router
         links = []
-        for first, last in sorted(spans, key=lambda span: (span[1] - span[0], span)):
-            taken = set[int]().union(*used[first:last])
-            links.append(Link(first, last, min(set(range(len(taken) + 1)) - taken)))
-            for gap in used[first:last]:
-                gap.add(links[-1].lane)
+        for _, first, last in sorted(spans):
+            gaps = tracks_below[first:last]
+            taken = {track for gap in gaps for track in gap}
+            track = next(track for track in itertools.count() if track not in taken)
+            links.append(Link(first, last, track))
+            for gap in gaps:
+                gap.add(track)
         return links
 
 
@@ -66,10 +82,12 @@ def details(entity: Entity) -> str:
     if entity.workers:
         models: dict[str, list[str]] = {}
         for worker in entity.workers:
-            models.setdefault("server" if worker.is_server else worker.model.name, []).append(worker.name)
+            model = "server" if worker.is_server else worker.model.name
+            models.setdefault(model, []).append(worker.name)
         parts += [f"{some(names, 4)}: {model}" for model, names in models.items()]
     if entity.policy:
-        parts.append(entity.policy.replace("_", " ") + (f", {entity.frequency:g}/s" if entity.frequency else ""))
+        policy = entity.policy.replace("_", " ")
+        parts.append(f"{policy}, {entity.frequency:g}/s" if entity.frequency else policy)
     if entity.kind != "router" and entity.routers[1:]:
         parts.append(f"fails over to {some(entity.routers[1:], 2)}")
     return "; ".join(parts)
@@ -78,8 +96,9 @@ def details(entity: Entity) -> str:
 def _routes(network: Network, experiment: Experiment) -> list[Route]:
     """Phases in which a source feeds the same workers the same way share a route."""
     topology = network.topology
-    entities, hosts = topology.entities, topology.hosts
-    routes: dict[object, Route] = {}
+    entities = topology.entities
+    hosts = topology.hosts
+    routes: dict[tuple[str, tuple[str, ...], str], Route] = {}
     for phase in experiment.phases:
         for stream in phase.streams:
             ways: dict[tuple[str, ...], dict[str, list[str]]] = {}
@@ -88,7 +107,9 @@ def _routes(network: Network, experiment: Experiment) -> list[Route]:
                 way = () if is_local else tuple(network.route(entities[stream.source], hosts[worker]))
                 ways.setdefault(way, {}).setdefault(hosts[worker].name, []).append(worker)
             for way, clients in ways.items():
-                route = routes.setdefault((stream.source, way, repr(clients)), Route(stream.source, way, clients, []))
-                route.phases.append(phase.name)
+                key = (stream.source, way, repr(clients))
+                if key not in routes:
+                    routes[key] = Route(stream.source, way, clients, phases=[])
+                routes[key].phases.append(phase.name)
     order = {name: place for place, name in enumerate(entities)}
     return sorted(routes.values(), key=lambda route: (order[route.source], len(route.routers), route.routers))

@@ -1,4 +1,4 @@
-"""Pictures for a terminal."""
+"""Diagrams for a terminal."""
 
 from collections.abc import Sequence
 
@@ -7,56 +7,83 @@ from orchestrator.diagrams.scene import Link, Scene, details
 from orchestrator.domain.model import Model
 from orchestrator.wording import some
 
-MAX_LANES = 12  # beyond that, the lines would say less than the lists of links
-_JOINTS = {(False, True): "╭┬", (True, False): "╰┴", (True, True): "├┼"}  # by whether a link goes up, and down
+MAX_TRACKS = 12  # Beyond that, the lines would say less than the lists of links.
 
 
 def topology_text(scene: Scene) -> str:
-    lanes = max((link.lane + 1 for link in scene.links), default=0)
-    links, lanes = (scene.links, lanes) if lanes <= MAX_LANES else ([], 0)
-    rows = []
-    for place, router in enumerate(scene.routers):
-        near = [link for link in links if link.first <= place <= link.last]
-        linked = f"links to {some(scene.neighbours[router.name])}" if scene.neighbours[router.name] else ""
-        rows.append(
-            [f"{_joints(near, place, lanes)}● {router.name}", "router", router.device, scene.address(router), linked]
-        )
-        passing = {link.lane for link in near if link.last > place}
-        gutter = "".join("│ " if lane in passing else "  " for lane in reversed(range(lanes)))
-        for leaf in scene.attached[router.name]:
-            branch = "└─" if leaf is scene.attached[router.name][-1] else "├─"
-            kind = leaf.kind.replace("_", " ")
-            rows.append([f"{gutter}{branch} {leaf.name}", kind, leaf.device, scene.address(leaf), details(leaf)])
-    parts = [f"{scene.topology.name}: {scene.summary}", _columns([["Entity", "Kind", "Device", "Address", ""], *rows])]
+    entities = _columns([["Entity", "Kind", "Device", "Address", ""], *_entity_rows(scene)])
+    parts = [f"{scene.topology.name}: {scene.summary}", entities]
     if scene.routes:
-        ways = [[" → ".join([each.source, *each.routers, each.ends]), some(each.phases, 3)] for each in scene.routes]
-        parts.append(_columns([["Stream", "Phases"], *ways]))
+        streams = [["Stream", "Phases"]]
+        for route in scene.routes:
+            streams.append([" → ".join([route.source, *route.routers, route.destination]), some(route.phases, 3)])
+        parts.append(_columns(streams))
     return "\n\n".join(parts) + "\n"
 
 
-def _joints(links: list[Link], place: int, lanes: int) -> str:
-    text, is_joined = "", False
-    for lane in reversed(range(lanes)):
-        own = [link for link in links if link.lane == lane]
-        ends = any(link.last == place for link in own), any(link.first == place for link in own)
-        text += _JOINTS[ends][is_joined] if any(ends) else "│" if own else " ─"[is_joined]
-        is_joined |= any(ends)
-        text += " ─"[is_joined]
+def _entity_rows(scene: Scene) -> list[list[str]]:
+    """Each router and then the entities that dial it, with the links between routers drawn to their left."""
+    links = scene.links
+    tracks = max((link.track + 1 for link in links), default=0)
+    if tracks > MAX_TRACKS:
+        links = []
+        tracks = 0
+    rows = []
+    for index, router in enumerate(scene.routers):
+        beside = [link for link in links if link.first <= index <= link.last]
+        neighbours = scene.neighbours[router.name]
+        linked = f"links to {some(neighbours)}" if neighbours else ""
+        joints = _joints(beside, index, tracks)
+        rows.append([f"{joints}● {router.name}", "router", router.device, scene.address(router), linked])
+        continuing = {link.track for link in beside if link.last > index}
+        gutter = "".join("│ " if track in continuing else "  " for track in reversed(range(tracks)))
+        leaves = scene.attached[router.name]
+        for leaf in leaves:
+            branch = "└─" if leaf is leaves[-1] else "├─"
+            kind = leaf.kind.replace("_", " ")
+            rows.append([f"{gutter}{branch} {leaf.name}", kind, leaf.device, scene.address(leaf), details(leaf)])
+    return rows
+
+
+def _joints(links: list[Link], index: int, tracks: int) -> str:
+    """What stands to the left of a router. A level line runs to it from the outermost link that ends there."""
+    text = ""
+    has_level_line = False
+    for track in reversed(range(tracks)):
+        on_track = [link for link in links if link.track == track]
+        goes_up = any(link.last == index for link in on_track)
+        goes_down = any(link.first == index for link in on_track)
+        if goes_up and goes_down:
+            text += "┼" if has_level_line else "├"
+        elif goes_up:
+            text += "┴" if has_level_line else "╰"
+        elif goes_down:
+            text += "┬" if has_level_line else "╭"
+        elif on_track:
+            text += "│"
+        else:
+            text += "─" if has_level_line else " "
+        if goes_up or goes_down:
+            has_level_line = True
+        text += "─" if has_level_line else " "
     return text
 
 
 def model_text(model: Model) -> str:
     rows = model_rows(model)
     width = max(len("Parameters"), *(len(f"{row.parameters:,}") for row in rows))
-    cells = []
-    for row in rows:
-        joint = "╭" if row is rows[0] else "╰" if row is rows[-1] else "├"
-        cells.append(
-            [f"{joint} {row.kind}", row.settings, row.shape, f"{row.parameters:>{width},}" * bool(row.parameters)]
-        )
-    return f"{model.name}: {model_summary(model)}\n\n{_columns([['Layer', '', 'Output', 'Parameters'], *cells])}\n"
+    joints = ["╭", *["├"] * (len(rows) - 2), "╰"]
+    table = [["Layer", "", "Output", "Parameters"]]
+    for joint, row in zip(joints, rows, strict=True):
+        parameters = f"{row.parameters:>{width},}" if row.parameters else ""
+        table.append([f"{joint} {row.kind}", row.settings, row.shape, parameters])
+    return f"{model.name}: {model_summary(model)}\n\n{_columns(table)}\n"
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = []
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
