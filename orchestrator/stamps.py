@@ -9,7 +9,9 @@ from pathlib import Path
 from orchestrator.errors import UsageError
 from orchestrator.storage import write_whole
 
-HASH_COMMENT, MARKUP_COMMENT, MERMAID_COMMENT = "# {}", "<!-- {} -->", "%% {}"
+HASH_COMMENT = "# {}"
+MARKUP_COMMENT = "<!-- {} -->"
+MERMAID_COMMENT = "%% {}"
 
 
 def write_stamped(

@@ -21,8 +21,12 @@ from orchestrator.wording import count, some
 if TYPE_CHECKING:
     from orchestrator.datasets.order import Rows
 
-TRAINING, HOLDOUT, SET_ASIDE = "training", "holdout", "set aside"
-NAMED_ROWS, NAMED_FILE = "validation_rows", "validation_data"
+# What rows are used for. The last two are also the keys of a phase that name such rows.
+TRAINING = "training"
+HOLDOUT = "holdout"
+SET_ASIDE = "set aside"
+NAMED_ROWS = "validation_rows"
+NAMED_FILE = "validation_data"
 
 
 @dataclass(frozen=True)

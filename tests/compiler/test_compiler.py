@@ -88,6 +88,15 @@ def test_digits_compiles_to_what_stock_nerlnet_reads(workspace):
     ]
 
 
+def test_documents_without_our_keys_are_not_read_as_ours(workspace):
+    dc, conn, exp = documents(workspace.with_digits())
+    for wrong_dc, wrong_conn in [(standard(dc), conn), (dc, standard(conn)), (conn, dc), ([], conn)]:
+        with pytest.raises(ValueError, match="that deploy wrote"):
+            read_topology(wrong_dc, wrong_conn)
+    with pytest.raises(ValueError, match="that deploy wrote"):
+        read_exp(standard(exp))
+
+
 def test_the_documents_hold_the_exact_meaning(workspace):
     spec = digits_spec()
     spec["clients"]["c"]["router"] = ["r2", "r1"]

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from orchestrator import Project, import_spec
-from orchestrator.errors import UsageError
+from orchestrator.errors import DeployError, UsageError
 from tests.support.first_release import FINISHED, INTERRUPTED, stored_project, unpack
 from tests.support.workspace import DEPLOY, web_spec
 
@@ -54,10 +54,24 @@ def test_compile_replaces_its_own_output_until_that_is_edited_even_in_a_copy(wor
     assert "copy/models/mlp.py. Move" in refused(workspace, "compile", "--out", "copy")
 
 
+def test_compile_keeps_what_a_newer_deploy_wrote(workspace):
+    project = workspace.with_digits().project()
+    project.compile(workspace.folder / "out")
+    edit(workspace.folder / "out/.compile-checksums.json", '"format": 1', '"format": 2')
+    before = contents(workspace.folder / "out")
+    with pytest.raises(DeployError, match="Upgrade deploy") as caught:
+        project.compile(workspace.folder / "out")
+    assert caught.value.code == "newer_format"
+    assert contents(workspace.folder / "out") == before
+
+
 @pytest.mark.parametrize("obstacle", ["file", "link"])
 def test_compile_writes_nothing_if_something_else_is_in_the_way(workspace, obstacle):
     models = workspace.with_digits().folder / "models"
-    models.touch() if obstacle == "file" else models.symlink_to("unmounted")
+    if obstacle == "file":
+        models.touch()
+    else:
+        models.symlink_to("unmounted")
     assert ": models. Move" in refused(workspace, "compile", "--out", ".")
 
 
