@@ -1,7 +1,18 @@
 """One YAML file to a running distributed machine-learning cluster. The Python API starts at `Project`."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+__all__ = ["DeployError", "Project", "RunHandle", "RunResult", "describe_data", "import_spec", "write_report"]
+_MODULES = {
+    "DeployError": "errors",
+    "Project": "project",
+    "RunHandle": "runs.handle",
+    "RunResult": "results.record",
+    "describe_data": "api.describe",
+    "import_spec": "importer.translate",
+    "write_report": "results.report.page",
+}
 
 if TYPE_CHECKING:
     from orchestrator.api.describe import describe_data
@@ -10,19 +21,11 @@ if TYPE_CHECKING:
     from orchestrator.project import Project
     from orchestrator.results.record import RunResult
     from orchestrator.results.report.page import write_report
+    from orchestrator.runs.handle import RunHandle
+else:
 
-__all__ = ["DeployError", "Project", "RunResult", "describe_data", "import_spec", "write_report"]
-_HOMES = dict(
-    zip(
-        __all__,
-        ("errors", "project", "results.record", "api.describe", "importer.translate", "results.report.page"),
-        strict=True,
-    )
-)
-
-
-def __getattr__(name: str) -> Any:
-    """Imported when first used, so that `deploy --help` is quick."""
-    if name not in _HOMES:
-        raise AttributeError(f"module 'orchestrator' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"orchestrator.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        """Imported when first used, so that `deploy --help` is quick."""
+        if name not in _MODULES:
+            raise AttributeError(f"module 'orchestrator' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"orchestrator.{_MODULES[name]}"), name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -28,9 +29,12 @@ from orchestrator.spec.settings import GivenSettings, Setting, read_settings
 
 if TYPE_CHECKING:
     from orchestrator.api.doctor import Diagnosis
+    from orchestrator.api.following import Following, Started
     from orchestrator.api.ownership import Ownership
     from orchestrator.fleet.plan.plan import Plan
     from orchestrator.results.record import RunResult
+    from orchestrator.runs.handle import Connect, RunHandle
+    from orchestrator.runs.listing import RunList
 
 READY_SECONDS = 60
 Names = Sequence[str]
@@ -204,31 +208,56 @@ class Project:
 
         `resume` goes on from the checkpoints of the latest run, or of the one that it names.
         """
-        from orchestrator.api.about import about_new_run
-        from orchestrator.api.running import RunStarter
-        from orchestrator.runs.collector import Collector
-        from orchestrator.runs.follower import Follower
-        from orchestrator.runs.jobs import JobFollower
+        from orchestrator.api.following import Following
 
-        settings: Sequence[Setting] = read_settings(set)
-        if attach and (resume or settings):
+        if not attach:
+            with self._started(read_settings(set), resume, without, wait) as (following, run, _):
+                return following.follow(run)
+        if resume or set:
             raise UsageError(f"--attach does not go with {'--resume' if resume else '--set'}. Drop one of the two.")
-        if resume:
-            settings = self._settings_to_resume(resume if resume is True else Path(resume), settings, without)
-        chosen = self._select(settings=settings, without=without)
-        checked = None if attach else self._check(chosen, to_run=True)
-        with chosen.fleet(claim=None if attach else Claim("run", wait, self._events)) as fleet:
+        chosen = self._select(without=without)
+        with chosen.fleet() as fleet:
             warn_of_expiry(fleet, self._events)
-            starter = RunStarter(chosen, fleet, self._events, self._note_run)
-            collector = Collector(fleet, chosen.runs, self._events)
-            if chosen.runs_a_job:
-                about = starter.job(checked) if checked else about_new_run(chosen)
-                return JobFollower(fleet, collector.folder(about["run"]), self._events).follow(about, bool(checked))
-            if checked:
-                store, name = starter.experiment(checked, resume if isinstance(resume, bool) else Path(resume))
-            else:
-                store, name = collector.collect_all_but_latest()
-            return Follower(name, store, fleet, collector.folder(name), self._events).follow()
+            return Following(chosen, fleet, self._events).follow_latest()
+
+    def start(
+        self,
+        *,
+        set: GivenSettings | None = None,
+        resume: bool | File = False,
+        without: Names | None = None,
+        wait: float = 0,
+    ) -> RunHandle:
+        """As `run`, but it returns once the run has started."""
+        with self._started(read_settings(set), resume, without, wait) as (following, run, connect):
+            return following.handle(run, connect)
+
+    def attach(self) -> RunHandle:
+        """The handle of the run in progress, or else of the latest that a device has, whoever started it."""
+        from orchestrator.api.following import Following
+
+        chosen = self._select(without=None)
+        with chosen.fleet() as fleet:
+            following = Following(chosen, fleet, self._events)
+            return following.handle(following.latest(), self._connector(chosen))
+
+    def cancel(self) -> RunResult | None:
+        """Stop the run in progress, and save what it has. None if there is none."""
+        from orchestrator.api.following import Following
+
+        chosen = self._select(without=None)
+        with chosen.fleet() as fleet:
+            following = Following(chosen, fleet, self._events)
+            run = following.in_progress()
+            return following.handle(run, lambda: contextlib.nullcontext(fleet)).cancel() if run else None
+
+    def list_runs(self) -> RunList:
+        """The cluster's runs in brief, with the one in progress and those that only a device has."""
+        from orchestrator.runs.listing import list_runs
+
+        chosen = self._select(without=None)
+        with chosen.fleet() as fleet:
+            return list_runs(fleet, chosen.runs, self._events)
 
     def runs(self) -> list[RunResult]:
         """Those saved beside the spec, oldest first."""
@@ -288,6 +317,39 @@ class Project:
         chosen = self._select()
         chosen.cluster.raise_device_problems()
         return stage_fault(chosen, action, name)
+
+    @contextlib.contextmanager
+    def _started(
+        self, settings: Sequence[Setting], resume: bool | File, without: Names | None, wait: float
+    ) -> Iterator[tuple[Following, Started, Connect]]:
+        """Starts a run. The connections stay open within the block, so that following it takes no second login."""
+        from orchestrator.api.following import Following
+        from orchestrator.api.running import RunStarter
+        from orchestrator.protocol.record import RunAbout
+        from orchestrator.protocol.record_json import part_from_json
+
+        earlier = resume if isinstance(resume, bool) else Path(resume)
+        if earlier:
+            settings = self._settings_to_resume(earlier, settings, without)
+        chosen = self._select(settings=settings, without=without)
+        checked = self._check(chosen, to_run=True)
+        with chosen.fleet(claim=Claim("run", wait, self._events)) as fleet:
+            warn_of_expiry(fleet, self._events)
+            starter = RunStarter(chosen, fleet, self._events, self._note_run)
+            run = (
+                part_from_json(RunAbout, starter.job(checked))
+                if chosen.runs_a_job
+                else starter.experiment(checked, earlier)
+            )
+            yield Following(chosen, fleet, self._events), run, self._connector(chosen)
+
+    def _connector(self, chosen: Selection) -> Connect:
+        """Each fleet gets a target of its own, since closing one hangs up its target's shared connections."""
+        overlay = chosen.cluster.overlay.path.absolute() if chosen.cluster.overlay else None
+        choices = Choices(chosen.target.name, overlay, without=chosen.cluster.left_out)
+        # The handle goes on working if the spec is edited meanwhile.
+        origin = SpecOrigin(self.spec.absolute(), chosen.cluster.document.text)
+        return lambda: select(origin, choices, self._credentials).fleet()
 
     def _note_run(self, name: str) -> None:
         for block in self._blocks:

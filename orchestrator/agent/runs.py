@@ -7,17 +7,14 @@ from .status import ask
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from .request import Request
 
 CALL_SECONDS = 10
 
 
-def call(request: Request, entity: str, question: dict[str, Any]) -> Any:
+def call(request: Request, entity: str, question: dict[str, object]) -> object:
     try:
         return ask(request.slot.path("entities", entity), question, CALL_SECONDS)
     except OSError as error:
-        raise Refusal(
-            f"{entity} does not answer ({error.strerror or error}). See `deploy logs -e {entity}`.", "not_ready"
-        ) from None
+        cause = error.strerror or error
+        raise Refusal(f"{entity} does not answer ({cause}). See `deploy logs -e {entity}`.", "not_ready") from None

@@ -3,7 +3,8 @@
 entities/apiServer/
     staged/<run>/        the inputs of a run that is about to start
     runs/<run>/          its inputs and results, each whole, and:
-        .state.json      its number, and its record as last saved. Release 0.1.0 wrote none
+        .state.json      its number. Release 0.1.0 wrote none
+        .events.jsonl    its events, one on each line. Release 0.1.0 wrote none
         .writer          locked by the API server until the run is over
         .readers         locked, shared, by the agent of each follower
         .collected       there once an operator has a whole copy. Only such a run is pruned
@@ -12,6 +13,7 @@ entities/apiServer/
 from __future__ import annotations
 
 import fcntl
+import json
 import os
 import time
 
@@ -23,52 +25,65 @@ from .transfer import receive, remove_tree, sync
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import IO, Any, Literal, TypedDict
+    from typing import IO
+
+    from orchestrator.protocol.stored_runs import (
+        FilePart,
+        FirstReleaseReport,
+        FollowReply,
+        LatestRun,
+        LogEntry,
+        RunListing,
+        RunStateFile,
+        StagedFile,
+    )
 
     from .request import Request
     from .slot import Slot
 
-    class FilePart(TypedDict):
-        # Only a file's first part can say `gone`, if it was replaced, or `same`, if it has the known hash.
-        status: Literal["more", "end", "gone", "same"]
-        content: bytes
-
-
 API_SERVER = "apiServer"
-STATE, WRITER, READERS, COLLECTED = ".state.json", ".writer", ".readers", ".collected"
-_STATE_FILE: RecordFile[dict[str, Any]] = RecordFile(STATE)
+STATE: RecordFile[RunStateFile] = RecordFile(".state.json")
+LOG = ".events.jsonl"
+WRITER = ".writer"
+READERS = ".readers"
+COLLECTED = ".collected"
 KEPT_RUNS = 3
-ASK_SECONDS, DYING_SECONDS = 10, 2
+ASK_SECONDS = 10
+DYING_SECONDS = 2
 READ_BYTES = 4 << 20
 
 _followed: dict[str, IO[str]] = {}  # the readers' lock of each run that this agent's operator follows
 _opened: dict[str, IO[bytes]] = {}  # the file that is being sent, which stays readable even if it is replaced
 
 
-def survey(request: Request) -> list[dict[str, Any]]:
+def survey(request: Request) -> list[RunListing]:
     """Oldest first."""
-    found = []
+    found: list[RunListing] = []
     for name in _names(request.slot):
         folder = _folder(request.slot, name)
-        state = _STATE_FILE.read(folder) or {}
-        is_collected = os.path.exists(os.path.join(folder, COLLECTED))
-        run = {"name": name, "number": state.get("number", 0), "has_state": bool(state), "is_collected": is_collected}
-        found.append({**run, "is_running": _is_locked(os.path.join(folder, WRITER), fcntl.LOCK_SH)})
+        state = STATE.read(folder)
+        found.append(
+            {
+                "name": name,
+                "number": state["number"] if state else 0,
+                "has_state": state is not None,
+                "is_collected": os.path.exists(os.path.join(folder, COLLECTED)),
+                "is_running": _is_locked(os.path.join(folder, WRITER), fcntl.LOCK_SH),
+            }
+        )
     found.sort(key=lambda run: (run["number"], run["name"]))
+    # Release 0.1.0 held no lock, so only its API server can say whether a run is in progress.
     stateless = [run for run in found if not run["has_state"] and not run["is_collected"]]
-    if stateless:
-        try:
-            latest = ask(_home(request.slot), {"operation": "latest"}, DYING_SECONDS) or {}
-        except OSError:
-            latest = {}
-        for run in stateless:
-            run["is_running"] = latest.get("run") == run["name"] and latest["running"]
+    latest = _latest(request.slot) if stateless else None
+    for run in stateless:
+        run["is_running"] = latest is not None and latest["run"] == run["name"] and latest["running"]
     return found
 
 
-def stage(request: Request, run: str, files: list[dict[str, Any]]) -> int:
+def stage(request: Request, run: str, files: list[StagedFile]) -> int:
     """Receive a new run's inputs, and make room for it. Returns its number."""
-    slot, earlier = request.slot, survey(request)
+    slot = request.slot
+    earlier = survey(request)
     for old in earlier[: 1 - KEPT_RUNS]:
         folder = _folder(slot, old["name"])
         if old["is_collected"] and not _is_locked(os.path.join(folder, READERS), fcntl.LOCK_EX):
@@ -83,29 +98,37 @@ def stage(request: Request, run: str, files: list[dict[str, Any]]) -> int:
         request.tick()
     for folder, _, _ in os.walk(_home(slot, "staged", run)):
         sync(folder)
-    return 1 + int(earlier[-1]["number"] if earlier else 0)
+    return earlier[-1]["number"] + 1 if earlier else 1
 
 
-def follow(request: Request, run: str, known: dict[str, Any]) -> dict[str, Any]:
-    """The API server's news of the run, or all that is stored of it if the API server no longer has it."""
+def follow(request: Request, run: str, since: int, seconds: float) -> FollowReply:
+    """The API server's events after number `since`, or all that is stored if the API server no longer has the run."""
     folder = _folder(request.slot, run)
     if not os.path.isdir(folder):
-        raise Refusal(
-            f"its files are gone from {folder}. Look in runs/ of the checkout that took the cluster down.", "no_run"
-        )
+        gone = f"its files are gone from {folder}. Look in runs/ of the checkout that took the cluster down."
+        raise Refusal(gone, "no_run")
     _join_readers(folder)
+    if not os.path.exists(os.path.join(folder, LOG)):
+        return _follow_first_release(request, run, seconds)
+    question = {"operation": "follow", "run": run, "since": since, "seconds": seconds}
     try:
-        report = ask(_home(request.slot), {"operation": "follow", "run": run, **known}, ASK_SECONDS)
+        news = ask(_home(request.slot), question, ASK_SECONDS)
     except OSError as error:
-        is_gone = isinstance(error, (FileNotFoundError, ConnectionError))
-        has_lock = os.path.exists(os.path.join(folder, WRITER))
-        if not (is_gone or has_lock) or not _await_end(request, folder):
-            cause = error.strerror or error
-            raise Refusal(
-                f"{API_SERVER} does not answer ({cause}). See `deploy logs -e {API_SERVER}`.", "not_ready"
-            ) from None
-        report = None
-    return {"live": report} if report else {"stored": _stored(folder)}
+        if not _await_end(request, folder):
+            raise _silence(error) from None
+        news = None
+    return {"live": news} if news else {"entries": _read_log(folder), "files": _files(folder)}
+
+
+def read_from(request: Request, run: str, name: str, offset: int) -> FilePart:
+    """A part of a file that only grows."""
+    try:
+        with open(os.path.join(_folder(request.slot, run), name), "rb") as file:
+            file.seek(offset)
+            content = file.read(READ_BYTES)
+    except FileNotFoundError:
+        return {"status": "gone", "content": b""}
+    return {"status": "more" if len(content) == READ_BYTES else "end", "content": content}
 
 
 def read(request: Request, run: str, name: str, offset: int, known_hash: str | None) -> FilePart:
@@ -193,14 +216,56 @@ def _wait(request: Request, condition: Callable[[], bool], seconds: float) -> bo
     return True
 
 
-def _stored(folder: str) -> dict[str, Any]:
-    state, files = _STATE_FILE.read(folder) or {}, []
+def _latest(slot: Slot) -> LatestRun | None:
+    try:
+        latest: LatestRun | None = ask(_home(slot), {"operation": "latest"}, DYING_SECONDS)
+    except OSError:
+        return None
+    return latest
+
+
+def _follow_first_release(request: Request, run: str, seconds: float) -> FollowReply:
+    """Such a run's record is only in the memory of its API server."""
+    home = _home(request.slot)
+    report: FirstReleaseReport | None = None
+    try:
+        latest = ask(home, {"operation": "latest"}, ASK_SECONDS)
+        if latest and latest["run"] == run:
+            if latest["running"]:
+                request.pause(seconds)
+            question = {"operation": "follow", "run": run, "version": 0, "phases": -1, "files": 0, "events": 0}
+            report = ask(home, {**question, "seconds": 0}, ASK_SECONDS)
+    except (FileNotFoundError, ConnectionError):
+        pass  # it is gone
+    except OSError as error:
+        raise _silence(error) from None
+    files = _files(_folder(request.slot, run))
+    return {"files": files, "first_release": report} if report else {"files": files}
+
+
+def _silence(error: OSError) -> Refusal:
+    cause = error.strerror or error
+    return Refusal(f"{API_SERVER} does not answer ({cause}). See `deploy logs -e {API_SERVER}`.", "not_ready")
+
+
+def _read_log(folder: str) -> list[LogEntry]:
+    entries = []
+    with open(os.path.join(folder, LOG), "rb") as file:
+        for line in file:
+            try:
+                entries.append(json.loads(line))
+            except ValueError:  # a power cut has torn its end
+                break
+    return entries
+
+
+def _files(folder: str) -> list[str]:
+    files = []
     for place, _, names in os.walk(folder):
-        inner = os.path.relpath(place, folder)
         for name in names:
-            if name not in (STATE, WRITER, READERS, COLLECTED, ".draft"):
-                files.append(os.path.normpath(os.path.join(inner, name)))
-    return {"report": state.get("report"), "files": sorted(files), "overwritten": state.get("overwritten", [])}
+            if name not in (STATE.name, LOG, WRITER, READERS, COLLECTED, ".draft"):
+                files.append(os.path.relpath(os.path.join(place, name), folder))
+    return sorted(files)
 
 
 def _hash(request: Request, file: IO[bytes]) -> str:

@@ -20,7 +20,8 @@ class Ownership:
     def note_plan(self, plan: Plan, fleet: Fleet) -> None:
         """Called under the devices' locks, just before each `up` of the block changes them."""
         if self._is_replaced(fleet):
-            self.is_whole, self.added = False, set()
+            self.is_whole = False
+            self.added = set()
         self._up_since = set()
         entities = [each for seen in fleet.observations.values() for each in seen.entities.values()]
         entities += [each for stray in fleet.strays for each in stray.entities.values()]
@@ -51,5 +52,5 @@ class Ownership:
         inventory = take_inventory(run_stores(fleet))[0]
         names = {run.name for runs in inventory.values() for run in runs if run.is_running}
         if job := uncollected_job(fleet):
-            names.add(job["run"])
+            names.add(job.run)
         return bool(names) and names <= self.runs

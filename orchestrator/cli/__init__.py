@@ -4,11 +4,11 @@ import atexit
 import gc
 import io
 import sys
-from typing import cast
 
 import typer
 
 from orchestrator.cli import (
+    cancel,
     chaos,
     compile,
     data,
@@ -22,6 +22,7 @@ from orchestrator.cli import (
     report,
     rollback,
     run,
+    runs,
     schema,
     status,
     up,
@@ -41,6 +42,8 @@ for verb in (
     plan.plan,
     up.up,
     run.run,
+    runs.runs,
+    cancel.cancel,
     status.status,
     logs.logs,
     down.down,
@@ -72,7 +75,8 @@ def _options(
 
 
 def main() -> None:
-    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # as in an ASCII locale
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # as in an ASCII locale
     gc.set_threshold(100_000)  # importing makes no garbage, and collections would take a tenth of a short command
     atexit.register(gc.freeze)
     if "--install-completion" in sys.argv[1:]:

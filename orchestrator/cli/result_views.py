@@ -1,16 +1,22 @@
 """Data and results as tables."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 from orchestrator.cli.tables import Cell, print_table
 from orchestrator.cli.terminal import printable
-from orchestrator.results.figures import SCORES, scores_in
+from orchestrator.protocol.record import SCORE_KINDS, Batches, PhaseRecord, RunRecord, Scores
+from orchestrator.results.figures import absences, scores_in, settings_text
 from orchestrator.results.record import RunResult
 from orchestrator.wording import count, figure, size
 
-_WORKERS_SHOWN, _CLASSES_SHOWN = 12, 40
+if TYPE_CHECKING:
+    from orchestrator.runs.listing import RunSummary
+
+_WORKERS_SHOWN = 12
+_CLASSES_SHOWN = 40
+_STATE_STYLES = {"running": "cyan", "complete": "green", "stopped": "yellow", "failed": "red", "unknown": ""}
 
 
 def show_data(console: Console, found: dict[str, Any]) -> None:
@@ -33,76 +39,125 @@ def show_data(console: Console, found: dict[str, Any]) -> None:
             console.print(f"and {len(classes) - len(shown):,} more, which --json lists")
 
 
-def show_result(console: Console, result: RunResult) -> None:
-    record = result.record
+def show_runs(console: Console, runs: list["RunSummary"]) -> None:
+    if not runs:
+        console.print("There is no run yet. Start one with `deploy run`.")
+        return
     rows: list[list[Cell]] = []
-    shown = [key for key in scores_in(record["phases"]) if key != "top5"]
-    for phase in record["phases"]:
-        repeated = f"attempt {phase['attempts']}" if phase.get("attempts", 1) > 1 else ""
-        repeated = repeated or (f"ended early, {phase['skipped']:,} skipped" if phase.get("skipped") else "")
-        state = repeated if phase["complete"] else "incomplete"
+    for run in runs:
+        state = f"running {run.phase}" if run.state == "running" and run.phase else run.state
+        scores = [f"{key} {figure(value)}" for key, value in list(run.scores.items())[:2]]
+        cells = [f"{run.seconds:,.1f}", "yes" if run.collected else "no", ", ".join(scores)]
         rows.append(
             [
-                (phase["name"], "bold"),
-                *_scores(phase, shown),
-                f"{phase['seconds']:.2f}",
-                (state, "yellow" if phase["complete"] else "red"),
+                printable(run.run),
+                (printable(state), _STATE_STYLES[run.state]),
+                *cells,
+                printable(settings_text(run.settings)),
             ]
         )
-        if 1 < len(phase["workers"]) <= _WORKERS_SHOWN:
-            rows += [[f"  {name}", *_scores(each, shown), "", ""] for name, each in phase["workers"].items()]
-        rows += [[f"  {name} (vote)", *_scores(vote, shown), "", ""] for name, vote in phase.get("votes", {}).items()]
-    if rows:
-        console.print()
-        header = ["Phase", "Sent", "Done", "Lost", *(SCORES[key] for key in shown), "Seconds", ""]
-        print_table(console, rows, header, right=range(1, len(header) - 1))
-    _show_training(console, record["phases"])
-    routers = [
-        [name, f"{each['messages']:,}", f"{each['batches']:,}", size(each["bytes"])]
-        for name, each in record["routers"].items()
-    ]
+    print_table(console, rows, ["Run", "State", "Seconds", "Collected", "Scores", "Set"], right=(2,))
+    if any(not run.collected and run.state != "unknown" for run in runs):
+        console.print("`deploy run --attach` follows the latest run, and collects it and any that nobody has.")
+
+
+def show_result(console: Console, result: RunResult) -> None:
+    record = result.typed
+    _show_phases(console, record.phases)
+    _show_validations(console, record.phases)
+    _show_counters(console, record.phases)
+    routers = [[name, f"{x.messages:,}", f"{x.batches:,}", size(x.bytes)] for name, x in record.routers.items()]
     if routers:
         console.print()
         print_table(console, routers, ["Router", "Messages", "Batches", "Bytes"], right=(1, 2, 3))
     console.print()
-    for name, group in (each for each in record["groups"].items() if each[1]["rounds"]):
-        dropped = f", {count(group['dropped'], 'update')} dropped" if group["dropped"] else ""
-        console.print(f"Group {name}: {count(group['rounds'], 'round')}{dropped}")
+    _show_groups(console, record)
     kept = "Results" if result.ok else "Partial results"
     console.print(f"{kept} are in {result.folder}, and `deploy report` makes a page of them.")
 
 
-def _show_training(console: Console, phases: list[dict[str, Any]]) -> None:
-    latest = [
-        (f"{each['name']}: {team}", _of_saved_weights(each, team)) for each in phases for team in each["validation"]
-    ]
-    if latest:
-        titles = SCORES | {"iteration": "Iteration", "accuracy": "Top-1"}
-        shown = ["iteration", *scores_in([figures for _, figures in latest])]
-        rows = [[name, *_scores(figures, shown)[3:]] for name, figures in latest[:_WORKERS_SHOWN]]
-        console.print()
-        print_table(console, rows, ["Validation", *(titles[key] for key in shown)], right=range(1, len(shown) + 1))
+def _show_phases(console: Console, phases: list[PhaseRecord]) -> None:
+    keys = [key for key in scores_in(phases) if key != "top5"]
+    rows: list[list[Cell]] = []
     for phase in phases:
-        for team, best in list(phase.get("best", {}).items())[:_WORKERS_SHOWN]:
-            console.print(f"{phase['name']}: {team} keeps its best weights, from iteration {best['iteration']:,}")
-        if phase.get("best"):
-            console.print(f"{phase['name']}: the phase's own loss and scores are those of its last epoch")
-    if counters := [
-        [each["name"], printable(key), figure(x)] for each in phases for key, x in each["counters"].items()
-    ]:
+        cells = [*_batches(phase.batches), *_scores(phase, keys)]
+        rows.append([(phase.name, "bold"), *cells, f"{phase.seconds:.2f}", _remark(phase)])
+        if 1 < len(phase.workers) <= _WORKERS_SHOWN:
+            for name, worker in phase.workers.items():
+                rows.append([f"  {name}", *_batches(worker.batches), *_scores(worker, keys), "", ""])
+        for name, vote in phase.votes.items():
+            rows.append([f"  {name} (vote)", "", "", "", *_scores(vote, keys), "", ""])
+    if rows:
         console.print()
-        print_table(console, counters, ["Phase", "Counter", "Value"], right=(2,))
+        header = ["Phase", "Sent", "Done", "Lost", *(SCORE_KINDS[key].title for key in keys), "Seconds", ""]
+        print_table(console, rows, header, right=range(1, len(header) - 1))
 
 
-def _of_saved_weights(phase: dict[str, Any], team: str) -> dict[str, Any]:
-    """The validation of the weights that the team ended with."""
-    curve, best = phase["validation"][team], phase.get("best", {}).get(team, {})
-    return dict(next((each for each in curve if each["iteration"] == best.get("iteration")), curve[-1]))
+def _remark(phase: PhaseRecord) -> Cell:
+    if not phase.complete:
+        return "incomplete", "red"
+    if phase.attempts > 1:
+        return f"attempt {phase.attempts}", "yellow"
+    if phase.skipped and not phase.absent and not any(group.missed for group in phase.groups.values()):
+        return f"ended early, {phase.skipped:,} skipped", "yellow"
+    return (f"{phase.skipped:,} skipped", "yellow") if phase.skipped else ""
 
 
-def _scores(part: dict[str, Any], shown: list[str]) -> list[Cell]:
-    figures = ["-" if part.get(key) is None else figure(part[key]) for key in shown]
-    if "batches" not in part:
-        return ["", "", "", *figures]
-    sent, done, lost = (part["batches"][key] for key in ("sent", "done", "lost"))
-    return [f"{sent:,}", f"{done:,}", (f"{lost:,}", "red" if lost else ""), *figures]
+def _show_validations(console: Console, phases: list[PhaseRecord]) -> None:
+    kept = {
+        f"{phase.name}: {team}": phase.kept_validation(team) or validations[-1]
+        for phase in phases
+        for team, validations in phase.validation.items()
+    }
+    if kept:
+        keys = scores_in(list(kept.values()))
+        has_rounds = any(validation.round for validation in kept.values())
+        header = ["Validation", "Iteration", *(["Round"] if has_rounds else [])]
+        header += ["Top-1" if key == "accuracy" else SCORE_KINDS[key].title for key in keys]
+        rows: list[list[Cell]] = []
+        for name, validation in list(kept.items())[:_WORKERS_SHOWN]:
+            steps = [validation.iteration, validation.round] if has_rounds else [validation.iteration]
+            rows.append([name, *map(_number, steps), *_scores(validation, keys)])
+        console.print()
+        print_table(console, rows, header, right=range(1, len(header)))
+    for phase in phases:
+        for team, best in list(phase.best.items())[:_WORKERS_SHOWN]:
+            console.print(f"{phase.name}: {team} keeps its best weights, from iteration {best.iteration:,}")
+        if phase.best:
+            console.print(f"{phase.name}: the phase's own loss and scores are those of its last epoch")
+
+
+def _show_counters(console: Console, phases: list[PhaseRecord]) -> None:
+    rows = [[phase.name, printable(name), figure(value)] for phase in phases for name, value in phase.counters.items()]
+    if rows:
+        console.print()
+        print_table(console, rows, ["Phase", "Counter", "Value"], right=(2,))
+
+
+def _show_groups(console: Console, record: RunRecord) -> None:
+    for name, group in record.groups.items():
+        facts = [count(group.rounds, "round")]
+        if group.dropped:
+            facts.append(f"{count(group.dropped, 'update')} dropped")
+        if group.bytes_up or group.bytes_down:
+            facts.append(f"{size(group.bytes_up)} up, {size(group.bytes_down)} down")
+        if group.rounds:
+            console.print(f"Group {name}: {', '.join(facts)}")
+    for phase in record.phases:
+        sentences = absences(phase)
+        for sentence in sentences[:_WORKERS_SHOWN]:
+            console.print(f"{phase.name}: {sentence}", style="yellow")
+        if len(sentences) > _WORKERS_SHOWN:
+            console.print(f"{phase.name}: and {len(sentences) - _WORKERS_SHOWN:,} more, which the report lists")
+
+
+def _batches(batches: Batches) -> list[Cell]:
+    return [f"{batches.sent:,}", f"{batches.done:,}", (f"{batches.lost:,}", "red" if batches.lost else "")]
+
+
+def _scores(part: Scores, keys: list[str]) -> list[Cell]:
+    return [_number(part.scores().get(key)) for key in keys]
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else figure(value)

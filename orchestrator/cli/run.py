@@ -1,16 +1,16 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Set, Spec, Wait, Without
 from orchestrator.cli.session import opened, print_json, reporting
-from orchestrator.errors import DeployError, Interrupted
+from orchestrator.errors import DeployError, Interrupted, UsageError
 
 if TYPE_CHECKING:
     from orchestrator.results.record import RunResult
 
-BLANK_RESULT: dict[str, Any] = {"phases": [], "routers": {}, "groups": {}}
+BLANK_RESULT: dict[str, object] = {"phases": [], "routers": {}, "groups": {}}
 
 
 def run(
@@ -19,6 +19,7 @@ def run(
     on: On = None,
     devices: Devices = None,
     attach: Annotated[bool, typer.Option("--attach", help="Follow the latest run instead of starting one.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Return once the run has started.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the latest run's last checkpoints.")] = False,
     earlier: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Resume this run instead.")] = None,
     without: Without = None,
@@ -28,8 +29,20 @@ def run(
 ) -> None:
     """Run the experiment with live progress, and save the results."""
     with reporting(as_json, BLANK_RESULT), opened(spec, on, devices, accept_keys) as project:
-        result = project.run(set=settings, attach=attach, resume=earlier or resume, without=without or None, wait=wait)
-    report_run(result, as_json)
+        if attach and detach:
+            raise UsageError("--attach does not go with --detach. Drop one of the two.")
+        if detach:
+            handle = project.start(set=settings, resume=earlier or resume, without=without or None, wait=wait)
+        else:
+            result = project.run(
+                set=settings, attach=attach, resume=earlier or resume, without=without or None, wait=wait
+            )
+    if not detach:
+        report_run(result, as_json)
+    elif as_json:
+        print_json({"ok": True, "run": handle.name, "folder": str(handle.folder)})
+    else:
+        print(f"Started the run {handle.name}. `deploy run --attach` follows it, and `deploy cancel` stops it.")
 
 
 def report_run(result: "RunResult", as_json: bool) -> None:
@@ -41,7 +54,7 @@ def report_run(result: "RunResult", as_json: bool) -> None:
             print_json(result.to_json())
         else:
             show_result(stdout, result)
-        if result.record["interrupted"]:
-            raise Interrupted(result.record["error"])
-        if not result.ok:
-            raise DeployError(result.record["error"], "run_failed")
+        if result.error and result.was_interrupted_here:
+            raise Interrupted(result.error)
+        if result.error:
+            raise DeployError(result.error, "run_failed")

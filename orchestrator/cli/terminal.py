@@ -4,12 +4,13 @@ import re
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
 from rich.text import Text
 
 from orchestrator.events import Events
+from orchestrator.protocol.record_json import RecordJson
 from orchestrator.wording import figure, size
 
 if TYPE_CHECKING:
@@ -33,18 +34,21 @@ def show_error(text: str) -> None:
     stderr.print(Text.assemble(("error: ", "bold red"), printable(text)))
 
 
-def live_figures(phase: dict[str, Any]) -> list[str]:
+def live_figures(phase: RecordJson) -> list[str]:
     notes = [] if phase["loss"] is None else [f"loss {figure(phase['loss'])}"]
-    for latest in [curve[-1] for curve in phase["validation"].values()][:1]:
+    if first_team := next(iter(phase["validation"].values()), None):
+        latest = first_team[-1]
         key = next(key for key in ("accuracy", "mae", "loss", "iteration") if latest.get(key) is not None)
         notes.append(f"validation {key} {figure(latest[key])}")
-    notes += [f"{phase['dropped']:,} dropped"] if phase["dropped"] else []
+    if phase["dropped"]:
+        notes.append(f"{phase['dropped']:,} dropped")
     return notes + [f"{name} {figure(value)}" for name, value in list(phase["counters"].items())[:4]]
 
 
 class Terminal(Events):
     def __init__(self) -> None:
-        self._lock, self._asking = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
+        self._asking = threading.Lock()
         self._bars: Progress | None = None
         self._tasks: dict[str, TaskID] = {}
         self._printed: dict[str, float] = {}
@@ -91,9 +95,10 @@ class Terminal(Events):
         if total > SMALL_TRANSFER:
             self._advance(label, done, total, f"{size(done)} of {size(total)}", keep=False)
 
-    def phases(self, phases: list[dict[str, Any]]) -> None:
+    def phases(self, phases: list[RecordJson]) -> None:
         for phase in (each for each in phases if each["planned"]):
-            done, planned = phase["batches"]["done"], phase["planned"] - phase.get("skipped", 0)
+            done = phase["batches"]["done"]
+            planned = phase["planned"] - phase.get("skipped", 0)
             notes = [f"{done:,} of {planned:,} batches", *live_figures(phase)]
             self._advance(phase["name"], done, planned, printable(", ".join(notes)), keep=True)
 

@@ -1,13 +1,23 @@
-"""What the main server reports of a run, in order."""
+"""What happens in a run, in order. The main server reports it, but for the three that say the API server adds them."""
 
 from dataclasses import dataclass
 
 from orchestrator.protocol.message import Message
-from orchestrator.protocol.record import LinkTraffic, PhaseProgress, PhaseRecord, Traffic
+from orchestrator.protocol.record import LinkTraffic, PhaseProgress, PhaseRecord, RunAbout, Traffic
+from orchestrator.protocol.run_request import Earlier
 
 
 class Event(Message):
     pass
+
+
+@dataclass(frozen=True)
+class RunStarted(Event):
+    """The API server adds it."""
+
+    about: RunAbout
+    files: list[str]  # what the run's folder starts with
+    earlier: Earlier | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,19 @@ class FilesWithdrawn(Event):
     """The files stored so far in this folder are from an attempt that does not count."""
 
     folder: str
+
+
+@dataclass(frozen=True)
+class UpdatesDropped(Event):
+    """The API server adds it when a straggler's count in `PhaseProgressed` has grown."""
+
+    worker: str
+    count: int
+
+
+@dataclass(frozen=True)
+class CancelRequested(Event):
+    """The API server adds it."""
 
 
 @dataclass(frozen=True)

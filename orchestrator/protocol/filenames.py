@@ -31,6 +31,11 @@ def latest_file(phase: str, owner: str, iteration: int) -> str:
     return f"checkpoints/{phase}/{owner}/latest-{iteration:08d}.safetensors"
 
 
+def history_file(phase: str, team: str) -> str:
+    """What a team's checkpoints would otherwise each repeat. It only grows, by lines of JSON."""
+    return f"checkpoints/{phase}/{team}/history.jsonl"
+
+
 def iteration_of(name: str) -> int | None:
     """That of a checkpoint, from the name of its file."""
     match = re.fullmatch(r"(?:latest-)?(\d+)\.safetensors", name)

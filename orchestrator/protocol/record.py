@@ -10,28 +10,43 @@ FORMAT = 1
 SPARSE = {"sparse": True}
 
 
+@dataclass(frozen=True)
+class ScoreKind:
+    title: str
+    better: Literal["higher", "lower"] | None
+    is_share: bool = False  # it is shown as a percentage
+    is_headline: bool = True  # it may stand at the top of a report
+    is_charted: bool = False
+    is_always_written: bool = False  # as null, where a model has none
+
+
+def _score(kind: ScoreKind) -> float | None:
+    return field(default=None, metadata={"kind": kind, "sparse": not kind.is_always_written})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """A model has only the scores that suit it. A share is shown as a percentage."""
+    """A model has only the scores that suit it. A new score needs only its line here to be recorded and shown."""
 
-    loss: float | None = field(default=None, metadata={"title": "Loss"})
-    accuracy: float | None = field(default=None, metadata={"title": "Accuracy", "share": True})
-    top5: float | None = field(default=None, metadata=SPARSE | {"title": "Top-5", "share": True})
-    mae: float | None = field(default=None, metadata=SPARSE | {"title": "MAE"})
-    rmse: float | None = field(default=None, metadata=SPARSE | {"title": "RMSE"})
-    r2: float | None = field(default=None, metadata=SPARSE | {"title": "R2"})
-    perplexity: float | None = field(default=None, metadata=SPARSE | {"title": "Perplexity"})
-    flagged: float | None = field(default=None, metadata=SPARSE | {"title": "Flagged", "share": True})
-    detection_rate: float | None = field(default=None, metadata=SPARSE | {"title": "Detected", "share": True})
-    false_alarm_rate: float | None = field(default=None, metadata=SPARSE | {"title": "False alarms", "share": True})
+    loss: float | None = _score(ScoreKind("Loss", "lower", is_charted=True, is_always_written=True))
+    accuracy: float | None = _score(
+        ScoreKind("Accuracy", "higher", is_share=True, is_charted=True, is_always_written=True)
+    )
+    top5: float | None = _score(ScoreKind("Top-5", "higher", is_share=True, is_headline=False))
+    mae: float | None = _score(ScoreKind("MAE", "lower", is_charted=True))
+    rmse: float | None = _score(ScoreKind("RMSE", "lower"))
+    r2: float | None = _score(ScoreKind("R2", "higher"))
+    perplexity: float | None = _score(ScoreKind("Perplexity", "lower", is_charted=True))
+    flagged: float | None = _score(ScoreKind("Flagged", None, is_share=True, is_headline=False))
+    detection_rate: float | None = _score(ScoreKind("Detected", "higher", is_share=True, is_charted=True))
+    false_alarm_rate: float | None = _score(ScoreKind("False alarms", "lower", is_share=True))
 
     def scores(self) -> dict[str, float]:
         """Those that it has, by name."""
-        return {name: value for name in SCORE_TITLES if (value := getattr(self, name)) is not None}
+        return {name: value for name in SCORE_KINDS if (value := getattr(self, name)) is not None}
 
 
-SCORE_TITLES: dict[str, str] = {each.name: each.metadata["title"] for each in dataclasses.fields(Scores)}
-SHARE_SCORES = frozenset(each.name for each in dataclasses.fields(Scores) if each.metadata.get("share"))
+SCORE_KINDS: dict[str, ScoreKind] = {each.name: each.metadata["kind"] for each in dataclasses.fields(Scores)}
 Scored = TypeVar("Scored", bound=Scores)
 
 
@@ -154,6 +169,13 @@ class PhaseRecord(Scores):
     sources: dict[str, SourceRecord] = field(default_factory=dict)
     workers: dict[str, WorkerRecord] = field(default_factory=dict)
 
+    def kept_validation(self, team: str) -> Validation | None:
+        """That of the weights that the team ended with: its best, if it kept those, or else its last."""
+        validations = self.validation.get(team, [])
+        if team in self.best:
+            validations = [each for each in validations if each.iteration == self.best[team].iteration][:1]
+        return validations[-1] if validations else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Traffic:
@@ -181,3 +203,66 @@ class TimelineEntry:
     kind: Literal["phase", "fault", "checkpoint", "straggler"]
     subject: str
     text: str = ""
+
+
+@dataclass(frozen=True)
+class DeviceVersions:
+    devices: list[str]
+    platform: str
+    packages: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Versions:
+    operator: dict[str, str]
+    devices: list[DeviceVersions]  # one for each kind of device
+
+
+@dataclass(frozen=True)
+class JobState:
+    state: str
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    seconds: float
+    devices: dict[str, JobState]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunAbout:
+    """What is known of a run when it starts."""
+
+    run: str
+    cluster: str
+    target: str
+    without: list[str] = field(default_factory=list)
+    settings: dict[str, object] = field(default_factory=dict)  # what `--set` gave
+    deploy: str | None = field(default=None, metadata=SPARSE)  # its version
+    seed: int | None = field(default=None, metadata=SPARSE)
+    classes: list[str] = field(default_factory=list)
+    recipe: str | None = field(default=None, metadata=SPARSE)
+    ingredients: dict[str, object] = field(default_factory=dict, metadata=SPARSE)
+    resumes: str | None = field(default=None, metadata=SPARSE)
+    versions: Versions | None = field(default=None, metadata=SPARSE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord(RunAbout):
+    ok: bool = False
+    error: str | None = None
+    interrupted: bool = False
+    collected: bool = False
+    seconds: float = 0
+    notices: list[str] = field(default_factory=list)
+    phases: list[PhaseRecord] = field(default_factory=list)
+    groups: dict[str, GroupTotals] = field(default_factory=dict)
+    routers: dict[str, Traffic] = field(default_factory=dict)
+    links: list[LinkTraffic] = field(default_factory=list)
+    entities: dict[str, EntityUsage] = field(default_factory=dict)
+    timeline: list[TimelineEntry] = field(default_factory=list)
+    weights: list[str] = field(default_factory=list)
+    job: JobRecord | None = field(default=None, metadata=SPARSE)
+
+    def complete_phases(self) -> list[str]:
+        return [phase.name for phase in self.phases if phase.complete]

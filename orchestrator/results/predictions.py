@@ -24,8 +24,6 @@ Columns = dict[str, NDArray[Any]]
 
 
 def write_predictions(folder: Path, complete: list[str]) -> None:
-    if not (folder / PREDICTIONS_FOLDER).is_dir():
-        return
     experiment = read_exp(json.loads(next(folder.glob("exp_*.json")).read_bytes()))
     for phase in (each for each in experiment.phases if (folder / PREDICTIONS_FOLDER / each.name).is_dir()):
         parts = folder / PREDICTIONS_FOLDER / phase.name

@@ -2,41 +2,40 @@
 
 import json
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 from orchestrator.protocol.env_values import hide_values
 from orchestrator.protocol.filenames import DEVICES_FILE, SPEC_FILE
-from orchestrator.results.record import RunResult
+from orchestrator.protocol.record import RunRecord
 from orchestrator.spec.redaction import redact
 
 
-def stored_spec(run: RunResult) -> str:
+def stored_spec(folder: Path) -> str:
     """With its devices file."""
-    return _joined(_read(run, SPEC_FILE), _read(run, DEVICES_FILE))
+    return _joined(_read(folder / SPEC_FILE), _read(folder / DEVICES_FILE))
 
 
-def redacted_spec(run: RunResult) -> str:
-    return _joined(redact(_read(run, SPEC_FILE)).text, _read(run, DEVICES_FILE))
+def redacted_spec(folder: Path) -> str:
+    return _joined(redact(_read(folder / SPEC_FILE)).text, _read(folder / DEVICES_FILE))
 
 
-def redacted_run(run: RunResult) -> RunResult:
-    return replace(run, record=redacted_record(run.record, redact(_read(run, SPEC_FILE)).env))
+def stored_env(folder: Path) -> dict[str, str]:
+    return redact(_read(folder / SPEC_FILE)).env
 
 
-def redacted_record(record: dict[str, Any], env: dict[str, str]) -> dict[str, Any]:
+def redacted_record(record: RunRecord, env: dict[str, str]) -> RunRecord:
     """These are the fields that can quote the user's own code."""
-    record = dict(record)
-    if record.get("error"):
-        record["error"] = hide_values(record["error"], env)
-    if "notices" in record:
-        record["notices"] = [hide_values(notice, env) for notice in record["notices"]]
-    if "timeline" in record:
-        record["timeline"] = [event | {"text": hide_values(event["text"], env)} for event in record["timeline"]]
-    return record
+    if not env:
+        return record
+    return replace(
+        record,
+        error=record.error and hide_values(record.error, env),
+        notices=[hide_values(notice, env) for notice in record.notices],
+        timeline=[replace(entry, text=hide_values(entry.text, env)) for entry in record.timeline],
+    )
 
 
-def _read(run: RunResult, name: str) -> bytes:
-    path = run.folder / name
+def _read(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from orchestrator.compiler.build import Checked
 from orchestrator.domain.experiment import Experiment, Phase
 from orchestrator.errors import UsageError
-from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file, iteration_of
+from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file, history_file, iteration_of
+from orchestrator.protocol.record_json import RecordJson, part_to_json
 from orchestrator.results.checkpoints import best_to_resume, checkpoints_of, read_notes
 from orchestrator.results.recipe import changes_since
 from orchestrator.results.record import RunResult, runs_in
@@ -19,7 +19,8 @@ from orchestrator.wording import some
 class Start:
     weights: dict[str, Path] = field(default_factory=dict)  # by the name of a lone worker or a group
     checkpoints: dict[str, Path] = field(default_factory=dict)  # within the first phase that is not complete
-    record: dict[str, Any] | None = None  # of the phases that are
+    histories: dict[str, bytes] = field(default_factory=dict)  # of the teams that have a checkpoint
+    record: RecordJson | None = None  # of the phases that are complete
     inherited: dict[str, Path] = field(default_factory=dict)  # files of the earlier run, by their names in a run
     reason: str = ""  # why it takes nothing from the earlier run
 
@@ -39,21 +40,23 @@ def find_run(runs: Path, cluster: str, chosen: Path | None) -> RunResult:
     if chosen:
         return RunResult.load(chosen if chosen.is_dir() else runs / chosen)
     for result in map(RunResult.load, reversed(runs_in(runs))):
-        if result.record.get("cluster") == cluster:
+        if result.typed.cluster == cluster:
             return result
     raise UsageError(f"there is no run of {cluster} in {runs} to resume. Start one with `deploy run`.")
 
 
 def settings_of(run: RunResult) -> tuple[Setting, ...]:
-    return read_settings(run.record.get("settings"))
+    return read_settings(run.typed.settings)
 
 
 def resumed(earlier: RunResult, checked: Checked) -> Start:
-    record, folder, experiment = earlier.record, earlier.folder, checked.experiment
+    record = earlier.typed
+    folder = earlier.folder
+    experiment = checked.experiment
     assert experiment
     if earlier.ok:
         raise UsageError(f"the run {folder.name} is complete. To train on from it, name it in a model's `weights`.")
-    if "recipe" not in record:
+    if not record.recipe:
         raise UsageError(f"the run {folder.name} left nothing to resume. Start a new one with `deploy run`.")
     if changed := changes_since(earlier, checked):
         raise UsageError(
@@ -62,22 +65,36 @@ def resumed(earlier: RunResult, checked: Checked) -> Start:
             "model's `weights`."
         )
     start = Start(dict(checked.initial_weights))
-    if "ingredients" not in record and any(map(_holds_out_other_rows, experiment.phases)):
+    if not record.ingredients and any(map(_holds_out_other_rows, experiment.phases)):
         start.reason = "since it trained on rows that are now held out"
         return start
-    done = [phase for phase in record["phases"] if phase["complete"]]
-    start.record = {"phases": done, "routers": record["routers"], "links": record.get("links", [])}
+    done = record.complete_phases()
+    start.record = {
+        "phases": [part_to_json(phase) for phase in record.phases if phase.complete],
+        "routers": {name: part_to_json(traffic) for name, traffic in record.routers.items()},
+        "links": [part_to_json(link) for link in record.links],
+    }
     for phase in done:
-        if (predictions := folder / PREDICTIONS_FOLDER / f"{phase['name']}.csv").is_file():
+        if (predictions := folder / PREDICTIONS_FOLDER / f"{phase}.csv").is_file():
             start.inherit(predictions, folder)
-        for path in sorted(folder.glob(checkpoint_file(phase["name"], "*"))):
+        for path in sorted(folder.glob(checkpoint_file(phase, "*"))):
             read_notes(path)  # for its complaints about damage
             start.weights[path.parent.name] = start.inherit(path, folder)
     if len(done) < len(experiment.phases):
-        for owner, paths in checkpoints_of(folder, experiment.phases[len(done)].name).items():
-            if latest := best_to_resume(paths):
-                start.checkpoints[owner] = start.inherit(latest, folder)
+        _take_checkpoints(start, folder, experiment.phases[len(done)].name)
     return start
+
+
+def _take_checkpoints(start: Start, folder: Path, phase: str) -> None:
+    for team, paths in checkpoints_of(folder, phase).items():
+        latest = best_to_resume(paths)
+        if not latest:
+            continue
+        start.checkpoints[team] = start.inherit(latest, folder)
+        history = folder / history_file(phase, team)
+        if history.is_file():
+            # The new run's file goes on from this one, so that the new run can be resumed in its turn.
+            start.histories[team] = start.inherit(history, folder).read_bytes()
 
 
 def _holds_out_other_rows(phase: Phase) -> bool:

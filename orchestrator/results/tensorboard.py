@@ -2,25 +2,35 @@
 
 import shutil
 import time
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
+from orchestrator.protocol.record import RunRecord
 from orchestrator.results.figures import curves
 
+Series = dict[str, list[tuple[int, float]]]  # the steps and values of each tag
 
-def write_summaries(folder: Path, record: dict[str, Any]) -> None:
+
+def write_summaries(folder: Path, record: RunRecord) -> None:
     shutil.rmtree(folder, ignore_errors=True)  # a run can be collected twice
-    if not (found := curves(record)):
-        return
+    by_folder: dict[Path, Series] = defaultdict(dict)
+    for curve in curves(record):
+        series = by_folder[folder / curve.name / curve.split]
+        series[f"{curve.phase}/{curve.figure}"] = curve.points
+        series[f"{curve.phase}/{curve.figure}_by_round"] = curve.by_round()
+    for path, series in by_folder.items():
+        _write_events(path, series)
+
+
+def _write_events(folder: Path, series: Series) -> None:
     from tensorboardX.event_file_writer import EventsWriter  # slow to import
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.proto.summary_pb2 import Summary
 
-    for run in dict.fromkeys((curve.name, curve.split) for curve in found):
-        folder.joinpath(*run).mkdir(parents=True)
-        writer = EventsWriter(str(folder.joinpath(*run).absolute() / "events"))
-        for curve in (each for each in found if (each.name, each.split) == run):
-            for step, value in curve.points:
-                summary = Summary(value=[Summary.Value(tag=f"{curve.phase}/{curve.figure}", simple_value=value)])
-                writer.write_event(Event(wall_time=time.time(), step=step, summary=summary))
-        writer.close()
+    folder.mkdir(parents=True)
+    writer = EventsWriter(str(folder.absolute() / "events"))
+    for tag, points in series.items():
+        for step, value in points:
+            summary = Summary(value=[Summary.Value(tag=tag, simple_value=value)])
+            writer.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+    writer.close()

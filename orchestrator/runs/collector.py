@@ -10,7 +10,6 @@ from orchestrator.fleet.apply.teardown import device_names
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.record import new_run_name
 from orchestrator.runs.follower import Follower
 from orchestrator.runs.jobs import JobFollower, uncollected_job
 from orchestrator.runs.run_store import RunStore, StoredRun
@@ -38,16 +37,28 @@ def require_inventory(fleet: Fleet) -> Inventory:
     return inventory
 
 
+def latest_run(fleet: Fleet, inventory: Inventory) -> tuple[RunStore, StoredRun]:
+    """The one in progress, if there is one."""
+    if not any(API_SERVER in seen.entities for seen in fleet.observations.values()):
+        fleet.require_all("the API server was not found")
+    if not inventory:
+        raise DeployError("there is no run to attach to. Start one with `deploy run`.", "no_run")
+    latest = [(store, runs[-1]) for store, runs in inventory.items()]
+    return max(latest, key=lambda each: (each[1].is_running, each[1].name))
+
+
 class Collector:
     def __init__(self, fleet: Fleet, runs: Path, events: Events) -> None:
-        self._fleet, self._runs, self._events = fleet, runs, events
+        self._fleet = fleet
+        self._runs = runs
+        self._events = events
         self.collected: list[Path] = []
         self._announced: set[str] = set()
 
     def folder(self, run: str) -> RunFolder:
         return RunFolder(self._runs / Path(run).name)
 
-    def collect(self, inventory: Inventory, stops_runs: bool = False) -> dict[RunStore, str]:
+    def collect(self, inventory: Inventory, *, stops_runs: bool = False) -> dict[RunStore, str]:
         """Returns why a store still has a run that is not here. One in progress is left alone, unless `stops_runs`."""
         failures = {}
         for store, runs in inventory.items():
@@ -69,13 +80,9 @@ class Collector:
 
     def collect_all_but_latest(self) -> tuple[RunStore, str]:
         """Returns where the latest run is kept, and its name."""
-        if not any(API_SERVER in seen.entities for seen in self._fleet.observations.values()):
-            self._fleet.require_all("the API server was not found")
         inventory = require_inventory(self._fleet)
-        if not inventory:
-            raise DeployError("there is no run to attach to. Start one with `deploy run`.", "no_run")
-        store = max(inventory, key=lambda each: (inventory[each][-1].is_running, inventory[each][-1].name))
-        latest = inventory[store].pop()
+        store, latest = latest_run(self._fleet, inventory)
+        inventory[store].remove(latest)
         self.collect_earlier(inventory)
         return store, latest.name
 
@@ -84,10 +91,10 @@ class Collector:
         job = uncollected_job(self._fleet)
         if not job:
             return {}
-        name = new_run_name()  # a follower that was killed may have left a part of the output under the job's own
-        self._events.step(f"Collecting the job's output into {self._runs / name}")
         try:
-            result = JobFollower(self._fleet, self.folder(name), Events()).collect(job | {"run": name})
+            follower = JobFollower(job, self._fleet, self._runs, Events())
+            self._events.step(f"Collecting the job's output into {follower.folder.path}")
+            result = follower.collect()
         except OSError as error:
             return dict.fromkeys(self._fleet.connections, self._unsaved("the job's output", error))
         self.collected.append(result.folder)

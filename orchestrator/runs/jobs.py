@@ -1,7 +1,11 @@
 """Start a playbook's job on every device, and follow it to its end."""
 
+import math
+import shutil
 import time
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
 
 from orchestrator.agent import jobs, lifecycle
 from orchestrator.agent.status import JOB
@@ -11,13 +15,20 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.inspect.logs import POLL_SECONDS
 from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
 from orchestrator.fleet.plan.plan import Plan
+from orchestrator.protocol.agent_calls import LogCursor
 from orchestrator.protocol.env_values import hide_values
+from orchestrator.protocol.record import JobRecord, JobState, RunAbout
+from orchestrator.protocol.record_json import part_from_json
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.record import RunResult
+from orchestrator.results.record import RunResult, new_run_name
+from orchestrator.runs.follower import StillRunning
+from orchestrator.runs.record_fold import blank_record
 
 _ACTIVE = ("starting", "running")
-_BUSY = "the job is still running. Follow it with `deploy run --attach`, where Ctrl-C stops it."
+_BUSY = "the job is still running. Follow it with `deploy run --attach`, or stop it with `deploy cancel`."
+_STOPPED = "the job was stopped on request."
 _LAST_LINES = 30
+_STAMP_WIDTH = 25  # of the time that starts each line of a log
 
 
 def require_idle(plan: Plan, fleet: Fleet) -> None:
@@ -30,7 +41,7 @@ def require_idle(plan: Plan, fleet: Fleet) -> None:
         )
 
 
-def start_job(plan: Plan, fleet: Fleet, about: dict[str, Any]) -> None:
+def start_job(plan: Plan, fleet: Fleet, about: dict[str, object]) -> None:
     by_device = {name: device.release.job.for_agent() for name, device in plan.devices.items() if device.release.job}
     try:
         on_each(
@@ -44,73 +55,109 @@ def start_job(plan: Plan, fleet: Fleet, about: dict[str, Any]) -> None:
     fleet.unlock()
 
 
-def uncollected_job(fleet: Fleet) -> dict[str, Any] | None:
-    """The record's first fields, for a job whose whole output no operator has."""
-    hosts = [
-        name
-        for name, seen in fleet.observations.items()
-        if name in seen.entities and seen.entities[name]["kind"] == JOB
-    ]
-    found = attempt(hosts, lambda name: fleet.connections[name].call(jobs.uncollected))[0]
-    return next(filter(None, found.values()), None)
+def uncollected_job(fleet: Fleet) -> RunAbout | None:
+    """The job whose whole output no operator has."""
+    found, _ = attempt(_job_states(fleet), lambda name: fleet.connections[name].call(jobs.uncollected))
+    return next((part_from_json(RunAbout, about) for about in found.values() if about), None)
+
+
+def job_state(fleet: Fleet) -> Literal["running", "complete", "failed"]:
+    states = set(_job_states(fleet).values())
+    if states.intersection(_ACTIVE):
+        return "running"
+    return "complete" if states == {"finished"} else "failed"
+
+
+def _job_states(fleet: Fleet) -> dict[str, str]:
+    """A job has the name of its device."""
+    reports = {name: seen.entities[name] for name, seen in fleet.observations.items() if name in seen.entities}
+    return {name: report["state"] for name, report in reports.items() if report["kind"] == JOB}
+
+
+@dataclass
+class _DeviceJob:
+    state: str = "unknown"
+    detail: str = ""
+    cursor: LogCursor | None = None
+    last_lines: list[str] = field(default_factory=list)
 
 
 class JobFollower:
-    def __init__(self, fleet: Fleet, folder: RunFolder, events: Events) -> None:
-        self._fleet, self._folder, self._events = fleet, folder, events
-        self._looks: dict[str, dict[str, Any]] = {name: {"cursor": None} for name in fleet.connections}
-        self._last_lines: dict[str, list[str]] = {name: [] for name in fleet.connections}
+    def __init__(self, about: RunAbout, fleet: Fleet, runs: Path, events: Events) -> None:
+        """It reads the output from its start. So if another follower has the job's folder, it takes a new one."""
+        try:
+            (runs / Path(about.run).name).mkdir(parents=True)
+        except FileExistsError:
+            about = replace(about, run=new_run_name())
+        self.folder = RunFolder(runs / Path(about.run).name)
+        self._about = about
+        self._fleet = fleet
+        self._events = events
+        self._devices = {name: _DeviceJob() for name in fleet.connections}
+        self._start = time.monotonic()
         self._is_lost = False
 
-    def follow(self, about: dict[str, Any], is_new: bool) -> RunResult:
-        """One device's failure stops the job on all, as does Ctrl-C."""
-        self._fleet.require_all("the job cannot be followed")
-        if not is_new and not any(seen.entities for seen in self._fleet.observations.values()):
-            raise DeployError("there is no job to attach to. Start one with `deploy run`.", "no_run")
-        start, interrupted = time.monotonic(), False
+    def follow(self) -> RunResult:
+        """As `wait`, but Ctrl-C stops the job."""
         try:
-            error = self._until_over()
+            return self.wait()
         except KeyboardInterrupt:
             self._events.step("Stopping the job")
-            error, interrupted = "the job was stopped on request.", True
-            # An interrupt may have left a request half done.
-            connected, _ = attempt(self._looks, lambda name: self._fleet.connect(self._fleet.hosts[name]))
-            self._is_lost = len(connected) < len(self._looks)
-            self._fleet.connections = connected
-            self._stop()
-        return self._finish(about, error, interrupted, time.monotonic() - start)
+        # An interrupt may have left a request half done.
+        connected, _ = attempt(self._devices, lambda name: self._fleet.connect(self._fleet.hosts[name]))
+        self._is_lost = len(connected) < len(self._devices)
+        self._fleet.connections = connected
+        self._stop()
+        return replace(self._finish(_STOPPED), was_interrupted_here=True)
 
-    def collect(self, about: dict[str, Any]) -> RunResult:
+    def wait(self, seconds: float = math.inf) -> RunResult:
+        """One device's failure stops the job on all. Raises StillRunning if it outlasts `seconds`."""
+        deadline = time.monotonic() + seconds
+        while True:
+            if lost := self._look_at_all():
+                return self._finish(lost)
+            if failure := self._failure():
+                self._stop()
+                return self._finish(failure)
+            if self._has_finished():
+                return self._finish(None)
+            if time.monotonic() > deadline:
+                shutil.rmtree(self.folder.path, ignore_errors=True)  # the next follower starts it again
+                raise StillRunning(seconds)
+            time.sleep(POLL_SECONDS)
+
+    def cancel(self) -> RunResult:
+        lost = self._look_at_all()
+        if not lost and not any(job.state in _ACTIVE for job in self._devices.values()):
+            return self._finish(self._failure())
+        self._stop()
+        return self._finish(lost or _STOPPED)
+
+    def collect(self) -> RunResult:
         """The output so far, without waiting for more."""
         error = self._look_at_all() or self._failure()
         if not error and not self._has_finished():
             error = "the job was still running when its output was collected."
-        return self._finish(about, error, False, 0)
+        return self._finish(error)
 
-    def _finish(self, about: dict[str, Any], error: str | None, interrupted: bool, seconds: float) -> RunResult:
-        devices = {name: {"state": look.get("state", "unknown")} for name, look in self._looks.items()}
-        outcome: dict[str, Any] = {"ok": error is None, "error": error, "interrupted": interrupted, "notices": []}
-        outcome |= {"collected": not self._is_lost, "phases": [], "routers": {}, "groups": {}}
-        result = self._folder.finish(about | outcome | {"job": {"seconds": seconds, "devices": devices}})
+    def _finish(self, error: str | None) -> RunResult:
+        states = {name: JobState(job.state) for name, job in self._devices.items()}
+        record = replace(
+            blank_record(self._about),
+            ok=error is None,
+            error=error,
+            interrupted=error == _STOPPED,
+            collected=not self._is_lost,
+            job=JobRecord(time.monotonic() - self._start, states),
+        )
+        result = self.folder.finish(record)
         if not self._is_lost:
-            attempt(self._looks, lambda name: self._fleet.connections[name].call(jobs.mark_collected))
+            attempt(self._devices, lambda name: self._fleet.connections[name].call(jobs.mark_collected))
         return result
-
-    def _until_over(self) -> str | None:
-        while True:
-            if lost := self._look_at_all():
-                return lost
-            if failure := self._failure():
-                self._stop()
-                return failure
-            if self._has_finished():
-                return None
-            time.sleep(POLL_SECONDS)
 
     def _look_at_all(self) -> str | None:
         """Returns why a device could not be asked."""
-        looks, lost = attempt(self._looks, self._look)
-        self._looks |= looks
+        _, lost = attempt(self._devices, self._look)
         if not lost:
             return None
         self._is_lost = True
@@ -118,30 +165,32 @@ class JobFollower:
         return f"{device}: {cause}\n  The job may be going on: pick it up with `deploy run --attach`."
 
     def _has_finished(self) -> bool:
-        return all(look["state"] == "finished" for look in self._looks.values())
+        return all(job.state == "finished" for job in self._devices.values())
 
     def _failure(self) -> str | None:
-        ended = [name for name, look in self._looks.items() if look["state"] not in (*_ACTIVE, "finished")]
+        ended = [name for name, job in self._devices.items() if job.state not in (*_ACTIVE, "finished")]
         if not ended:
             return None
         # Another follower may already have stopped the rest, because of the one that failed.
-        device = min(ended, key=lambda name: self._looks[name]["state"] == "stopped")
-        said = "".join(f"\n    {line}" for line in self._last_lines[device])
-        return f"the job failed on {device}: {self._looks[device]['detail']}. Its last lines:{said}"
+        device = min(ended, key=lambda name: self._devices[name].state == "stopped")
+        job = self._devices[device]
+        said = "".join(f"\n    {line}" for line in job.last_lines)
+        return f"the job failed on {device}: {job.detail}. Its last lines:{said}"
 
-    def _look(self, device: str) -> dict[str, Any]:
-        look = self._fleet.connections[device].call(jobs.look, cursor=self._looks[device]["cursor"])
-        lines = [hide_values(line, self._fleet.target.cluster.code.env) for line in look["lines"]]
-        texts = [line[25:] for line in lines]
+    def _look(self, device: str) -> None:
+        job = self._devices[device]
+        progress = self._fleet.connections[device].call(jobs.look, cursor=job.cursor)
+        lines = [hide_values(line, self._fleet.target.cluster.code.env) for line in progress["lines"]]
+        texts = [line[_STAMP_WIDTH:] for line in lines]
         for text in texts:
             self._events.output(device, text)
-        self._last_lines[device] = (self._last_lines[device] + texts)[-_LAST_LINES:]
-        self._folder.append(f"logs/{device}.log", lines)
-        return dict(look)
+        self.folder.append(f"logs/{device}.log", lines)
+        last_lines = (job.last_lines + texts)[-_LAST_LINES:]
+        self._devices[device] = _DeviceJob(progress["state"], progress["detail"], progress["cursor"], last_lines)
 
     def _stop(self) -> None:
-        active = [name for name, look in self._looks.items() if look.get("state", "running") in _ACTIVE]
-        active = [name for name in active if name in self._fleet.connections]
-        stopped, _ = attempt(active, lambda name: self._fleet.connections[name].call(lifecycle.stop, names=[name]))
+        active = [name for name in self._fleet.connections if self._devices[name].state in (*_ACTIVE, "unknown")]
+        stopped, lost = attempt(active, lambda name: self._fleet.connections[name].call(lifecycle.stop, names=[name]))
+        self._is_lost |= bool(lost)
         for name in stopped:
-            self._looks[name]["state"] = "stopped"
+            self._devices[name].state = "stopped"

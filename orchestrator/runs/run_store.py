@@ -2,8 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from orchestrator.agent import runs, stored_runs
 from orchestrator.compiler.files import File
@@ -13,6 +12,10 @@ from orchestrator.events import Events
 from orchestrator.fleet.apply.transfer import send
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.protocol.event_log import LoggedEvent
+from orchestrator.protocol.record import RunRecord
+from orchestrator.protocol.record_json import part_from_json
+from orchestrator.protocol.stored_runs import FilePart, FirstReleaseReport, StagedFile
 
 POLL_SECONDS = 0.5
 
@@ -27,49 +30,38 @@ class StoredRun:
 
 
 @dataclass(frozen=True)
-class Cursor:
-    """How much of a run a follower has heard."""
-
-    version: int
-    phases: int
-    files: int
-    events: int
-
-
-@dataclass(frozen=True)
-class Report:
-    record: dict[str, Any] | None = None  # None if it has not changed
-    phase: dict[str, Any] | None = None  # the one in progress
-    events: list[dict[str, Any]] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    seconds: float = 0
-    age: float = 0  # the seconds since its start, which go on after its end
-    over: bool = False
-    error: str | None = None
-
-
-@dataclass(frozen=True)
 class News:
-    """From the API server: what has happened since a cursor."""
+    """From the API server."""
 
-    version: int
-    report: Report
-    files: list[tuple[str, str | None]]  # in order, each with the one that it replaces
+    events: list[LoggedEvent]
+    age: float  # the seconds since the run's start, which go on after its end
+    is_over: bool
 
 
 @dataclass(frozen=True)
 class Remains:
     """From the disk: all that is left of a run that the API server no longer has."""
 
-    report: Report | None
+    events: list[LoggedEvent]
     files: list[str]
-    overwritten: list[str]  # the series of checkpoints of which only the latest is kept
+    last: LoggedEvent | None  # of the whole log
+
+
+@dataclass(frozen=True)
+class FirstReleaseRun:
+    """Release 0.1.0 kept no events."""
+
+    files: list[str]
+    is_running: bool = False
+    record: RunRecord | None = None  # if it is over, and its API server still has it
 
 
 class RunStore:
     def __init__(self, fleet: Fleet, connection: Connection, device: str) -> None:
         """`device` may be an earlier name of the one that `connection` reaches."""
-        self._fleet, self.connection, self.device = fleet, connection, device
+        self.connection = connection
+        self.device = device
+        self._fleet = fleet
 
     def reconnect(self) -> None:
         name = self.connection.device
@@ -81,18 +73,31 @@ class RunStore:
 
     def stage(self, run: str, files: dict[str, File], events: Events) -> int:
         """Returns the run's number."""
-        listing = [{"name": name, "size": file.size, "sha256": file.sha256} for name, file in files.items()]
+        listing: list[StagedFile] = [
+            {"name": name, "size": file.size, "sha256": file.sha256} for name, file in files.items()
+        ]
         return send(self.connection, events, "run", stored_runs.stage, [*files.values()], run=run, files=listing)
 
-    def follow(self, run: str, cursor: Cursor) -> News | Remains:
-        answer = self.connection.call_as(
-            self.device, stored_runs.follow, run=run, known=vars(cursor) | {"seconds": POLL_SECONDS}
-        )
-        if live := answer.get("live"):
-            version, files = live.pop("version"), live.pop("files")
-            return News(version, Report(**live), files)
-        stored = answer["stored"]
-        return Remains(Report(**stored["report"]) if stored["report"] else None, stored["files"], stored["overwritten"])
+    def follow(self, run: str, since: int, *, waits: bool = True) -> News | Remains | FirstReleaseRun:
+        """What has happened after the event of that number. If nothing has, it `waits` a moment for something."""
+        seconds = POLL_SECONDS if waits else 0
+        reply = self.connection.call_as(self.device, stored_runs.follow, run=run, since=since, seconds=seconds)
+        if live := reply.get("live"):
+            return News([LoggedEvent.from_json(entry) for entry in live["entries"]], live["age"], live["over"])
+        if "entries" not in reply:
+            return _first_release_run(reply["files"], reply.get("first_release"))
+        logged = [LoggedEvent.from_json(entry) for entry in reply["entries"]]
+        return Remains([each for each in logged if each.number > since], reply["files"], logged[-1] if logged else None)
+
+    def read_from(self, run: str, name: str, offset: int) -> Iterator[bytes]:
+        """The rest of a file that only grows."""
+        while True:
+            part = self.connection.call_as(self.device, stored_runs.read_from, run=run, name=name, offset=offset)
+            if part["content"]:
+                yield part["content"]
+            if part["status"] != "more":
+                return
+            offset += len(part["content"])
 
     def open(self, run: str, name: str, known_hash: str | None) -> Iterator[bytes] | None:
         """None if the file has `known_hash`. Raises FileNotFoundError if it is gone."""
@@ -104,7 +109,7 @@ class RunStore:
         return None if part["status"] == "same" else self._chunks(run, name, part)
 
     def cancel(self, run: str) -> None:
-        question = {"operation": "cancel", "run": run}
+        question: dict[str, object] = {"operation": "cancel", "run": run}
         with contextlib.suppress(DeployError):  # following it shows whether it ends
             self.connection.call_as(self.device, runs.call, entity=API_SERVER, question=question)
 
@@ -115,7 +120,7 @@ class RunStore:
     def await_followers(self, seconds: float) -> None:
         self.connection.call_as(self.device, stored_runs.await_followers, seconds=seconds)
 
-    def _chunks(self, run: str, name: str, part: "stored_runs.FilePart") -> Iterator[bytes]:
+    def _chunks(self, run: str, name: str, part: FilePart) -> Iterator[bytes]:
         offset = len(part["content"])
         yield part["content"]
         while part["status"] == "more":
@@ -124,3 +129,11 @@ class RunStore:
             )
             offset += len(part["content"])
             yield part["content"]
+
+
+def _first_release_run(files: list[str], report: FirstReleaseReport | None) -> FirstReleaseRun:
+    if not report or not report["over"]:
+        return FirstReleaseRun(files, is_running=report is not None)
+    ending = {"notices": report["notices"], "seconds": report["seconds"], "timeline": report["events"]}
+    outcome = {"ok": report["error"] is None, "error": report["error"]}
+    return FirstReleaseRun(files, record=part_from_json(RunRecord, report["record"] | ending | outcome))

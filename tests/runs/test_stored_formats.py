@@ -1,6 +1,5 @@
 """What earlier releases stored must open, resume and come down. See fixtures/README.md."""
 
-import json
 import os
 import shutil
 import tarfile
@@ -67,7 +66,7 @@ def test_a_format_1_run_resumes_with_its_optimizers_and_only_as_it_was(stored, t
 
     resumed = stored.project().run(resume=interrupted.folder)
     assert resumed.ok, resumed.error
-    assert resumed.record["phases"][0] == json.loads((interrupted.folder / "record.json").read_text())["phases"][0]
+    assert resumed.phases[0] == interrupted.phases[0]
     trained, scored = resumed.record["phases"][1:]
     assert counts(trained) == trained["planned"]
     # The rest of the interrupted epoch is batched afresh, so its short batch may come twice or not at all.

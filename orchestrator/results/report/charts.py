@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from markupsafe import Markup
 
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 260, 56, 14, 12, 36
+from orchestrator.protocol.record import TimelineEntry
+
+WIDTH, HEIGHT = 480, 260
+LEFT, RIGHT, TOP, BOTTOM = 56, 14, 12, 36  # the margins
 COLOURS = 8
 _LETTER = 8  # the most that a digit is wide
 _LANES = {"phase": "Phases", "fault": "Faults", "checkpoint": "Checkpoints"}
 _STRAGGLER_LANES = 12
+_MARKED_POINTS = 30  # a line with fewer has a dot on each
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,11 @@ def line_chart(title: str, lines: list[Line], along: str = "iteration") -> Chart
         return round(LEFT + x / across[-1] * (WIDTH - LEFT - RIGHT), 1)
 
     def y_of(y: float) -> float:
-        return round(
-            HEIGHT - BOTTOM - (scale(y) - scale(up[0])) / (scale(up[-1]) - scale(up[0])) * (HEIGHT - TOP - BOTTOM), 1
-        )
+        share = (scale(y) - scale(up[0])) / (scale(up[-1]) - scale(up[0]))
+        return round(HEIGHT - BOTTOM - share * (HEIGHT - TOP - BOTTOM), 1)
 
     parts = [_text(WIDTH - RIGHT, HEIGHT - 3, along, "end")]
-    for y in up[:: -(-len(up) // 8)]:
+    for y in up[:: math.ceil(len(up) / 8)]:
         parts += [_rule(LEFT, y_of(y), WIDTH - RIGHT, y_of(y)), _text(LEFT - 6, y_of(y) + 4, f"{y:.4g}", "end")]
     parts += [_tick(x_of(x), HEIGHT - BOTTOM + 16, f"{x:,.0f}", WIDTH) for x in across if x == round(x)]
     for line in lines:
@@ -65,7 +67,9 @@ def line_chart(title: str, lines: list[Line], along: str = "iteration") -> Chart
                 line.style, points, line.label
             )
         )
-        for x, y in line.points if len(line.points) < 30 and "faint" not in line.style else ():
+        if len(line.points) >= _MARKED_POINTS or "faint" in line.style:
+            continue
+        for x, y in line.points:
             tip = f"{line.label}: {y:.4g} at {x:,}"
             parts.append(
                 Markup('<circle class="{}" cx="{}" cy="{}" r="2.5"><title>{}</title></circle>').format(
@@ -73,19 +77,22 @@ def line_chart(title: str, lines: list[Line], along: str = "iteration") -> Chart
                 )
             )
     legend = list({line.style: line for line in lines}.values())
-    return Chart(title + " (log scale)" * is_log, _svg(WIDTH, HEIGHT, title, parts), legend)
+    caption = f"{title} (log scale)" if is_log else title
+    return Chart(caption, _svg(WIDTH, HEIGHT, title, parts), legend)
 
 
-def timeline(events: list[dict[str, Any]], seconds: float) -> Markup:
-    width, left, row = 1000, 130, 26
-    across = ticks(0, max(seconds, *(event["seconds"] for event in events)), 10)
-    dropped = [event["subject"] for event in events if event["kind"] == "straggler"]
+def timeline(events: list[TimelineEntry], seconds: float) -> Markup:
+    width = 1000
+    left = 130  # room for the names of the lanes
+    row = 26
+    across = ticks(0, max(seconds, *(event.seconds for event in events)), 10)
+    dropped = [event.subject for event in events if event.kind == "straggler"]
     slowest = sorted(set(dropped), key=lambda name: (-dropped.count(name), name))[:_STRAGGLER_LANES]
 
-    def lane_of(event: dict[str, Any]) -> str:
-        if event["kind"] != "straggler":
-            return _LANES[event["kind"]]
-        return f"{event['subject'][:10]} late" if event["subject"] in slowest else "Others late"
+    def lane_of(event: TimelineEntry) -> str:
+        if event.kind != "straggler":
+            return _LANES[event.kind]
+        return f"{event.subject[:10]} late" if event.subject in slowest else "Others late"
 
     def x_of(time: float) -> float:
         return round(left + time / across[-1] * (width - left - 20), 1)
@@ -102,15 +109,15 @@ def timeline(events: list[dict[str, Any]], seconds: float) -> Markup:
             _rule(x_of(time), 0, x_of(time), row * len(lanes)),
             _tick(x_of(time), row * len(lanes) + 16, f"{time:g} s", width),
         ]
-    ends = iter([*(event["seconds"] for event in events if event["kind"] == "phase"), seconds][1:])
+    ends = iter([*(event.seconds for event in events if event.kind == "phase"), seconds][1:])
     for event in events:
-        x, y = x_of(event["seconds"]), row * lanes.index(lane_of(event)) + 4
-        length = max(2, x_of(next(ends)) - x - 1) if event["kind"] == "phase" else 4
-        tip = f"{event['seconds']:.1f} s: {event['subject']} {event['text']}"
+        x, y = x_of(event.seconds), row * lanes.index(lane_of(event)) + 4
+        length = max(2, x_of(next(ends)) - x - 1) if event.kind == "phase" else 4
+        tip = f"{event.seconds:.1f} s: {event.subject} {event.text}"
         mark = Markup('<rect class="{}" x="{}" y="{}" width="{:.1f}" height="18" rx="2"><title>{}</title></rect>')
-        parts.append(mark.format(event["kind"], x, y, length, tip))
-        if length > 7 * len(event["subject"]) + 10 and event["kind"] == "phase":
-            parts.append(_text(x + 6, y + 13, event["subject"], "start"))
+        parts.append(mark.format(event.kind, x, y, length, tip))
+        if length > 7 * len(event.subject) + 10 and event.kind == "phase":
+            parts.append(_text(x + 6, y + 13, event.subject, "start"))
     return _svg(width, row * len(lanes) + 22, "Timeline", parts)
 
 

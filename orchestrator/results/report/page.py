@@ -6,12 +6,9 @@ from pathlib import Path
 
 from orchestrator.errors import UsageError
 from orchestrator.protocol.filenames import RUNS_FOLDER
-from orchestrator.results.figures import render_page
 from orchestrator.results.record import RECORD_FILE, RunResult, runs_in
-from orchestrator.results.redaction import redacted_run, redacted_spec, stored_spec
-from orchestrator.results.report import sections
-from orchestrator.results.report.charts import timeline
 from orchestrator.results.report.first_release import as_first_release
+from orchestrator.results.report.render import as_stored, render_report, without_secrets
 from orchestrator.stamps import MARKUP_COMMENT, write_stamped
 
 MAX_RUNS = 16
@@ -26,18 +23,13 @@ def write_report(runs: Sequence[Run] = (), out: str | os.PathLike[str] | None = 
     path = Path(out or (found[0].folder / "report.html" if len(found) == 1 else "comparison.html"))
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path} is no name for a page. End it in .html.")
-    page = _render([redacted_run(run) for run in found], [redacted_spec(run) for run in found])
+    page = render_report([without_secrets(run.folder, run.record) for run in found])
 
     def is_unstamped_output(earlier: bytes) -> bool:
-        return earlier == as_first_release(_render(found, [stored_spec(run) for run in found]))
+        return earlier == as_first_release(render_report([as_stored(run.folder, run.record) for run in found]))
 
     write_stamped(path, page, "`deploy report`", MARKUP_COMMENT, is_unstamped_output)
     return path
-
-
-def _render(runs: list[RunResult], specs: list[str]) -> bytes:
-    template = "report.html.j2" if len(runs) == 1 else "comparison.html.j2"
-    return render_page(template, runs=runs, run=runs[0], specs=specs, sections=sections, timeline=timeline)
 
 
 def _find(path: Path) -> RunResult:

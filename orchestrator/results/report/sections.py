@@ -1,10 +1,12 @@
 """The parts of a page that take more than a loop in the template."""
 
-import difflib
+import itertools
 import json
+import math
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
 
 from markupsafe import Markup
 
@@ -13,32 +15,69 @@ from orchestrator.diagrams.svg import topology_svg
 from orchestrator.domain.experiment import Phase
 from orchestrator.nerlnet.dc import read_topology
 from orchestrator.nerlnet.exp import read_exp
-from orchestrator.results.figures import SCORES, Curve, curves, scores_in, shown
-from orchestrator.results.record import RunResult
+from orchestrator.protocol.record import SCORE_KINDS, GroupRecord, PhaseRecord, RunRecord
+from orchestrator.results.figures import Curve, curves, shown
 from orchestrator.results.report.charts import COLOURS, Chart, Line, line_chart
-from orchestrator.spec.redaction import HIDDEN
 from orchestrator.wording import size
 
-_CHARTED = ("loss", "accuracy", "mae", "perplexity", "detection_rate")
 _MEAN_POINTS = 150
+Points = list[tuple[int, float]]
 
 
-def run_charts(run: RunResult) -> list[Chart]:
-    charts, path = [], next(run.folder.glob("exp_*.json"), None)
-    phases = {each.name: each for each in read_exp(json.loads(path.read_bytes())).phases} if path else {}
-    for (phase, key), alike in _by_chart(run.record).items():
-        lines, colour = [], 0
-        for split in ("train", "validation"):
-            own, dashed = [each for each in alike if each.split == split], " dashed" * (split == "validation")
-            if len(own) > COLOURS // 2:
-                lines += [Line(f"each of {len(own)}", each.points, "faint") for each in own]
-                own = [Curve(phase, "mean", split, key, _mean(own))]
-            for colour, curve in enumerate(own, colour):  # noqa: B020
-                lines.append(Line(f"{curve.name}, {split}", curve.points, f"c{colour}{dashed}"))
-            colour += bool(own)
-        title = SCORES[key] if key == "loss" else f"{SCORES[key]} on {_validated_rows(phases.get(phase))}"
-        charts.append(line_chart(f"{title}, {phase}", lines))
+@dataclass(frozen=True)
+class ShownRun:
+    folder: Path
+    record: RunRecord
+    spec: str
+
+
+@dataclass(frozen=True)
+class ChartKey:
+    phase: str
+    figure: str
+    along: Literal["iteration", "round"]
+
+    def title(self, subject: str) -> str:
+        return f"{subject}, {self.phase}, by round" if self.along == "round" else f"{subject}, {self.phase}"
+
+
+def charted_curves(record: RunRecord) -> dict[ChartKey, list[Curve]]:
+    """A figure is charted by iteration, and also by round where it has rounds."""
+    alike: dict[tuple[str, str], list[Curve]] = defaultdict(list)
+    for curve in curves(record):
+        if SCORE_KINDS[curve.figure].is_charted:
+            alike[curve.phase, curve.figure].append(curve)
+    charts = {}
+    for (phase, figure), own in alike.items():
+        charts[ChartKey(phase, figure, "iteration")] = own
+        if by_round := [replace(curve, points=points, rounds=[]) for curve in own if (points := curve.by_round())]:
+            charts[ChartKey(phase, figure, "round")] = by_round
     return charts
+
+
+def run_charts(run: ShownRun) -> list[Chart]:
+    exp = next(run.folder.glob("exp_*.json"), None)
+    phases = {each.name: each for each in read_exp(json.loads(exp.read_bytes())).phases} if exp else {}
+    charts = []
+    for key, alike in charted_curves(run.record).items():
+        subject = SCORE_KINDS[key.figure].title
+        if key.figure != "loss" or key.along == "round":
+            subject += f" on {_validated_rows(phases.get(key.phase))}"
+        charts.append(line_chart(key.title(subject), _lines(alike), key.along))
+    return charts
+
+
+def _lines(alike: list[Curve]) -> list[Line]:
+    """Many curves are drawn faintly, behind their mean."""
+    lines = []
+    colours = itertools.count()
+    for split, dash in (("train", ""), ("validation", " dashed")):
+        named = {curve.name: curve.points for curve in alike if curve.split == split}
+        if len(named) > COLOURS // 2:
+            lines += [Line(f"each of {len(named)}", points, "faint") for points in named.values()]
+            named = {"mean": mean_curve(list(named.values()))}
+        lines += [Line(f"{name}, {split}", points, f"c{next(colours)}{dash}") for name, points in named.items()]
+    return lines
 
 
 def _validated_rows(phase: Phase | None) -> str:
@@ -53,91 +92,39 @@ def _validated_rows(phase: Phase | None) -> str:
     return "held-out rows" if data.holdout and stream.held == (data.held_from(total), total) else "validation rows"
 
 
-def best_scores(phase: dict[str, Any], team: str) -> str:
+def best_scores(phase: PhaseRecord, team: str) -> str:
     """What the weights that it kept scored in validation, if they were validated."""
-    iteration = phase["best"][team]["iteration"]
-    found = next(
-        (each for each in phase["validation"].get(team, ()) if each["iteration"] == iteration), dict[str, Any]()
-    )
-    return ", ".join(f"{SCORES[key]} {shown(found[key], key)}" for key in scores_in([found]))
+    validation = phase.kept_validation(team)
+    scores = validation.scores() if validation else {}
+    return ", ".join(f"{SCORE_KINDS[key].title} {shown(value, key)}" for key, value in scores.items())
 
 
-def compared_charts(runs: list[RunResult]) -> list[Chart]:
-    lines: dict[tuple[str, str, str], list[Line]] = defaultdict(list)
-    for number, run in enumerate(runs):
-        for (phase, key), alike in _by_chart(run.record).items():
-            for split in dict.fromkeys(each.split for each in alike):
-                points = _mean([each for each in alike if each.split == split])
-                lines[phase, split, key].append(
-                    Line(f"Run {number + 1}", points, f"c{number % COLOURS}" + " dashed" * (number >= COLOURS))
-                )
-    names = {"train": "Training", "validation": "Validation"}
-    return [
-        line_chart(f"{names[split]} {SCORES[key].lower()}, {phase}", own) for (phase, split, key), own in lines.items()
-    ]
-
-
-def _by_chart(record: dict[str, Any]) -> dict[tuple[str, str], list[Curve]]:
-    found = defaultdict(list)
-    for curve in (each for each in curves(record) if each.figure in _CHARTED):
-        found[curve.phase, curve.figure].append(curve)
-    return found
-
-
-def _mean(alike: list[Curve]) -> list[tuple[int, float]]:
-    """Of the points in each stretch of iterations."""
-    step = max(-(-max(each.points[-1][0] for each in alike) // _MEAN_POINTS), *(each.points[0][0] for each in alike), 1)
-    stretches = defaultdict(list)
-    for x, y in (point for each in alike for point in each.points):
-        stretches[-(-x // step)].append((x, y))
+def mean_curve(alike: list[Points]) -> Points:
+    """The mean of the points in each stretch. No stretch is shorter than the way to any curve's first point."""
+    firsts = [points[0][0] for points in alike]
+    last = max(points[-1][0] for points in alike)
+    step = max(math.ceil(last / _MEAN_POINTS), *firsts, 1)
+    stretches: dict[int, Points] = defaultdict(list)
+    for x, y in itertools.chain(*alike):
+        stretches[math.ceil(x / step)].append((x, y))
     return [(max(x for x, _ in own), sum(y for _, y in own) / len(own)) for _, own in sorted(stretches.items())]
 
 
-def topology(run: RunResult) -> Markup | None:
+def groups_with_traffic(record: RunRecord) -> list[tuple[str, str, GroupRecord]]:
+    """Each with its phase's name and its own."""
+    groups = ((phase.name, name, group) for phase in record.phases for name, group in phase.groups.items())
+    return [(phase, name, group) for phase, name, group in groups if group.bytes_up or group.bytes_down]
+
+
+def topology(run: ShownRun) -> Markup | None:
     paths = [next(run.folder.glob(f"{prefix}_*.json"), None) for prefix in ("dc", "conn", "exp")]
     if not all(paths):
         return None
     dc, conn, exp = (json.loads(path.read_bytes()) for path in paths if path)
-    cluster, loads = (
-        read_topology(dc, conn),
-        {frozenset(each["between"]): each["bytes"] for each in run.record.get("links", ())},
-    )
-    notes = {
-        name: f"{size(each['bytes'])}, {each['batches']:,} batches" for name, each in run.record["routers"].items()
-    }
+    cluster = read_topology(dc, conn)
+    loads = {frozenset(link.between): link.bytes for link in run.record.links}
+    notes = {name: f"{size(each.bytes)}, {each.batches:,} batches" for name, each in run.record.routers.items()}
     for name in cluster.entities.keys() - notes.keys():
         if carried := sum(load for ends, load in loads.items() if name in ends):
             notes[name] = size(carried)
     return Markup(topology_svg(Scene(cluster, read_exp(exp)), notes, loads))
-
-
-@dataclass(frozen=True)
-class Difference:
-    number: int
-    lines: list[tuple[str, str]]  # a class for each, and its text
-
-
-def hides_values(spec: str) -> bool:
-    return HIDDEN in spec
-
-
-def differences(specs: list[str]) -> list[Difference]:
-    """Each later run's spec against the first's."""
-    first, *later = (spec.splitlines() for spec in specs)
-    kinds = {"+": "added", "-": "removed", "@": "gap"}
-    return [
-        Difference(
-            number,
-            [
-                (kinds.get(x[0], ""), "..." if x[0] == "@" else x)
-                for x in [*difflib.unified_diff(first, lines, n=2, lineterm="")][3:]
-            ],
-        )
-        for number, lines in enumerate(later, 2)
-    ]
-
-
-def is_best(phase: dict[str, Any], key: str, alike: list[dict[str, Any]]) -> bool:
-    values = {each[key] for each in alike if each.get(key) is not None and each["complete"]}
-    best = max if key in ("accuracy", "top5", "r2", "detection_rate") else min
-    return len(values) > 1 and key != "flagged" and phase.get(key) == best(values)

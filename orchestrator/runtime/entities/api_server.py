@@ -2,8 +2,12 @@
 
 import os
 import threading
-from typing import Any
 
+from orchestrator.domain.codec import from_json
+from orchestrator.protocol.record import RunAbout
+from orchestrator.protocol.record_json import part_from_json
+from orchestrator.protocol.run_request import RunRequest
+from orchestrator.protocol.stored_runs import LatestRun, LiveNews
 from orchestrator.runtime.api.run_state import RunState
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import Host
@@ -25,21 +29,23 @@ class RunApi:
         self._lock = threading.Lock()
         self._run: RunState | None = None
 
-    def latest(self) -> dict[str, Any] | None:
-        return {"run": self._run.name, "running": not self._run.is_over} if self._run else None
+    def latest(self) -> LatestRun | None:
+        return {"run": self._run.name, "running": not self._run.log.is_over} if self._run else None
 
-    def start(self, number: int, request: dict[str, Any], about: dict[str, Any], env_names: list[str]) -> bool:
+    def start(self, number: int, request: dict[str, object], about: object, env_names: list[str]) -> bool:
         """The agent has staged the run's inputs. `about` is kept with the results, for whoever collects them."""
         with self._lock:
-            if self._run and not self._run.is_over:
+            if self._run and not self._run.log.is_over:
                 return False
             env = {name: os.environ.get(name, "") for name in env_names}
-            self._run = RunState(self._endpoint, number, request, about, env)
+            request["earlier"] = request.pop("record")
+            decoded = from_json(RunRequest, request)
+            self._run = RunState(self._endpoint, number, decoded, part_from_json(RunAbout, about), env)
             return True
 
-    def follow(self, run: str, **known: Any) -> dict[str, Any] | None:
-        return self._run.follow(**known) if self._run and self._run.name == run else None
+    def follow(self, run: str, since: int, seconds: float) -> LiveNews | None:
+        return self._run.log.since(since, seconds) if self._run and self._run.name == run else None
 
     def cancel(self, run: str) -> None:
-        if self._run and self._run.name == run:
+        if self._run and self._run.name == run and not self._run.log.is_over:
             self._run.cancel()
