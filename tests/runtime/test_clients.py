@@ -18,7 +18,7 @@ from tests.support.workspace import is_running, unique_name
 
 MIB = 1 << 20
 TASKS = """
-import ctypes, os, subprocess, time
+import ctypes, gc, os, subprocess, threading, time
 
 class Steered:
     '''It does what the files in a folder tell it to, until there is one called "go".'''
@@ -39,11 +39,23 @@ class Steered:
             time.sleep(0.02)
         for batch in context.reader:
             context.advance()
+
+class Deafening:
+    def train(self, context):
+        for batch in context.reader:
+            context.advance()
+        [connection] = [each for each in gc.get_objects() if type(each).__name__ == "RouterConnection"]
+        def deafen():
+            while not os.path.exists(os.path.join(os.environ["ORDERS"], "deafen")):
+                time.sleep(0.02)
+            connection._subscriber.undeclare()  # its link stays up
+        threading.Thread(target=deafen).start()
 """
 MODELS = {
     "small": {"type": "classification", "layers": "64,10"},
     "large": {"type": "classification", "layers": "64,2500,2500,10"},  # 26 MB
     "steered": {"task": "tasks:Steered"},
+    "deaf": {"task": "tasks:Deafening"},
 }
 
 
@@ -208,3 +220,52 @@ def test_a_workers_memory_is_flat_over_runs_and_phases(cluster):
         # It keeps its last weights, and the parts of PyTorch that it has loaded.
         wait_until(lambda: worker.memory_info().rss < fresh + 100 * MIB, 30)
     assert peaks[-1] < peaks[1] + 120 * MIB, "each phase that is not freed holds 100 MB"
+
+
+def test_a_worker_whose_link_carries_nothing_is_not_ready_and_connects_again(cluster):
+    phase = {"streams": [stream("s1", "deaf")]}
+    assert experiment(cluster, phase).ok
+    pid = pid_of(cluster, "deaf")
+    (cluster.orders / "deafen").touch()
+    wait_until(lambda: "forwards nothing for it" in cluster.entities()["c"].detail)
+    (cluster.orders / "deafen").unlink()
+    result = experiment(cluster, phase)
+    assert result.ok and result.record["notices"] == [] and pid_of(cluster, "deaf") == pid
+    assert logged(cluster, "deaf has a link to its router but gets no echo")
+
+
+def test_a_call_that_holds_the_interpreter_lock_for_15_s_is_no_death(cluster):
+    before, restarts = worker_pids(cluster), cluster.entities()["c"].restarts
+    (cluster.orders / "hold").write_text("15")
+    (cluster.orders / "go").touch()
+    run = steered_run(cluster, patience=5)
+    looks = []
+    wait_until(lambda: looks.append(cluster.entities()["c"]) or run.outcome.done())
+    assert run.result().ok and run.result().record["notices"] == []
+    assert {(look.state, look.restarts) for look in looks} == {("ready", restarts)}
+    assert any("steered has been in one call for 1" in look.detail for look in looks)
+    client = psutil.Process(cluster.pids()["c"])
+    wait_until(lambda: {child.pid for child in client.children()} == set(before.values()))
+
+
+def test_nobody_speaks_for_a_worker_that_is_frozen_in_a_long_call(cluster):
+    (cluster.orders / "hold").write_text("600")
+    run = steered_run(cluster, patience=4)
+    wait_until(lambda: "in one call for 2" in cluster.entities()["c"].detail)
+    worker = psutil.Process(pid_of(cluster, "steered"))
+    worker.suspend()
+    try:
+        assert "no answer from steered" in run.result().error
+        client = cluster.entities()["c"]
+        assert (client.state, client.detail) == ("unresponsive", "its worker steered does not answer")
+    finally:
+        worker.kill()
+
+
+def test_a_call_that_outlasts_its_phase_is_not_ready_and_is_ended(cluster):
+    (cluster.orders / "hold").write_text("600")
+    run = steered_run(cluster, stall_timeout=4)
+    assert "nothing moved" in run.result().error
+    wait_until(lambda: cluster.entities()["c"].state == "waiting")
+    result = experiment(cluster, {"streams": [stream("s1", "small")]})
+    assert result.ok and logged(cluster, "its worker steered was still in one call 10 s after its phase ended")

@@ -1,4 +1,4 @@
-"""What a client and one of its workers say to each other."""
+"""What a client and its child processes say to each other."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -13,6 +13,7 @@ HEARTBEAT_SECONDS = 0.25
 @dataclass(frozen=True)
 class CurrentPhase:
     conversation: int
+    generation: int
     lease: float  # seconds after which the main server's silence ends it
     grace: float  # seconds that the work may go on after its end
 
@@ -32,3 +33,20 @@ class Report:
         fields = json.loads(line)
         phase = CurrentPhase(**fields["phase"]) if fields["phase"] else None
         return cls(phase, fields["health"])
+
+
+@dataclass(frozen=True)
+class LeaderFrame:
+    """The main server has pinged a worker that cannot listen, or has ended its conversation."""
+
+    worker: str
+    conversation: int
+    generation: int
+    is_end: bool
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self)).encode() + b"\n"
+
+    @classmethod
+    def decode(cls, line: str) -> "LeaderFrame":
+        return cls(**json.loads(line))

@@ -10,31 +10,14 @@ from pathlib import Path
 
 from orchestrator.protocol.health import CHILD_EXITS_FOLDER, ChildExit, Health
 from orchestrator.runtime.client.assignments import Assignment
-from orchestrator.runtime.client.channel import Channel
-from orchestrator.runtime.client.event_loop import Child, EventLoop
-from orchestrator.runtime.client.reports import ASK_HEALTH, HEARTBEAT_SECONDS, RETIRE, CurrentPhase, Report
+from orchestrator.runtime.client.event_loop import EventLoop
+from orchestrator.runtime.client.reports import ASK_HEALTH, RETIRE, LeaderFrame, Report
+from orchestrator.runtime.client.running_process import RunningProcess
 from orchestrator.runtime.client.worker_process import WorkerProcess
 from orchestrator.runtime.control import worker_socket
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 8  # `run` waits longer than this for a worker
 STEADY_SECONDS = 10  # a process that lives this long resets the back-off
-SILENT_SECONDS = 3 * HEARTBEAT_SECONDS
-HUNG_SECONDS = 60  # an idle process that leaves a question unanswered for this long is replaced
-
-
-class RunningProcess:
-    """What is known of one process of a worker."""
-
-    def __init__(self, assignment: Assignment, child: Child, channel: Channel) -> None:
-        self.assignment = assignment
-        self.child = child
-        self.channel = channel
-        self.started = self.heard = time.monotonic()
-        self.phase: CurrentPhase | None = None
-        self.health: Health | None = None  # its latest answer
-        self.asked: float | None = None  # when, while the answer is due
-        self.is_retiring = False
-        self.killed_because: str | None = None
 
 
 class SupervisedWorker:
@@ -58,12 +41,9 @@ class SupervisedWorker:
         return self._process is not None and self._process.phase is None and self._process.asked is None
 
     @property
-    def is_in_long_call(self) -> bool:
-        """Its heartbeats are Python threads, so a call that holds the interpreter lock silences them."""
-        process = self._process
-        if not process or not process.phase or process.child.is_frozen:
-            return False
-        return time.monotonic() - process.heard > SILENT_SECONDS
+    def needs_proxy(self) -> bool:
+        """Whether the client should send heartbeats in its name."""
+        return self._process is not None and self._process.is_in_long_call and self._process.phase_ended is None
 
     def follow(self, wanted: Assignment | None) -> None:
         """Take the next step towards a process for `wanted`, or towards none."""
@@ -79,17 +59,24 @@ class SupervisedWorker:
             process.channel.send(RETIRE)
         if process.child.is_frozen:
             self.forgive_silence()
-        elif process.asked and not process.phase and time.monotonic() - process.heard > HUNG_SECONDS:
-            self.kill(f"did not answer for {HUNG_SECONDS} s")
+        elif cause := process.why_hopeless():
+            process.killed_because = cause
+            process.child.kill()
 
     def forgive_silence(self) -> None:
         if self._process:
             self._process.heard = time.monotonic()
 
-    def kill(self, cause: str) -> None:
-        if self._process:
-            self._process.killed_because = cause
-            self._process.child.kill()
+    def on_leader_frame(self, frame: LeaderFrame) -> None:
+        process = self._process
+        if not process or not process.phase or not self.needs_proxy:
+            return
+        ours = process.phase.conversation, process.phase.generation
+        theirs = frame.conversation, frame.generation
+        if theirs == ours and not frame.is_end:
+            process.pinged = time.monotonic()
+        elif theirs >= ours:
+            process.phase_ended = time.monotonic()
 
     def ask_health(self) -> None:
         process = self._process
@@ -111,8 +98,8 @@ class SupervisedWorker:
             return {"waiting": f"{subject} {change} as soon as it is in no phase"}
         if process.is_retiring and not process.phase:
             return {"waiting": f"{subject} is moving to the current release"}
-        if self.is_in_long_call:
-            return {"activity": f"{self.name} has been in one call for {time.monotonic() - process.heard:.0f} s"}
+        if process.is_in_long_call:
+            return process.health_in_long_call(self.name)
         return process.health if self._answered >= since else None
 
     def health_without_answer(self) -> Health:
@@ -139,6 +126,7 @@ class SupervisedWorker:
         assert process
         process.heard = time.monotonic()
         process.phase = report.phase
+        process.phase_ended = None
         if report.health is not None:
             process.health = report.health
             process.asked = None

@@ -56,7 +56,7 @@ class WorkerProcess:
     def _current_phase(self) -> CurrentPhase | None:
         membership = self._membership
         if membership and (self._is_working or membership.is_open):
-            return CurrentPhase(membership.number, membership.lease, membership.grace)
+            return CurrentPhase(membership.number, membership.generation, membership.lease, membership.grace)
         return None
 
     def _answer_client(self) -> NoReturn:

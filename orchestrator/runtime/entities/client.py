@@ -6,6 +6,7 @@ from typing import NoReturn
 from orchestrator.runtime.client.assignments import Assignments
 from orchestrator.runtime.client.event_loop import EventLoop
 from orchestrator.runtime.client.health_checks import HealthChecks
+from orchestrator.runtime.client.proxy_heartbeats import ProxyHeartbeats
 from orchestrator.runtime.client.scrapes import Scrapes
 from orchestrator.runtime.client.supervised_worker import SupervisedWorker
 from orchestrator.runtime.host import Host
@@ -20,10 +21,12 @@ def main(host: Host) -> NoReturn:
     workers: dict[str, SupervisedWorker] = {}
     Scrapes(host, loop, workers.keys())
     health_checks = HealthChecks(loop)
+    proxy_heartbeats = ProxyHeartbeats(host, loop, workers)
     while True:
         # This comes before each answer, so that the client is never ready with the workers of an earlier release.
         _follow(assignments, workers, loop)
         health_checks.answer(workers.values())
+        proxy_heartbeats.send_if_due()
         is_at_rest = health_checks.is_at_rest and all(worker.is_at_rest for worker in workers.values())
         before = time.monotonic()
         loop.wait(RESTING_SECONDS if is_at_rest else BUSY_SECONDS)

@@ -3,8 +3,8 @@
 import base64
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import zenoh
 
@@ -13,8 +13,12 @@ from orchestrator.protocol.filenames import AUTHORITY_FILE, CERTIFICATE_FILE, KE
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.transport.access import access_control
 from orchestrator.runtime.transport.admission import Admission
+from orchestrator.runtime.transport.echo import serve_echoes
 
 LEASE_MS = 3000
+# A router must never be the one to give up on a handshake. If its deadline falls in the last step, the dialler is left
+# with a link that is kept alive and carries nothing. A busy device can reach Zenoh's own 10 s.
+ACCEPT_MS = 3_600_000
 # Microseconds that a frame waits for a full link before it is dropped, to be sent again. Were it to block instead, a
 # router would stall on a dead peer for longer than its other links' leases, and could lose track of those that return.
 _PATIENCE = dict.fromkeys(("wait_before_drop", "max_wait_before_drop_fragments"), 400_000)
@@ -40,30 +44,36 @@ def open_client_session(host: Host) -> zenoh.Session:
     """This waits until one of the entity's routers answers."""
     # Any other device's certificate is valid too, so one that took a router's address must get nothing.
     routers = AccessList(tuple(Grant(device, (), is_inverted=True) for device in set(host.dialled.values())))
-    return _open(client_config(host) | {"access_control": access_control(routers)})
+    return _open(client_config(host), {"access_control": access_control(routers)})
 
 
 def open_router_session(host: Host, admission: Admission) -> zenoh.Session:
-    config = _config(host, admission.issuers)
-    config["mode"] = "router"
-    config["id"] = zenoh_id(host.entity.name)
-    config["listen"] = {"endpoints": [f"tls/{host.bind}:{host.entity.port}"]}
-    config["access_control"] = access_control(admission.access)
-    # Zenoh merges a new link into the one that it has under the same id, with that one's rights, and anyone can claim
-    # any id. It refuses if their logins differ, which keeps links that we accept apart from those that we dial. With
-    # `max_links` above 1 it also wants both to have the same process's key, which keeps two that we dial apart.
     Path(_LOGINS_FILE).write_text(f"{_LOGIN}:{_LOGIN}\n")
-    config["transport"]["auth"]["usrpwd"]["dictionary_file"] = _LOGINS_FILE
-    config["transport"]["unicast"]["max_links"] = 2
-    return _open(config)
+    settings = {
+        "mode": "router",
+        "id": zenoh_id(host.entity.name),
+        "listen/endpoints": [f"tls/{host.bind}:{host.entity.port}"],
+        "access_control": access_control(admission.access),
+        # Zenoh merges a new link into the one that it has under the same id, with that one's rights, and anyone can
+        # claim any id. It refuses if their logins differ, which keeps links that we accept apart from those that we
+        # dial. With `max_links` above 1 it also wants both to have the same process's key, which keeps two that we
+        # dial apart.
+        "transport/auth/usrpwd/dictionary_file": _LOGINS_FILE,
+        "transport/unicast/max_links": 2,
+        "transport/unicast/accept_timeout": ACCEPT_MS,
+    }
+    session = _open(_config(host, admission.issuers), settings)
+    serve_echoes(session)
+    return session
 
 
-def client_config(host: Host) -> dict[str, Any]:
+def client_config(host: Host) -> dict[str, object]:
     return _config(host, (host.release / AUTHORITY_FILE).read_bytes())
 
 
-def _config(host: Host, trusted: bytes) -> dict[str, Any]:
-    key, certificate = str(host.release / KEY_FILE), str(host.release / CERTIFICATE_FILE)
+def _config(host: Host, trusted: bytes) -> dict[str, object]:
+    key = str(host.release / KEY_FILE)
+    certificate = str(host.release / CERTIFICATE_FILE)
     # With another router to try, it must not wait long for one that is frozen.
     open_timeout = round(1000 * handshake_seconds(host)) if len(host.links) == 1 else LEASE_MS
     return {
@@ -97,8 +107,12 @@ def _config(host: Host, trusted: bytes) -> dict[str, Any]:
     }
 
 
-def _open(config: dict[str, Any]) -> zenoh.Session:
+def _open(common: Mapping[str, object], settings: Mapping[str, object]) -> zenoh.Session:
+    """`settings` go by their paths in Zenoh's configuration."""
     try:
-        return zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
+        config = zenoh.Config.from_json5(json.dumps(common))
+        for path, value in settings.items():
+            config.insert_json5(path, json.dumps(value))
+        return zenoh.open(config)
     except zenoh.ZError as error:
         raise RuntimeFault(f"cannot open its Zenoh session: {error}") from None
