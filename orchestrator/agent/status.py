@@ -11,10 +11,14 @@ from .records import UNIT, read_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from socket import socket as Socket
     from typing import Any
 
     from orchestrator.protocol.agent_calls import EntityReport, EntityState, UnitRecord
+    from orchestrator.protocol.health import Health
 
+    from .records import ProcessState
     from .slot import Slot
 
 HEALTH_SECONDS = 3
@@ -35,31 +39,17 @@ def running_tokens(slot: Slot) -> list[str]:
 
 def describe(slot: Slot, name: str) -> EntityReport | None:
     """None if the entity was stopped on purpose, or never started."""
-    folder = slot.path("entities", name)
+    folder = slot.entity(name)
     unit = UNIT.read(folder)
     if not unit:
         return None
     record = read_state(folder)
-    running, supervised = is_alive(record.get("process")), is_alive(record.get("supervisor"))
-    if not supervised:  # it may just have recorded a job's end
-        record = read_state(folder)
-    state: EntityState
-    if "code" in record:
-        state, detail = "failed" if record["code"] else "finished", f"it {record['exit']}"
-    elif is_of_earlier_boot(record.get("supervisor")):
-        state, detail = "dead", "the device has rebooted"
-    elif not supervised:
-        state, detail = "dead", "its supervisor is gone" if running else "it was killed, or the device restarted"
-    elif running:
-        state, detail = _readiness(folder, unit, record["started"])
-        if state == "starting" and time.time() - record["started"] > STARTING_SECONDS:
-            state = "unresponsive"
-        if record.get("is_oom"):  # its restart is over in a moment, so the cause stays in view
-            detail = "; ".join(filter(None, [detail, f"before its last restart it {record['exit']}"]))
-    elif record.get("exit"):
-        state, detail = "restarting", f"it {record['exit']}"
-    else:
-        state, detail = "starting", "it is being started"
+    process = record.get("process")
+    is_running = is_alive(process)
+    if is_alive(record.get("supervisor")):
+        state, detail = _supervised_state(folder, unit, record, is_running=is_running)
+    else:  # it may just have recorded a job's end, so the record is read again
+        state, detail = _unsupervised_state(read_state(folder), is_running=is_running)
     return {
         "name": unit["name"],
         "kind": unit["kind"],
@@ -69,30 +59,68 @@ def describe(slot: Slot, name: str) -> EntityReport | None:
         "token": unit["token"],
         "state": state,
         "detail": detail,
-        "pid": record["process"][0] if running and record["process"] else None,
+        "pid": process[0] if process and is_running else None,
         "restarts": record.get("restarts", 0),
     }
+
+
+def _job_outcome(record: ProcessState) -> tuple[EntityState, str]:
+    return "failed" if record["code"] else "finished", f"it {record['exit']}"
+
+
+def _unsupervised_state(record: ProcessState, is_running: bool) -> tuple[EntityState, str]:
+    if "code" in record:
+        return _job_outcome(record)
+    if is_of_earlier_boot(record.get("supervisor")):
+        return "dead", "the device has rebooted"
+    if is_running:
+        return "dead", "its supervisor is gone"
+    return "dead", "it was killed, or the device restarted"
+
+
+def _supervised_state(folder: str, unit: UnitRecord, record: ProcessState, is_running: bool) -> tuple[EntityState, str]:
+    if "code" in record:
+        return _job_outcome(record)
+    if not is_running:
+        if record.get("exit"):
+            return "restarting", f"it {record['exit']}"
+        return "starting", "it is being started"
+    state, detail = _readiness(folder, unit, record["started"])
+    if state == "starting" and time.time() - record["started"] > STARTING_SECONDS:
+        state = "unresponsive"
+    if record.get("is_oom"):  # its restart is over in a moment, so the cause stays in view
+        detail = "; ".join(filter(None, [detail, f"before its last restart it {record['exit']}"]))
+    return state, detail
 
 
 def _readiness(folder: str, unit: UnitRecord, started: float) -> tuple[EntityState, str]:
     if unit["ready"] == JOB:
         return "running", ""
     if unit["ready"] == "running":
-        return ("ready", "") if abs(time.time() - started) >= 1 else ("starting", "it has run for under a second")
+        if abs(time.time() - started) < 1:
+            return "starting", "it has run for under a second"
+        return "ready", ""
     if unit["ready"] == "port":
-        failure = dial(unit["bind"], unit["port"] or 0)
-        return ("starting", f"nothing answers on {unit['bind']}:{unit['port']}") if failure else ("ready", "")
+        if dial(unit["bind"], unit["port"] or 0):
+            return "starting", f"nothing answers on {unit['bind']}:{unit['port']}"
+        return "ready", ""
+    return _state_by_health(folder)
+
+
+def _state_by_health(folder: str) -> tuple[EntityState, str]:
     try:
-        health = ask(folder, {"operation": "health"}, HEALTH_SECONDS)
+        health: Health = ask(folder, {"operation": "health"}, HEALTH_SECONDS)
     except (FileNotFoundError, ConnectionError):
         return "starting", "it has not finished loading"
     except OSError:
         return "unresponsive", f"it did not answer within {HEALTH_SECONDS} s"
-    if health.get("stuck"):
-        return "unresponsive", health["stuck"]
-    if health.get("restarting"):
-        return "restarting", health["restarting"]
-    return ("waiting", health["waiting"]) if health.get("waiting") else ("ready", health.get("activity") or "")
+    if cause := health.get("stuck"):
+        return "unresponsive", cause
+    if cause := health.get("restarting"):
+        return "restarting", cause
+    if cause := health.get("waiting"):
+        return "waiting", cause
+    return "ready", health.get("activity") or ""
 
 
 def dial(host: str, port: int) -> str | None:
@@ -114,7 +142,7 @@ def dial(host: str, port: int) -> str | None:
     return "timed out"
 
 
-def _connect(control: Any, seconds: float) -> None:
+def _connect(control: Socket, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -126,7 +154,7 @@ def _connect(control: Any, seconds: float) -> None:
             time.sleep(0.01)
 
 
-def ask(folder: str, question: dict[str, Any], seconds: float) -> Any:
+def ask(folder: str, question: Mapping[str, object], seconds: float) -> Any:
     """Put a question to the entity's control socket."""
     import socket
 

@@ -11,14 +11,16 @@ import time
 from . import oom, processes
 from .commands import describe_exit, describe_oom_kill
 from .logs import LogWriter
-from .slot import listing, remove_file, write_record
+from .records import STATE
+from .slot import listing, remove_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Callable
 
     from orchestrator.protocol.health import ChildExit
 
+    from .records import ProcessState
     from .slot import Slot
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30
@@ -28,14 +30,26 @@ CHILD_EXITS_FOLDER = "child-exits"  # an entity puts a file here for each proces
 _SET_CHILD_SUBREAPER = 36
 
 
+class Ending:
+    """How an entity's process ended."""
+
+    def __init__(self, code: int, outcome: str, is_oom: bool = False) -> None:
+        self.code = code
+        self.outcome = outcome  # in words that follow "it"
+        self.is_oom = is_oom
+
+
 class Supervisor:
     def __init__(
         self, slot: Slot, folder: str, arguments: list[str], environment: dict[str, str], is_job: bool
     ) -> None:
         self._slot = slot
-        self._folder, self._arguments, self._environment, self._is_job = folder, arguments, environment, is_job
+        self._folder = folder
+        self._arguments = arguments
+        self._environment = environment
+        self._is_job = is_job
         self._signals: set[int] = set()
-        self._state: dict[str, Any] = {"restarts": 0}
+        self._state: ProcessState = {"restarts": 0}
         self._exits: dict[int, int] = {}
 
     def detach(self) -> int:
@@ -58,8 +72,10 @@ class Supervisor:
         for number in (signal.SIGTERM, RETIRE, signal.SIGCHLD):
             signal.signal(number, lambda received, _: self._signals.add(received))
         # A daemon that detaches from the entity then stays our descendant, and so can be found.
-        adopts = bool(prctl := _prctl()) and not prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._record(supervisor=processes.identify(os.getpid()), adopts=adopts)
+        prctl = _prctl()
+        self._state["adopts"] = prctl is not None and prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+        self._state["supervisor"] = processes.identify(os.getpid())
+        STATE.write(self._folder, self._state)  # this must not fail quietly: nobody could stop it without a record
         null = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
             os.dup2(null, standard)
@@ -74,19 +90,19 @@ class Supervisor:
         delay = FIRST_DELAY
         while not self._is_ending():
             started = time.monotonic()
-            code, outcome, is_oom = self._run_once()
+            ending = self._run_once()
             if self._is_ending():
                 break
             if self._is_job:
                 self._end_children()
-                self._log.note(outcome)
-                self._record(process=None, exit=outcome, code=code)
+                self._log.note(ending.outcome)
+                self._record({"process": None, "exit": ending.outcome, "code": ending.code})
                 return
-            delay = FIRST_DELAY if time.monotonic() - started > STEADY_SECONDS else delay
-            self._log.note(f"{outcome}; restarting in {delay:g} s")
-            if is_oom:
-                oom.note_kill(self._folder, outcome)
-            self._record(process=None, exit=outcome, is_oom=is_oom, restarts=self._state["restarts"] + 1)
+            if time.monotonic() - started > STEADY_SECONDS:
+                delay = FIRST_DELAY
+            self._log.note(f"{ending.outcome}; restarting in {delay:g} s")
+            self._state["process"] = None
+            self._count_restart(ending.outcome, is_oom=ending.is_oom)
             self._end_children()
             resume = time.monotonic() + delay
             while not self._is_ending() and time.monotonic() < resume:
@@ -98,8 +114,7 @@ class Supervisor:
             self._pause(1)
         self._log.note("stopped")
 
-    def _run_once(self) -> tuple[int, str, bool]:
-        """Returns the exit code, the same in words, and whether memory ran out."""
+    def _run_once(self) -> Ending:
         self._exits.clear()
         self._log.note("starting")
         watch = oom.OomWatch(self._slot)
@@ -108,18 +123,18 @@ class Supervisor:
             pid = self._spawn()
         except OSError as error:
             self._log.write(f"cannot run {self._arguments[0]}: {error.strerror}\n".encode())
-            return 127, "could not be started", False
-        self._record(process=processes.identify(pid), started=time.time())
+            return Ending(127, "could not be started")
+        self._record({"process": processes.identify(pid), "started": time.time()})
         while pid not in self._exits and not self._is_ending():
             watch.look(self._state["process"])
             self._pause(oom.LOOK_SECONDS)
             self._count_child_exits(watch)
         code = self._exits.get(pid, 0)
         if code in oom.KILLED and watch.claim():
-            return code, describe_oom_kill("it"), True
+            return Ending(code, describe_oom_kill("it"), is_oom=True)
         if self._is_job and code > 0 and watch.has_seen_any():  # a launcher reports its workers' deaths as its failure
-            return code, f"{describe_exit(code)} after its device {describe_oom_kill('a process')}", True
-        return code, describe_exit(code), False
+            return Ending(code, f"{describe_exit(code)} after its device {describe_oom_kill('a process')}", is_oom=True)
+        return Ending(code, describe_exit(code))
 
     def _count_child_exits(self, watch: oom.OomWatch) -> None:
         """A client restarts a worker by itself. That goes on record as one of the client's restarts."""
@@ -128,10 +143,15 @@ class Supervisor:
             if is_oom:
                 outcome = describe_oom_kill(death["child"])
                 self._log.note(outcome)
-                oom.note_kill(self._folder, outcome)
             else:
                 outcome = f"lost {death['child']}, which {death['outcome']}"
-            self._record(exit=outcome, is_oom=is_oom, restarts=self._state["restarts"] + 1, started=time.time())
+            self._state["started"] = time.time()
+            self._count_restart(outcome, is_oom=is_oom)
+
+    def _count_restart(self, outcome: str, is_oom: bool) -> None:
+        if is_oom:
+            oom.note_kill(self._folder, outcome)
+        self._record({"exit": outcome, "is_oom": is_oom, "restarts": self._state["restarts"] + 1})
 
     def _spawn(self) -> int:
         os.chdir(self._environment["DEPLOY_RELEASE"])
@@ -149,7 +169,8 @@ class Supervisor:
         return bool(self._signals - {signal.SIGCHLD})
 
     def _end_children(self) -> None:
-        processes.end([self._state["supervisor"]], [self._environment[processes.TOKEN]], self._pause)
+        own = self._state["supervisor"]
+        processes.end([own] if own else [], [self._environment[processes.TOKEN]], self._pause)
 
     def _pause(self, seconds: float) -> None:
         """Wait for output or a signal."""
@@ -171,13 +192,12 @@ class Supervisor:
             self._log.write(os.read(self._output, 1 << 16))
         return children_left
 
-    def _record(self, **changes: Any) -> None:
+    def _record(self, changes: ProcessState) -> None:
         self._state.update(changes)
-        try:
-            write_record(os.path.join(self._folder, "state.json"), self._state)
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            STATE.write(self._folder, self._state)
         except OSError:
-            if "supervisor" in changes:
-                raise  # nobody could stop a supervisor that is not on record
+            pass  # a full disk must not take the entity down
 
 
 def _take_child_exits(folder: str) -> list[ChildExit]:
@@ -193,7 +213,7 @@ def _take_child_exits(folder: str) -> list[ChildExit]:
     return deaths
 
 
-def _prctl() -> Any:
+def _prctl() -> Callable[[int, int, int, int, int], int] | None:
     try:
         import ctypes
     except ImportError:  # a minimal Python; the token still finds such a daemon

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 ENTITY_SOCKET = "control.sock"
+QUESTION_SECONDS = 10
 
 
 def worker_socket(worker: str) -> str:
@@ -18,7 +19,7 @@ def worker_socket(worker: str) -> str:
 
 def serve_control(operations: Mapping[str, Callable[..., object]], path: str = ENTITY_SOCKET) -> None:
     class Handler(socketserver.StreamRequestHandler):
-        timeout = 10
+        timeout = QUESTION_SECONDS
 
         def handle(self) -> None:
             with contextlib.suppress(ConnectionError, TimeoutError):  # the asker gave up

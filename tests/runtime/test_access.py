@@ -326,7 +326,8 @@ def test_a_run_goes_on_undisturbed_while_a_device_and_a_worker_are_added(workspa
     assert plan_experiment(workspace, {"streams": [stream("s1", "extra")]}).project().run().ok
 
     spec["clients"]["late"] = {"device": "edge2", "router": "r2", "workers": {"unheard": "mlp"}}
-    workspace.save().project().up(only=["late"])
+    with pytest.raises(DeployError, match="late is not ready"):
+        workspace.save().project().up(only=["late"], timeout=5, rollback=False)
     with pytest.raises(DeployError, match=r"(?s)Run `deploy up` first.*admits other"):
         project.run()
 

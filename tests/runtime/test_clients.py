@@ -187,6 +187,8 @@ def test_the_workers_follow_the_current_release(cluster):
     workers = cluster.spec["clients"]["c"]["workers"]
     workers["added"] = workers.pop("small")
     document = document_file("dc", cluster.spec["name"])
+    with later_release(cluster, {document: b"{"}):
+        assert "cannot find its workers" in health(cluster)["waiting"] and is_running(before["small"])
     with later_release(cluster, {document: cluster.save().project().plan().files[document]}):
         assert health(cluster)["waiting"] or not is_running(before["small"])
         wait_until(lambda: logged(cluster, "small has stopped") and "is starting" not in str(health(cluster)))

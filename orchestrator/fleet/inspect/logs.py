@@ -11,6 +11,7 @@ from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.protocol.agent_calls import LogCursor
 
 POLL_SECONDS = 0.25
+STAMP_LENGTH = len("2000-01-01T00:00:00.000Z")
 
 
 @dataclass(frozen=True)
@@ -23,27 +24,28 @@ class LogLine:
 
 def read_logs(fleet: Fleet, count: int, follow: bool, events: Events) -> Iterator[LogLine]:
     cursors: dict[str, dict[str, LogCursor | None]] = {device: {} for device in fleet.connections}
-    lost = dict(fleet.unreachable)
-    news = lost
-    while True:
-        replies, failures = attempt(
-            (device for device in cursors if device not in lost),
-            lambda device: fleet.connections[device].call(
-                logs.read, names=sorted((fleet.only or {}).get(device) or ()), count=count, cursors=cursors[device]
-            ),
-        )
+
+    def read_device(device: str) -> list[LogLine]:
+        names = sorted((fleet.only or {}).get(device) or ())
+        tails = fleet.connections[device].call(logs.read, names=names, count=count, cursors=cursors[device])
         lines = []
-        for device, tails in replies.items():
-            for entity, tail in tails.items():
-                cursors[device][entity] = tail["cursor"]
-                lines += [LogLine(text[:24], device, entity, text[25:]) for text in tail["lines"]]
-        yield from sorted(lines, key=lambda line: line.time)
-        news, lost = news | failures, lost | failures
+        for entity, tail in tails.items():
+            cursors[device][entity] = tail["cursor"]
+            lines += [LogLine(text[:STAMP_LENGTH], device, entity, text[STAMP_LENGTH + 1 :]) for text in tail["lines"]]
+        return lines
+
+    lost = dict(fleet.unreachable)
+    warned_of: set[str] = set()
+    while True:
+        replies, failures = attempt([device for device in cursors if device not in lost], read_device)
+        yield from sorted((line for lines in replies.values() for line in lines), key=lambda line: line.time)
+        lost |= failures
         if not follow or not replies:
             break
-        for device, cause in news.items():
-            events.warning(f"{device}: {cause}")
-        news = {}
+        for device, cause in lost.items():
+            if device not in warned_of:
+                events.warning(f"{device}: {cause}")
+                warned_of.add(device)
         time.sleep(POLL_SECONDS)
     if lost:
         raise DeviceErrors("some logs could not be read", lost.items(), "unreachable")

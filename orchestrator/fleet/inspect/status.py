@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from orchestrator.compiler import RENEWAL
 from orchestrator.domain.topology import KINDS, Topology
@@ -13,6 +12,8 @@ from orchestrator.fleet.parallel import failures_to_json
 from orchestrator.protocol.agent_calls import EntityReport
 from orchestrator.tabular import Tabular
 from orchestrator.wording import some
+
+_KIND_ORDER = (*KINDS, "device", "job")
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ class Status(Tabular):
     entities: list[EntityStatus]
     unreachable: dict[str, Cause]
 
-    def rows(self) -> tuple[str, list[dict[str, Any]]]:
+    def rows(self) -> tuple[str, list[dict[str, object]]]:
         ready = sum(entity.state == "ready" for entity in self.entities)
         return f"{ready} of {len(self.entities)} ready", [asdict(entity) for entity in self.entities]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {
             "ok": not self.unreachable,
             "code": "unreachable" if self.unreachable else None,
@@ -55,14 +56,16 @@ def read_status(fleet: Fleet, declared: Topology | None, per_device: bool) -> St
     for device in fleet.hosts:
         running = fleet.observations[device].entities if device in fleet.observations else {}
         rows = [_row(device, entity) for entity in running.values()]
-        state = "unknown" if device in fleet.unreachable else "stopped"
-        if declared and per_device and not running:
-            rows.append(EntityStatus(device, "device", device, declared.devices[device].ipv4, None, state))
-        for each in hosted.get(device, []):
-            if declared and each.name not in running and not per_device:
-                rows.append(EntityStatus(each.name, each.kind, device, declared.devices[device].ipv4, each.port, state))
+        if declared and device in declared.devices:
+            state = "unknown" if device in fleet.unreachable else "stopped"
+            ipv4 = declared.devices[device].ipv4
+            if not per_device:
+                absent = [entity for entity in hosted[device] if entity.name not in running]
+                rows += [EntityStatus(each.name, each.kind, device, ipv4, each.port, state) for each in absent]
+            elif not running:
+                rows.append(EntityStatus(device, "device", device, ipv4, port=None, state=state))
         rows = [row for row in rows if fleet.includes(device, row.name)]
-        entities += sorted(rows, key=lambda row: (*KINDS, "device", "job").index(row.kind))
+        entities += sorted(rows, key=lambda row: _KIND_ORDER.index(row.kind))
     entities += [_row(stray.device, entity) for stray in fleet.strays for entity in stray.entities.values()]
     return Status(entities, dict(fleet.unreachable))
 

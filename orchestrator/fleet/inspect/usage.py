@@ -3,12 +3,12 @@
 import contextlib
 import threading
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator.agent import usage
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
+from orchestrator.protocol.agent_calls import MeasuredUsage
 
 MEASURE_SECONDS = 3
 
@@ -26,9 +26,13 @@ class OomKill:
         return f"{self.entity} on {self.device} {self.outcome}. {advice}."
 
 
+class PlacedUsage(MeasuredUsage):
+    device: str
+
+
 @dataclass(frozen=True)
 class RunUsage:
-    entities: dict[str, dict[str, Any]]
+    entities: dict[str, PlacedUsage]
     kills: list[OomKill]
 
 
@@ -37,7 +41,7 @@ def begin_usage(fleet: Fleet, run: str) -> None:
 
 
 def measure_usage(fleet: Fleet, run: str, seconds: float) -> RunUsage:
-    entities: dict[str, dict[str, Any]] = {}
+    entities: dict[str, PlacedUsage] = {}
     kills: list[OomKill] = []
 
     def ask(device: str) -> None:

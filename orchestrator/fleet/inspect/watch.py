@@ -26,12 +26,13 @@ def watch(fleet: Fleet, read: Callable[[], Status], seconds: float) -> Iterator[
 
 
 def _sample(fleet: Fleet, device: str, seconds: float, ended: threading.Event) -> None:
-    def mark(cause: Cause) -> None:
+    def mark_unreachable(cause: Cause) -> None:
         fleet.unreachable[device] = cause
         if device in fleet.observations:
             fleet.observations[device] = replace(fleet.observations[device], entities={})
 
-    connection, then = fleet.connections.get(device), 0.0
+    connection = fleet.connections.get(device)
+    sampled = 0.0
     while not ended.is_set():
         try:
             if connection is None:
@@ -39,17 +40,21 @@ def _sample(fleet: Fleet, device: str, seconds: float, ended: threading.Event) -
                     return
                 connection = fleet.connect(fleet.hosts[device])
                 fleet.observations[device] = observe(connection)
-            connection.on_silence = lambda: mark(Cause("it does not answer", "connection_lost"))
-            looks, now, before = connection.call(usage.sample), time.monotonic(), fleet.observations[device]
+            connection.on_silence = lambda: mark_unreachable(Cause("it does not answer", "connection_lost"))
+            reports = connection.call(usage.sample)
         except DeployError as error:
-            mark(error.cause)
+            mark_unreachable(error.cause)
             if error.code == "login_refused":  # sshd penalises those who keep trying
                 return
             connection = None
             continue
-        for look in looks:
-            if (last := before.entities.get(look["name"])) and last.get("memory") and last["pid"] == look["pid"]:
-                look["cpu"] = max(0, look["cpu_seconds"] - last["cpu_seconds"]) / (now - then)
-        fleet.observations[device], then = replace(before, entities={look["name"]: look for look in looks}), now
+        now = time.monotonic()
+        before = fleet.observations[device]
+        for report in reports:
+            last = before.entities.get(report["name"])
+            if last and last.get("memory") and last["pid"] == report["pid"]:  # only a sample has the memory
+                report["cpu"] = max(0, report["cpu_seconds"] - last["cpu_seconds"]) / (now - sampled)
+        fleet.observations[device] = replace(before, entities={report["name"]: report for report in reports})
+        sampled = now
         fleet.unreachable.pop(device, None)
         ended.wait(seconds)

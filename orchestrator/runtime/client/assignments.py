@@ -1,6 +1,5 @@
 """Which workers a client should have, and from which release, as the device's current release changes under it."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,19 +29,21 @@ class Assignments:
         self._host = host
         self._first = self._latest = _assignments_of(host)
         self._release = host.release
+        self.trouble: str | None = None  # why `latest` is not what the current release says
 
     def latest(self) -> dict[str, Assignment]:
         """By worker. This costs little while the current release stays the same."""
         release = self._host.current_release()
-        if release != self._release:
+        if release == self._release and not self.trouble:
+            return self._latest
+        try:
+            assignments = _assignments_of(self._host.latest())
+        except (OSError, KeyError, TypeError, ValueError) as error:  # it may have no such client, or be damaged
+            self.trouble = f"it cannot find its workers in {release} ({error!r}). Run `deploy up`"
+        else:
+            self._latest = {name: self._lasting(each) for name, each in assignments.items()}
             self._release = release
-            try:
-                self._latest = {
-                    name: self._lasting(each) for name, each in _assignments_of(self._host.latest()).items()
-                }
-            except (OSError, KeyError, TypeError, ValueError) as error:
-                # The release has no such client, or is for another runtime. Either way `up` is about to stop this one.
-                logging.warning("its workers stay as they are, since it cannot follow %s: %r", release, error)
+            self.trouble = None
         return self._latest
 
     def _lasting(self, assignment: Assignment) -> Assignment:

@@ -32,7 +32,7 @@ class HealthChecks:
     def is_at_rest(self) -> bool:
         return not self._asked
 
-    def answer(self, workers: Collection[SupervisedWorker]) -> None:
+    def answer(self, workers: Collection[SupervisedWorker], own_health: Health) -> None:
         """Answer each question that can be answered by now."""
         for connection, asked in list(self._asked.items()):
             is_overdue = time.monotonic() - asked > ANSWER_SECONDS
@@ -46,7 +46,7 @@ class HealthChecks:
                     worker.ask_health()
             if len(answers) == len(workers):
                 with contextlib.suppress(OSError):  # the asker gave up
-                    connection.sendall(json.dumps(_worst(answers)).encode() + b"\n")
+                    connection.sendall(json.dumps(_worst([own_health, *answers])).encode() + b"\n")
                 self._loop.close(connection)
                 del self._asked[connection]
 

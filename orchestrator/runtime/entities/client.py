@@ -25,7 +25,7 @@ def main(host: Host) -> NoReturn:
     while True:
         # This comes before each answer, so that the client is never ready with the workers of an earlier release.
         _follow(assignments, workers, loop)
-        health_checks.answer(workers.values())
+        health_checks.answer(workers.values(), own_health={"waiting": assignments.trouble})
         proxy_heartbeats.send_if_due()
         is_at_rest = health_checks.is_at_rest and all(worker.is_at_rest for worker in workers.values())
         before = time.monotonic()

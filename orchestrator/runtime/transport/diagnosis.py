@@ -24,30 +24,34 @@ class Diagnosis:
         """What is wrong with the entity's links, to its spare routers too, or None if all work."""
         host = self._host
         attached = {str(router) for router in session.info.routers_zid()} if session else set()
-        handshakes = {router: self._try(router) for router in host.links if zenoh_id(router) not in attached}
+        handshakes = {
+            router: self._start_handshake(router) for router in host.links if zenoh_id(router) not in attached
+        }
         if not handshakes:
             return None
         wait(handshakes.values(), ANSWER_SECONDS)
         for router, handshake in handshakes.items():
             failure = handshake.result() if handshake.done() else "no answer"
             if failure:
-                return "its link to {} at {}:{} is down: {}".format(router, *host.links[router], failure)
+                address, port = host.links[router]
+                return f"its link to {router} at {address}:{port} is down: {failure}"
         if host.entity.kind == "router" or not attached:
             return f"it is connecting to {next(iter(handshakes))}"
         return None
 
-    def _try(self, router: str) -> Future[str | None]:
+    def _start_handshake(self, router: str) -> Future[str | None]:
         if router not in self._handshakes or self._handshakes[router].done():
             self._handshakes[router] = self._pool.submit(_handshake, self._host, router)
         return self._handshakes[router]
 
 
 def _handshake(host: Host, router: str) -> str | None:
+    address, port = host.links[router]
     try:
-        with socket.create_connection(host.links[router], timeout=ANSWER_SECONDS) as plain:
-            plain.settimeout(handshake_seconds(host))  # it goes on after the question has been answered
+        with socket.create_connection((address, port), timeout=ANSWER_SECONDS) as plain:
+            plain.settimeout(handshake_seconds(host))  # it may outlast the health check that started it
             context = host.tls(ssl.PROTOCOL_TLS_CLIENT)
-            with context.wrap_socket(plain, server_hostname=host.links[router][0]) as secured:
+            with context.wrap_socket(plain, server_hostname=address) as secured:
                 if _is_refused(secured):
                     return _NOT_ADMITTED
     except ssl.SSLCertVerificationError as error:

@@ -34,8 +34,10 @@ class Outage:
 class LocalLinks:
     def __init__(self, folder: Path, name: str, peers: frozenset[str], deliver: Callable[[str, bytes], None]) -> None:
         self.peers = peers
-        self._folder, self._name, self._deliver = SocketFolder(folder), name, deliver
-        self._lines = {peer: Line(self._folder, name, peer) for peer in peers}
+        self._folder = SocketFolder(folder)
+        self._name = name
+        self._deliver = deliver
+        self._connections = {peer: PeerConnection(self._folder, name, peer) for peer in peers}
         self._inode: int | None = None
 
     def listen(self) -> None:
@@ -44,7 +46,8 @@ class LocalLinks:
         read = self._read
 
         class Handler(socketserver.StreamRequestHandler):
-            timeout, rbufsize = GREETING_SECONDS, 1 << 16
+            timeout = GREETING_SECONDS
+            rbufsize = 1 << 16
 
             def handle(self) -> None:
                 with contextlib.suppress(ConnectionError, TimeoutError):  # the peer died, or never said who it is
@@ -71,16 +74,16 @@ class LocalLinks:
         return None if self._inode is None else f"its socket {path} was removed"
 
     def send(self, peer: str, frame: bytes) -> None:
-        self._lines[peer].send(_LENGTH.pack(len(frame)) + frame)
+        self._connections[peer].send(_LENGTH.pack(len(frame)) + frame)
 
     def forget_outages(self) -> None:
-        for line in self._lines.values():
-            line.outage = None
+        for connection in self._connections.values():
+            connection.outage = None
 
     def require_reachable(self, seconds: float) -> None:
         """Raises if a peer could not be reached for that long."""
-        for peer, line in self._lines.items():
-            if (outage := line.outage) and time.monotonic() - outage.since > seconds:
+        for peer, connection in self._connections.items():
+            if (outage := connection.outage) and time.monotonic() - outage.since > seconds:
                 raise RuntimeFault(
                     f"it cannot reach {peer} on its own device, at {self._folder.path / peer}: {outage.cause}. "
                     "What is meant for it never goes by a router. Run `deploy up`, then run again."
@@ -102,19 +105,20 @@ class SocketFolder:
 
     def open(self) -> None:
         self.path.mkdir(mode=0o700, exist_ok=True)
-        if os.path.isdir("/proc/self/fd"):  # unlike a relative path, this holds wherever a user's code moves to
+        if os.path.isdir("/proc/self/fd"):  # a relative path would break if a user's code changed directory
             self._alias = f"/proc/self/fd/{os.open(self.path, os.O_RDONLY)}"
 
     def address(self, name: str) -> str:
         return f"{self._alias or os.path.relpath(self.path)}/{name}"
 
 
-class Line:
-    """The connection to one peer. It is opened on demand, and again after the peer has restarted."""
+class PeerConnection:
+    """It is opened on demand, and again after the peer has restarted."""
 
     def __init__(self, folder: SocketFolder, name: str, peer: str) -> None:
         self.outage: Outage | None = None
-        self._folder, self._peer = folder, peer
+        self._folder = folder
+        self._peer = peer
         self._greeting = _LENGTH.pack(len(name.encode())) + name.encode()
         self._socket: socket.socket | None = None
         self._backlog = bytearray()  # what the socket had no room for
