@@ -48,7 +48,7 @@ def main():
         piece.parent.mkdir(parents=True)
         matrix.rename(piece)
         hash_data(request, ["piece"])
-        report("A piece on a device", lambda: keep_data(request, ["piece"], [], 0), piece)
+        report("A piece on a device", lambda: keep_data(request, ["piece"], 0), piece)
 
 
 if __name__ == "__main__":

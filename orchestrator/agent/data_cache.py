@@ -1,13 +1,12 @@
 """The data that runs leave on a device, and the bound on it.
 
-data/ has the sources' pieces and the weights that runs start from, and data_hashes/ a hash of each. cache/data/ has
-what was converted from the sources' own files.
+data/ has the sources' pieces and the weights that runs start from, and data_hashes/ a hash of each. What is converted
+from a source's own file is bounded by the program that converts it.
 """
 
 from __future__ import annotations
 
 import os
-from collections import namedtuple
 
 from .slot import listing, remove_file
 from .transfer import receive
@@ -28,15 +27,9 @@ READ_BYTES = 4 << 20
 BLOCK_BYTES = 4096  # what even the smallest file takes of a disk
 DISK_SHARE = 0.1  # of the free space, which is the most that data of earlier runs may take
 
-# Files that are kept or removed together. `used` is when a run last needed them.
-Entry = namedtuple("Entry", "used size paths")
 
-
-def keep_data(request: Request, names: list[str], datasets: list[str], spare_bytes: int) -> Lacking:
-    """Check the files that a run `names`, and note that it uses these converted `datasets`.
-
-    Of all other data, the most recently used stays, up to `spare_bytes`.
-    """
+def keep_data(request: Request, names: list[str], spare_bytes: int) -> Lacking:
+    """Check the files that a run `names`. Of the others, the most recently used stay, up to `spare_bytes`."""
     slot = request.slot
     # Without its hash, nothing says what a file should hold.
     hashed = set(listing(slot.path("data"))) & set(listing(slot.path("data_hashes")))
@@ -45,13 +38,7 @@ def keep_data(request: Request, names: list[str], datasets: list[str], spare_byt
     for folder in ("data_hashes", "data"):
         for name in set(listing(slot.path(folder))) - kept:
             remove_file(slot.path(folder, name))
-    spare = [_entry([slot.path("data_hashes", name), slot.path("data", name)]) for name in kept - set(names)]
-    for name, paths in _conversions(slot).items():
-        if name in datasets:
-            os.utime(paths[0])
-        else:
-            spare.append(_entry(paths))
-    _evict(slot, spare, spare_bytes)
+    _evict(slot, kept.difference(names), spare_bytes)
     return {"missing": [name for name in names if name not in kept], "changed": changed}
 
 
@@ -66,32 +53,17 @@ def hash_data(request: Request, names: list[str]) -> None:
         _record_hash(request, name, _hash(request, name))
 
 
-def _conversions(slot: Slot) -> dict[str, list[str]]:
-    """The files of each converted dataset. Their names start with the dataset's."""
-    found: dict[str, list[str]] = {}
-    for name in listing(slot.path("cache", "data")):
-        path = slot.path("cache", "data", name)
-        if os.path.isfile(path):
-            found.setdefault(name.partition(".")[0], []).append(path)
-    return found
-
-
-def _entry(paths: list[str]) -> Entry:
-    states = [os.stat(path) for path in paths]
-    used = max(state.st_mtime_ns for state in states)
-    return Entry(used, sum(max(state.st_size, BLOCK_BYTES) for state in states), paths)
-
-
-def _evict(slot: Slot, spare: list[Entry], spare_bytes: int) -> None:
-    total = sum(entry.size for entry in spare)
+def _evict(slot: Slot, spare: set[str], spare_bytes: int) -> None:
+    sizes = {name: max(os.path.getsize(slot.path("data", name)), BLOCK_BYTES) for name in spare}
+    total = sum(sizes.values())
     disk = os.statvfs(slot.home)
     bound = min(spare_bytes, DISK_SHARE * (disk.f_bavail * disk.f_frsize + total))
-    for entry in sorted(spare):
+    for name in sorted(spare, key=lambda name: os.stat(slot.path("data_hashes", name)).st_mtime_ns):
         if total <= bound:
             break
-        for path in entry.paths:
-            remove_file(path)
-        total -= entry.size
+        remove_file(slot.path("data_hashes", name))
+        remove_file(slot.path("data", name))
+        total -= sizes[name]
 
 
 def _record_hash(request: Request, name: str, digest: str) -> None:

@@ -92,7 +92,6 @@ class Shipment:
         lacking = self._fleet.connections[device].call(
             data_cache.keep_data,
             names=[*load.pieces, *load.files],
-            datasets=[feed.dataset.name for feed in load.own_feeds],
             spare_bytes=SPARE_DATA_BYTES,
         )
         if lacking["changed"]:

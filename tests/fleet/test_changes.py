@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 from orchestrator.errors import DeployError
-from orchestrator.fleet import apply, connection
+from orchestrator.fleet import connection
+from orchestrator.fleet.apply import apply
 from tests.conftest import unavailable
 from tests.support.wheels import make_wheel, use_only
 from tests.support.workspace import WEB_PLAYBOOK, fetch, is_running, wait_until

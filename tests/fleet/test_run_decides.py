@@ -74,6 +74,13 @@ def test_a_changed_model_takes_effect_and_going_back_gives_the_first_weights(sha
     assert all(len(list(shared.slot(device).glob("releases/*"))) <= 2 for device in held)
 
 
+def test_a_device_keeps_the_pieces_of_an_earlier_seed(shared):
+    assert shared.project().run().ok
+    pieces = {path: path.stat().st_mtime_ns for path in shared.slot("hub").glob("data/*")}
+    assert shared.json("run", "--set", "experiment.seed=9")["ok"] and shared.project().run().ok
+    assert pieces.items() < {path: path.stat().st_mtime_ns for path in shared.slot("hub").glob("data/*")}.items()
+
+
 def test_groups_and_their_servers_come_and_go(shared):
     pids = shared.pids()
     shared.spec["groups"] = {"ps": {"strategy": "parameter_server", "members": "w", "shards": 2}}
