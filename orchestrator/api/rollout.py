@@ -26,9 +26,14 @@ from orchestrator.wording import some
 
 class Rollout:
     def __init__(self, chosen: Selection, checked: Checked, consent: Consent, events: Events) -> None:
-        self._chosen, self._checked, self._consent, self._events = chosen, checked, consent, events
-        self._keys = functools.cache(chosen.keys)  # read late, since an `up` that went first may have made them
-        self._hashing = checked.bundle  # while the devices are logged in to
+        self._chosen = chosen
+        self._checked = checked
+        self._consent = consent
+        self._events = events
+        # The keys are read only when they are needed, since an `up` that had the lock first may have made them.
+        self._keys = functools.cache(chosen.keys)
+        # This starts hashing the playbook's files, which goes on while the devices are logged in to.
+        self._hashing = checked.bundle
 
     def preview(self) -> Plan:
         with self._chosen.fleet(at_next_up=True) as fleet:
@@ -37,8 +42,10 @@ class Rollout:
     def perform(
         self, claim: Claim, saved: SavedPlan | None, timeout: float, rolls_back: bool, ownership: Ownership | None
     ) -> Plan:
-        chosen, groundwork = self._chosen, self._provision(saved, ownership)
+        chosen = self._chosen
+        groundwork = self._provision(saved, ownership)
         with chosen.fleet(claim=claim) as fleet:
+            # With groundwork, the saved plan was compared before the containers changed.
             plan = self._feasible_plan(fleet, None if groundwork else saved)
             plan = replace(plan, groundwork=groundwork + plan.groundwork)
             self._events.planned(plan)
@@ -47,7 +54,7 @@ class Rollout:
                 ownership.note_plan(plan, fleet)
             chosen.remember(fleet.hosts.values(), plan.topology)
             self._keys().save()
-            apply(plan, fleet, self._checked.playbook.spec, timeout, rolls_back, self._events)
+            apply(plan, fleet, self._checked.playbook.spec, self._events, timeout=timeout, rolls_back=rolls_back)
             chosen.remember([*fleet.hosts.values(), *fleet.unreachable_retired], plan.topology, is_done=True)
             if ownership:
                 ownership.note_outcome(fleet)
@@ -58,10 +65,10 @@ class Rollout:
         changes = chosen.target.changes()
         if chosen.only and (others := {change.device for change in changes} - set(chosen.only)):
             raise UsageError(f"the containers of {some(sorted(others))} have to change too. Drop --only.")
-        if any(saved or change.action != "start" for change in changes):
+        removed = [change.device for change in changes if change.action != "start"]
+        if removed or (saved and changes):
             with chosen.fleet(at_next_up=True) as fleet:  # a refusal must come before any container is replaced
                 self._feasible_plan(fleet, saved)
-                removed = [change.device for change in changes if change.action != "start"]
                 _require_collected(empty_containers(fleet, removed, Collector(fleet, chosen.runs, self._events)))
         if ownership and changes and chosen.target.absent(at_next_up=False) >= set(chosen.cluster.devices):
             ownership.is_whole = True  # the containers are its own, even if nothing gets to start in them
@@ -81,9 +88,10 @@ class Rollout:
                 inventory[store] = store.runs()
         for name, device in plan.devices.items():
             store = RunStore(fleet, fleet.connections[name], name)
+            is_running = API_SERVER in fleet.observations[name].entities
             if API_SERVER in device.stop:
                 inventory[store] = store.runs()
-            elif API_SERVER in fleet.observations[name].entities and any(x.name == API_SERVER for x in device.start):
+            elif is_running and any(unit.name == API_SERVER for unit in device.start):
                 # Release 0.1.0 has a run's record only in the memory of the process that is about to restart.
                 inventory[store] = [run for run in store.runs() if not run.has_state]
         failures = Collector(fleet, self._chosen.runs, self._events).collect(inventory, stops_runs=True)

@@ -20,7 +20,8 @@ class AccessLists:
                 self._attached[router][leaf.device].update(leaf.endpoints)
 
     def of(self, router: str) -> AccessList:
-        own, forwarded = self._attached[router], self._forwarded(router)
+        own = self._attached[router]
+        forwarded = self._forwarded(router)
         grants = []
         for device in sorted(own.keys() | forwarded.keys()):
             names = own.get(device, set()) | forwarded.get(device, set())

@@ -51,7 +51,8 @@ class Network:
         """The routers on any way without a loop, since each such way is the shortest when enough others are down."""
         if sender.routers not in self._block_trees:
             self._block_trees[sender.routers] = self._blocks(sender.routers)
-        blocks, crossed = self._block_trees[sender.routers], set[str]()
+        blocks = self._block_trees[sender.routers]
+        crossed: set[str] = set()
         for router in receiver.routers:
             while router != _SENDER and router not in crossed:
                 crossed |= blocks[router].routers
@@ -60,7 +61,8 @@ class Network:
 
     def sides(self, router: str) -> list[set[str]]:
         """The other routers, in the sets that would stay connected without `router`."""
-        unseen, sides = self.neighbours.keys() - {router}, []
+        unseen = self.neighbours.keys() - {router}
+        sides = []
         while unseen:
             frontier = [unseen.pop()]
             sides.append(set(frontier))
@@ -85,7 +87,8 @@ class Network:
 
     def in_order(self) -> list[str]:
         """Depth first from the main server's router, so that a line or a ring reads as one."""
-        seen, stack = dict[str, None](), [self._homes[0]]
+        seen: dict[str, None] = {}
+        stack = [self._homes[0]]
         while stack:
             if (name := stack.pop()) not in seen:
                 seen[name] = None
@@ -94,12 +97,13 @@ class Network:
 
     def weak_points(self) -> list[WeakPoint]:
         """The worst first."""
-        home, guards = self._homes[0], self._guards()
-        below: dict[str, list[str]] = {name: [] for name in guards}
-        counts = dict.fromkeys(guards, 0)
-        for name in reversed(list(guards)[1:]):
-            below[guards[name]].insert(0, name)
-            counts[guards[name]] += counts[name] + 1
+        home = self._homes[0]
+        dominators = self._dominators()
+        below: dict[str, list[str]] = {name: [] for name in dominators}
+        counts = dict.fromkeys(dominators, 0)
+        for name in reversed(list(dominators)[1:]):
+            below[dominators[name]].insert(0, name)
+            counts[dominators[name]] += counts[name] + 1
         points = [
             WeakPoint(name, counts[name], list(itertools.islice(_descendants(below, name), _NAMED)))
             for name in self.neighbours
@@ -108,16 +112,20 @@ class Network:
         reached = shortest_ways(self.neighbours, self._homes[1], without=home) if len(self._homes) > 1 else {}
         lost = [name for name in self.neighbours if name != home and name not in reached]
         lost += [each.name for each in self.leaves if each.name != MAIN_SERVER and not reached.keys() & each.routers]
-        return sorted([WeakPoint(home, len(lost), lost[:_NAMED])] * bool(lost) + points, key=lambda each: -each.count)
+        if lost:
+            points.insert(0, WeakPoint(home, len(lost), lost[:_NAMED]))
+        return sorted(points, key=lambda each: -each.count)
 
     def _blocks(self, entries: tuple[str, ...]) -> dict[str, _Block]:
         """Each router's biconnected component, as seen from a sender that dials `entries`. This is Tarjan's search."""
         parents: dict[str, str] = {}
-        depths, stack = {_SENDER: 0}, [(_SENDER, entry) for entry in entries]
+        depths = {_SENDER: 0}
+        stack = [(_SENDER, entry) for entry in entries]
         while stack:
             parent, name = stack.pop()
             if name not in depths:
-                parents[name], depths[name] = parent, depths[parent] + 1
+                parents[name] = parent
+                depths[name] = depths[parent] + 1
                 stack += [(name, other) for other in self.neighbours[name]]
         # The least depth that a link from each router, or from one below it, leads to.
         lowest = {name: 0 if name in entries else depths[name] for name in parents}
@@ -130,28 +138,32 @@ class Network:
             blocks[name].routers.add(name)
         return blocks
 
-    def _guards(self) -> dict[str, str]:
+    def _dominators(self) -> dict[str, str]:
         """Each entity's immediate dominator: the last router that every way from the main server's must cross."""
-        guards = shortest_ways(self.neighbours, self._homes[0])
-        order = {name: index for index, name in enumerate(guards)}
+        dominators = shortest_ways(self.neighbours, self._homes[0])
+        order = {name: index for index, name in enumerate(dominators)}
 
         def meet(first: str, second: str) -> str:
             while first != second:
-                first, second = (guards[first], second) if order[first] > order[second] else (first, guards[second])
+                if order[first] > order[second]:
+                    first = dominators[first]
+                else:
+                    second = dominators[second]
             return first
 
         is_changing = True
         while is_changing:
             is_changing = False
             for name in list(order)[1:]:
-                guard = functools.reduce(meet, self.neighbours[name], guards[name])
-                is_changing |= guard != guards[name]
-                guards[name] = guard
-        return guards | {each.name: functools.reduce(meet, each.routers) for each in self.leaves}
+                dominator = functools.reduce(meet, self.neighbours[name], dominators[name])
+                is_changing |= dominator != dominators[name]
+                dominators[name] = dominator
+        return dominators | {each.name: functools.reduce(meet, each.routers) for each in self.leaves}
 
 
 def _descendants(below: dict[str, list[str]], top: str) -> Iterator[str]:
     queue = deque(below[top])
     while queue:
-        yield (name := queue.popleft())
+        name = queue.popleft()
+        yield name
         queue += below[name]

@@ -67,52 +67,59 @@ def _from_documents(
     """Rows and epochs count only where the spec gives them, since the others follow from who takes part."""
     drafts = {phase.spec.name: phase for phase in checked.cluster.phases}
     written = {(name, stream.source): stream for name, phase in drafts.items() for stream in phase.streams}
-    settings: dict[str, Any] = {
+    settings: dict[str, object] = {
         "the seed": experiment.seed,
         "the batch size": experiment.batch_size,
         "the phases": [phase.name for phase in experiment.phases],
     }
-    own: dict[str, Any] = {}
+    own: dict[str, object] = {}
     for phase in experiment.phases:
-        data, names_validation = phase.data, phase.name in drafts and drafts[phase.name].spec.validation_rows
+        data = phase.data
+        names_validation = phase.name in drafts and drafts[phase.name].spec.validation_rows
         split = data.holdout, data.shuffle, data.skew and data.skew.alpha, names_validation and phase.streams[0].held
         settings[f"phase {phase.name}"] = phase.type, phase.controls, phase.loss, phase.optimizer, split, data.pad
         settings[f"the list of classes in phase {phase.name}"] = data.classes
         for stream in phase.streams:
             draft = written.get((phase.name, stream.source))
-            rows, epochs = (
-                draft and draft.rows and (stream.start, stream.stop),
-                draft and draft.epochs and stream.epochs,
-            )
+            rows = (stream.start, stream.stop) if draft and draft.rows else None
+            epochs = stream.epochs if draft and draft.epochs else None
             for name in stream.workers:
                 part = f"the stream from {stream.source} to {name} in phase {phase.name}"
                 own[part] = entities[stream.source].policy, rows, epochs
-    for worker in (worker for entity in entities.values() for worker in entity.workers):
-        own[f"the model {worker.model.name}"] = worker.model
-        own[f"the worker {worker.name}"] = worker.model.name, worker.weights_name, worker.rank
-        if worker.group:
-            # A run that a lost member has ended can go on with `min_members` added.
-            own[f"the group {worker.group.name}"] = replace(worker.group, min_members=None)
+    for entity in entities.values():
+        for worker in entity.workers:
+            own[f"the model {worker.model.name}"] = worker.model
+            own[f"the worker {worker.name}"] = worker.model.name, worker.weights_name, worker.rank
+            if worker.group:
+                # A run that a lost member has ended can go on with `min_members` added.
+                own[f"the group {worker.group.name}"] = replace(worker.group, min_members=None)
     settings |= {f"the file {name.removeprefix(f'{CODE_FOLDER}/')}": digest for name, digest in files.items()}
-    return Recipe(*({part: short_hash(to_json(value)) for part, value in each.items()} for each in (settings, own)))
+    return Recipe(_hashed(settings), _hashed(own))
+
+
+def _hashed(values: dict[str, object]) -> Parts:
+    return {part: short_hash(to_json(value)) for part, value in values.items()}
 
 
 def _as_release_1_tells(earlier: RunResult, checked: Checked) -> tuple[Recipe, Recipe, list[str]]:
     """Its record has one hash for everything, and its folder has the documents and the Python files that it ran."""
     assert checked.experiment
-    folder, cluster = earlier.folder, earlier.record["cluster"]
+    folder = earlier.folder
+    cluster = earlier.record["cluster"]
     dc, conn, exp = (json.loads((folder / document_file(x, cluster)).read_bytes()) for x in ("dc", "conn", "exp"))
     copies: list[Path] = [*folder.glob(f"{CODE_FOLDER}/**/*.py"), *folder.glob("models/*.pt")]
     old_files = {path.relative_to(folder).as_posix(): file_hash(path) for path in copies}
     new_files = {name: file.sha256 for name, file in checked.companions().items()}
     old = _from_documents(checked, read_exp(exp), read_topology(dc, conn).entities, old_files)
     new = _from_documents(checked, checked.experiment, checked.cluster.entities, new_files)
-    return old, new, [] if _hash_of_release_1(dc, exp, checked) == earlier.record["recipe"] else ["the data"]
+    has_same_data = _hash_of_release_1(dc, exp, checked) == earlier.record["recipe"]
+    return old, new, [] if has_same_data else ["the data"]
 
 
 def _hash_of_release_1(dc: dict[str, Any], exp: dict[str, Any], checked: Checked) -> str:
-    """What that run's hash would be with today's data."""
-    experiment, entities = exp["x_deploy"], checked.cluster.entities
+    """What that run's hash would be with today's data. The documents are in that release's own format."""
+    experiment = exp["x_deploy"]
+    entities = checked.cluster.entities
     for phase in experiment["phases"]:
         feeds = {source: each for (name, source), each in checked.feeds.items() if name == phase["name"]}
         shared = next(

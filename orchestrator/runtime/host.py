@@ -19,7 +19,10 @@ class RuntimeFault(Exception):
 
 @dataclass(frozen=True)
 class Host:
-    """It holds only what `Topology` counts as its configuration, so any other change can leave the entity running."""
+    """An entity as one release has it. Each run may bring other workers, and `latest` shows those.
+
+    `up` restarts the entity for a change to anything else that it relies on: see `domain.configuration`.
+    """
 
     cluster: str
     release: Path
@@ -30,7 +33,7 @@ class Host:
     dialled: dict[str, str]  # those of its `links` that it opens itself, with their devices
     local_peers: dict[str, frozenset[str]]  # for each of its endpoints, those that it reaches only within the device
     identity: str
-    crowd: int  # the endpoints on its first router when it started; only a timeout goes by this
+    crowd: int  # how many endpoints its first router has, which only a timeout goes by
 
     @classmethod
     def load(cls, release: Path, cluster: str, name: str) -> "Host":

@@ -38,12 +38,13 @@ def test_up_and_run_go_on_without_a_device_which_then_returns(workspace, lab, fi
     workspace.project().up()
     pids = workspace.pids()
     firewall(lab.hosts[2], "tcp dport 22 reject with tcp reset")
-    assert "pass --without edge2" in workspace.cli("run", code=1).stderr
+    refusal = workspace.cli("run", code=1).stderr
+    assert "pass --without edge2" in refusal and "To start without w2, set `groups.fed.min_members`" in refusal
     record = workspace.json("run", "--without", "edge2")
     assert record["without"] == ["edge2"] and record["phases"][0]["workers"]["w1"]["batches"]["done"] == 90
 
     firewall.lift(), firewall(lab.hosts[1], "tcp dport 22 reject with tcp reset")  # it has the group's server
-    assert "`deploy up --without edge1` first" in workspace.cli("run", "--without", "edge1", code=1).stderr
+    assert list(workspace.json("run", "--without", "edge1")["phases"][1]["workers"]) == ["w2"]
     assert list(workspace.json("up", "--without", "edge1", "--run")["phases"][1]["workers"]) == ["w2"]
     assert "edge1" in workspace.cli("down", "--only", "edge1", code=1).stderr
     firewall.lift()

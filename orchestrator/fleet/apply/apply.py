@@ -23,14 +23,17 @@ if TYPE_CHECKING:
 SPARE_BYTES = 20 << 20  # for logs and compiled bytecode
 
 
-def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, rolls_back: bool, events: Events) -> None:
+def apply(
+    plan: Plan, fleet: Fleet, playbook: PlaybookSpec, events: Events, *, timeout: float, rolls_back: bool
+) -> None:
     changing = {name: device for name, device in plan.devices.items() if device.changes}
     wanted = {each.name: each for device in changing.values() for each in device.install}
     wheels = _fetch(wanted, playbook, events) if wanted else {}
     _check_disks(changing, fleet, wheels)
 
     def stage(name: str) -> str | None:
-        connection, device = fleet.connections[name], changing[name]
+        connection = fleet.connections[name]
+        device = changing[name]
         if device.release.service != fleet.observations[name].service:
             connection.call(services.configure, text=device.release.service)
         return _stage(connection, device, wheels, events)
@@ -48,7 +51,7 @@ def apply(plan: Plan, fleet: Fleet, playbook: PlaybookSpec, timeout: float, roll
         for name, device in plan.devices.items()
     }
     step_seconds = playbook.when_ready.timeout if playbook.when_ready else STEP_SECONDS
-    Switchover(fleet, moves, timeout, step_seconds, events).perform(fleet.strays, rolls_back)
+    Switchover(fleet, moves, timeout, step_seconds, events).perform(fleet.strays, rolls_back=rolls_back)
 
 
 def _fetch(wanted: dict[str, Environment], playbook: PlaybookSpec, events: Events) -> dict[str, list[Wheel]]:
@@ -71,7 +74,8 @@ def _check_disks(changing: dict[str, DevicePlan], fleet: Fleet, wheels: dict[str
 
 def _stage(connection: Connection, device: DevicePlan, wheels: dict[str, list[Wheel]], events: Events) -> str | None:
     """Returns the name of the new release, if there is one."""
-    release, sent = device.release, set(device.send)
+    release = device.release
+    sent = set(device.send)
     if not device.pushes and not device.install:
         return None
     listing: list[ReleaseFile] = [
@@ -107,7 +111,8 @@ def _install(
 ) -> None:
     if connection.call(environments.claim, name=environment.name):
         label = environment.requirements[0].partition("=")[0]
-        events.step(f"Installing {label}{' and the rest' * (len(wheels) > 1)} on {connection.device}")
+        what = f"{label} and the rest" if len(wheels) > 1 else label
+        events.step(f"Installing {what} on {connection.device}")
         listing: list[AttachedFile] = [
             {"name": wheel.name, "size": wheel.file.size, "sha256": wheel.file.sha256} for wheel in wheels
         ]

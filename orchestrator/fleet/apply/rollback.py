@@ -1,9 +1,11 @@
 """Go back to what ran before the last change. The devices hold all that it takes."""
 
+from collections.abc import Iterator
+
 from orchestrator.agent import deployments
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
-from orchestrator.fleet.apply.switchover import STEP_SECONDS, Move, Switchover
+from orchestrator.fleet.apply.switchover import STEP_SECONDS, Move, Switchover, links_of
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan.change import Change
@@ -46,22 +48,30 @@ def roll_back(fleet: Fleet, timeout: float, events: Events) -> list[Change]:
         for name, each in histories.items()
     }
     Switchover(fleet, moves, timeout, STEP_SECONDS, events).perform([], rolls_back=True)
-    changes = []
-    for device, move in moves.items():
-        running = fleet.observations[device].entities
-        changes += [Change(device, None, "switch", "the previous release")] if move.release else []
-        changes += [Change(device, name, "stop", "it did not run before") for name in move.stop]
-        for name in (unit["name"] for unit in move.start):
-            changes.append(Change(device, name, "restart" if name in running else "start", "as it ran before"))
-    return changes
+    return [
+        change for name, move in moves.items() for change in _changes(name, move, fleet.observations[name].entities)
+    ]
 
 
 def _move(now: Deployment, wanted: Deployment, running: dict[str, EntityReport]) -> Move:
-    units = wanted["units"]
+    start = []
+    for name, unit in wanted["units"].items():
+        if unit != now["units"].get(name) or running[name]["state"] in BROKEN:
+            start.append(unit)
     return Move(
         release=wanted["release"] if wanted["release"] != now["release"] else None,
-        stop=[name for name in now["units"] if name not in units],
-        start=[x for name, x in units.items() if x != now["units"].get(name) or running[name]["state"] in BROKEN],
-        links={name: unit["links"] for name, unit in units.items()},
+        stop=[name for name in now["units"] if name not in wanted["units"]],
+        start=start,
+        links=links_of(wanted),
         step=wanted["step"],
     )
+
+
+def _changes(device: str, move: Move, running: dict[str, EntityReport]) -> Iterator[Change]:
+    if move.release:
+        yield Change(device, None, "switch", "the previous release")
+    for name in move.stop:
+        yield Change(device, name, "stop", "it did not run before")
+    for unit in move.start:
+        action = "restart" if unit["name"] in running else "start"
+        yield Change(device, unit["name"], action, "as it ran before")

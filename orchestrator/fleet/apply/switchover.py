@@ -11,7 +11,7 @@ from orchestrator.fleet.apply.readiness import await_ready
 from orchestrator.fleet.connection import LEASE_SECONDS, Connection
 from orchestrator.fleet.fleet import Fleet, Stray
 from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
-from orchestrator.protocol.agent_calls import Command, DeploymentScope, Link, UnitRecord
+from orchestrator.protocol.agent_calls import Command, Deployment, DeploymentScope, Link, UnitRecord
 from orchestrator.wording import count
 
 STEP_SECONDS = 60
@@ -27,16 +27,23 @@ class Move:
     is_repair: bool = False
 
 
+def links_of(deployment: Deployment) -> dict[str, list[Link]]:
+    return {name: unit["links"] for name, unit in deployment["units"].items()}
+
+
 class Switchover:
     def __init__(
         self, fleet: Fleet, moves: dict[str, Move], timeout: float, step_seconds: float, events: Events
     ) -> None:
-        self._fleet, self._moves, self._events = fleet, moves, events
-        self._timeout, self._step_seconds = timeout, step_seconds
+        self._fleet = fleet
+        self._moves = moves
+        self._timeout = timeout
+        self._step_seconds = step_seconds
+        self._events = events
         self._moving = {name: move for name, move in moves.items() if move.release or move.stop or move.start}
         self._is_change = not all(move.is_repair for move in moves.values())
 
-    def perform(self, strays: Sequence[Stray], rolls_back: bool) -> None:
+    def perform(self, strays: Sequence[Stray], *, rolls_back: bool) -> None:
         may_revert = self._is_change and any(each.deployment for each in self._fleet.observations.values())
         try:
             self._switch(strays, may_revert)
@@ -66,7 +73,8 @@ class Switchover:
         on_each(self._moving, commit, "not every device switched to the new release")
         links = {name: move.links for name, move in self._moves.items()}
         await_ready(links, self._fleet, self._timeout, fresh)
-        if any(move.release and move.links.keys() - fresh for move in self._moving.values()):
+        switched_while_running = any(move.release and move.links.keys() - fresh for move in self._moving.values())
+        if switched_while_running:
             # A router that kept running may have dropped its links, to load an access list, after others had answered.
             await_ready(links, self._fleet, self._timeout, fresh)
         self._run_steps({name: move.step for name, move in self._moves.items()}, again=bool(fresh))
@@ -90,7 +98,8 @@ class Switchover:
             for device, names in places[connection].items():
                 connection.call_as(device, deployments.begin, stop=names, may_revert=may_revert)
 
-        if failures := attempt(places, stop)[1]:
+        _, failures = attempt(places, stop)
+        if failures:
             raise DeviceErrors(
                 "not every old entity stopped", ((each.device, why) for each, why in failures.items()), "not_stopped"
             )
@@ -108,10 +117,13 @@ class Switchover:
     def _confirm(self, strays: Sequence[Stray]) -> None:
         seen = {name: self._fleet.observations[name] for name in self._moves}
         latest = max(seen.values(), key=lambda each: each.deployment or 0)
+        # These devices record a new deployment. One that is only repaired keeps the one that it has.
         party = [name for name in seen if (self._is_change and name in self._moving) or not seen[name].deployment]
         # Devices that missed the latest confirmation join that deployment, so that a rollback takes all back together.
         is_catching_up = all(name in latest.party and seen[name].deployment != latest.deployment for name in party)
-        number = latest.deployment if is_catching_up else max(int(time.time() * 1000), (latest.deployment or 0) + 1)
+        number = latest.deployment
+        if not is_catching_up:
+            number = max(int(time.time() * 1000), (number or 0) + 1)
         about: DeploymentScope = {"party": party}
         if not self._fleet.only:
             about["entities"] = [name for move in self._moves.values() for name in move.links]
@@ -144,7 +156,7 @@ class Switchover:
         )
         try:
             if not outcomes:
-                links = {x: {name: unit["links"] for name, unit in now["units"].items()} for x, now in restored.items()}
+                links = {device: links_of(deployment) for device, deployment in restored.items()}
                 await_ready(links, self._fleet, self._timeout, fresh=[])
                 self._run_steps({name: now["step"] for name, now in restored.items()}, again=True)
         except DeviceErrors as unready:

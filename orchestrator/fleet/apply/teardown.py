@@ -22,7 +22,7 @@ class Teardown:
 
 
 def device_names(fleet: Fleet) -> DeviceNames:
-    """Those under which the cluster has files behind each connection."""
+    """For each connection, the device names under which its machine may have files of the cluster."""
     names: DeviceNames = defaultdict(list)
     claimed = {*fleet.everyone, *fleet.target.cluster.left_out, *(stray.device for stray in fleet.strays)}
     for device, connection in fleet.connections.items():
@@ -45,7 +45,7 @@ def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str
             if names := connection.call_as(device, lifecycle.stop, names=None if chosen is None else sorted(chosen)):
                 stopped.setdefault(device, []).extend(names)
 
-    failures = attempt(places, stop)[1]
+    _, failures = attempt(places, stop)
     return dict(sorted(stopped.items())), failures
 
 
@@ -57,4 +57,4 @@ def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dic
         return [connection.call_as(device, purge.purge) for device in devices]
 
     found, failures = attempt(places, remove)
-    return any(map(any, found.values())), failures
+    return any(any(on_machine) for on_machine in found.values()), failures

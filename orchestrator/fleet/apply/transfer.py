@@ -15,7 +15,8 @@ def send(
     *arguments: P.args,
     **named: P.kwargs,
 ) -> R:
-    total, done = sum(file.size for file in attached), 0
+    total = sum(file.size for file in attached)
+    done = 0
 
     def advance(size: int) -> None:
         nonlocal done

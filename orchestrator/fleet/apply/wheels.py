@@ -38,7 +38,8 @@ class Wheels:
         self._folder = WHEELS.path
 
     def fetch(self, environment: Environment) -> list[Wheel]:
-        platform, pins = environment.platform, [Requirement(pin) for pin in environment.requirements]
+        platform = environment.platform
+        pins = [Requirement(pin) for pin in environment.requirements]
         self._folder.mkdir(parents=True, exist_ok=True)
         if missing := [pin for pin in pins if not self._cached(pin, platform)]:
             self._events.step(f"Fetching {some((pin.name for pin in missing), 3)} for {platform}")
@@ -66,7 +67,8 @@ class Wheels:
         return self._indexes.get(canonicalize_name(pin.name), "")
 
     def _cached(self, pin: Requirement, platform: Platform) -> Path | None:
-        ranks, fitting = _tag_ranks(platform), []
+        ranks = _tag_ranks(platform)
+        fitting = []
         for path in self._folder.glob("*.whl"):
             try:
                 name, version, _, tags = parse_wheel_filename(unquote(path.name))  # curl saves + as %2B
@@ -109,6 +111,7 @@ class Wheels:
 
 @functools.cache
 def _tag_ranks(platform: Platform) -> dict[object, int]:
+    """A lower rank fits better. A tag that is listed twice keeps its first."""
     return {tag: rank for rank, tag in reversed(list(enumerate(platform.wheel_tags())))}
 
 

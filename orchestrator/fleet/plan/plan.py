@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from orchestrator.agent.status import JOB
 from orchestrator.compiler.exposure import Exposure
@@ -70,7 +69,7 @@ class Plan(Tabular):
     def changes(self) -> list[Change]:
         return [*self.groundwork, *(change for device in self.devices.values() for change in device.changes)]
 
-    def rows(self) -> tuple[str, list[dict[str, Any]]]:
+    def rows(self) -> tuple[str, list[dict[str, object]]]:
         refusals = [
             Change(device, None, "refuse", cause) for device, cause in (*self.unreachable.items(), *self.obstacles)
         ]
@@ -82,7 +81,7 @@ class Plan(Tabular):
         is_routed = not any(device.release.job for device in self.devices.values())
         return Network(self.topology).weak_points() if is_routed else []
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {
             "ok": not self.unreachable and not self.obstacles,
             "code": "refused" if self.unreachable or self.obstacles else None,

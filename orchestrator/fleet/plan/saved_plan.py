@@ -42,9 +42,11 @@ class SavedPlan:
         write_whole(path, [json_bytes(content | {"checksum": short_hash(content)})])
 
     def require_same(self, plan: Plan) -> None:
-        now, stale = hashes(plan), []
+        now = hashes(plan)
+        stale = []
         for name in dict.fromkeys([*self.devices, *now]):
-            old, new = self.devices.get(name, {}), now.get(name, {})
+            old = self.devices.get(name, {})
+            new = now.get(name, {})
             if old and new and old["found"] != new["found"]:
                 stale.append((name, "what it holds or runs has changed"))
             elif old != new or plan.topology.name != self.cluster:
@@ -67,9 +69,10 @@ def _is_unchanged_plan(found: bytes) -> bool:
 
 
 def hashes(plan: Plan) -> dict[str, dict[str, str]]:
+    """For each device, what was `found` there, what is `wanted` of it, and the actions of its groundwork."""
     found = {name: {"found": device.found, "wanted": device.wanted} for name, device in plan.devices.items()}
     for change in plan.groundwork:
-        found.setdefault(change.device, {"found": ""})[f"{change.entity or 'container'}"] = change.action
+        found.setdefault(change.device, {"found": ""})[change.entity or "container"] = change.action
     return found
 
 

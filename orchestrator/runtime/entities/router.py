@@ -6,6 +6,7 @@ import sys
 import threading
 from typing import NoReturn
 
+from orchestrator.protocol.health import Health
 from orchestrator.runtime.control import serve_control
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.transport.admission import Admission
@@ -20,14 +21,15 @@ def main(host: Host) -> NoReturn:
     if not admission:
         raise RuntimeFault(f"its access list in {host.release} is missing or damaged. Run `deploy up`.")
     session = open_router_session(host, admission)
-    diagnosis, outdated = Diagnosis(host), threading.Event()
+    diagnosis = Diagnosis(host)
+    outdated = threading.Event()
 
     def is_outdated() -> bool:
         if Admission.current(host) not in (None, admission):
             outdated.set()
         return outdated.is_set()
 
-    def health() -> dict[str, str | None]:
+    def health() -> Health:
         return {"waiting": "it is loading a new access list" if is_outdated() else diagnosis.trouble(session)}
 
     serve_control({"health": health})

@@ -1,4 +1,4 @@
-"""Whom a router admits. That follows the device's current release, so `up` can change it under a running router."""
+"""Whom a router admits. That follows the device's current release, so `up` and `run` need not restart it."""
 
 import json
 from dataclasses import dataclass
