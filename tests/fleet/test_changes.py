@@ -14,13 +14,14 @@ import pytest
 from orchestrator.errors import DeployError
 from orchestrator.fleet import connection
 from orchestrator.fleet.apply import apply
+from testbed.waiting import DEADLINE_SECONDS
 from tests.conftest import unavailable
 from tests.support.wheels import make_wheel, use_only
 from tests.support.workspace import WEB_PLAYBOOK, fetch, is_running, wait_until
 
 # `deploy up`, which sends itself a signal at one of its steps.
 STRUCK = """
-import dataclasses, os, sys, threading, time
+import dataclasses, os, sys, threading
 from orchestrator import Project
 from orchestrator.fleet import connection
 operation, when, number = sys.argv[1:]
@@ -34,7 +35,7 @@ def request(self, call):
             os.kill(os.getpid(), int(number))
 
     if (name, when) == (operation, "after one") and self.device == "edge":
-        time.sleep(60)
+        threading.Event().wait()  # until the other device has had its turn, and the signal comes
     strike("before")
     result = real(self, dataclasses.replace(call, on_sent=lambda size: strike("midway")))
     strike("after one")
@@ -85,7 +86,7 @@ def test_an_up_killed_at_any_step_leaves_one_release_and_the_next_converges(work
     for number, case in enumerate(cases):
         new = f"new {number:02}"
         workspace.write("bundle.bin", new + " " * (1 << 20))
-        assert struck(workspace, *case).wait(30) == -signal.SIGKILL, case
+        assert struck(workspace, *case).wait(DEADLINE_SECONDS) == -signal.SIGKILL, case
         wait_until(lambda: not locks(workspace))
         assert served(workspace) == {new if case == cases[-1] else old}, case
         workspace.project().up()
@@ -108,7 +109,7 @@ def test_an_up_killed_while_the_old_entities_are_slow_to_stop_leaves_them_runnin
 def test_a_device_that_missed_the_confirmation_catches_up_and_all_roll_back_together(workspace):
     workspace.with_web().project().up()
     workspace.write("bundle.bin", "second")
-    struck(workspace, "deployments.confirm", "after one").wait(30)
+    struck(workspace, "deployments.confirm", "after one").wait(DEADLINE_SECONDS)
     workspace.project().up()
     assert served(workspace) == {"second"}
     workspace.project().down(only=["r2"]), workspace.project().up()  # a repair, which is no release
@@ -138,8 +139,19 @@ def test_a_lock_names_its_holder_can_be_waited_for_and_ends_with_a_frozen_one(ma
 
 
 def test_an_operator_that_is_only_slow_keeps_its_lock(workspace, monkeypatch):
+    def outlast_the_lease(*given):
+        start = time.monotonic()
+        wait_until(lambda: signs and signs[-1] - start > 1.5 * connection.LEASE_SECONDS)
+        assert len(locks(workspace)) == 2
+
+    def show_presence(self):
+        real(self)
+        signs.append(time.monotonic())
+
+    signs, real = [], connection.Connection._show_presence
     monkeypatch.setattr(connection, "LEASE_SECONDS", 3)
-    monkeypatch.setattr(apply, "_check_disks", lambda *given: time.sleep(4.5))
+    monkeypatch.setattr(connection.Connection, "_show_presence", show_presence)
+    monkeypatch.setattr(apply, "_check_disks", outlast_the_lease)
     workspace.with_web().project().up()
     assert served(workspace) == {"first"}
 

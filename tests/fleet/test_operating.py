@@ -1,6 +1,6 @@
 """Running a training cluster day to day: lost devices, other operators, secrets, and looking at it."""
 
-import itertools
+import contextlib
 import os
 import re
 import signal
@@ -16,7 +16,7 @@ from orchestrator.errors import DeployError, UsageError
 from testbed.ring import BackgroundRun
 from tests.support.experiments import running
 from tests.support.terminal import AtTerminal
-from tests.support.workspace import digits_spec
+from tests.support.workspace import digits_spec, wait_until
 
 
 def star_spec(epochs=2):
@@ -70,9 +70,15 @@ def test_a_run_shows_in_the_live_view_and_is_not_wrecked_unless_forced(workspace
     for refused in (project.down, project.rollback, lambda: project.down(only=["c2"])):
         with pytest.raises(DeployError, match=r"a run is in progress.*--force"):
             refused()
-    looks = [each for status in itertools.islice(project.watch(seconds=0.2), 8) for each in status.entities]
-    assert any(re.fullmatch(r"w2 has waited \d+ s for a batch from slow", each.detail) for each in looks)
-    assert all(0 <= each.cpu < 2 and each.memory > 5e6 for each in looks[-7:])
+    with contextlib.closing(project.watch(seconds=0.2)) as watching:
+        next(watching)  # the load is known from the second look on
+
+        def shows_the_wait():
+            entities = next(watching).entities
+            assert all(0 <= each.cpu < 2 and each.memory > 5e6 for each in entities)
+            return any(re.fullmatch(r"w2 has waited \d+ s for a batch from slow", each.detail) for each in entities)
+
+        wait_until(shows_the_wait, 30)
     with AtTerminal(workspace, "status", "--watch") as terminal:
         terminal.expect("7 of 7 ready").expect(" MB").process.send_signal(signal.SIGINT)
         assert terminal.finish() == 0

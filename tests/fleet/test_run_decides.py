@@ -10,8 +10,10 @@ import pytest
 
 from orchestrator.errors import DeployError
 from orchestrator.protocol.tensor_files import unpack
+from testbed.waiting import DEADLINE_SECONDS
 from tests.support.experiments import running
-from tests.support.workspace import WEB_PLAYBOOK, digits_spec, wait_until
+from tests.support.mid_phase import MidPhaseGate
+from tests.support.workspace import WEB_PLAYBOOK, digits_spec
 
 FACTORY = "from torch import nn\n\n\ndef build():\n    return nn.Linear(64, 10)\n"
 
@@ -126,30 +128,21 @@ def test_new_code_still_needs_up_and_a_rollback_takes_that_back_whatever_ran_sin
     assert shared.changes() == {} and shared.project().run().ok
 
 
-def test_during_a_run_up_mends_without_taking_its_models_away(shared):
-    pids = shared.pids()
-    arguments = ["--set", "models.mlp.layers=64,9,10", "--set", "experiment.patience=200"]
-    shared.spec["experiment"]["phases"][0]["epochs"] = 40
-    starts = shared.cli("logs", "--only", "mainServer", "--lines", "1000").stdout.count("phase train starts")
-    with shared.save().start("run", "--json", *arguments) as run:
-        wait_until(
-            lambda: (
-                shared.cli("logs", "--only", "mainServer", "--lines", "1000").stdout.count("phase train starts")
-                > starts
-            )
-        )
-        os.kill(pids["s1"], signal.SIGSTOP)  # so that the run outlasts the `up`
-        try:
-            held = releases(shared)
-            shared.project().down(only=["own"], force=True)
-            assert [change.entity for change in shared.project().up(only=["own"]).changes] == ["own"]
-            assert releases(shared) == held
-            shared.spec["sources"]["more"] = {"device": "edge1", "router": "r2"}
-            with pytest.raises(DeployError, match="a run is in progress, and this would disturb c1"):
-                shared.save().project().up(only=["more"])
-        finally:
-            os.kill(pids["s1"], signal.SIGCONT)
-        assert json.loads(run.communicate(timeout=120)[0])["phases"][0]["attempts"] == 1
+def test_during_a_run_up_mends_without_taking_its_models_away(workspace):
+    workspace.with_digits(digits_spec(epochs=2))
+    workspace.spec["sources"]["spare"] = {"device": "edge1", "router": "r2"}
+    gate = MidPhaseGate(workspace, "train").install()
+    workspace.project().up()
+    with gate.holding(lambda: workspace.start("run", "--json", "--set", "models.mlp.layers=64,9,10")) as run:
+        held = releases(workspace)
+        workspace.project().down(only=["spare"], force=True)
+        assert [change.entity for change in workspace.project().up().changes] == ["spare"]
+        assert releases(workspace) == held
+        workspace.spec["sources"]["more"] = {"device": "edge1", "router": "r2"}
+        with pytest.raises(DeployError, match="a run is in progress, and this would disturb c1, c2"):
+            workspace.save().project().up()
+    record = json.loads(run.communicate(timeout=DEADLINE_SECONDS)[0])
+    assert record["ok"] and record["phases"][0]["attempts"] == 1
 
 
 def test_a_run_waits_for_a_worker_and_a_client_that_are_restarting(shared):

@@ -2,9 +2,7 @@
 
 import contextlib
 import itertools
-import os
 import shutil
-import signal
 import socket
 import ssl
 import struct
@@ -25,7 +23,9 @@ from orchestrator.errors import DeployError
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.transport.diagnosis import Diagnosis
 from orchestrator.runtime.transport.window import LAST, WANTS_ACK, Kind
+from testbed.ring import BackgroundRun
 from tests.support.experiments import plan_experiment, running, stream
+from tests.support.mid_phase import MidPhaseGate
 from tests.support.party import Party, port_of
 from tests.support.workspace import ROOT, digits_spec, unique_name, wait_until
 
@@ -306,22 +306,16 @@ def test_a_device_that_its_router_has_not_heard_of_says_so(workspace):
 
 
 def test_a_run_goes_on_undisturbed_while_a_device_and_a_worker_are_added(workspace):
-    spec = digits_spec(epochs=4)
-    spec["sources"]["s1"]["frequency"] = 15
-    spec["experiment"]["patience"] = 200
-    project = workspace.with_digits(spec).project()
+    spec = workspace.with_digits(digits_spec(epochs=4)).spec
+    gate = MidPhaseGate(workspace, "train").install()
+    project = workspace.project()
     project.up()
     pids = workspace.pids()
-    with workspace.start("run") as run:
-        wait_until(lambda: "phase train starts" in workspace.cli("logs", "--only", "mainServer").stdout)
-        os.kill(pids["s1"], signal.SIGSTOP)  # so that the run outlasts the `up`
+    with gate.holding(lambda: BackgroundRun(workspace.project)) as run:
         spec["devices"]["new"] = {}
         spec["clients"]["added"] = {"device": "new", "router": "r2", "workers": {"extra": "mlp"}}
-        try:
-            workspace.save().project().up(only=["new", "r1", "r2"])
-        finally:
-            os.kill(pids["s1"], signal.SIGCONT)
-        assert run.wait(120) == 0, run.stderr.read()
+        workspace.save().project().up(only=["new", "r1", "r2"])
+    assert run.result().ok
     assert project.runs()[0].phases[0].attempts == 1 and pids.items() < workspace.pids().items()
     assert plan_experiment(workspace, {"streams": [stream("s1", "extra")]}).project().run().ok
 
