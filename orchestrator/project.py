@@ -325,8 +325,6 @@ class Project:
         """Starts a run. The connections stay open within the block, so that following it takes no second login."""
         from orchestrator.api.following import Following
         from orchestrator.api.running import RunStarter
-        from orchestrator.protocol.record import RunAbout
-        from orchestrator.protocol.record_json import part_from_json
 
         earlier = resume if isinstance(resume, bool) else Path(resume)
         if earlier:
@@ -336,11 +334,7 @@ class Project:
         with chosen.fleet(claim=Claim("run", wait, self._events)) as fleet:
             warn_of_expiry(fleet, self._events)
             starter = RunStarter(chosen, fleet, self._events, self._note_run)
-            run = (
-                part_from_json(RunAbout, starter.job(checked))
-                if chosen.runs_a_job
-                else starter.experiment(checked, earlier)
-            )
+            run = starter.job(checked) if chosen.runs_a_job else starter.experiment(checked, earlier)
             yield Following(chosen, fleet, self._events), run, self._connector(chosen)
 
     def _connector(self, chosen: Selection) -> Connect:

@@ -1,9 +1,8 @@
 """Start a run on a cluster that is up."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from orchestrator.api.about import about_new_run
 from orchestrator.api.selection import Selection
@@ -15,6 +14,8 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.inspect.usage import begin_usage
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan.planner import make_plan
+from orchestrator.protocol.record import RunAbout
+from orchestrator.protocol.record_json import part_from_json
 from orchestrator.results.recipe import Recipe
 from orchestrator.results.record import RunResult
 from orchestrator.results.resume import Start, find_run, resumed
@@ -35,7 +36,7 @@ class RunStarter:
         self._on_start = on_start
         self._collector = Collector(fleet, chosen.runs, events)
 
-    def job(self, checked: Checked) -> dict[str, Any]:
+    def job(self, checked: Checked) -> RunAbout:
         """Starts a playbook's job. Returns the first fields of its record."""
         about = about_new_run(self._chosen)
         plan = make_plan(checked, self._chosen.place(self._fleet, self._events), self._fleet, self._chosen.keys())
@@ -44,7 +45,7 @@ class RunStarter:
             raise DeviceErrors("an earlier job's output has to be collected first", failures.items(), "not_collected")
         self._on_start(about["run"])
         start_job(plan, self._fleet, about)
-        return about
+        return part_from_json(RunAbout, about)
 
     def experiment(self, checked: Checked, resume: bool | Path) -> tuple[RunStore, str]:
         """Returns where the run is kept, and its name."""
@@ -60,22 +61,27 @@ class RunStarter:
         checked, left_out = check_own_files(checked, device_data, classes, events)
         experiment = checked.experiment
         assert experiment
-        recipe = Recipe.of(checked)
-        about = about_new_run(self._chosen)
-        about |= {"seed": experiment.seed, "classes": experiment.data.classes, "recipe": recipe.digest}
-        about |= {"ingredients": asdict(recipe), "versions": versions(preparation.releases)}
         start = Start(dict(checked.initial_weights))
         if earlier:
             start = resumed(earlier, checked)
-            about["resumes"] = earlier.folder.name
             events.step(f"Resuming {earlier.folder.name} {start.describe(experiment)}")
         documents = checked.files(preparation.topology)
         request = ship_run(checked, documents, start, preparation, device_data, fleet, events)
         for text in preparation.warnings():
             events.warning(text)
-        if preparation.absent:
-            about |= {"absent": preparation.absent, "left_out": left_out}
-        name = about["run"]
+        recipe = Recipe.of(checked)
+        about = replace(
+            part_from_json(RunAbout, about_new_run(self._chosen)),
+            absent=preparation.absent,
+            left_out=left_out,
+            seed=experiment.seed,
+            classes=list(experiment.data.classes),
+            recipe=recipe.digest,
+            ingredients=asdict(recipe),
+            resumes=earlier.folder.name if earlier else None,
+            versions=versions(preparation.releases),
+        )
+        name = about.run
         store = RunStore(fleet, api.connection, api.device)
         number = store.stage(name, run_inputs(checked, documents, start), events)
         for file, path in start.inherited.items():  # This spares fetching them again.

@@ -237,6 +237,8 @@ class RunAbout:
     cluster: str
     target: str
     without: list[str] = field(default_factory=list)
+    absent: dict[str, str] = field(default_factory=dict, metadata=SPARSE)  # the entities that were away, and why
+    left_out: list[str] = field(default_factory=list, metadata=SPARSE)  # the sources whose files could not be read
     settings: dict[str, object] = field(default_factory=dict)  # what `--set` gave
     deploy: str | None = field(default=None, metadata=SPARSE)  # its version
     seed: int | None = field(default=None, metadata=SPARSE)

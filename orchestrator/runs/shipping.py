@@ -4,6 +4,7 @@ import functools
 import tempfile
 import threading
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,7 +26,6 @@ from orchestrator.runs.device_data import DeviceData
 from orchestrator.runs.held_back import require_statistics
 from orchestrator.runs.pieces import Feed, Piece, Pieces
 from orchestrator.statistics.moments import Statistics, combine
-from orchestrator.storage import file_hash
 from orchestrator.wording import some
 
 SPARE_DATA_BYTES = 2_000_000_000  # what a device may keep of the data that only earlier runs needed
@@ -36,11 +36,14 @@ class Load:
     """What one device is to hold, by the name that it has there."""
 
     pieces: dict[str, Piece] = field(default_factory=dict)
-    files: dict[str, Path] = field(default_factory=dict)
+    files: dict[str, File] = field(default_factory=dict)
     own_feeds: dict[Feed, None] = field(default_factory=dict)  # the files on the device that pieces are cut from
 
     def describe(self, name: str) -> str:
-        return self.pieces[name].describe() if name in self.pieces else f"the copy of {self.files[name]}"
+        if name in self.pieces:
+            return self.pieces[name].describe()
+        source = self.files[name].source
+        return f"the copy of {source}" if isinstance(source, Path) else "the history of the run to resume"
 
 
 class Shipment:
@@ -64,12 +67,12 @@ class Shipment:
             if piece.feed.owner:
                 load.own_feeds[piece.feed] = None
 
-    def add_files(self, paths: dict[str, Path]) -> dict[str, str]:
+    def add_files(self, sources: Mapping[str, Path | bytes]) -> dict[str, str]:
         """For the main server. Returns the names that they have on its device, under the same keys."""
-        names = {key: file_hash(path) for key, path in paths.items()}
-        for key, name in names.items():
-            self._load_of(MAIN_SERVER).files[name] = paths[key]
-        return names
+        files = {key: File.of(source) for key, source in sources.items()}
+        for file in files.values():
+            self._load_of(MAIN_SERVER).files[file.sha256] = file
+        return {key: file.sha256 for key, file in files.items()}
 
     def ship(self) -> dict[str, Cause]:
         """To every device that was reached. Returns why any of those did not get its data."""
@@ -123,10 +126,9 @@ class Shipment:
             with self._cutting:
                 scratch.writelines(self._cutter(piece.feed.dataset).content(piece.cut))
             scratch.flush()
-            self._send(device, name, Path(scratch.name))
+            self._send(device, name, File.of(Path(scratch.name)))
 
-    def _send(self, device: str, name: str, path: Path) -> None:
-        file = File.of(path)
+    def _send(self, device: str, name: str, file: File) -> None:
         connection = self._fleet.connections[device]
         send(connection, self._events, "data", data_cache.put_data, [file], name=name, digest=file.sha256)
 

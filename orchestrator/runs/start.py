@@ -8,11 +8,15 @@ from importlib import metadata
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.files import File
 from orchestrator.compiler.release import Release
+from orchestrator.domain.codec import from_json, to_json
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer, device_with_run
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.protocol.filenames import DEVICES_FILE, SPEC_FILE, document_file
+from orchestrator.protocol.record import DeviceVersions, RunAbout, Versions
+from orchestrator.protocol.record_json import part_to_json
+from orchestrator.protocol.run_request import Earlier, RunRequest
 from orchestrator.results.resume import Start
 from orchestrator.runs.device_data import DeviceData
 from orchestrator.runs.preparation import Preparation
@@ -34,13 +38,14 @@ def ship_run(
     device_data: DeviceData,
     fleet: Fleet,
     events: Events,
-) -> dict[str, object]:
+) -> RunRequest:
     """Send the devices their data. Returns the request for the main server."""
     from orchestrator.runs.shipping import Shipment  # NumPy is slow to import
 
     shipment = Shipment(checked, device_data, fleet, events)
     weights = shipment.add_files(start.weights)
     checkpoints = shipment.add_files(start.checkpoints)
+    histories = shipment.add_files(start.histories)
     failures = shipment.ship()
     preparation.go_without(failures, "the data did not reach every source, so nothing was run")
     device_data.answers.save()
@@ -48,16 +53,17 @@ def ship_run(
     def document(prefix: str) -> object:
         return json.loads(documents[document_file(prefix, checked.cluster.name)])
 
-    return {
-        "dc": document("dc"),
-        "conn": document("conn"),
-        "exp": document("exp"),
-        "pieces": shipment.piece_names,
-        "fits": shipment.fits(),
-        "weights": weights,
-        "checkpoints": checkpoints,
-        "record": start.record,
-    }
+    return RunRequest(
+        dc=document("dc"),
+        conn=document("conn"),
+        exp=document("exp"),
+        pieces=shipment.piece_names,
+        fits=shipment.fits(),
+        weights=weights,
+        checkpoints=checkpoints,
+        histories=histories,
+        earlier=from_json(Earlier, start.record) if start.record else None,
+    )
 
 
 def run_inputs(checked: Checked, documents: Mapping[str, bytes], start: Start) -> dict[str, File]:
@@ -70,7 +76,7 @@ def run_inputs(checked: Checked, documents: Mapping[str, bytes], start: Start) -
     return {name: File.of(text) for name, text in texts.items()} | checked.companions() | inherited
 
 
-def versions(releases: Mapping[str, Release]) -> dict[str, object]:
+def versions(releases: Mapping[str, Release]) -> Versions:
     """The operator's, and for each kind of device its platform and packages."""
     kinds: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for name, release in releases.items():
@@ -78,15 +84,14 @@ def versions(releases: Mapping[str, Release]) -> dict[str, object]:
             pins = tuple(sorted({pin for each in environments for pin in each.requirements}))
             kinds.setdefault((str(environments[0].platform), pins), []).append(name)
     devices = [
-        {"devices": names, "platform": system, "packages": dict(pin.split("==") for pin in pins)}
+        DeviceVersions(names, system, packages=dict(pin.split("==") for pin in pins))
         for (system, pins), names in kinds.items()
     ]
     own = {name: metadata.version(name) for name in ("numpy", "polars")}
-    return {"operator": {"python": platform.python_version(), **own}, "devices": devices}
+    return Versions(operator={"python": platform.python_version(), **own}, devices=devices)
 
 
-def start_run(
-    checked: Checked, api: ApiServer, number: int, request: Mapping[str, object], about: Mapping[str, object]
-) -> None:
-    if not api.call("start", number=number, request=request, about=about, env_names=list(checked.cluster.code.env)):
+def start_run(checked: Checked, api: ApiServer, number: int, request: RunRequest, about: RunAbout) -> None:
+    env_names = list(checked.cluster.code.env)
+    if not api.call("start", number=number, request=to_json(request), about=part_to_json(about), env_names=env_names):
         raise DeployError(_BUSY, "run_in_progress")

@@ -144,13 +144,13 @@ def test_an_operator_that_is_only_slow_keeps_its_lock(workspace, monkeypatch):
         wait_until(lambda: signs and signs[-1] - start > 1.5 * connection.LEASE_SECONDS)
         assert len(locks(workspace)) == 2
 
-    def show_presence(self):
+    def send_keepalive(self):
         real(self)
         signs.append(time.monotonic())
 
-    signs, real = [], connection.Connection._show_presence
+    signs, real = [], connection.Connection._send_keepalive
     monkeypatch.setattr(connection, "LEASE_SECONDS", 3)
-    monkeypatch.setattr(connection.Connection, "_show_presence", show_presence)
+    monkeypatch.setattr(connection.Connection, "_send_keepalive", send_keepalive)
     monkeypatch.setattr(apply, "_check_disks", outlast_the_lease)
     workspace.with_web().project().up()
     assert served(workspace) == {"first"}

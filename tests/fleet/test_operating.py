@@ -71,14 +71,14 @@ def test_a_run_shows_in_the_live_view_and_is_not_wrecked_unless_forced(workspace
         with pytest.raises(DeployError, match=r"a run is in progress.*--force"):
             refused()
     with contextlib.closing(project.watch(seconds=0.2)) as watching:
-        next(watching)  # the load is known from the second look on
 
-        def shows_the_wait():
-            entities = next(watching).entities
-            assert all(0 <= each.cpu < 2 and each.memory > 5e6 for each in entities)
-            return any(re.fullmatch(r"w2 has waited \d+ s for a batch from slow", each.detail) for each in entities)
+        def look_until(condition):
+            return wait_until(lambda: condition(entities := next(watching).entities) and entities)
 
-        wait_until(shows_the_wait, 30)
+        waiting = re.compile(r"w2 has waited \d+ s for a batch from slow")
+        look_until(lambda entities: any(waiting.fullmatch(each.detail) for each in entities))
+        measured = look_until(lambda entities: all(each.cpu is not None for each in entities))
+    assert len(measured) == 7 and all(0 <= each.cpu < 2 and each.memory > 5e6 for each in measured)
     with AtTerminal(workspace, "status", "--watch") as terminal:
         terminal.expect("7 of 7 ready").expect(" MB").process.send_signal(signal.SIGINT)
         assert terminal.finish() == 0

@@ -38,7 +38,6 @@ class RunApi:
             if self._run and not self._run.log.is_over:
                 return False
             env = {name: os.environ.get(name, "") for name in env_names}
-            request["earlier"] = request.pop("record")
             decoded = from_json(RunRequest, request)
             self._run = RunState(self._endpoint, number, decoded, part_from_json(RunAbout, about), env)
             return True
