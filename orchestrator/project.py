@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from orchestrator.api.checks import check_spec
 from orchestrator.api.open_ports import open_port_problems
@@ -41,6 +41,13 @@ Names = Sequence[str]
 File = str | os.PathLike[str]
 
 
+class ProjectOptions(TypedDict, total=False):
+    on: str | None
+    devices: File | None
+    accept_new_host_keys: bool
+    events: Events | None
+
+
 class Project:
     """A spec and where to run it. Every call reads the files afresh, and raises DeployError when it fails.
 
@@ -72,7 +79,7 @@ class Project:
         self._blocks: list[Ownership] = []  # one for each `with` that is open, the innermost last
 
     @classmethod
-    def build(cls, spec: Mapping[str, object], path: File = DEFAULT_FILE, **options: Any) -> Self:
+    def build(cls, spec: Mapping[str, object], path: File = DEFAULT_FILE, **options: Unpack[ProjectOptions]) -> Self:
         """A project from a spec in Python, which is saved as a file of the user's own."""
         file = Path(path) / DEFAULT_FILE if Path(path).suffix not in (".yaml", ".yml") else Path(path)
         write_built_spec(spec, file)

@@ -1,16 +1,12 @@
 """Stage a fault on a simulated cluster."""
 
-from typing import TYPE_CHECKING, cast
-
 from orchestrator.agent import faults, lifecycle
+from orchestrator.api.containers import docker_target
 from orchestrator.api.selection import Selection
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.fleet.connection import AgentCall, P
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.spec.document import suggest
-
-if TYPE_CHECKING:
-    from orchestrator.sandbox.target import DockerTarget
 
 ON_ENTITIES = {"kill": "Killed", "freeze": "Froze", "restore": "Restored"}
 ON_DEVICES = {"stop": "Stopped", "cut": "Cut off", "restore": "Restored"}
@@ -33,14 +29,18 @@ def stage_fault(chosen: Selection, action: str, name: str) -> str:
     if name in cluster.devices or name in cluster.entities:
         kind, actions = ("a device", ON_DEVICES) if name in cluster.devices else ("an entity", ON_ENTITIES)
         raise UsageError(f"{name} is {kind}, so use one of: {', '.join(actions)}.")
-    names = [*(cluster.entities if action in ON_ENTITIES else ()), *(cluster.devices if action in ON_DEVICES else ())]
+    names: list[str] = []
+    if action in ON_ENTITIES:
+        names += cluster.entities
+    if action in ON_DEVICES:
+        names += cluster.devices
     raise UsageError(f"there is nothing named '{name}' to {action}: {suggest(name, names, '')}")
 
 
 def _strike_device(chosen: Selection, action: str, device: str) -> None:
     if chosen.target.name != "docker":
         raise UsageError(f"only a container can be stopped or cut off. Bring {device} up with --on docker.")
-    cast("DockerTarget", chosen.target).strike(device, action)
+    docker_target(chosen.target).strike(device, action)
     if action == "restore":
         _ask(chosen, device, lifecycle.revive)
 

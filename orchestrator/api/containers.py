@@ -1,12 +1,12 @@
 """A container's files go with it, so its runs are collected first, even if it is stopped or has left the spec."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from orchestrator.agent import lifecycle
 from orchestrator.errors import DeployError
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.targets.target import DeviceHost
+from orchestrator.fleet.targets.target import DeviceHost, Target
 from orchestrator.runs.collector import Collector
 from orchestrator.runs.run_store import RunStore
 
@@ -16,13 +16,20 @@ if TYPE_CHECKING:
 FOLLOWER_SECONDS = 30  # how long other operators get to finish their copies of a run
 
 
+def docker_target(target: Target) -> "DockerTarget":
+    from orchestrator.sandbox.target import DockerTarget  # the SDK is slow to import
+
+    assert isinstance(target, DockerTarget)
+    return target
+
+
 def container_names(fleet: Fleet) -> list[str]:
-    return cast("DockerTarget", fleet.target).devices()
+    return docker_target(fleet.target).devices()
 
 
 def empty_containers(fleet: Fleet, devices: Iterable[str], collector: Collector) -> dict[str, str]:
     """Returns why one still has the only copy of a run."""
-    target = cast("DockerTarget", fleet.target)
+    target = docker_target(fleet.target)
     failures: dict[str, str] = {}
     for device in devices:
         try:

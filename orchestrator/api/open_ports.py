@@ -6,7 +6,8 @@ from orchestrator.errors import SpecProblem
 
 def open_port_problems(chosen: Selection) -> list[SpecProblem]:
     """A simulation has none, since other machines cannot reach its ports."""
-    cluster, document = chosen.cluster, chosen.cluster.document
+    cluster = chosen.cluster
+    document = cluster.document
     is_open = cluster.playbook is not None and cluster.playbook.spec.unencrypted
     if chosen.target.name != "ssh" or not is_open or cluster.is_trusted:
         return []

@@ -13,7 +13,9 @@ def words(*choices: str) -> Callable[[str], list[str]]:
     return complete
 
 
-def names(devices: bool, entities: bool) -> Callable[[typer.Context, str], list[str]]:
+def names(*, with_entities: bool) -> Callable[[typer.Context, str], list[str]]:
+    """Those of the spec's devices."""
+
     def complete(context: typer.Context, incomplete: str) -> list[str]:
         from orchestrator.errors import DeployError
         from orchestrator.spec.load import load_cluster
@@ -23,6 +25,7 @@ def names(devices: bool, entities: bool) -> Callable[[typer.Context, str], list[
             cluster = load_cluster(Path(given[0] if given else context.params.get("spec") or "deploy.yaml"))
         except DeployError:
             return []
-        return words(*(cluster.devices if devices else ()), *(cluster.entities if entities else ()))(incomplete)
+        choices = [*cluster.devices, *cluster.entities] if with_entities else list(cluster.devices)
+        return words(*choices)(incomplete)
 
     return complete

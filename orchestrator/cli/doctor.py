@@ -19,7 +19,9 @@ def doctor(
     with reporting(as_json, {"checks": []}), opened(spec, on, devices, accept_keys) as project:
         found = project.doctor(only=only or ())
     if as_json:
-        print_json({"ok": found.ok, "checks": found.rows()[1]})
+        _, checks = found.rows()
+        print_json({"ok": found.ok, "checks": checks})
     else:
         show_diagnosis(stdout, found)
-    raise typer.Exit(int(not found.ok))
+    if not found.ok:
+        raise typer.Exit(1)

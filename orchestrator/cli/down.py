@@ -33,4 +33,8 @@ def down(
         print(f"Collected the run {folder.name} into {folder}.")
     entities = count(sum(map(len, stopped.values())), "entity", "entities")
     outcome = f"Stopped {entities} on {count(len(stopped), 'device')}." if stopped else "Nothing was running."
-    print(outcome + (" Removed the cluster's files." if done.purged else " There were no files to remove." * purge))
+    if done.purged:
+        outcome += " Removed the cluster's files."
+    elif purge:
+        outcome += " There were no files to remove."
+    print(outcome)

@@ -18,6 +18,5 @@ def init(
     spec = place if place.suffix in (".yaml", ".yml") else place / DEFAULT_SPEC
     with reporting():
         written = write_starter(spec)
-    print(
-        f"Wrote {' and '.join(map(str, written))}. Try it: deploy up {'' if spec == DEFAULT_SPEC else f'{spec} '}--run"
-    )
+    command = "deploy up --run" if spec == DEFAULT_SPEC else f"deploy up {spec} --run"
+    print(f"Wrote {' and '.join(map(str, written))}. Try it: {command}")

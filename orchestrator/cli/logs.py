@@ -17,7 +17,7 @@ def logs(
             "--only",
             "-e",
             metavar="NAME",
-            autocompletion=names(True, True),
+            autocompletion=names(with_entities=True),
             help="Only this device or entity. May be repeated.",
         ),
     ] = None,

@@ -21,11 +21,15 @@ On = Annotated[
 Devices = Annotated[Path | None, typer.Option(metavar="FILE", help="Real addresses to lay over the spec's devices.")]
 Only = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME", autocompletion=names(True, True), help="Only this device or entity. May be repeated."),
+    typer.Option(
+        metavar="NAME", autocompletion=names(with_entities=True), help="Only this device or entity. May be repeated."
+    ),
 ]
 Without = Annotated[
     list[str] | None,
-    typer.Option(metavar="DEVICE", autocompletion=names(True, False), help="Go on without it. May be repeated."),
+    typer.Option(
+        metavar="DEVICE", autocompletion=names(with_entities=False), help="Go on without it. May be repeated."
+    ),
 ]
 Set = Annotated[
     list[str] | None,

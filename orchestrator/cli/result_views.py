@@ -1,6 +1,6 @@
 """Data and results as tables."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
@@ -12,6 +12,7 @@ from orchestrator.results.record import RunResult
 from orchestrator.wording import count, figure, size
 
 if TYPE_CHECKING:
+    from orchestrator.api.describe import DataDescription
     from orchestrator.runs.listing import RunSummary
 
 _WORKERS_SHOWN = 12
@@ -19,7 +20,7 @@ _CLASSES_SHOWN = 40
 _STATE_STYLES = {"running": "cyan", "complete": "green", "stopped": "yellow", "failed": "red", "unknown": ""}
 
 
-def show_data(console: Console, found: dict[str, Any]) -> None:
+def show_data(console: Console, found: "DataDescription") -> None:
     shape = f" ({'x'.join(map(str, found['shape']))})" if found["shape"] else ""
     rows = [["Kind", found["kind"]], ["Rows", f"{found['rows']:,}"]]
     rows.append(["Features", "{:,}{}, from {:g} to {:g}".format(found["features"], shape, *found["feature_range"])])
@@ -29,7 +30,8 @@ def show_data(console: Console, found: dict[str, Any]) -> None:
         console, [*rows, *(["Note", printable(note)] for note in found["notes"]), ["Converted", found["converted"]]]
     )
     if classes := found["classes"]:
-        most, shown = max(classes.values()), list(classes.items())[:_CLASSES_SHOWN]
+        most = max(classes.values())
+        shown = list(classes.items())[:_CLASSES_SHOWN]
         bars = [
             [printable(name), f"{n:,}", f"{n / found['rows']:.1%}", "█" * round(30 * n / most)] for name, n in shown
         ]

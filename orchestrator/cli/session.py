@@ -3,10 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from orchestrator.project import Project
 
 
-def print_json(value: dict[str, Any]) -> None:
+def print_json(value: Mapping[str, object]) -> None:
     print(json.dumps(value, indent=2))
 
 
 @contextmanager
-def reporting(as_json: bool = False, blank: dict[str, Any] | None = None) -> Iterator[None]:
+def reporting(as_json: bool = False, blank: Mapping[str, object] | None = None) -> Iterator[None]:
     """`blank` has the keys that this verb's JSON object promises even when it fails."""
     try:
         try:
@@ -40,7 +40,7 @@ def reporting(as_json: bool = False, blank: dict[str, Any] | None = None) -> Ite
 
         show_error(str(error))
         if as_json:
-            print_json((blank or {}) | error.to_json())
+            print_json({**(blank or {}), **error.to_json()})
         raise typer.Exit(error.exit_code) from None
     except KeyboardInterrupt:
         print("\nInterrupted. `deploy status` shows what is running.", file=sys.stderr)

@@ -63,9 +63,10 @@ def up(
         )
         entities = count(sum(len(device.links) for device in plan.devices.values()), "entity", "entities")
         ready = "the job is installed" if any(device.release.job for device in plan.devices.values()) else entities
-        outcome = f"{'' if plan.changes else 'No changes. '}Ready: {ready} on {count(len(plan.devices), 'device')}."
-        (stderr if as_json or then_run else stdout).print(outcome)
-        if saved:
+        outcome = f"Ready: {ready} on {count(len(plan.devices), 'device')}."
+        console = stderr if as_json or then_run else stdout
+        console.print(outcome if plan.changes else f"No changes. {outcome}")
+        if saved and then_run:  # the run is that of the plan's settings
             settings = [f"{each.key}={each.yaml}" for each in load_plan(saved).settings_with(read_settings(settings))]
         result = project.run(set=settings, wait=wait) if then_run else None
     if result:

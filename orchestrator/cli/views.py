@@ -20,7 +20,8 @@ _ACTIONS = {"push": "cyan", "switch": "cyan", "start": "green", "restart": "yell
 _STATES = {"ready": "green", "starting": "yellow", "waiting": "yellow", "stopped": "dim"}
 _STATES |= {"running": "green", "finished": "green"}
 _RESULTS = {OK: "green", WARNING: "yellow", FAILED: "red"}
-_WEAK_POINTS_SHOWN, _DEVICES_IN_FULL = 3, 5
+_WEAK_POINTS_SHOWN = 3
+_DEVICES_IN_FULL = 5
 
 
 def show_compiled(console: Console, plan: Plan) -> None:
@@ -58,7 +59,8 @@ def show_changes(console: Console, changes: list[Change]) -> None:
     last = None
     order = {device: index for index, device in enumerate(dict.fromkeys(change.device for change in changes))}
     for change in sorted(changes, key=lambda change: order[change.device]):
-        device, last = "" if change.device == last else change.device, change.device
+        device = "" if change.device == last else change.device
+        last = change.device
         rows.append([device, (change.action, _ACTIONS[change.action]), change.entity or "", printable(change.reason)])
     if rows:
         print_table(console, rows, ["Device", "Action", "Entity", "Why"])
@@ -72,7 +74,8 @@ def summarise_changes(plan: Plan) -> str:
     pushed = {change.device for change in plan.changes if change.action == "push"}
     containers = Counter(change.action for change in plan.changes if not change.entity and change.action != "push")
     parts = [f"{action} {count(number, 'container')}" for action, number in containers.items()]
-    parts += [f"push to {count(len(pushed), 'device')}"] if pushed else []
+    if pushed:
+        parts.append(f"push to {count(len(pushed), 'device')}")
     parts += [f"{action} {count(actions[action], 'entity', 'entities')}" for action in _ACTIONS if actions[action]]
     return f"`deploy up` would {', '.join(parts)}."
 
@@ -101,11 +104,15 @@ def show_live(console: Console, statuses: Iterator[Status]) -> None:
     with Live(console=console, screen=True, auto_refresh=False) as live:
         for status in itertools.chain([first], statuses):
             view = _live_view(status, console.height if console.is_terminal else None)
-            live.update(view, refresh=True) if console.is_terminal else console.print(view, end="\n\n")
+            if console.is_terminal:
+                live.update(view, refresh=True)
+            else:
+                console.print(view, end="\n\n")
 
 
 def _live_view(status: Status, height: int | None) -> Text:
-    entities, room = status.entities, height and max(1, height - 5 - min(3, len(status.unreachable)))
+    entities = status.entities
+    room = max(1, height - 5 - min(3, len(status.unreachable))) if height else None
     if room and len(entities) > room:  # trouble goes first
         entities = sorted(entities, key=lambda each: _STATES.get(each.state) == "green")[:room]
     rows: list[list[Cell]] = [
@@ -118,7 +125,8 @@ def _live_view(status: Status, height: int | None) -> Text:
     ]
     lines = [Text(f"{time.strftime('%H:%M:%S')}  {status.rows()[0]}. Ctrl-C ends this view.\n")]
     lines.append(columns(rows, ["Device", "Entity", "State", "Restarts", "CPU", "Memory", ""], right=(3, 4, 5)))
-    lines += [Text(f"and {hidden:,} more")] if (hidden := len(status.entities) - len(entities)) else []
+    if hidden := len(status.entities) - len(entities):
+        lines.append(Text(f"and {hidden:,} more"))
     lines += [Text(printable(f"{name}: {' '.join(why.split())}"), "red") for name, why in status.unreachable.items()]
     return Text("\n", no_wrap=bool(height), overflow="ellipsis").join(lines)
 
@@ -129,11 +137,13 @@ def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:
     for device, findings in groups:
         if len(groups) > _DEVICES_IN_FULL and (well := [each for each in findings if each.result == OK]):
             rows.append([device, count(len(well), "check"), (OK, "green"), ""])
-            device, findings = "", [each for each in findings if each.result != OK]
+            device = ""
+            findings = [each for each in findings if each.result != OK]
         for index, each in enumerate(findings):
             rows.append(
                 ["" if index else device, each.check, (each.result, _RESULTS[each.result]), printable(each.found)]
             )
-            rows += [["", "", "", (printable(f"Fix: {each.fix}"), "bold")]] if each.fix else []
+            if each.fix:
+                rows.append(["", "", "", (printable(f"Fix: {each.fix}"), "bold")])
     print_table(console, rows, ["Device", "Check", "Result", "Found"])
     console.print(f"\n{diagnosis.rows()[0]}.")

@@ -20,7 +20,7 @@ from orchestrator.protocol.tensor_files import unpack
 _TYPES = {"F32": "<f4", "F64": "<f8", "I64": "<i8"}
 _ROWS = 50_000
 _NO_ROW = np.iinfo(np.int64).max  # so that such lines come last
-Columns = dict[str, NDArray[Any]]
+Columns = dict[str, NDArray[Any]]  # the user's answers are numbers of any type, or class names
 
 
 def write_predictions(folder: Path, complete: list[str]) -> None:
@@ -42,15 +42,19 @@ def _columns(owner: Path, phase: Phase, rows: list[NDArray[np.int64]]) -> Column
         for key in files[0]
     }
     streams, offsets = np.divmod(read["places"], 1 << OFFSET_BITS)
-    starts, given, right = np.cumsum([0, *map(len, rows)]), read["given"], read["right"]
-    traced, numbers = offsets != UNTRACED, np.full(len(given), _NO_ROW)
+    starts = np.cumsum([0, *map(len, rows)])
+    given = read["given"]
+    right = read["right"]
+    traced = offsets != UNTRACED
+    numbers = np.full(len(given), _NO_ROW)
     numbers[traced] = np.concatenate(rows)[(starts[streams] + offsets)[traced]]
     columns: Columns = {"row": numbers, "worker": np.full(len(given), owner.name, object)}
     if given.dtype.kind == "i":
         names = np.array([_as_text(name) for name in phase.data.classes], object)
         is_named = len(names) and max(given.max(), right.max()) < len(names) and min(given.min(), right.min()) >= 0
         columns["prediction"] = names[given] if is_named else given
-        columns |= {"label": names[right] if is_named else right} if right.size and right.min() >= 0 else {}
+        if right.size and right.min() >= 0:
+            columns["label"] = names[right] if is_named else right
     else:
         for name, values in (("prediction", given), ("label", right)):
             columns |= {f"{name}{index + 1}" if values.shape[1] > 1 else name: x for index, x in enumerate(values.T)}

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import yaml
 
@@ -57,10 +56,11 @@ def _parse(text: str) -> list[_Node]:
     return [_node(event, events, anchors) for event in events if isinstance(event, yaml.NodeEvent)]
 
 
-def _node(event: Any, events: Iterator[Any], anchors: dict[str, _Node]) -> _Node:
+def _node(event: yaml.Event, events: Iterator[yaml.Event], anchors: dict[str, _Node]) -> _Node:
     """An alias gives its anchor's node, since that is where the value is written."""
     if isinstance(event, yaml.AliasEvent):
         return anchors[str(event.anchor)]
+    assert isinstance(event, yaml.NodeEvent) and event.start_mark and event.end_mark
     node = _Node(event.start_mark.index, event.end_mark.index, event.anchor)
     if isinstance(event, yaml.ScalarEvent):
         node.text = event.value
@@ -68,8 +68,8 @@ def _node(event: Any, events: Iterator[Any], anchors: dict[str, _Node]) -> _Node
         node.is_mapping = isinstance(event, yaml.MappingStartEvent)
         while not isinstance(inner := next(events), yaml.CollectionEndEvent):
             node.children.append(_node(inner, events, anchors))
-        last: Any = inner
-        node.end = last.end_mark.index
+        assert inner.end_mark
+        node.end = inner.end_mark.index
     if node.anchor:
         anchors[node.anchor] = node
     return node

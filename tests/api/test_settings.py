@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from orchestrator import Project
+from orchestrator import Project, write_report
 from orchestrator.api.spec_origin import SpecOrigin
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.spec.document import Document
@@ -183,3 +183,19 @@ def test_a_saved_plan_keeps_its_settings_but_no_secret(cluster):
     assert re.search(r"seed: 5\b", page) and SECRET not in json.dumps(record)
     files = [path for path in cluster.folder.rglob("*") if path.is_file()]
     assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
+
+
+def test_runs_with_and_without_settings_differ_only_in_those(cluster, tmp_path):
+    project = plan_experiment(cluster, {"streams": [stream("s1", "mlp")]}, batch_size=32).project()
+    project.up()
+    runs = [project.run(), project.run(set={"experiment.batch_size": 64})]
+    changed = re.findall(
+        r'<span class="(?:added|removed)">(.*?)<', write_report(runs, tmp_path / "two.html").read_text()
+    )
+    assert changed == ["-  batch_size: 32", "+  batch_size: 64"]
+
+
+def test_a_setting_that_needs_up_says_to_pass_it_there(cluster):
+    plan_experiment(cluster, {"streams": [stream("s1", "mlp")]})
+    refusal = cluster.json("run", "--set", "env.MORE=1", code=1)
+    assert refusal["code"] == "out_of_date" and "with the same --set" in refusal["error"]

@@ -1,7 +1,6 @@
 """Checkpoints, and runs that go on after a kill."""
 
 import shutil
-import time
 
 import pytest
 
@@ -138,8 +137,6 @@ def test_a_dead_member_ends_a_direct_group_by_name_and_the_cluster_recovers(shar
     error = run.result(30).record["error"]
     assert f"{group}1 (client c1 on box)" in error and f"{group}0" not in error
     if fault == "freeze":
-        time.sleep(6)  # if the other is stuck in a collective, it restarts itself after 5 s
         shared.project().chaos("restore", "c1")
-        time.sleep(7)  # if it thawed inside the old collective, it restarts itself after 5 s
-        shared.project().up()
+        # A member that is stuck in the old collective restarts itself, and the next run waits for that.
     assert experiment(shared, {"streams": [stream(f"s_{group}", group, rows=[0, 200])]}).ok
