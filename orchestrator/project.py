@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
-from orchestrator.api.checks import check_spec
+from orchestrator.api.checks import check_spec, naming_settings
 from orchestrator.api.open_ports import open_port_problems
 from orchestrator.api.selection import Choices, Selection, select
 from orchestrator.api.spec_origin import DEFAULT_FILE, SpecOrigin, write_built_spec
@@ -338,7 +338,7 @@ class Project:
             settings = self._settings_to_resume(earlier, settings, without)
         chosen = self._select(settings=settings, without=without)
         checked = self._check(chosen, to_run=True)
-        with chosen.fleet(claim=Claim("run", wait, self._events)) as fleet:
+        with chosen.fleet(claim=Claim("run", wait, self._events)) as fleet, naming_settings(chosen):
             warn_of_expiry(fleet, self._events)
             starter = RunStarter(chosen, fleet, self._events, self._note_run)
             run = starter.job(checked) if chosen.runs_a_job else starter.experiment(checked, earlier)
@@ -367,7 +367,6 @@ class Project:
         if chosen.runs_a_job:
             raise UsageError("a script does not go with --resume. Drop one of the two.")
         with chosen.fleet() as fleet:  # its record may be only on its device so far
-            fleet.require_all("nothing was run", offers_without=True)
             Collector(fleet, chosen.runs, self._events).collect_earlier(require_inventory(fleet))
         earlier = find_run(chosen.runs, chosen.cluster.name, resume if isinstance(resume, Path) else None)
         inherited = [each for each in settings_of(earlier) if each.key not in {setting.key for setting in given}]

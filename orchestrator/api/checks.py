@@ -1,9 +1,13 @@
 """Check a spec as far as a verb needs it."""
 
+import contextlib
+from collections.abc import Iterator
+
 from orchestrator.api.open_ports import open_port_problems
 from orchestrator.api.selection import Selection
 from orchestrator.compiler.build import Checked, check
 from orchestrator.errors import UsageError
+from orchestrator.fleet.parallel import DeviceErrors
 
 
 def check_spec(chosen: Selection, *, to_start: bool = False, to_run: bool = False) -> Checked:
@@ -17,6 +21,17 @@ def check_spec(chosen: Selection, *, to_start: bool = False, to_run: bool = Fals
     if to_run and not checked.playbook.spec.job:
         _require_experiment(checked, document.label)
     return checked
+
+
+@contextlib.contextmanager
+def naming_settings(chosen: Selection) -> Iterator[None]:
+    """A plain `up` would not mend a cluster that differs from what `--set` made of the spec."""
+    try:
+        yield
+    except DeviceErrors as error:
+        if error.code != "out_of_date" or not chosen.cluster.document.overrides:
+            raise
+        raise DeviceErrors(f"{error.summary}, with the same --set", error.failures, error.code) from None
 
 
 def _require_experiment(checked: Checked, label: str) -> None:
