@@ -1,8 +1,6 @@
 """What a long command reports as it goes. The CLI shows these; the Python API ignores them unless given a listener."""
 
-from typing import TYPE_CHECKING
-
-from orchestrator.protocol.record_json import RecordJson
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from orchestrator.fleet.plan.plan import Plan
@@ -30,5 +28,5 @@ class Events:
 
     def output(self, device: str, text: str) -> None: ...
 
-    def phases(self, phases: list[RecordJson]) -> None:
+    def phases(self, phases: list[dict[str, Any]]) -> None:
         """Those that have ended, as the record has them, and then the one in progress."""
