@@ -19,7 +19,7 @@ from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.fleet.plan.plan import changed_parts
 from orchestrator.fleet.plan.planner import build_releases
 from orchestrator.protocol.filenames import access_file
-from orchestrator.protocol.live_files import LAYOUT_FILE
+from orchestrator.protocol.live_files import LAYOUT_FILE, workers_file
 from orchestrator.runs.quorum import Attendance, Quorum
 from orchestrator.storage import short_hash
 from orchestrator.wording import some
@@ -184,12 +184,23 @@ class Preparation:
     def _send_live_files(self) -> bool:
         """Returns whether any router has a new access list."""
         changes = {device: self.releases[device].live_changes(self._held[device]) for device in self._fleet.connections}
+        if self._checked.cluster.left_out and not self._needs_other_workers(changes):
+            return False  # New access lists would only shut out the devices that this one run goes without.
         outdated = [device for device, names in changes.items() if names]
         if outdated:
             self._events.step("Sending the run's models and groups")
         _, lost = attempt(outdated, lambda device: self._amend(device, self.releases[device], changes[device]))
         self._lose(lost, "the models and groups did not reach every device, so nothing was run")
         return any(access_file(each.name) in changes.get(each.device, ()) for each in self.topology.of_kind("router"))
+
+    def _needs_other_workers(self, changes: Mapping[str, list[str]]) -> bool:
+        """A client that waits may have a worker that its router does not admit yet."""
+        for client in self.topology.of_kind("client"):
+            if client.device in changes:
+                seen = self._fleet.observations[client.device].entities.get(client.name)
+                if workers_file(client.name) in changes[client.device] or (seen and seen["state"] == "waiting"):
+                    return True
+        return False
 
     def _amend(self, device: str, release: Release, changed: list[str]) -> None:
         files = {name: release.files[name] for name in changed if name in release.files}

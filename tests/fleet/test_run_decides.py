@@ -10,7 +10,8 @@ import pytest
 
 from orchestrator.errors import DeployError
 from orchestrator.protocol.tensor_files import unpack
-from testbed.waiting import DEADLINE_SECONDS
+from orchestrator.runs.preparation import Preparation
+from testbed.waiting import DEADLINE_SECONDS, wait_until
 from tests.support.experiments import running
 from tests.support.mid_phase import MidPhaseGate
 from tests.support.workspace import WEB_PLAYBOOK, digits_spec
@@ -123,9 +124,32 @@ def test_new_code_still_needs_up_and_a_rollback_takes_that_back_whatever_ran_sin
     assert {name for name, pid in shared.pids().items() if pid != before[name]} == {"c1", "c2"}
     shared.spec["groups"] = {"ps": {"strategy": "parameter_server", "members": "w"}}
     assert shared.save().project().run().ok
-    shared.project().rollback()
+    assert {change.device for change in shared.project().rollback()} == {"hub", "edge1", "edge2"}
     shared.write("net.py", FACTORY)
     assert shared.changes() == {} and shared.project().run().ok
+
+
+def test_a_run_without_a_device_leaves_it_ready(shared):
+    assert shared.project().run().ok
+    held = releases(shared)
+    assert list(shared.project().run(without=["edge2"]).phases[0].workers) == ["w1"]
+    assert releases(shared) == held and {each.state for each in shared.entities().values()} == {"ready"}
+
+
+def test_up_mends_a_cluster_whose_run_reached_only_some_devices(shared, monkeypatch):
+    def amend(self, device, *given):
+        if device == "edge1":  # It has the router that the clients dial.
+            raise DeployError("the connection closed", "connection_lost")
+        real(self, device, *given)
+
+    real = Preparation._amend
+    monkeypatch.setattr(Preparation, "_amend", amend)
+    pids = shared.pids()
+    with pytest.raises(DeployError, match="the models and groups did not reach every device"):
+        shared.project().run(set={"groups.fed.server": "c2"})
+    wait_until(lambda: "forwards nothing" in shared.entities()["c2"].detail)
+    assert {change.action for change in shared.project().up().changes} == {"push"}
+    assert shared.pids() == pids
 
 
 def test_during_a_run_up_mends_without_taking_its_models_away(workspace):

@@ -12,6 +12,7 @@ from orchestrator.fleet.connection import LEASE_SECONDS, Connection
 from orchestrator.fleet.fleet import Fleet, Stray
 from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
 from orchestrator.protocol.agent_calls import Command, Deployment, DeploymentScope, Link, UnitRecord
+from orchestrator.protocol.live_files import LAYOUT_FILE
 from orchestrator.wording import count
 
 STEP_SECONDS = 60
@@ -42,6 +43,16 @@ class Switchover:
         self._events = events
         self._moving = {name: move for name, move in moves.items() if move.release or move.stop or move.start}
         self._is_change = not all(move.is_repair for move in moves.values())
+        self._latest = max((fleet.observations[name] for name in moves), key=lambda seen: seen.deployment or 0)
+        # Devices that missed the latest confirmation join that deployment, so that a rollback takes all back together.
+        self._is_catching_up = all(
+            name in self._latest.party and fleet.observations[name].deployment != self._latest.deployment
+            for name in self._party()
+        )
+        has_live_files = any(LAYOUT_FILE in (seen.files or {}) for seen in fleet.observations.values())
+        if has_live_files and self._is_change and not self._is_catching_up and not fleet.only:
+            # Runs may change every device's live files, so all must note what a rollback goes back to.
+            self._moving = moves
 
     def perform(self, strays: Sequence[Stray], *, rolls_back: bool) -> None:
         may_revert = self._is_change and any(each.deployment for each in self._fleet.observations.values())
@@ -114,15 +125,18 @@ class Switchover:
 
         on_each(jobs, run, "every entity is ready, but the playbook's last step failed")
 
+    def _party(self) -> list[str]:
+        """The devices that record a new deployment. One that is only repaired keeps the one that it has."""
+        return [
+            name
+            for name in self._moves
+            if (self._is_change and name in self._moving) or not self._fleet.observations[name].deployment
+        ]
+
     def _confirm(self, strays: Sequence[Stray]) -> None:
-        seen = {name: self._fleet.observations[name] for name in self._moves}
-        latest = max(seen.values(), key=lambda each: each.deployment or 0)
-        # These devices record a new deployment. One that is only repaired keeps the one that it has.
-        party = [name for name in seen if (self._is_change and name in self._moving) or not seen[name].deployment]
-        # Devices that missed the latest confirmation join that deployment, so that a rollback takes all back together.
-        is_catching_up = all(name in latest.party and seen[name].deployment != latest.deployment for name in party)
-        number = latest.deployment
-        if not is_catching_up:
+        party = self._party()
+        number = self._latest.deployment
+        if not self._is_catching_up:
             number = max(int(time.time() * 1000), (number or 0) + 1)
         about: DeploymentScope = {"party": party}
         if not self._fleet.only:

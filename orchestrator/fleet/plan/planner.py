@@ -63,8 +63,15 @@ def _reason_to_restart_all(devices: dict[str, DevicePlan], fleet: Fleet) -> str 
 
 
 def _sends_live_files(devices: dict[str, DevicePlan], fleet: Fleet) -> bool:
-    """An `up` that has anything to do brings them along, unless it only mends a cluster during a run."""
-    if not any(device.changes for device in devices.values()):
+    """An `up` that has anything to do brings them along, unless it only mends a cluster during a run.
+
+    With --only it does not, since a client's workers have to stay in step with its router's access list.
+    """
+    # A device that a run could not reach may be out of step, and then its entities wait.
+    is_waiting = any(
+        each["state"] == "waiting" for seen in fleet.observations.values() for each in seen.entities.values()
+    )
+    if fleet.only or not (is_waiting or any(device.changes for device in devices.values())):
         return False
     if not any(device.release.live_changes(fleet.observations[name].files or {}) for name, device in devices.items()):
         return False
