@@ -6,7 +6,6 @@ from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.protocol.record import RunAbout
-from orchestrator.protocol.record_json import part_from_json
 from orchestrator.results.record import RunResult
 from orchestrator.runs.collector import Collector, latest_run, require_inventory
 from orchestrator.runs.follower import Follower
@@ -48,7 +47,7 @@ class Following:
         self._fleet.require_all("the job cannot be followed")
         if not any(seen.entities for seen in self._fleet.observations.values()):
             raise DeployError("there is no job to attach to. Start one with `deploy run`.", "no_run")
-        return uncollected_job(self._fleet) or part_from_json(RunAbout, about_new_run(self._chosen))
+        return uncollected_job(self._fleet) or about_new_run(self._chosen)
 
     def in_progress(self) -> Started | None:
         if self._chosen.runs_a_job and job_state(self._fleet) == "running":

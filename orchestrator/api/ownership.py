@@ -7,7 +7,6 @@ from orchestrator.fleet.fleet import Fleet, observe
 from orchestrator.fleet.parallel import attempt
 from orchestrator.fleet.plan.plan import Plan
 from orchestrator.runs.collector import run_stores, take_inventory
-from orchestrator.runs.jobs import uncollected_job
 
 
 @dataclass
@@ -49,7 +48,9 @@ class Ownership:
         return bool(now and self._up_since) and now.isdisjoint(self._up_since)
 
     def _owns_run(self, fleet: Fleet) -> bool:
-        inventory = take_inventory(run_stores(fleet))[0]
+        from orchestrator.runs.jobs import uncollected_job  # slow to import, and `up` does without it
+
+        inventory, _ = take_inventory(run_stores(fleet))
         names = {run.name for runs in inventory.values() for run in runs if run.is_running}
         if job := uncollected_job(fleet):
             names.add(job.run)

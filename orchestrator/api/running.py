@@ -15,7 +15,6 @@ from orchestrator.fleet.inspect.usage import begin_usage
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan.planner import make_plan
 from orchestrator.protocol.record import RunAbout
-from orchestrator.protocol.record_json import part_from_json
 from orchestrator.results.recipe import Recipe
 from orchestrator.results.record import RunResult
 from orchestrator.results.resume import Start, find_run, resumed
@@ -43,9 +42,9 @@ class RunStarter:
         require_idle(plan, self._fleet)
         if failures := self._collector.collect_job():
             raise DeviceErrors("an earlier job's output has to be collected first", failures.items(), "not_collected")
-        self._on_start(about["run"])
+        self._on_start(about.run)
         start_job(plan, self._fleet, about)
-        return part_from_json(RunAbout, about)
+        return about
 
     def experiment(self, checked: Checked, resume: bool | Path) -> tuple[RunStore, str]:
         """Returns where the run is kept, and its name."""
@@ -71,7 +70,7 @@ class RunStarter:
             events.warning(text)
         recipe = Recipe.of(checked)
         about = replace(
-            part_from_json(RunAbout, about_new_run(self._chosen)),
+            about_new_run(self._chosen),
             absent=preparation.absent,
             left_out=left_out,
             seed=experiment.seed,

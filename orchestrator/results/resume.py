@@ -7,7 +7,7 @@ from orchestrator.compiler.build import Checked
 from orchestrator.domain.experiment import Experiment, Phase
 from orchestrator.errors import UsageError
 from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file, history_file, iteration_of
-from orchestrator.protocol.record_json import RecordJson, part_to_json
+from orchestrator.protocol.run_request import Earlier
 from orchestrator.results.checkpoints import best_to_resume, checkpoints_of, read_notes
 from orchestrator.results.recipe import changes_since
 from orchestrator.results.record import RunResult, runs_in
@@ -20,7 +20,7 @@ class Start:
     weights: dict[str, Path] = field(default_factory=dict)  # by the name of a lone worker or a group
     checkpoints: dict[str, Path] = field(default_factory=dict)  # within the first phase that is not complete
     histories: dict[str, bytes] = field(default_factory=dict)  # of the teams that have a checkpoint
-    record: RecordJson | None = None  # of the phases that are complete
+    earlier: Earlier | None = None  # the phases that are complete
     inherited: dict[str, Path] = field(default_factory=dict)  # files of the earlier run, by their names in a run
     reason: str = ""  # why it takes nothing from the earlier run
 
@@ -31,7 +31,7 @@ class Start:
     def describe(self, experiment: Experiment) -> str:
         if self.reason:
             return f"from its start, {self.reason}"
-        left = experiment.phases[len(self.record["phases"]) if self.record else 0 :]
+        left = experiment.phases[len(self.earlier.phases) if self.earlier else 0 :]
         saved = some(f"{team} at iteration {iteration_of(path.name)}" for team, path in self.checkpoints.items())
         return f"in phase {left[0].name}, from {saved or 'its start'}" if left else "after its last phase"
 
@@ -69,11 +69,7 @@ def resumed(earlier: RunResult, checked: Checked) -> Start:
         start.reason = "since it trained on rows that are now held out"
         return start
     done = record.complete_phases()
-    start.record = {
-        "phases": [part_to_json(phase) for phase in record.phases if phase.complete],
-        "routers": {name: part_to_json(traffic) for name, traffic in record.routers.items()},
-        "links": [part_to_json(link) for link in record.links],
-    }
+    start.earlier = Earlier([phase for phase in record.phases if phase.complete], record.routers, record.links)
     for phase in done:
         if (predictions := folder / PREDICTIONS_FOLDER / f"{phase}.csv").is_file():
             start.inherit(predictions, folder)

@@ -1,7 +1,11 @@
-"""Copy the runs that nobody followed to their end into runs/, before anything can remove them from their device."""
+"""Copy the runs that nobody followed to their end into runs/, before anything can remove them from their device.
+
+What reads a record is imported only when there is one to read, since `up` mostly has none.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import Cause, DeployError
@@ -9,10 +13,10 @@ from orchestrator.events import Events
 from orchestrator.fleet.apply.teardown import device_names
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
-from orchestrator.results.folder import RunFolder
-from orchestrator.runs.follower import Follower
-from orchestrator.runs.jobs import JobFollower, uncollected_job
 from orchestrator.runs.run_store import RunStore, StoredRun
+
+if TYPE_CHECKING:
+    from orchestrator.results.folder import RunFolder
 
 STOP_SECONDS = 10  # how long a run that was asked to stop may take over it
 Inventory = dict[RunStore, list[StoredRun]]
@@ -55,7 +59,9 @@ class Collector:
         self.collected: list[Path] = []
         self._announced: set[str] = set()
 
-    def folder(self, run: str) -> RunFolder:
+    def folder(self, run: str) -> "RunFolder":
+        from orchestrator.results.folder import RunFolder
+
         return RunFolder(self._runs / Path(run).name)
 
     def collect(self, inventory: Inventory, *, stops_runs: bool = False) -> dict[RunStore, str]:
@@ -88,6 +94,8 @@ class Collector:
 
     def collect_job(self) -> dict[str, str]:
         """Its output so far, which the next job or a purge would remove. Returns why devices still have theirs."""
+        from orchestrator.runs.jobs import JobFollower, uncollected_job
+
         job = uncollected_job(self._fleet)
         if not job:
             return {}
@@ -104,6 +112,8 @@ class Collector:
         return f"{what} cannot be saved in {self._runs}: {error.strerror}. Check its permissions and the free space."
 
     def _collect(self, store: RunStore, run: StoredRun) -> None:
+        from orchestrator.runs.follower import Follower
+
         folder = self.folder(run.name)
         if run.is_collected and not folder.path.exists():
             return  # another checkout has it, or the user has deleted it

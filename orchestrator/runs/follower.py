@@ -17,9 +17,10 @@ from orchestrator.protocol.record_json import RecordJson, part_to_json
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.record import RunResult
 from orchestrator.results.redaction import redacted_record
+from orchestrator.runs.news import FirstReleaseRun, News, Remains, hear
 from orchestrator.runs.record_fold import DeviceFindings, RecordFold
 from orchestrator.runs.run_copy import RunCopy
-from orchestrator.runs.run_store import FirstReleaseRun, News, Remains, RunStore
+from orchestrator.runs.run_store import RunStore
 
 GLANCE_SECONDS = 1  # how long a notice waits for the devices to say whether memory ran out
 SLACK_SECONDS = 1  # by how much a device's count of a run's seconds may be ahead of the API server's
@@ -90,7 +91,7 @@ class Follower:
         deadline = time.monotonic() + seconds
         while not self._fold.is_over:
             is_last = time.monotonic() > deadline
-            heard = self._store.follow(self._name, self._fold.last_number)
+            heard = hear(self._store, self._name, self._fold.last_number)
             if isinstance(heard, News):
                 self._take_news(heard)
             elif isinstance(heard, Remains):

@@ -17,7 +17,8 @@ from orchestrator.results.record import RunResult
 from orchestrator.runs.collector import require_inventory
 from orchestrator.runs.follower import CUT_SHORT, Follower
 from orchestrator.runs.jobs import JobFollower, uncollected_job
-from orchestrator.runs.run_store import FirstReleaseRun, Remains, RunStore
+from orchestrator.runs.news import FirstReleaseRun, Remains, hear
+from orchestrator.runs.run_store import RunStore
 
 CANCEL_SECONDS = 60
 Connect = Callable[[], AbstractContextManager[Fleet]]
@@ -75,7 +76,7 @@ class ExperimentHandle(RunHandle):
         with self._connect() as fleet:
             store = self._find(fleet)
             while True:
-                heard = store.follow(self.name, since, waits=follow)
+                heard = hear(store, self.name, since, waits=follow)
                 if isinstance(heard, FirstReleaseRun):
                     raise UsageError(f"release 0.1.0 started the run {self.name}, and kept no events. Use `result`.")
                 yield from heard.events

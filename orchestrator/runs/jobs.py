@@ -18,7 +18,7 @@ from orchestrator.fleet.plan.plan import Plan
 from orchestrator.protocol.agent_calls import LogCursor
 from orchestrator.protocol.env_values import hide_values
 from orchestrator.protocol.record import JobRecord, JobState, RunAbout
-from orchestrator.protocol.record_json import part_from_json
+from orchestrator.protocol.record_json import part_from_json, part_to_json
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.record import RunResult, new_run_name
 from orchestrator.runs.follower import StillRunning
@@ -41,12 +41,12 @@ def require_idle(plan: Plan, fleet: Fleet) -> None:
         )
 
 
-def start_job(plan: Plan, fleet: Fleet, about: dict[str, object]) -> None:
+def start_job(plan: Plan, fleet: Fleet, about: RunAbout) -> None:
     by_device = {name: device.release.job.for_agent() for name, device in plan.devices.items() if device.release.job}
     try:
         on_each(
             by_device,
-            lambda name: fleet.connections[name].call(jobs.start, unit=by_device[name], about=about),
+            lambda name: fleet.connections[name].call(jobs.start, unit=by_device[name], about=part_to_json(about)),
             "the job did not start everywhere, so it was stopped",
         )
     except DeviceErrors:

@@ -12,8 +12,9 @@ from orchestrator.results.record import RunResult, runs_in
 from orchestrator.runs.collector import run_stores, take_inventory
 from orchestrator.runs.follower import CUT_SHORT
 from orchestrator.runs.jobs import job_state, uncollected_job
+from orchestrator.runs.news import FirstReleaseRun, Remains, hear
 from orchestrator.runs.record_fold import RecordFold, blank_record
-from orchestrator.runs.run_store import FirstReleaseRun, Remains, RunStore, StoredRun
+from orchestrator.runs.run_store import RunStore, StoredRun
 
 State = Literal["running", "complete", "stopped", "failed", "unknown"]
 
@@ -79,7 +80,7 @@ def _saved_runs(runs: Path, cluster: str, events: Events) -> list[RunSummary]:
 
 
 def _read_from_device(store: RunStore, run: StoredRun, blank: RunAbout) -> tuple[RunRecord, State]:
-    heard = store.follow(run.name, 0, waits=False)
+    heard = hear(store, run.name, 0, waits=False)
     if isinstance(heard, FirstReleaseRun):
         if heard.record:
             return heard.record, _outcome(heard.record)

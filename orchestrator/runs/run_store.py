@@ -12,12 +12,7 @@ from orchestrator.events import Events
 from orchestrator.fleet.apply.transfer import send
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.protocol.event_log import LoggedEvent
-from orchestrator.protocol.record import RunRecord
-from orchestrator.protocol.record_json import part_from_json
-from orchestrator.protocol.stored_runs import FilePart, FirstReleaseReport, StagedFile
-
-POLL_SECONDS = 0.5
+from orchestrator.protocol.stored_runs import FilePart, FollowReply, StagedFile
 
 
 @dataclass(frozen=True)
@@ -27,33 +22,6 @@ class StoredRun:
     is_running: bool
     is_collected: bool  # by any operator
     has_state: bool  # release 0.1.0 kept a run's record only in the API server's memory
-
-
-@dataclass(frozen=True)
-class News:
-    """From the API server."""
-
-    events: list[LoggedEvent]
-    age: float  # the seconds since the run's start, which go on after its end
-    is_over: bool
-
-
-@dataclass(frozen=True)
-class Remains:
-    """From the disk: all that is left of a run that the API server no longer has."""
-
-    events: list[LoggedEvent]
-    files: list[str]
-    last: LoggedEvent | None  # of the whole log
-
-
-@dataclass(frozen=True)
-class FirstReleaseRun:
-    """Release 0.1.0 kept no events."""
-
-    files: list[str]
-    is_running: bool = False
-    record: RunRecord | None = None  # if it is over, and its API server still has it
 
 
 class RunStore:
@@ -78,16 +46,8 @@ class RunStore:
         ]
         return send(self.connection, events, "run", stored_runs.stage, [*files.values()], run=run, files=listing)
 
-    def follow(self, run: str, since: int, *, waits: bool = True) -> News | Remains | FirstReleaseRun:
-        """What has happened after the event of that number. If nothing has, it `waits` a moment for something."""
-        seconds = POLL_SECONDS if waits else 0
-        reply = self.connection.call_as(self.device, stored_runs.follow, run=run, since=since, seconds=seconds)
-        if live := reply.get("live"):
-            return News([LoggedEvent.from_json(entry) for entry in live["entries"]], live["age"], live["over"])
-        if "entries" not in reply:
-            return _first_release_run(reply["files"], reply.get("first_release"))
-        logged = [LoggedEvent.from_json(entry) for entry in reply["entries"]]
-        return Remains([each for each in logged if each.number > since], reply["files"], logged[-1] if logged else None)
+    def follow(self, run: str, since: int, seconds: float) -> FollowReply:
+        return self.connection.call_as(self.device, stored_runs.follow, run=run, since=since, seconds=seconds)
 
     def read_from(self, run: str, name: str, offset: int) -> Iterator[bytes]:
         """The rest of a file that only grows."""
@@ -129,11 +89,3 @@ class RunStore:
             )
             offset += len(part["content"])
             yield part["content"]
-
-
-def _first_release_run(files: list[str], report: FirstReleaseReport | None) -> FirstReleaseRun:
-    if not report or not report["over"]:
-        return FirstReleaseRun(files, is_running=report is not None)
-    ending = {"notices": report["notices"], "seconds": report["seconds"], "timeline": report["events"]}
-    outcome = {"ok": report["error"] is None, "error": report["error"]}
-    return FirstReleaseRun(files, record=part_from_json(RunRecord, report["record"] | ending | outcome))

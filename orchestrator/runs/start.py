@@ -8,7 +8,7 @@ from importlib import metadata
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.files import File
 from orchestrator.compiler.release import Release
-from orchestrator.domain.codec import from_json, to_json
+from orchestrator.domain.codec import to_json
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer, device_with_run
@@ -16,7 +16,7 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.protocol.filenames import DEVICES_FILE, SPEC_FILE, document_file
 from orchestrator.protocol.record import DeviceVersions, RunAbout, Versions
 from orchestrator.protocol.record_json import part_to_json
-from orchestrator.protocol.run_request import Earlier, RunRequest
+from orchestrator.protocol.run_request import RunRequest
 from orchestrator.results.resume import Start
 from orchestrator.runs.device_data import DeviceData
 from orchestrator.runs.preparation import Preparation
@@ -62,7 +62,7 @@ def ship_run(
         weights=weights,
         checkpoints=checkpoints,
         histories=histories,
-        earlier=from_json(Earlier, start.record) if start.record else None,
+        earlier=start.earlier,
     )
 
 
