@@ -1,5 +1,6 @@
 """Where a run starts from: the weights that models name, or the checkpoints of a run that did not finish."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -90,7 +91,16 @@ def _take_checkpoints(start: Start, folder: Path, phase: str) -> None:
         history = folder / history_file(phase, team)
         if history.is_file():
             # The new run's file goes on from this one, so that the new run can be resumed in its turn.
-            start.histories[team] = start.inherit(history, folder).read_bytes()
+            start.histories[team] = _whole_lines(start.inherit(history, folder))
+
+
+def _whole_lines(path: Path) -> bytes:
+    """A power cut may have left half a line. It is cut off, or the next line would go on from it."""
+    content = path.read_bytes()
+    end = content.rfind(b"\n") + 1
+    if end < len(content):
+        os.truncate(path, end)
+    return content[:end]
 
 
 def _holds_out_other_rows(phase: Phase) -> bool:

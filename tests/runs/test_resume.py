@@ -4,7 +4,11 @@ import shutil
 
 import pytest
 
+from orchestrator.compiler.build import check
 from orchestrator.errors import UsageError
+from orchestrator.protocol.filenames import history_file
+from orchestrator.results.resume import resumed as resumed_start
+from orchestrator.spec.load import load_cluster
 from testbed.ring import BackgroundRun, weights_of
 from tests.support.experiments import counts, experiment, one_device, plan_experiment, running, stream
 from tests.support.workspace import unique_name, wait_until
@@ -111,6 +115,18 @@ def test_a_run_resumed_after_kills_and_the_loss_of_the_device_ends_as_an_unbroke
     shared.spec["experiment"]["seed"] = 1
     with pytest.raises(UsageError, match="the seed has changed since"):
         shared.save().project().run(resume=folder.name)
+
+
+def test_a_team_with_a_checkpoint_is_resumed_with_the_whole_lines_of_its_history(shared):
+    handle = plan(shared, ["solo"], checkpoint="every_epoch", epochs=10_000).project().start()
+    next(each for each in handle.events() if getattr(each.event, "name", "").startswith("checkpoints/p1/solo/0"))
+    stopped = handle.cancel()
+    for team in ("solo", "unsaved"):
+        (path := stopped.folder / history_file("p1", team)).parent.mkdir(exist_ok=True)
+        path.write_bytes(b'{"a": 1}\n{"a": 2}\n{"a"')
+    start = resumed_start(stopped, check(load_cluster(shared.path), needs_data=True))
+    assert start.histories == {"solo": b'{"a": 1}\n{"a": 2}\n'}
+    assert start.inherited[history_file("p1", "solo")].read_bytes() == start.histories["solo"]
 
 
 def test_checkpoints_are_overwritten_only_when_asked(shared):
