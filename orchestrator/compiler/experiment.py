@@ -49,8 +49,9 @@ def compile_experiment(
         phase = _phase(cluster, spec, draft, tables[place], validations[draft.spec.name], own)
         phases.append(phase if phase.trains or _needs_order(cluster, phase) else _reusing_pieces(phase, phases))
     leaks = Leaks(cluster, spec.seed)
-    for draft, phase in () if cluster.problems else zip(drafts, phases, strict=True):  # rows in doubt prove nothing
-        leaks.check(draft, phase, opened[place_of(draft)], validations[phase.name])
+    if not cluster.problems:  # Rows in doubt prove nothing.
+        for draft, phase in zip(drafts, phases, strict=True):
+            leaks.check(draft, phase, opened[place_of(draft)], validations[phase.name])
     gives_values = any(model.predicts in (None, codes.VALUES) for model in models[0]) and not phases[0].data.classes
     experiment = Experiment(
         name=spec.name or cluster.name,
@@ -110,12 +111,15 @@ def _phase(
         loss=draft.loss,
         optimizer=draft.optimizer,
         validation_file=draft.spec.validation_data.path if draft.spec.validation_data else None,
+        rounds=draft.spec.rounds,
     )
     batch = min(spec.batch_size, max((stream.stop - stream.start for stream in phase.streams), default=0))
     if batch * phase.data.width * 4 > MAX_BATCH_BYTES:
         document.report(("experiment", "batch_size"), f"a batch would exceed {MAX_BATCH_BYTES >> 20} MiB", "lower it")
-    scores = any(trigger.watches_score for trigger in vars(draft.controls).values() if trigger)
-    for model in map(phase.adapt, () if opened.is_pending else models):
+    scores = any(trigger.watches_score for trigger in draft.controls.by_key().values())
+    if opened.is_pending:
+        return phase
+    for model in map(phase.adapt, models):
         found = list(misfits(model, opened, batch))
         if validation and has_file:
             found += misfit_values(model, validation)

@@ -80,7 +80,7 @@ def _transfers(
             continue
         if group.name in counters and counters[group.name] != name:
             yield _Transfer(BALLOTS, name, counters[group.name])
-        if group.strategy == "pipeline":
+        if group.traits.is_staged:
             stages = topology.members[group.name]
             if stages.index(name):
                 yield _Transfer(ACTIVATIONS, stages[stages.index(name) - 1], name)

@@ -5,7 +5,7 @@ from pathlib import Path
 from orchestrator.compiler.columns import Columns
 from orchestrator.compiler.history import History
 from orchestrator.protocol.filenames import weights_file
-from orchestrator.protocol.tensor_files import unpack
+from orchestrator.protocol.tensor_files import weights_notes
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import Document, KeyPath
 
@@ -62,7 +62,7 @@ def _file_in_run(document: Document, place: KeyPath, run: Path, name: str) -> Pa
 
 def _read_trained_on(path: Path, origin: str) -> tuple[tuple[str, ...], Columns | None]:
     """The classes and the columns, as far as the file's notes have them."""
-    _, notes = unpack(path.read_bytes())
+    notes = weights_notes(path.read_bytes())
     features = tuple(notes.get("features", ()))
     labels = tuple(notes.get("labels", ()))
     columns = Columns(origin, features, labels) if features or labels else None

@@ -118,7 +118,9 @@ class Rows:
 
     def _share_count(self, stream: StreamDraft) -> int:
         workers = [self._workers[name] for name in stream.workers]
-        return len(set(map(target_of, workers))) if splits_rows(self._cluster.entities[stream.source], workers) else 1
+        if not splits_rows(self._cluster.entities[stream.source], workers, self._phase.spec.rounds):
+            return 1
+        return len(set(map(target_of, workers)))
 
     def _stream(self, draft: StreamDraft) -> Stream:
         source, total = self._cluster.entities[draft.source], self._total(draft.source)

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from orchestrator.domain import codes
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.layers import Layer, same_padding
 from orchestrator.domain.model import Model, Optimizer
+from orchestrator.domain.topology import Group
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import KeyPath
 
@@ -42,9 +44,11 @@ def _entities(cluster: Cluster) -> Iterator[Limit]:
         if entity.cuda:
             yield (*origin, "cuda"), "train on a GPU"
     for group in dict.fromkeys(worker.group for worker in cluster.workers().values() if worker.group):
-        if group.strategy not in ("fedavg", "ensemble"):
+        # Whatever else a group may set, now or later, stock lacks.
+        plain = Group(group.name, group.strategy, group.every, group.servers, tiles=group.tiles)
+        if not group.traits.is_in_stock:
             yield ("groups", group.name, "strategy"), f"do {group.strategy}"
-        elif group.fraction < 1 or group.proximal or group.server_optimizer or group.stragglers:
+        elif replace(group, has_default_every=False) != plain:
             yield ("groups", group.name), "do more than plain averaging over all members"
         elif group.votes and not group.tiles:
             yield ("groups", group.name, "strategy"), "put predictions to a vote, except those of `tiles`"
@@ -102,6 +106,7 @@ def _experiment(cluster: Cluster, experiment: Experiment) -> Iterator[Limit]:
     workers, epochs = cluster.workers(), dict[str, int]()
     for index, (draft, phase) in enumerate(zip(cluster.phases, experiment.phases, strict=True)):
         for key in (
+            "rounds",
             "data",
             "loss",
             "optimizer",

@@ -1,7 +1,6 @@
 """An experiment: its phases, their data and their streams."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from orchestrator.domain.model import Loss, Model, Optimizer
 from orchestrator.domain.triggers import Controls
@@ -58,9 +57,10 @@ class Data:
     def width(self) -> int:
         return self.features + self.targets
 
-    def weights_notes(self) -> dict[str, Any]:
-        """What a weights file says of the data that it was trained on."""
-        return {"classes": self.classes, "features": self.feature_names, "labels": self.target_names}
+    @property
+    def row_bytes(self) -> int:
+        """Rows travel as float32."""
+        return 4 * self.width
 
     def training_stop(self, total: int) -> int:
         return total - round(total * (self.holdout or 0))
@@ -110,6 +110,7 @@ class Phase:
     loss: Loss | None = None
     optimizer: Optimizer | None = None
     validation_file: str | None = None  # then every stream's `held` is all the rows of this file
+    rounds: int | None = None  # in place of its streams' epochs
 
     @property
     def trains(self) -> bool:

@@ -7,8 +7,6 @@ from typing import Any
 from orchestrator.domain import codes
 from orchestrator.domain.layers import Layer, Shape
 
-FITTED = ("body.scale.", "head.")  # how the names of buffers start that come from the data, and never change
-
 
 @dataclass(frozen=True)
 class Schedule:

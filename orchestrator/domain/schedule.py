@@ -11,6 +11,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+ENDLESS = 1 << 30  # epochs, for a lane whose worker says when it has had enough
+
+
+def divide_up(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
 
 class Slot(NamedTuple):
     """A batch, by its place in an epoch."""

@@ -3,6 +3,7 @@
 BODY = "body."  # the layers whose output the loss looks at
 HEAD = "head."  # the layers that finish that output
 OWN_MODULE = f"{BODY}net."  # the user's own module, from a factory or a TorchScript file
+MATRICES = "matrices."  # a task's, beside the module's own tensors
 
 SCALE = f"{BODY}scale."
 SCALE_OFFSET, SCALE_SPREAD = f"{SCALE}offset", f"{SCALE}spread"

@@ -49,6 +49,7 @@ class Group:
     has_default_every: bool = False
     local_epochs: int | None = None  # a member's passes over its rows in a round, in place of `every` batches
     min_members: int | None = None  # with which it goes on; None for all
+    options: tuple[tuple[str, float], ...] = ()  # the keys that only its strategy's own package reads
 
     @property
     def traits(self) -> Traits:
@@ -59,9 +60,20 @@ class Group:
         return self.traits.is_direct
 
     @property
-    def keeps_rows(self) -> bool:
+    def waits_for_all(self) -> bool:
+        """Whether no round ever ends without one of its members, so that timing decides nothing."""
+        return self.sync == "bsp" and not self.stragglers and not self.min_members
+
+    def draws_rounds(self, phase_rounds: int | None) -> bool:
+        """Whether each round draws its members afresh, in place of pacing them through the phase's epochs."""
+        return bool(phase_rounds or self.local_epochs)
+
+    def keeps_rows(self, phase_rounds: int | None) -> bool:
         """Whether each member keeps its own share of a source's rows, where others take its batches in turn."""
-        return self.traits.keeps_rows and not self.stragglers
+        return self.traits.keeps_rows and (not self.stragglers or self.draws_rounds(phase_rounds))
+
+    def option(self, key: str) -> float:
+        return dict(self.options)[key]
 
     @property
     def votes(self) -> bool:
@@ -115,10 +127,10 @@ def target_of(worker: Worker) -> str:
     return worker.group.name if worker.group and worker.group.traits.is_staged else worker.name
 
 
-def splits_rows(source: Entity, workers: list[Worker]) -> bool:
+def splits_rows(source: Entity, workers: list[Worker], phase_rounds: int | None) -> bool:
     """Whether the workers of a training stream each keep a share of its rows, and do not take batches in turn."""
     is_dealt = source.policy != "casting" and len(workers) > 1
-    return is_dealt and any(worker.group and worker.group.keeps_rows for worker in workers)
+    return is_dealt and any(worker.group and worker.group.keeps_rows(phase_rounds) for worker in workers)
 
 
 @dataclass(frozen=True)

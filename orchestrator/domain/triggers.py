@@ -10,6 +10,7 @@ class Progress(NamedTuple):
 
     iteration: int = 0
     epoch: int = 0
+    round: int = 0
 
 
 class TriggerInputs(NamedTuple):
@@ -22,24 +23,26 @@ class TriggerInputs(NamedTuple):
 class Trigger:
     every_epochs: int | None = None
     every_iterations: int | None = None
+    every_rounds: int | None = None
     max_epochs: int | None = None
     max_iterations: int | None = None
+    max_rounds: int | None = None
     loss_below: float | None = None
     score_above: float | None = None
     no_improvement: int | None = None
     any: tuple["Trigger", ...] = ()
     all: tuple["Trigger", ...] = ()
 
-    def fires(self, before: Progress, now: Progress, standing: TriggerInputs) -> bool:
-        loss, score = standing.loss, standing.score
+    def fires(self, before: Progress, now: Progress, inputs: TriggerInputs) -> bool:
+        loss, score = inputs.loss, inputs.score
         return (
             self._recurs(before, now)
             or self._is_reached(now)
             or (self.loss_below is not None and loss is not None and loss < self.loss_below)
             or (self.score_above is not None and score is not None and score > self.score_above)
-            or (self.no_improvement is not None and standing.stale >= self.no_improvement)
-            or any(each.fires(before, now, standing) for each in self.any)
-            or (bool(self.all) and all(each.fires(before, now, standing) for each in self.all))
+            or (self.no_improvement is not None and inputs.stale >= self.no_improvement)
+            or any(each.fires(before, now, inputs) for each in self.any)
+            or (bool(self.all) and all(each.fires(before, now, inputs) for each in self.all))
         )
 
     def needs_check(self, before: Progress, now: Progress) -> bool:
@@ -60,21 +63,24 @@ class Trigger:
     def watches_improvement(self) -> bool:
         return any(part.no_improvement is not None for part in self.parts())
 
+    @property
+    def counts_rounds(self) -> bool:
+        return any(part.every_rounds or part.max_rounds for part in self.parts())
+
     def parts(self) -> Iterator["Trigger"]:
         yield self
         for each in (*self.any, *self.all):
             yield from each.parts()
 
     def _recurs(self, before: Progress, now: Progress) -> bool:
-        periods = self.every_iterations, self.every_epochs
+        periods = self.every_iterations, self.every_epochs, self.every_rounds
         return any(
             period and new // period > old // period for period, old, new in zip(periods, before, now, strict=True)
         )
 
     def _is_reached(self, now: Progress) -> bool:
-        return any(
-            most and count >= most for most, count in zip((self.max_iterations, self.max_epochs), now, strict=True)
-        )
+        limits = self.max_iterations, self.max_epochs, self.max_rounds
+        return any(limit and count >= limit for limit, count in zip(limits, now, strict=True))
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,11 @@ class Controls:
     end: Trigger | None = None
     validate: Trigger | None = None
     checkpoint: Trigger | None = None
+
+    def by_key(self) -> dict[str, Trigger]:
+        """Those that are set, by their keys in a spec."""
+        triggers = {"end": self.end, "validation": self.validate, "checkpoint": self.checkpoint}
+        return {key: trigger for key, trigger in triggers.items() if trigger}
 
     def needs_check(self, before: Progress, now: Progress) -> bool:
         return any(each and each.needs_check(before, now) for each in (self.end, self.validate, self.checkpoint))

@@ -1,13 +1,18 @@
-"""What the main server tells each source, member and server at the start of a phase."""
+"""What the main server tells each source, member and server when it is to start on a phase."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator.domain.experiment import Phase
 from orchestrator.domain.schedule import Schedule
 from orchestrator.domain.topology import Worker
+from orchestrator.protocol.fit import Fit
+from orchestrator.protocol.message import Message
+from orchestrator.protocol.saved_state import MemberState, ServerState
 
-Notes = dict[str, Any]  # what a member or a server saved of itself in a checkpoint
+
+class Order(Message):
+    is_leader_only = True
+    awaited_as = "its orders"
 
 
 @dataclass(frozen=True)
@@ -17,26 +22,10 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class PoolPosition:
-    first: int = 0  # the first batch that nobody has taken
-    later: tuple[int, ...] = ()  # the later ones that somebody has
-
-
-@dataclass(frozen=True)
-class LaneOrder:
-    """The batches of some of the schedule's targets, and the workers that get them."""
-
-    targets: tuple[int, ...]
-    positions: dict[str, int]  # each worker, with the batches that it had taken at its checkpoint
-    pool: PoolPosition | None = None  # if a batch goes to whichever worker has room, and not to all
-
-
-@dataclass(frozen=True)
-class SourceOrder:
+class SourceOrder(Order):
     schedule: Schedule
     pieces: dict[str, Piece]  # for training, and perhaps for validation and for statistics
     row_bytes: int
-    lanes: tuple[LaneOrder, ...]
 
 
 @dataclass(frozen=True)
@@ -58,48 +47,83 @@ class Vote:
 
 
 @dataclass(frozen=True)
+class RoundPlan:
+    """For a group whose rounds each draw their members afresh. A turn is a batch of the member with most rows."""
+
+    count: int
+    turns_in_round: int
+    turns_in_epoch: int
+    batches: dict[str, int]  # that each member trains in a round that it is drawn for
+
+
+@dataclass(frozen=True)
 class TeamOrder:
     """What a team's members and servers all know."""
 
-    worker: Worker
     phase: Phase  # without its streams
     seed: int
     members: tuple[str, ...]
     planned: int  # batches, for all members together
     turns: int  # the iterations of the member with most batches
     epochs: int
-    is_pooled: bool
-    is_paced: bool  # whether members have rows of their own, and so must get through them together
-    saved: Notes | None
+    is_pooled: bool = False  # whether a batch goes to whichever member has room
+    is_paced: bool = False  # whether members have rows of their own, and so must get through them together
     rows_per_turn: float = 0  # of all members together, on average
     fullest_batch: int = 0
     is_even: bool = True  # whether all members that have batches have as many
+    rounds: RoundPlan | None = None
+    absent: tuple[str, ...] = ()  # the members that it starts without
+
+    @property
+    def starters(self) -> list[str]:
+        return [name for name in self.members if name not in self.absent]
 
 
 @dataclass(frozen=True)
-class MemberOrder:
+class ServerOrder(Order):
+    """The payload has the tensors of its saved state."""
+
+    worker: Worker
     team: TeamOrder
+    saved: ServerState | None
+
+
+@dataclass(frozen=True)
+class MemberOrder(Order):
+    """The payload has the tensors of its saved state."""
+
+    worker: Worker
+    team: TeamOrder
+    saved: MemberState | None
     is_joint: bool  # whether it acts with its group in this phase
+    is_late: bool  # whether its group is under way already
     counts: dict[str, int]  # its batches from each source
     rows: int  # that it holds, which is what its update weighs
     has_ended: bool  # whether the end trigger had fired at its checkpoint
     ends_with_best: bool  # in that case, whether it ends with the best weights and not the last
-    holds_weights: bool  # whether it is one of those whose weights are saved
+    speaks_for_team: bool  # whether it gives the notices and the weights that all members would give alike
     has_private_rows: bool
     batch_size: int
     stall_timeout: float
     weights: str | None  # the hash of those that it starts from
-    fit: dict[str, Any]
-    validation: tuple[RowRequest, ...]
+    fit: Fit
     statistics: tuple[RowRequest, ...] | None  # the rows to measure, if a task's hooks change them
+    loss_statistics: Fit | None  # for a late member, what the others have measured of those
     streams: dict[str, int]  # the number of each stream whose predictions can be traced to the input
     vote: Vote | None
 
 
-# A worker holds at most this much from one source, though always room for two batches.
-BACKLOG_BATCHES, BACKLOG_BYTES = 64, 2 << 20
-POOL_BACKLOG = 2  # what a straggler holds cannot go to the others
+@dataclass(frozen=True)
+class StartingWeights(Message):
+    """The payload is a weights file."""
+
+    is_leader_only = True
+    awaited_as = "its first weights"
 
 
-def backlog(batch_bytes: int) -> int:
-    return max(2, min(BACKLOG_BATCHES, BACKLOG_BYTES // batch_bytes))
+@dataclass(frozen=True)
+class FetchWeights(Message):
+    """It asks for the weights that the member ended with."""
+
+    is_leader_only = True
+    awaited_as = "the end of the phase"

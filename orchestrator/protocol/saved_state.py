@@ -1,11 +1,44 @@
 """What a checkpoint's notes hold of each member and each server."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from orchestrator.domain.triggers import Progress
+from orchestrator.protocol.generator_states import GeneratorStates
+from orchestrator.protocol.score_totals import ScoreTotals
+from orchestrator.protocol.status import Counters, Stretches
 
 _START = Progress()
+
+
+class LossSum(NamedTuple):
+    loss: float = 0.0  # summed over the rows
+    rows: int = 0
+
+    def plus(self, other: "LossSum") -> "LossSum":
+        return LossSum(self.loss + other.loss, self.rows + other.rows)
+
+
+class CurvePoint(NamedTuple):
+    iteration: int  # the last that it covers
+    loss: float  # summed over the rows
+    rows: int
+    reports: int
+
+
+_NO_LOSS = LossSum()
+
+
+@dataclass
+class LogState:
+    """It does not grow with the phase: finished epochs go to the main server, and the curve is thinned."""
+
+    total: LossSum = _NO_LOSS
+    epochs: dict[int, LossSum] = field(default_factory=dict)  # those that the main server does not have yet
+    counters: Counters = field(default_factory=Counters)
+    curve: list[CurvePoint] = field(default_factory=list)
+    stride: int = 1  # the reports in a full point of the curve
+    scored_epoch: int = 0  # the one that the member's scores are of
 
 
 @dataclass
@@ -15,7 +48,7 @@ class Position:
     taken: dict[str, int] = field(default_factory=dict)  # whole batches from each source
     part: int = 0  # parts of the next batch that are already taken
     turn: int = 0  # of the latest batch or part
-    skipped: dict[str, int] = field(default_factory=dict)  # among those, the ones of rounds that a straggler missed
+    skipped: dict[str, int] = field(default_factory=dict)  # among those taken, the ones of rounds that it missed
     is_stepwise: bool = False  # whether the latest update came between two batches, and not after a whole pass
 
 
@@ -30,9 +63,10 @@ class Counts:
     is_stepwise: bool = False  # whether its latest iteration ended between two batches, and not after a whole pass
     epoch: int | None = None  # those that a task has read to their end, if it reads by epoch
     is_by_epoch: bool = False  # whether its first iteration was a whole epoch
-    moment: Progress = _START  # its team's
+    progress: Progress = _START  # its team's
     consumed: int = 0  # batches, by its whole team
-    rounds: int = 0  # under fedavg, those that it is done with
+    bytes: int | None = None  # of weights and updates, that its group has exchanged
+    rounds: int = 0  # those that it is done with, if it counts them itself
     last_update: int = 0  # the latest of them in which it had a batch
 
 
@@ -40,10 +74,10 @@ class Counts:
 class MemberState:
     position: Position = field(default_factory=Position)
     counts: Counts = field(default_factory=Counts)
-    ledger: dict[str, Any] | None = None
-    tally: dict[str, Any] = field(default_factory=dict)
+    log: LogState = field(default_factory=LogState)
+    scores: ScoreTotals = field(default_factory=ScoreTotals)
     clocks: dict[str, int] = field(default_factory=dict)
-    random: Any = None  # NumPy's and Python's generators
+    random: GeneratorStates | None = None
     frozen: list[str] | None = None  # the parameters that do not train
     in_eval_mode: list[str] | None = None
     optimizer_file: str | None = None  # on its device, if the optimizer's state is not in the checkpoint
@@ -51,10 +85,13 @@ class MemberState:
 
 @dataclass
 class ServerState:
-    rounds: int = 0
     consumed: int = 0
-    moment: Progress = _START
-    clocks: dict[str, dict[str, int]] = field(default_factory=dict)  # each member's pushes, for each matrix
+    progress: Progress = _START
+    turn: int = 0  # the latest that an update was for
+    clocks: dict[str, dict[str, int]] = field(default_factory=dict)  # for each matrix, each member's pushes
     turns: dict[str, int] = field(default_factory=dict)  # the latest that each member is done with
     dropped: dict[str, int] = field(default_factory=dict)
+    missed: dict[str, Stretches] = field(default_factory=dict)
+    bytes_up: int = 0
+    bytes_down: int = 0
     optimizer_file: str | None = None

@@ -4,7 +4,6 @@ Another thread reads it, so a collection in it is replaced and never changed in 
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 Stretches = list[tuple[int, int]]  # of rounds, each with its first and its last
 
@@ -37,9 +36,9 @@ class Status:
     moved: int = 0  # frames that it has accepted
     sent: dict[str, int] | None = None  # a source's batches, by worker
     done: dict[str, int] | None = None  # a worker's batches, by source
+    skipped: dict[str, int] | None = None  # those that it has left out
     iteration: int = 0
     loss: tuple[float, int] | None = None  # the sum and the rows of its latest epoch
     counters: Counters | None = None
     group: GroupStatus | None = None
     backend: str | None = None  # of torch.distributed
-    untyped: dict[str, Any] = field(default_factory=dict)

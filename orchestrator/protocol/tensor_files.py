@@ -1,7 +1,15 @@
 """Take safetensors files apart and put them together, where there is neither PyTorch nor NumPy."""
 
 import json
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypedDict, TypeVar
+
+from orchestrator.domain.codec import from_json
+from orchestrator.domain.experiment import Data
+from orchestrator.protocol.fit import Fit
+
+T = TypeVar("T")
+_SIZE_BYTES = 8  # The header's length comes first.
 
 
 class Stored(NamedTuple):
@@ -10,51 +18,72 @@ class Stored(NamedTuple):
     content: memoryview
 
 
-def unpack(file: bytes | bytearray) -> tuple[dict[str, Stored], dict[str, Any]]:
+class WeightsNotes(TypedDict, total=False):
+    """What a weights file says of itself."""
+
+    classes: Sequence[str]  # of the data that it was trained on, as are the two lists of columns
+    features: Sequence[str]
+    labels: Sequence[str]
+    loss_statistics: Fit  # of the rows as a task's hooks gave them, for the phases that only score
+    swapped_layers: dict[str, str]  # the kind of each layer that a task replaced in training
+
+
+def unpack(file: bytes | bytearray) -> tuple[dict[str, Stored], dict[str, object]]:
     """The tensors, and the notes that `pack` was given. Raises ValueError if it is no such file."""
-    start = 8 + int.from_bytes(file[:8], "little")
+    start = _SIZE_BYTES + int.from_bytes(file[:_SIZE_BYTES], "little")
+    body = memoryview(file)[start:]
     try:
-        header, body = json.loads(file[8:start]), memoryview(file)[start:]
-        notes = json.loads((header.pop("__metadata__", None) or {}).get("deploy", "{}"))
-        if max((each["data_offsets"][1] for each in header.values()), default=0) != len(body):
+        header = json.loads(file[_SIZE_BYTES:start])
+        metadata = header.pop("__metadata__", None) or {}
+        notes = dict(json.loads(metadata.get("deploy", "{}")))
+        if max((entry["data_offsets"][1] for entry in header.values()), default=0) != len(body):
             raise ValueError("it is cut short")
-        parts = ((name, each, body[slice(*each["data_offsets"])]) for name, each in header.items())
-        return {name: Stored(each["dtype"], each["shape"], content) for name, each, content in parts}, notes
+        tensors = {
+            name: Stored(entry["dtype"], entry["shape"], body[slice(*entry["data_offsets"])])
+            for name, entry in header.items()
+        }
     except (AttributeError, LookupError, TypeError) as error:
         raise ValueError("its header is damaged") from error
+    return tensors, notes
 
 
-def pack(tensors: dict[str, Stored], notes: dict[str, Any] | None = None) -> bytes:
-    header: dict[str, Any] = {"__metadata__": {"deploy": json.dumps(notes)}} if notes else {}
-    # The widest first, so that each starts at a multiple of its width.
-    names, end = (
-        sorted(
-            tensors, key=lambda name: (not tensors[name].dtype.endswith("64"), "32" not in tensors[name].dtype, name)
-        ),
-        0,
-    )
+def pack(tensors: dict[str, Stored], notes: Mapping[str, object] | None = None) -> bytes:
+    header: dict[str, object] = {"__metadata__": {"deploy": json.dumps(notes)}} if notes else {}
+    # The widest come first, so that each starts at a multiple of its width.
+    names = sorted(tensors, key=lambda name: (_width_rank(tensors[name].dtype), name))
+    end = 0
     for name in names:
         dtype, shape, content = tensors[name]
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + len(content)]}
         end += len(content)
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return b"".join([len(text).to_bytes(8, "little"), text, *(tensors[name].content for name in names)])
+    text += b" " * (-len(text) % _SIZE_BYTES)
+    return b"".join([len(text).to_bytes(_SIZE_BYTES, "little"), text, *(tensors[name].content for name in names)])
 
 
-def under(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
+def _width_rank(dtype: str) -> int:
+    return 0 if dtype.endswith("64") else 1 if "32" in dtype else 2
+
+
+def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
 
 
-def prefixed(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
+def prefixed(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     return {prefix + name: each for name, each in tensors.items()}
+
+
+def data_notes(data: Data) -> WeightsNotes:
+    return WeightsNotes(classes=data.classes, features=data.feature_names, labels=data.target_names)
+
+
+def weights_notes(file: bytes) -> WeightsNotes:
+    """Of a weights file or a checkpoint."""
+    _, notes = unpack(file)
+    return from_json(WeightsNotes, {key: notes[key] for key in WeightsNotes.__annotations__ if key in notes})
 
 
 def weights_in(file: bytes) -> bytes:
     """A checkpoint will do as a weights file."""
     tensors, notes = unpack(file)
-    if "parts" not in notes:
-        return file
-    return pack(
-        under("weights/", tensors), {key: notes[key] for key in ("classes", "features", "labels") if key in notes}
-    )
+    return pack(under("weights/", tensors), weights_notes(file)) if "parts" in notes else file

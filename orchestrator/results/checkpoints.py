@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from orchestrator.domain.codec import from_json
 from orchestrator.errors import UsageError
 from orchestrator.protocol.filenames import CHECKPOINT_FORMAT, checkpoint_file, iteration_of
 from orchestrator.protocol.tensor_files import unpack
@@ -36,5 +37,7 @@ def read_notes(path: Path) -> dict[str, Any]:
         raise UsageError(
             f"{path} is damaged: {error}. Delete it to resume from the one before.", "damaged_file"
         ) from None
-    require_known_format(path, notes.get("format", CHECKPOINT_FORMAT), CHECKPOINT_FORMAT, error=UsageError)
+    require_known_format(
+        path, from_json(int, notes.get("format", CHECKPOINT_FORMAT)), CHECKPOINT_FORMAT, error=UsageError
+    )
     return notes

@@ -42,8 +42,11 @@ def main(address: str, *arguments: str) -> None:
     print(f"working in {work}", flush=True)
     given = run.parse_args(list(arguments))
     # The first node's torchrun would close the store while the others still wait on it at their exit.
-    shared = {"is_master": True, "multi_tenant": True, "wait_for_workers": False}
-    store = TCPStore(given.master_addr, given.master_port, **shared) if given.node_rank == 0 else None
+    store = None
+    if given.node_rank == 0:
+        store = TCPStore(
+            given.master_addr, given.master_port, is_master=True, multi_tenant=True, wait_for_workers=False
+        )
     try:
         run.run(given)
         if store:

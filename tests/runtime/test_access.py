@@ -188,10 +188,10 @@ def test_only_the_main_server_gives_work_and_ends_it(shared, party):
     member.put("to/s_a/w", b"short")
     member.put("to/s_a/w", frame(Kind.PING, number + 1, 1, 30, b"\0"))
     member.put("to/s_a/w", frame(Kind.END, number))
-    member.put("to/s_a/w", frame(Kind.DATA, number, 0, LAST | WANTS_ACK, b'["prepare", "prepare", {}]\n'))
+    member.put("to/s_a/w", frame(Kind.DATA, number, 0, LAST | WANTS_ACK, b'["Order", "SourceOrder", {}]\n'))
     wait_until(lambda: answers(member, Kind.ACK) == {number})
     assert not answers(member, Kind.PONG)
-    wait_until(lambda: "a prepare from w was dropped" in shared.cli("logs", "--only", "s_a").stdout)
+    wait_until(lambda: "a SourceOrder from w was dropped" in shared.cli("logs", "--only", "s_a").stdout)
     hub.put("to/s_a/mainServer", frame(Kind.END, number))
 
 

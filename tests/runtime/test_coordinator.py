@@ -9,21 +9,38 @@ from hypothesis import strategies as st
 from orchestrator.domain.experiment import Phase
 from orchestrator.domain.topology import Group, Stragglers
 from orchestrator.domain.triggers import Controls, Trigger
+from orchestrator.protocol import aggregation
+from orchestrator.protocol.aggregation import WEIGHTS, Upload
 from orchestrator.protocol.orders import TeamOrder
-from orchestrator.runtime.aggregation.coordinator import WEIGHTS, Call, Coordinator
+from orchestrator.protocol.saved_state import ServerState
+from orchestrator.runtime.aggregation.rounds import RoundCoordinator
+from orchestrator.strategies.parameter_server.asynchronous import AsynchronousCoordinator
 
 
-def simulate(group, speeds, batches, meets=None):
+class Shards:
+    generation = 0
+
+    def __init__(self, command):
+        self.command = command
+
+    def reply_bytes(self, matrix, is_first):
+        return 1
+
+
+def simulate(group, speeds, batches, checks=None):
     """Returns the seconds taken, the members of each applied round, the coordinator, and the widest lead seen."""
     names = [f"m{n}" for n in range(len(speeds))]
     left, pushed, rounds, agenda = dict(zip(names, batches, strict=True)), Counter(), [], []
-    open_calls, now, widest, pool = dict.fromkeys(names, "join"), 0.0, 0, sum(batches)
+    open_calls, now, widest, pool = {}, 0.0, 0, sum(batches)
 
-    def emit(command, members=(), fields=None, updates=(), **_):
+    def obey(command):
         nonlocal widest, pool
-        rounds.extend([[name for name, *_ in updates]] if command == "apply" else [])
-        for name in members if open_calls else ():
-            if fields["signal"] == "meet":
+        if isinstance(command, aggregation.Apply):
+            rounds.append([each.member for each in command.contributions])
+        if not isinstance(command, aggregation.SendReplies) or not open_calls:
+            return
+        for name in command.members:
+            if command.directive.is_check:
                 open_calls[name] = "finish" if open_calls[name] == "finish" else "join"
             elif open_calls[name] == "finish":
                 del open_calls[name]
@@ -36,38 +53,43 @@ def simulate(group, speeds, batches, meets=None):
                 open_calls[name] = "finish"
             heapq.heappush(agenda, (now + speeds[names.index(name)] * (open_calls[name] == "push"), name))
 
-    phase = Phase("p", "training", None, (), Controls(validate=meets and Trigger(every_iterations=meets)))
-    order = TeamOrder("", phase, 0, tuple(names), pool, max(batches), 1, False, False, None)
-    coordinator = Coordinator(group, order, emit)
-    waiting, open_calls = open_calls, {}
-    coordinator.on_call(Call(names[0], "create", WEIGHTS, size=10**15), now)
-    open_calls, agenda = waiting, [(0.0, name) for name in names]
+    def call_of(name):
+        has_more = bool(pool if group.stragglers else left[name])
+        if open_calls[name] == "push":
+            return aggregation.Push(matrix=WEIGHTS, upload=Upload(["x"]), has_more=has_more, batches=1, iterations=1)
+        kind = aggregation.Join if open_calls[name] == "join" else aggregation.Finish
+        return kind(matrix=WEIGHTS, has_more=has_more)
+
+    phase = Phase("p", "training", None, (), Controls(validate=checks and Trigger(every_iterations=checks)))
+    order = TeamOrder(phase, 0, tuple(names), pool, max(batches), 1)
+    kind = RoundCoordinator if group.sync == "bsp" else AsynchronousCoordinator
+    coordinator = kind(group, order, ServerState(), Shards(obey))
+    coordinator.on_call(names[0], aggregation.Create(matrix=WEIGHTS, upload=Upload(size=10**15)))
+    open_calls, agenda = dict.fromkeys(names, "join"), [(0.0, name) for name in names]
     while open_calls:
         patience = coordinator.patience(now)
         assert agenda, "everyone waits, and nothing will happen"
         if patience is not None and now + patience < agenda[0][0]:
-            now += max(patience, 1e-9)
+            now = coordinator.now = now + max(patience, 1e-9)
         else:
-            now, name = max(now, agenda[0][0]), heapq.heappop(agenda)[1]
+            when, name = heapq.heappop(agenda)
+            now = coordinator.now = max(now, when)
             pushed[name] += open_calls[name] == "push"
-            has_more = bool(pool if group.stragglers else left[name])
-            coordinator.on_call(
-                Call(name, open_calls[name], WEIGHTS, ["update"], True, has_more=has_more, batches=1, iterations=1), now
-            )
-        coordinator.settle(now)
+            coordinator.on_call(name, call_of(name))
+        coordinator.settle()
     return now, rounds, coordinator, widest
 
 
 fleets = st.lists(st.tuples(st.floats(0.1, 10), st.integers(0, 25)), min_size=1, max_size=6).map(
     lambda x: [*zip(*x, strict=True)]
 )
-meetings = st.none() | st.integers(1, 7)
+check_periods = st.none() | st.integers(1, 7)
 
 
 @settings(max_examples=200)
-@given(fleets, st.integers(0, 4), meetings)
-def test_ssp_never_exceeds_its_bound_and_applies_every_update(fleet, bound, meets):
-    _, rounds, _, widest = simulate(Group("g", "parameter_server", 1, sync="ssp", staleness=bound), *fleet, meets)
+@given(fleets, st.integers(0, 4), check_periods)
+def test_ssp_never_exceeds_its_bound_and_applies_every_update(fleet, bound, checks):
+    _, rounds, _, widest = simulate(Group("g", "parameter_server", 1, sync="ssp", staleness=bound), *fleet, checks)
     assert widest <= bound and len(rounds) == sum(fleet[1])
 
 
@@ -77,10 +99,10 @@ def test_ssp_uses_its_bound_and_async_has_none():
 
 
 @settings(max_examples=300)
-@given(fleets, st.sampled_from([None, 0.2, 0.5]), st.sampled_from([0.3, 1.0]), meetings)
-def test_rounds_always_end_and_each_update_is_applied_or_counted_as_dropped(fleet, drop, fraction, meets):
+@given(fleets, st.sampled_from([None, 0.2, 0.5]), st.sampled_from([0.3, 1.0]), check_periods)
+def test_rounds_always_end_and_each_update_is_applied_or_counted_as_dropped(fleet, drop, fraction, checks):
     group = Group("g", "fedavg", 1, fraction=fraction, stragglers=drop and Stragglers(drop, 0.5, 2, 3))
-    _, rounds, coordinator, _ = simulate(group, *fleet, meets)
+    _, rounds, coordinator, _ = simulate(group, *fleet, checks)
     assert sum(map(len, rounds)) + coordinator.dropped.total() == sum(fleet[1])
     assert drop or not coordinator.dropped
 

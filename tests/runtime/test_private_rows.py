@@ -171,7 +171,7 @@ def test_a_member_that_the_stream_does_not_name_gets_no_rows(shared):
             + bytes(8)
             + (3).to_bytes(4)
             + bytes(4)
-            + json.dumps(["request", "request", {"fields": {"held": [0]}}]).encode()
+            + json.dumps(["ToSource", "FetchRows", {"piece": "training", "ranges": [[0, 1]]}]).encode()
             + b"\n"
         )
         outsider.put("to/paced/far", request)

@@ -1,357 +1,360 @@
 """Who waits for whom in a group with servers. It decides, and the shards carry out its commands. No I/O here.
 
-A member has one call open at a time. Between calls it is running. A push is pending until it is applied, and its
-member is then held until it may go on. At a barrier a member is parked, and nobody waits for its pushes. A member with
-fewer batches than others sits out the turns between them.
+A member has one call open at a time. Between calls it is *running*. After a push or a join it is *held* until it may go
+on. At a barrier it is *parked*, and nobody waits for its pushes. A member with fewer batches than others *sits out* the
+turns between them. One that comes back after an absence is *returning* until the group can take it in.
 """
 
-import random
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Protocol
 
-from orchestrator.domain.codec import from_json, to_json
 from orchestrator.domain.topology import Group
 from orchestrator.domain.triggers import Progress
+from orchestrator.protocol import aggregation
+from orchestrator.protocol.aggregation import WEIGHTS, Call, Command, Contribution, Directive, Push
 from orchestrator.protocol.orders import TeamOrder
 from orchestrator.protocol.saved_state import ServerState
-from orchestrator.runtime.aggregation.stragglers import Deadline
+from orchestrator.protocol.status import GroupStatus
+from orchestrator.runtime.aggregation.attendance import Attendance
 from orchestrator.runtime.autosave import Autosave
 from orchestrator.runtime.host import RuntimeFault
 
-WEIGHTS = ""  # the model's tensors, which go by this name among the matrices
-ASYNC_LEAD = 0.1  # of the turns that the slowest member has left
 
+class Shards(Protocol):
+    generation: int
 
-@dataclass
-class Call:
-    member: str
-    operation: str
-    matrix: str | None = None
-    index: list[Any] = field(default_factory=list)  # of the tensors that go with it
-    is_inline: bool = False  # whether they came with it, or the servers must ask for them
-    size: int = 0  # their bytes
-    has_more: bool = False
-    turn: int = 0  # of its latest batch, or of the one that it waits for
-    weight: float = 1
-    share: float = 1  # its batches, over those of the member with most
-    batches: int = 0  # that it has finished since its last push
-    iterations: int = 0  # that the push stands for
-    lr: float | None = None
-    share_of_step: float | None = None
-    moment: list[int] | None = None
-    is_automatic: bool = False
-    trainable: list[str] | None = None
+    def command(self, command: Command) -> None: ...
+
+    def reply_bytes(self, matrix: str, is_first: bool) -> int:
+        """The size of the matrix as a member gets it, for the first time or later."""
 
 
 class Coordinator:
-    def __init__(self, group: Group, order: TeamOrder, emit: Callable[..., None]) -> None:
-        self._group, self._order, self._emit = group, order, emit
-        self._members = list(order.members)
-        self._in_rounds = group.sync == "bsp"
-        self._deadline = Deadline(group.stragglers) if group.stragglers and self._in_rounds else None
-        self._running = set(self._members)
-        self._late: set[str] = set()  # still running, in a round that has closed
-        self._benched: set[str] = set()  # came late, and wait for the next round
-        self._finished: set[str] = set()
-        self._pending: dict[str, Call] = {}
-        self._held: dict[str, Call] = {}
-        self._parked: dict[str, Call] = {}
-        self._sitting_out: dict[str, Call] = {}
-        self._declaring: dict[str, Call] = {}
-        self._current: dict[str, set[str]] = {}  # for each matrix, the members that have its latest value
-        self._released: dict[str, float] = {}
-        self._took: dict[str, float] = {}
-        self._shares: dict[str, float] = {}
-        self._behind: set[str] = set()  # came late, and have not been told yet
-        self._now = self._round_start = 0.0
-        self._latest_turn = 0  # of the pushes that were applied
-        self._bytes = 0
-        self._autosave: Autosave | None = None
-        self._is_meeting_due = False
-        self._autosave_called: float | None = None
-        saved = from_json(ServerState, order.saved or {})
-        self.rounds, self.consumed, self.moment = saved.rounds, saved.consumed, saved.moment
+    """A subclass says what a push does, and when held members go on."""
+
+    gathers_declarations = False
+
+    def __init__(self, group: Group, order: TeamOrder, saved: ServerState, shards: Shards) -> None:
+        self.group, self.order, self.shards = group, order, shards
+        self.attendance = Attendance(group, order, shards.generation, saved.missed)
+        self.progress = saved.progress
+        self.consumed = saved.consumed  # batches
+        self.latest_turn = saved.turn  # of the pushes that were applied
+        self.turns = Counter(saved.turns)  # the latest that each member is done with
         self.clocks = {matrix: Counter(counts) for matrix, counts in saved.clocks.items()}
         self.dropped = Counter(saved.dropped)
-        self._turns = Counter(saved.turns)  # the latest that each member is done with
+        self.bytes_up, self.bytes_down = saved.bytes_up, saved.bytes_down
+        self.running = set(self.attendance.present)
+        self.held: dict[str, Call] = {}
+        self.parked: dict[str, aggregation.Barrier] = {}
+        self.sitting_out: dict[str, aggregation.SitOut] = {}
+        self.declaring: dict[str, aggregation.Declare] = {}
+        self.returning: dict[str, Call] = {}
+        self.finished: set[str] = set()
+        self.at_check: set[str] = set()
+        self.behind: set[str] = set()  # those that have missed turns, and have not been told yet
+        self.now = 0.0
+        self.is_check_due = False
+        self.has_started = False  # whether all starters have come as far as the first barrier
+        self.has_ended = False  # by its end trigger
+        self.is_finished = False
+        self._holders: dict[str, set[str]] = {}  # for each matrix, the members that have its latest value
+        self._charged: dict[str, set[str]] = {}  # the same, without those that got it only for a check
+        self._ever_charged: set[tuple[str, str]] = set()
+        self._matrix_bytes = 0
+        self._autosave: Autosave | None = None
+        self._autosave_called: float | None = None
+
+    def on_push(self, member: str, push: Push) -> None:
+        raise NotImplementedError
+
+    def settle(self) -> None:
+        """Do what is due now that calls have come or time has passed."""
+        raise NotImplementedError
 
     def patience(self, now: float) -> float | None:
         """Seconds until `settle` has something to do though no call comes."""
-        if not self._pending or (deadline := self._round_deadline()) is None:
-            return None
-        left = deadline - now
-        return left if left > 0 or self._now <= now + left else None
+        return None
 
-    def on_call(self, call: Call, now: float) -> None:
-        member, self._now = call.member, now
-        # In rounds, declarations wait for each other, so that timing does not decide whose values the group takes.
-        is_gathered = self._in_rounds and not self._group.stragglers
-        if call.operation in ("pull", "create", "save") or (call.operation == "declare" and not is_gathered):
-            self._answer_at_once(call)
-            return
-        was_late = member in self._late
-        self._running.discard(member)
-        self._late.discard(member)
-        if call.operation == "push":
-            self._on_push(call, was_late)
-        elif call.operation == "finish":
-            self._finished.add(member)
-        elif call.operation == "join":
-            self._held[member] = call
-        elif call.operation == "declare":
-            self._declaring[member] = call
-        elif call.operation == "sit_out":
-            self._sitting_out[member], self._turns[member] = call, call.turn - 1
+    def status(self) -> GroupStatus:
+        return GroupStatus(
+            rounds=self.progress.round,
+            bytes_up=self.bytes_up,
+            bytes_down=self.bytes_down,
+            dropped=dict(self.dropped),
+            missed=self.attendance.missed,
+            turn=self.latest_turn,
+            joined=self.attendance.attendees(more=self.returning) if self.has_started else None,
+        )
+
+    def on_call(self, member: str, call: Call) -> None:
+        self.has_ended |= call.has_ended
+        if isinstance(call, aggregation.Pull):
+            self._reply([member], call.matrix, is_charged=member not in self.at_check)
+        elif isinstance(call, aggregation.Create):
+            self._create(member, call)
+        elif isinstance(call, aggregation.Declare) and not self.gathers_declarations:
+            self.shards.command(aggregation.DeclareTensors(member, call.upload))
+        elif member in self.running:
+            self.running.remove(member)
+            self.at_check.discard(member)
+            self.on_stop(member, call)
         else:
-            self._parked[member] = call
+            self.returning[member] = call
 
-    def settle(self, now: float) -> None:
-        self._now = now
-        if self._pending or self._declaring or not self._in_rounds:
-            self._wake_sitters()
-        if self._declaring:
-            if not self._running:
-                self._settle_declarations()
-            return
-        if self._pending and self._may_close():
-            self._close_round()
-        is_anyone_on_time = len(self._running) > len(self._late)
-        if self._pending:
-            if not is_anyone_on_time:  # too many are missing, so those who came late get their turn now
-                self._release(list(self._benched))
-        elif self._is_meeting_due:
-            if not self._running:
-                self._meet()
-        elif self._held and not self._in_rounds:
-            self._release_within_bound()
-        elif self._held:
-            if not is_anyone_on_time:
-                self._start_round()
-                self._wake_sitters()
-        elif not is_anyone_on_time:
-            self._wake_sitters()
-            if not self._running:
-                self._gathered()
-
-    def _answer_at_once(self, call: Call) -> None:
-        if call.operation == "declare":
-            self._emit("declare", member=call.member, index=call.index, is_inline=call.is_inline)
-            return
-        if call.operation == "create":
-            self._current[str(call.matrix)] = set()
-            self._bytes += call.size
-            arguments = {key: getattr(call, key) for key in ("matrix", "member", "index", "is_inline", "trainable")}
-            self._emit("create", **arguments)
-        elif call.operation == "save":
-            clocks = {matrix: dict(counts) for matrix, counts in self.clocks.items()}
-            state = ServerState(self.rounds, self.consumed, self.moment, clocks, dict(self._turns), dict(self.dropped))
-            self._emit("save", notes=to_json(state), is_automatic=call.is_automatic)
-        self._reply([call.member], call.matrix if call.operation == "pull" else None, "go")
-
-    def _settle_declarations(self) -> None:
-        members = [name for name in self._members if name in self._declaring]
-        for name in members:
-            self._answer_at_once(self._declaring.pop(name))
-        self._running.update(members)
-
-    def _on_push(self, call: Call, was_late: bool) -> None:
-        member = call.member
-        self.consumed += call.batches
-        self._took[member] = self._now - self._released.get(member, self._now)
-        self._shares[member] = call.share
-        self._holders(call.matrix).discard(member)
-        self._turns[member] = call.turn - 1
-        if was_late:
-            self._emit("discard", member=member, is_inline=call.is_inline)
-            self.dropped[member] += bool(call.index)
-            self._held[member] = call
-            self._behind.add(member)
-            self._benched.add(member)  # it would only be late again in a round that has begun
-        elif self._in_rounds:
-            self._pending[member] = call
+    def on_stop(self, member: str, call: Call) -> None:
+        """The member now waits for an answer."""
+        if isinstance(call, Push):
+            self.consumed += call.batches
+            self.bytes_up += call.upload.size
+            self._holders_of(call.matrix).discard(member)
+            self._charged[str(call.matrix)].discard(member)
+            self.turns[member] = call.turn - 1
+            self.on_push(member, call)
+        elif isinstance(call, aggregation.Finish):
+            self.finished.add(member)
+        elif isinstance(call, aggregation.Declare):
+            self.declaring[member] = call
+        elif isinstance(call, aggregation.SitOut):
+            self.sitting_out[member] = call
+            self.turns[member] = call.turn - 1
+        elif isinstance(call, aggregation.Barrier):
+            self.parked[member] = call
         else:
-            self._apply([call])
+            self.held[member] = call
 
-    def _may_close(self) -> bool:
-        missing = len(self._running) + len(self._benched)
-        if not missing or not self._deadline or (deadline := self._round_deadline()) is None:
-            return not missing
-        is_time = len(self._running) == len(self._late) or self._now >= deadline
-        return is_time and self._deadline.has_quorum(len(self._pending), missing)
+    def on_left(self, member: str, generation: int) -> None:
+        self.attendance.leave(member, generation)
+        for calls in (self.held, self.parked, self.sitting_out, self.declaring, self.returning):
+            calls.pop(member, None)
+        for names in (self.running, self.finished, self.at_check, self.behind):
+            names.discard(member)
+        for matrix in self._holders:
+            self._holders[matrix].discard(member)
+            self._charged[matrix].discard(member)
+            self._ever_charged.discard((matrix, member))
+        self.shards.command(aggregation.Forget(member, generation))
 
-    def _round_deadline(self) -> float | None:
-        """A member is not slow for having more to do."""
-        if not self._deadline or self._deadline.seconds is None:
-            return None
-        largest = max((self._shares.get(name, 1) for name in self._running - self._late), default=0)
-        return self._round_start + max(self._deadline.seconds, self._deadline.seconds_for_all_batches * largest)
+    def save(self, most_bytes: int | None) -> None:
+        self._bring_up_to_date(set(self.order.members).difference(self.attendance.present))
+        state = ServerState(
+            consumed=self.consumed,
+            progress=self.progress,
+            turn=self.latest_turn,
+            clocks={matrix: dict(counts) for matrix, counts in self.clocks.items()},
+            turns=dict(self.turns),
+            dropped=dict(self.dropped),
+            missed=self.attendance.missed,
+            bytes_up=self.bytes_up,
+            bytes_down=self.bytes_down,
+        )
+        self.shards.command(aggregation.Save(state, most_bytes))
 
-    def _close_round(self) -> None:
-        # Always in the same order, since the order of a sum changes its rounding.
-        calls, self._pending = [self._pending[name] for name in self._members if name in self._pending], {}
-        if self._deadline:
-            times = {name: self._took[name] for name in (*(call.member for call in calls), *self._benched)}
-            times |= {name: max(self._took.get(name, 0), self._now - self._released[name]) for name in self._running}
-            self._deadline.note_round([(time, self._shares.get(name, 1)) for name, time in times.items()])
-        self._late = set(self._running)
-        self._apply(calls)
+    def apply(self, matrix: str, pushes: dict[str, Push], contributions: list[Contribution]) -> None:
+        """One step of the servers', on one matrix."""
+        lr = next((push.lr for push in pushes.values() if push.lr is not None), None)
+        size = sum(push.share_of_step or 0 for push in pushes.values()) or 1
+        self.shards.command(aggregation.Apply(matrix, [each for each in contributions if each.upload.index], lr, size))
+        self._holders[matrix], self._charged[matrix] = set(), set()
+        self.clocks.setdefault(matrix, Counter()).update(pushes.keys())
+        for member, push in pushes.items():
+            self.turns[member] = push.turn
+            self.latest_turn = max(self.latest_turn, push.turn)
 
-    def _apply(self, calls: list[Call]) -> None:
-        for matrix in dict.fromkeys(str(call.matrix) for call in calls):
-            pushes = [call for call in calls if call.matrix == matrix]
-            updates = [(call.member, call.weight, call.index, call.is_inline) for call in pushes if call.index]
-            lr = next((call.lr for call in pushes if call.lr is not None), None)
-            size = sum(call.share_of_step or 0 for call in pushes) or 1
-            self._emit("apply", matrix=matrix, updates=updates, lr=lr, size=size)
-            self._current[matrix] = set()
-            self.clocks.setdefault(matrix, Counter()).update(call.member for call in pushes)
-        for call in calls:
-            self._held[call.member], self._turns[call.member] = call, call.turn
-            self._latest_turn = max(self._latest_turn, call.turn)
-        first = calls[0]
-        if not self._in_rounds:
-            self.rounds = max(self.rounds, self.clocks[str(first.matrix)][first.member])
-        elif any(call.weight for call in calls) or self._group.fraction < 1:
-            self.rounds += 1
-        if iterations := max(call.iterations for call in calls):
-            self._advance(iterations)
+    def reach(self, progress: Progress, contributors: Collection[str], may_check: bool = True) -> None:
+        before, self.progress = self.progress, progress
+        for number in range(before.round + 1, progress.round + 1):
+            self.attendance.note_round(number, contributors)
+        if not may_check:
+            return
+        self._autosave = self._autosave or Autosave(self._matrix_bytes, self.now)
+        if self._autosave_called is None and self._autosave.is_due(before, progress, self.now):
+            self._autosave_called = self.now
+            self.is_check_due = True
+        if self.order.phase.controls.needs_check(before, progress):
+            self.is_check_due = True
 
-    def _advance(self, iterations: int) -> None:
-        before, order = self.moment, self._order
-        planned = max(1, order.planned)
-        iteration = before.iteration + iterations if self._in_rounds else self.consumed * order.turns // planned
-        self.moment = Progress(iteration, self.consumed * order.epochs // planned)
-        self._autosave = self._autosave or Autosave(self._bytes, self._now)
-        if self._autosave_called is None and self._autosave.is_due(before, self.moment, self._now):
-            self._autosave_called, self._is_meeting_due = self._now, True
-        if order.phase.controls.needs_check(before, self.moment):
-            self._is_meeting_due = True
+    def after_round(self) -> Progress:
+        """For a phase with `rounds`."""
+        assert self.order.rounds
+        plan, rounds = self.order.rounds, self.progress.round + 1
+        turns = rounds * plan.turns_in_round
+        return Progress(turns, turns // plan.turns_in_epoch, rounds)
 
-    def _start_round(self) -> None:
-        able = [name for name in self._members if name in self._held and self._held[name].has_more]
-        resting: set[str] = set()
-        if self._group.fraction < 1 and able:
-            count = min(len(able), max(1, round(self._group.fraction * len(self._members))))
-            drawn = random.Random(f"{self._order.seed}/{self.rounds}").sample(able, len(able))
-            # Those that have had the fewest rounds go first, or the unlucky ones would end the training alone.
-            drawn.sort(key=lambda name: sum(counts[name] for counts in self.clocks.values()))
-            resting = set(drawn[count:])
-        self._benched.clear()
-        self._round_start = self._now
-        self._release([name for name in self._held if name not in resting])
+    @property
+    def is_over(self) -> bool:
+        return self.order.rounds is not None and self.progress.round >= self.order.rounds.count
 
-    def _release_within_bound(self) -> None:
-        free = [name for name, call in self._held.items() if self._is_within_bound(call)]
-        if not free and not self._running:
-            raise RuntimeFault("the tasks wait for each other on different matrices. Push them in the same order.")
-        self._release(free)
+    def epoch_reached(self, turn: int) -> int:
+        """It goes by the batches consumed, unless those of absent members are missing from them."""
+        order = self.order
+        epoch = self.consumed * order.epochs // max(1, order.planned)
+        if self.attendance.missed and not order.is_pooled:
+            epoch = turn * order.epochs // max(1, order.turns)
+        return max(epoch, self.progress.epoch)
 
-    def _is_within_bound(self, call: Call) -> bool:
-        if call.matrix is None or call.matrix not in self.clocks:
-            return True
-        if self._group.sync == "ssp":
-            return self.clocks[call.matrix][call.member] - self._clock(call.matrix) <= self._group.staleness
-        if self._order.is_paced and call.matrix == WEIGHTS:
-            front = self._front()
-            return self._turns[call.member] <= front + self._lead(front)
-        return True
+    def take_in_returning(self) -> list[str]:
+        """They are then held, like the others between two updates."""
+        if not self.returning or self.at_check or self.is_check_due or self.has_ended:
+            return []
+        members = list(self.returning)
+        self._bring_up_to_date(members)
+        self.attendance.admit(members)
+        self.behind.update(members)
+        self.held |= self.returning
+        self.returning = {}
+        return members
 
-    def _front(self) -> int:
+    def front(self) -> int:
         """The turn that all are done with, of those that others wait for."""
-        away = self._finished | self._late | self._benched
-        away |= {name for name, call in self._parked.items() if not call.turn}  # parked at no particular turn
-        return min((self._turns[name] for name in self._members if name not in away), default=self._order.turns)
+        unawaited = self.unawaited() | {name for name, call in self.parked.items() if not _turn_of(call)}
+        turns = [self.turns[name] for name in self.attendance.present if name not in unawaited]
+        return min(turns, default=self.order.turns)
 
-    def _lead(self, front: int) -> int:
-        """How many turns a member may be ahead. Under async that shrinks, so that all finish together."""
-        if self._group.sync == "async":
-            return max(1, int(ASYNC_LEAD * (self._order.turns - front)))
-        return self._group.staleness
+    def unawaited(self) -> set[str]:
+        return self.finished
 
-    def _wake_sitters(self) -> None:
-        if not self._sitting_out or self._is_meeting_due:
-            return
-        front = self._front()
-        due = [name for name in self._sitting_out if self._turns[name] <= front + self._lead(front)]
-        for matrix, counts in self.clocks.items():
-            caught_up = self._clock(matrix)  # or the turns that it sat out would count as lag
-            for name in due:
-                counts[name] = max(counts[name], caught_up)
-        if due and len(self._running) == len(self._late) and not self._pending:
-            self._round_start = self._now
-        self._held |= {name: self._sitting_out.pop(name) for name in due}
-        self._release(due)
+    def lead(self, front: int) -> int:
+        """How many turns a member may be ahead."""
+        return 0
 
-    def _release(self, members: list[str]) -> None:
+    def wake_sitters(self) -> list[str]:
+        """Let those go on whose turn has come."""
+        if not self.sitting_out or self.is_check_due:
+            return []
+        front = self.front()
+        due = [name for name in self.sitting_out if self.turns[name] <= front + self.lead(front)]
+        self._catch_clocks_up(due)  # Or the turns that they sat out would count as lag.
+        for name in due:
+            self.held[name] = self.sitting_out.pop(name)
+        self.release(due)
+        return due
+
+    def release(self, members: list[str]) -> None:
         if members and self._autosave and self._autosave_called is not None:
-            self._autosave.note_saved(self._autosave_called, self._now)
+            self._autosave.note_saved(self._autosave_called, self.now)
             self._autosave_called = None
-        behind = sorted(self._behind.intersection(members))
-        for matrix in dict.fromkeys(self._held[name].matrix for name in members):
-            self._reply([name for name in members if self._held[name].matrix == matrix], matrix, "go", behind=behind)
-        self._behind.difference_update(members)
+        behind = tuple(sorted(self.behind.intersection(members)))
+        by_matrix: dict[str | None, list[str]] = {}
         for name in members:
-            del self._held[name]
-        self._benched.difference_update(members)
-        self._run(members)
+            by_matrix.setdefault(self.held.pop(name).matrix, []).append(name)
+        for matrix, names in by_matrix.items():
+            self._reply(names, matrix, replace(self._directive(matrix), behind=behind) if behind else None)
+        self.behind.difference_update(members)
+        self.run(members)
 
-    def _gathered(self) -> None:
+    def run(self, members: list[str]) -> None:
+        self.running.update(members)
+
+    def on_all_stopped(self) -> None:
         """Everyone is parked, sits out or has finished."""
-        if asked := [call for call in self._parked.values() if call.moment]:
-            self.moment = max(self.moment, *(Progress(*call.moment or ()) for call in asked))
-            self._meet()
-            return
-        if self._group.fraction == 1:  # otherwise the clocks say whose round it is
-            for counts in self.clocks.values():  # or those with fewer batches would stay behind for good
-                counts.update({name: max(counts.values()) - counts[name] for name in self._parked})
-        members, matrix = (list(self._parked), None) if self._parked else (self._members, self._weights)
-        self._reply(members, matrix, "go")
-        self._parked.clear()
-        self._round_start = self._now
-        self._run(members)
+        asked = [call.progress for call in self.parked.values() if isinstance(call, aggregation.AskForCheck)]
+        if asked:
+            self.progress = max(self.progress, *asked)._replace(round=self.progress.round)
+            self.start_check()
+        elif self.parked:
+            self._open_barrier()
+        elif not self.is_finished:
+            self.is_finished = True
+            directive = replace(self._directive(self._weights), attendees=self.attendance.attendees())
+            self._reply(self.attendance.present, self._weights, directive)
 
-    def _meet(self) -> None:
-        self._reply(self._members, self._weights, "meet", is_automatic=self._autosave_called is not None)
-        self._is_meeting_due = False
-        for waiting in (self._held, self._parked, self._sitting_out, self._finished, self._benched):
+    def start_check(self) -> None:
+        members = self.attendance.present
+        directive = replace(
+            self._directive(self._weights),
+            is_check=True,
+            is_automatic=self._autosave_called is not None,
+            attendees=self.attendance.attendees(),
+        )
+        self._reply(members, self._weights, directive, is_charged=False)
+        self.is_check_due = False
+        for waiting in (self.held, self.parked, self.sitting_out, self.finished):
             waiting.clear()
-        self._run(self._members)
+        self.at_check = set(members)
+        self.run(members)
 
-    def _run(self, members: list[str]) -> None:
-        self._running.update(members)
-        self._released.update(dict.fromkeys(members, self._now))
+    def clock(self, matrix: str) -> int:
+        """The pushes that all members have made, of those that may make one now."""
+        counts = self.clocks.get(matrix, Counter())
+        resting = {*self.finished, *self.parked, *self.sitting_out}
+        active = [counts[name] for name in self.attendance.present if name not in resting]
+        return min(active, default=max(counts.values(), default=0))
+
+    def _open_barrier(self) -> None:
+        members = list(self.parked)
+        if self.group.fraction == 1:  # Otherwise the clocks say whose round it is.
+            for counts in self.clocks.values():  # Or those with fewer batches would stay behind for good.
+                latest = max(counts.values())
+                for name in members:
+                    counts[name] = latest
+        self._reply(members, None)
+        self.parked.clear()
+        self.has_started = True
+        self.run(members)
+
+    def _create(self, member: str, call: aggregation.Create) -> None:
+        matrix = str(call.matrix)
+        self._holders[matrix], self._charged[matrix] = set(), set()
+        self._matrix_bytes += call.upload.size
+        self.shards.command(aggregation.CreateMatrix(matrix, member, call.upload, call.trainable))
+        self._reply([member], None)
+
+    def _bring_up_to_date(self, absent: Collection[str]) -> None:
+        self._catch_clocks_up(absent)
+        for name in absent:
+            self.turns[name] = self.latest_turn
+
+    def _catch_clocks_up(self, members: Collection[str]) -> None:
+        for matrix, counts in self.clocks.items():
+            caught_up = self.clock(matrix)
+            for name in members:
+                counts[name] = max(counts[name], caught_up)
 
     @property
     def _weights(self) -> str | None:
-        return WEIGHTS if WEIGHTS in self._current else None
+        return WEIGHTS if WEIGHTS in self._holders else None
 
-    def _holders(self, matrix: str | None) -> set[str]:
-        if matrix not in self._current:
+    def _holders_of(self, matrix: str | None) -> set[str]:
+        if matrix not in self._holders:
             raise RuntimeFault(f"task 0 has not made the matrix '{matrix}'. Call context.create in every task.")
-        return self._current[matrix]
+        return self._holders[matrix]
 
-    def _clock(self, matrix: str) -> int:
-        """The pushes that all members have made, of those that may make one now."""
-        counts = self.clocks.get(matrix, Counter())
-        away = {*self._finished, *self._parked, *self._sitting_out}
-        return min(
-            (counts[name] for name in self._members if name not in away), default=max(counts.values(), default=0)
+    def _directive(self, matrix: str | None) -> Directive:
+        return Directive(
+            progress=self.progress,
+            consumed=self.consumed,
+            bytes=self.bytes_up + self.bytes_down,
+            turn=self.latest_turn,
+            clock=self.clock(matrix) if matrix else 0,
+            is_over=self.is_over,
         )
 
-    def _reply(self, members: list[str], matrix: str | None, signal: str, **more: Any) -> None:
+    def _reply(
+        self, members: list[str], matrix: str | None, directive: Directive | None = None, is_charged: bool = True
+    ) -> None:
         """The matrix goes only to those who lack its latest value."""
-        holders = set(members) if matrix is None else self._holders(matrix)
-        fields = {
-            "signal": signal,
-            "moment": self.moment,
-            "consumed": self.consumed,
-            "turn": self._latest_turn,
-            "clock": self._clock(matrix) if matrix else 0,
-            **more,
-        }
-        for has_it in (True, False):
-            if chosen := [name for name in members if (name in holders) == has_it]:
-                self._emit("reply", members=chosen, fields=fields | {"matrix": None if has_it else matrix})
+        holders = set(members) if matrix is None else self._holders_of(matrix)
+        directive = directive or self._directive(matrix)
+        if up_to_date := [name for name in members if name in holders]:
+            self.shards.command(aggregation.SendReplies(up_to_date, directive, None))
+        if outdated := [name for name in members if name not in holders]:
+            self.shards.command(aggregation.SendReplies(outdated, directive, matrix))
         holders.update(members)
+        if matrix is not None and is_charged:
+            self._charge(members, matrix)
+
+    def _charge(self, members: list[str], matrix: str) -> None:
+        """What a member gets only for a check is not counted, so the count does not depend on when checks come."""
+        for name in members:
+            if name not in self._charged[matrix]:
+                self.bytes_down += self.shards.reply_bytes(matrix, is_first=(matrix, name) not in self._ever_charged)
+                self._charged[matrix].add(name)
+                self._ever_charged.add((matrix, name))
+
+
+def _turn_of(barrier: aggregation.Barrier) -> int:
+    """It is 0 if the member is parked at no particular turn."""
+    return barrier.turn if isinstance(barrier, aggregation.AskForCheck) else 0

@@ -1,43 +1,98 @@
 """A group's server. The first of a group's servers coordinates, and passes each command on to the others."""
 
+import importlib
 import time
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
-from torch import Tensor
-
-from orchestrator.domain.topology import Worker
-from orchestrator.protocol.orders import TeamOrder
-from orchestrator.runtime.aggregation.coordinator import Call, Coordinator
+from orchestrator.domain.topology import Group
+from orchestrator.protocol import aggregation, reports
+from orchestrator.protocol.message import Received
+from orchestrator.protocol.orders import ServerOrder, TeamOrder
+from orchestrator.protocol.saved_state import ServerState
+from orchestrator.runtime.aggregation.aggregator import Aggregator
+from orchestrator.runtime.aggregation.coordinator import Coordinator, Shards
 from orchestrator.runtime.aggregation.shard import Shard
-from orchestrator.runtime.transport import untyped
+from orchestrator.runtime.aggregation.upload_gate import UploadGate
+from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.optimizer_state import read_from_device
 
+# Each strategy's server.py has a `coordinator` and an `aggregator` of these types.
+CoordinatorFactory = Callable[[Group, TeamOrder, ServerState, Shards], Coordinator]
+AggregatorFactory = Callable[[ServerOrder], Aggregator]
 
-def serve_group(phase: Membership, worker: Worker, order: TeamOrder, saved: dict[str, Tensor]) -> NoReturn:
+IDLE_SECONDS = 1.0
+GATE_SECONDS = 0.05  # between two looks at the gate while uploads wait
+
+
+def serve_group(conversation: Membership, order: ServerOrder, saved_tensors: Tensors) -> NoReturn:
     """Until the phase ends."""
-    assert worker.group
-    if order.saved and (file := order.saved.get("optimizer_file")):
-        saved = read_from_device(file, phase)
-    shard, (first, *others) = Shard(phase, worker, saved, order.is_paced), worker.group.servers
-    untyped.send(phase, phase.leader, "ready")
-    while worker.name != first:
-        fields = untyped.take(phase, "command").fields
-        getattr(shard, fields["command"])(**fields["arguments"])
+    group, saved = order.worker.group, order.saved or ServerState()
+    assert group
+    strategy = importlib.import_module(f"orchestrator.strategies.{group.strategy}.server")
+    make_aggregator: AggregatorFactory = strategy.aggregator
+    make_coordinator: CoordinatorFactory = strategy.coordinator
+    if saved.optimizer_file:
+        saved_tensors = read_from_device(saved.optimizer_file, conversation)
+    shard = Shard(conversation, order, saved_tensors, make_aggregator(order))
+    conversation.send(conversation.leader, reports.Ready())
+    while order.worker.name != group.servers[0]:
+        shard.obey(conversation.take(aggregation.Command, group.servers[0]).message)
+    server = FirstServer(conversation, group, shard)
+    server.serve(make_coordinator(group, order.team, saved, server))
 
-    def emit(command: str, **arguments: Any) -> None:
-        for other in others:
-            untyped.send(phase, other, "command", command=command, arguments=arguments)
-        getattr(shard, command)(**arguments)
 
-    coordinator = Coordinator(worker.group, order, emit)
-    while True:
+class FirstServer:
+    def __init__(self, conversation: Membership, group: Group, shard: Shard) -> None:
+        self._conversation, self._shard = conversation, shard
+        self._others = group.servers[1:]
+        self._gate = UploadGate(len(group.servers))
+        self.generation = conversation.generation
+
+    def command(self, command: aggregation.Command) -> None:
+        for other in self._others:
+            self._conversation.send(other, command)
+        self._shard.obey(command)
+
+    def reply_bytes(self, matrix: str, is_first: bool) -> int:
+        return self._shard.reply_bytes(matrix, is_first)
+
+    def serve(self, coordinator: Coordinator) -> NoReturn:
+        conversation = self._conversation
+        while not coordinator.is_finished:
+            received = conversation.poll(aggregation.ToServer, seconds=self._seconds_to_wait(coordinator))
+            coordinator.now = time.monotonic()
+            if received:
+                self._on_message(coordinator, received)
+            coordinator.settle()
+            for member in self._gate.allow(time.monotonic()):
+                conversation.send(member, aggregation.UploadAllowed())
+            conversation.status.group = coordinator.status()
+        conversation.send(
+            conversation.leader, reports.GroupFinished(coordinator.status(), coordinator.attendance.attendees())
+        )
+        while True:  # Members may still pull, and the last check may ask for a checkpoint.
+            self._on_message(coordinator, conversation.take(aggregation.ToServer))
+
+    def _seconds_to_wait(self, coordinator: Coordinator) -> float:
+        longest = GATE_SECONDS if self._gate.has_queue else IDLE_SECONDS
         patience = coordinator.patience(time.monotonic())
-        if message := untyped.poll(phase, "call", seconds=1 if patience is None else max(patience, 0)):
-            call = Call(message.sender, **message.fields)
-            if call.is_inline:
-                shard.attached[message.sender] = message.payload
-            coordinator.on_call(call, time.monotonic())
-        phase.status.untyped.update(rounds=coordinator.rounds, dropped=dict(coordinator.dropped))
-        coordinator.settle(time.monotonic())
-        phase.status.untyped["rounds"] = coordinator.rounds
+        return longest if patience is None else min(longest, max(patience, 0))
+
+    def _on_message(self, coordinator: Coordinator, received: Received[aggregation.ToServer]) -> None:
+        sender, message = received.sender, received.message
+        if isinstance(message, aggregation.MemberLeft):
+            self._gate.forget(message.member)
+            coordinator.on_left(message.member, message.generation)
+        elif isinstance(message, aggregation.SaveServers):
+            coordinator.save(message.most_bytes)
+        elif sender not in coordinator.order.members:
+            return
+        elif isinstance(message, aggregation.AskToUpload):
+            self._gate.ask(sender, message.size)
+        elif isinstance(message, aggregation.Call):
+            if isinstance(message, aggregation.CallWithUpload) and message.upload.index and message.upload.is_sent:
+                self._shard.attached[sender] = received.payload
+                self._gate.note_arrived(sender, coordinator.now)
+            coordinator.on_call(sender, message)

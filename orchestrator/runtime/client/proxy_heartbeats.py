@@ -20,7 +20,7 @@ from orchestrator.runtime.client.supervised_worker import SupervisedWorker
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.transport.access import key
 from orchestrator.runtime.transport.echo import put_urgently
-from orchestrator.runtime.transport.endpoint import _HEADER, alive_frame
+from orchestrator.runtime.transport.endpoint import HEADER, alive_frame
 from orchestrator.runtime.transport.network import open_client_session
 from orchestrator.runtime.transport.window import Kind
 
@@ -93,9 +93,9 @@ class _Sender:
 
     def _overhear(self, sample: zenoh.Sample) -> None:
         raw = sample.payload.to_bytes()
-        if len(raw) < _HEADER.size:
+        if len(raw) < HEADER.size:
             return
-        kind, conversation, _, _, generation = _HEADER.unpack_from(raw)
+        kind, conversation, _, _, generation = HEADER.unpack_from(raw)
         if kind in (Kind.PING, Kind.END):
             _, worker, _ = str(sample.key_expr).split("/")
             with self._sending:

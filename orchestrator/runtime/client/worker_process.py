@@ -27,7 +27,7 @@ class WorkerProcess:
             torch.set_num_threads(host.entity.threads)
         self._client = client
         self._endpoint = Endpoint(host, worker.name)
-        self._phase_worker = PhaseWorker(host, worker, _processor(host, worker))
+        self._phase_worker = PhaseWorker(host, _processor(host, worker))
         self._memory = MemoryKeeper()
         self._membership: Membership | None = None
         self._is_working = False

@@ -1,37 +1,57 @@
 """torch.distributed among a group's members. They find each other through the routers, so no store has a port."""
 
 import sys
+from dataclasses import dataclass
 from datetime import timedelta
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 import torch.distributed as dist
 
-from orchestrator.runtime.host import RuntimeFault
-from orchestrator.runtime.transport import untyped
+from orchestrator.protocol.message import Message
+from orchestrator.protocol.orders import MemberOrder
+from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import _DistributedBackendOptions
 
 STUCK_SECONDS = 5
 _BACKEND = "gloo_at_address"
 
 
-class RoutedStore(dist.Store):  # type: ignore[misc]
-    def __init__(self, phase: Membership, others: list[str]) -> None:
+@dataclass(frozen=True)
+class StoreEntry(Message):
+    """The payload is the value."""
+
+    awaited_as = "the other members"
+    key: str
+
+
+@dataclass(frozen=True)
+class Never(Message):
+    """Nobody sends it, so whoever takes it waits until the phase ends."""
+
+    awaited_as = "the end of the phase"
+
+
+class RoutedStore(dist.Store):
+    def __init__(self, conversation: Membership, others: list[str]) -> None:
         super().__init__()
-        self._phase, self._others = phase, others
+        self._conversation, self._others = conversation, others
         self._values: dict[str, bytes] = {}
 
     def set(self, key: str, value: str | bytes) -> None:
         self._values[key] = value.encode() if isinstance(value, str) else bytes(value)
         for other in self._others:
-            untyped.send(self._phase, other, "store", self._values[key], key=key)
+            self._conversation.send(other, StoreEntry(key), self._values[key])
 
     def get(self, key: str) -> bytes:
         while key not in self._values:
-            _, fields, value = untyped.take(self._phase, "store")
-            self._values[fields["key"]] = bytes(value)
+            entry = self._conversation.take(StoreEntry)
+            self._values[entry.message.key] = bytes(entry.payload)
         return self._values[key]
 
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
@@ -39,9 +59,9 @@ class RoutedStore(dist.Store):  # type: ignore[misc]
             self.get(key)
 
 
-def _gloo(arguments: Any, address: str) -> Any:
+def _gloo(arguments: "_DistributedBackendOptions", address: str) -> "dist.ProcessGroupGloo":
     """Left alone, Gloo advertises the host's name, which peers often cannot resolve."""
-    options = dist.ProcessGroupGloo._Options()
+    options = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]  # PyTorch's stubs lack it.
     options._devices, options._timeout = [dist.ProcessGroupGloo.create_device(hostname=address)], arguments.timeout
     return dist.ProcessGroupGloo(arguments.store, arguments.group_rank, arguments.group_size, options)
 
@@ -50,15 +70,17 @@ dist.Backend.register_backend(_BACKEND, _gloo, extended_api=True, devices=["cpu"
 
 
 class DirectLinks:
-    def __init__(self, phase: Membership, name: str, members: list[str], address: str, seconds: float) -> None:
-        self._phase, self._address, self._timeout = phase, address, timedelta(seconds=seconds)
+    def __init__(self, host: Host, conversation: Membership, order: MemberOrder) -> None:
+        name, members = order.worker.name, order.team.members
+        self._conversation, self._address = conversation, host.address
+        self._timeout = timedelta(seconds=order.stall_timeout)
         self.rank, self.size = members.index(name), len(members)
-        self._store = RoutedStore(phase, [member for member in members if member != name])
+        self._store = RoutedStore(conversation, [member for member in members if member != name])
         self._hook = sys.excepthook
         self.uses_nccl = False
 
     def __enter__(self) -> "DirectLinks":
-        self._phase.grace = STUCK_SECONDS  # nothing can wake a member that waits for one that is cut off
+        self._conversation.grace = STUCK_SECONDS  # nothing can wake a member that waits for one that is cut off
         return self
 
     def connect(self, device: str) -> None:
@@ -67,11 +89,15 @@ class DirectLinks:
         self._store.set(f"gpu/{self.rank}", own)
         gpus = {self._store.get(f"gpu/{rank}") for rank in range(self.size)}
         self.uses_nccl = len(gpus - {b""}) == self.size and dist.is_nccl_available()
-        backend = {"backend": "nccl"} if self.uses_nccl else {"backend": _BACKEND, "pg_options": self._address}
         dist.init_process_group(
-            store=self._store, rank=self.rank, world_size=self.size, timeout=self._timeout, **backend
+            "nccl" if self.uses_nccl else _BACKEND,
+            store=self._store,
+            rank=self.rank,
+            world_size=self.size,
+            timeout=self._timeout,
+            pg_options=None if self.uses_nccl else self._address,
         )
-        self._phase.status.untyped["backend"] = "nccl" if self.uses_nccl else "gloo"
+        self._conversation.status.backend = "nccl" if self.uses_nccl else "gloo"
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         sys.excepthook = self._hook  # each start wraps it once more
@@ -80,8 +106,8 @@ class DirectLinks:
         )
         try:
             if is_link:  # likely only the echo of a death, which the main server can name
-                self._phase.status.broken_link = str(error).strip().splitlines()[0].rpartition("] ")[2][:300]
-                untyped.take(self._phase, "end of the phase")
+                self._conversation.status.broken_link = str(error).strip().splitlines()[0].rpartition("] ")[2][:300]
+                self._conversation.take(Never)
         finally:
             if dist.is_initialized():
                 dist.destroy_process_group()
@@ -99,7 +125,7 @@ class CollectiveStrategy(Strategy):
         return super().processor(offered)
 
     def advance(self) -> None:
-        """Members come to the same moments only through their steps."""
+        """Members make progress together only through their steps."""
         self.check_own_optimizer()
 
     def create(self, name: str, initial: torch.Tensor) -> None:

@@ -5,31 +5,34 @@ import heapq
 import itertools
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from orchestrator.domain.codec import from_json
 from orchestrator.domain.schedule import RowOrders, Slot
-from orchestrator.protocol.orders import POOL_BACKLOG, LaneOrder, SourceOrder, backlog
+from orchestrator.protocol import streaming
+from orchestrator.protocol.message import Received
+from orchestrator.protocol.orders import Order, SourceOrder
+from orchestrator.protocol.reports import LanesOpened
 from orchestrator.runtime.entities.service import bring_up
 from orchestrator.runtime.host import RECONFIGURED, Host, RuntimeFault
 from orchestrator.runtime.row_file import RowFile
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.endpoint import Endpoint
 from orchestrator.runtime.transport.roles import Membership
-from orchestrator.runtime.transport.untyped import Message
 
-CATCH_UP_SECONDS = 0.05  # makes up for sleeps that run long, without a burst after a stall
+CATCH_UP_SECONDS = 0.05  # It makes up for sleeps that run long, without a burst after a stall.
+
+Slots = Iterator[tuple[int, Slot]]  # each with its number
 
 
 def main(host: Host) -> None:
     endpoint = Endpoint(host, host.entity.name)
     bring_up(host, endpoint)
-    endpoint.serve(lambda phase: _serve_phase(host, endpoint, phase))
+    endpoint.serve(lambda conversation: _serve_phase(host, endpoint, conversation))
 
 
-def _serve_phase(host: Host, endpoint: Endpoint, phase: Membership) -> None:
-    order = from_json(SourceOrder, untyped.take(phase, "prepare").fields["order"])
+def _serve_phase(host: Host, endpoint: Endpoint, conversation: Membership) -> None:
+    order = conversation.take(Order).message
+    assert isinstance(order, SourceOrder)
     if order.schedule.policy != host.entity.policy:
         raise RuntimeFault(RECONFIGURED)
     with contextlib.ExitStack() as opened:
@@ -37,14 +40,15 @@ def _serve_phase(host: Host, endpoint: Endpoint, phase: Membership) -> None:
             kind: opened.enter_context(RowFile(host.piece(piece.name), piece.rows, order.row_bytes))
             for kind, piece in order.pieces.items()
         }
-        Streamer(endpoint, phase, order, files, host.entity.frequency).run()
+        Streamer(endpoint, conversation, order, files, host.entity.frequency).run()
 
 
 @dataclass
 class Lane:
     worker: str
-    slots: Iterator[tuple[int, Slot]]  # numbered; the lanes of a pool share one iterator
+    slots: Slots  # The lanes of a pool share one iterator.
     count: int
+    epochs: int
     backlog: int
     sent: int
     taken: int
@@ -56,92 +60,113 @@ class Streamer:
     def __init__(
         self,
         endpoint: Endpoint,
-        phase: Membership,
+        conversation: Membership,
         order: SourceOrder,
         files: dict[str, RowFile],
         frequency: float | None,
     ) -> None:
-        self._endpoint, self._phase, self._order, self._files = endpoint, phase, order, files
+        self._endpoint, self._conversation = endpoint, conversation
+        self._order, self._files = order, files
         self._interval = 1 / frequency if frequency else 0
         self._row_orders = RowOrders(order.schedule)
-        self._lanes = {lane.worker: lane for each in order.lanes for lane in self._lay(each)}
-        self._open: list[tuple[float, str]] = []  # the lanes that may send now, the one furthest behind first
-
-    def _lay(self, order: LaneOrder) -> Iterator[Lane]:
-        schedule = self._order.schedule
-        count = sum(map(schedule.count, order.targets))
-        if order.pool:
-            first, later = order.pool.first, set(order.pool.later)
-            slots = (each for each in enumerate(schedule.pool(order.targets)) if each[0] >= first)
-            pool = (each for each in slots if each[0] not in later)
-            for worker, done in order.positions.items():
-                yield Lane(worker, pool, count, POOL_BACKLOG, done, done, is_pooled=True)
-            return
-        room = backlog(schedule.batch_size * self._order.row_bytes)
-        for worker, done in order.positions.items():
-            own = itertools.islice(enumerate(schedule.lane(order.targets[0])), done, None)
-            yield Lane(worker, own, count, room, done, done, is_pooled=False)
+        self._lanes: dict[str, Lane] = {}
+        self._pools: dict[tuple[int, ...], Slots] = {}
+        self._sent: dict[str, int] = {}
+        self._due: list[tuple[float, str]] = []  # the lanes that may send now, the one furthest behind first
 
     def run(self) -> NoReturn:
         """Until the phase ends, since a validation may come after the last batch."""
-        phase = self._phase
-        sent = phase.status.untyped["sent"] = {worker: lane.sent for worker, lane in self._lanes.items()}
-        untyped.send(phase, phase.leader, "ready")
-        due = time.monotonic()
+        next_send = time.monotonic()
         while True:
-            while (early := due - time.monotonic()) > 0 or not self._open:
-                self._on_request(untyped.poll(phase, "request", seconds=early if early > 0 else 1))
-            self._on_request(untyped.poll(phase, "request"))
-            lane = self._lanes[heapq.heappop(self._open)[1]]
-            if not lane.is_closed and self._send(lane):
-                due = max(due, time.monotonic() - CATCH_UP_SECONDS) + self._interval
-                sent[lane.worker] = lane.sent
+            while (early := next_send - time.monotonic()) > 0 or not self._due:
+                self._on_request(self._conversation.poll(streaming.ToSource, seconds=early if early > 0 else 1))
+            self._on_request(self._conversation.poll(streaming.ToSource))
+            if not self._due:
+                continue
+            _, worker = heapq.heappop(self._due)
+            if self._send(self._lanes[worker]):
+                next_send = max(next_send, time.monotonic() - CATCH_UP_SECONDS) + self._interval
 
     def _send(self, lane: Lane) -> bool:
-        upcoming = next(lane.slots, None)
+        upcoming = None if lane.is_closed else next(lane.slots, None)
         if upcoming is None:
             self._close(lane)
             return False
         number, slot = upcoming
         rows = self._files["training"].read(self._row_orders.rows(slot))
-        is_last = slot.epoch == self._order.schedule.epochs - 1
-        untyped.send(
-            self._phase, lane.worker, "batch", rows, epoch=slot.epoch, index=slot.batch, is_last=is_last, number=number
-        )
+        header = streaming.BatchHeader(slot.epoch, slot.batch, number, is_in_last_epoch=slot.epoch == lane.epochs - 1)
+        self._conversation.send(lane.worker, header, rows, is_batch=True)
         self._endpoint.counters["batches_sent"] += 1
         lane.sent += 1
-        self._reopen(lane)
+        self._sent[lane.worker] = lane.sent
+        self._schedule(lane)
         return True
 
+    def _on_request(self, received: Received[streaming.ToSource] | None) -> None:
+        if not received:
+            return
+        request = received.message
+        if isinstance(request, streaming.OpenLanes):
+            self._open(request)
+        elif isinstance(request, streaming.StartLanes):
+            for worker in request.workers:
+                if worker in self._lanes:
+                    self._schedule(self._lanes[worker])
+        elif isinstance(request, streaming.DropLanes):
+            self._drop(request.workers, request.generation)
+        elif received.sender in self._lanes:  # Rows go only to the workers that the stream names.
+            self._serve(self._lanes[received.sender], request)
+
+    def _serve(self, lane: Lane, request: streaming.ToSource) -> None:
+        if isinstance(request, streaming.BatchesTaken):
+            was_full = lane.sent - lane.taken >= lane.backlog
+            lane.taken = request.count
+            if was_full:
+                self._schedule(lane)
+        elif isinstance(request, streaming.FetchRows):
+            for start, stop in request.ranges:
+                rows = self._files[request.piece].read(range(start, stop))
+                self._conversation.send(lane.worker, streaming.FetchedRows(), rows)
+        elif isinstance(request, streaming.StopLane):
+            self._close(lane)
+
+    def _open(self, request: streaming.OpenLanes) -> None:
+        workers = tuple(worker for order in request.lanes for worker in order.positions)
+        self._drop(workers, request.generation)
+        for order in request.lanes:
+            self._lanes |= {lane.worker: lane for lane in self._lay(order)}
+        # Another thread reads it, so it never gains a key in place.
+        self._sent = self._conversation.status.sent = {worker: lane.sent for worker, lane in self._lanes.items()}
+        self._conversation.send(self._conversation.leader, LanesOpened(request.generation, workers))
+
+    def _lay(self, order: streaming.LaneOrder) -> Iterator[Lane]:
+        schedule = replace(self._order.schedule, epochs=order.epochs)
+        count = sum(map(schedule.count, order.targets))
+        if order.pool:
+            first, later = order.pool.first, set(order.pool.later)
+            numbered = itertools.islice(enumerate(schedule.pool(order.targets)), first, None)
+            self._pools[order.targets] = ((number, slot) for number, slot in numbered if number not in later)
+        for worker, done in order.positions.items():
+            if order.is_pooled:
+                slots, room = self._pools.get(order.targets, iter(())), streaming.POOL_BACKLOG
+            else:
+                slots = itertools.islice(enumerate(schedule.lane(order.targets[0])), done, None)
+                room = streaming.backlog(schedule.batch_size * self._order.row_bytes)
+            yield Lane(worker, slots, count, order.epochs, room, sent=done, taken=done, is_pooled=order.is_pooled)
+
+    def _drop(self, workers: tuple[str, ...], generation: int) -> None:
+        for worker in workers:
+            self._conversation.renew(worker, generation)
+            self._lanes.pop(worker, None)
+        self._due = sorted(entry for entry in self._due if entry[1] in self._lanes)
+
     def _close(self, lane: Lane) -> None:
-        """An empty batch ends the lane, so that its worker can count all that came."""
         if not lane.is_closed:
             lane.is_closed = True
-            untyped.send(self._phase, lane.worker, "batch")
+            self._conversation.send(lane.worker, streaming.EndOfLane(lane.sent))
 
-    def _on_request(self, message: Message | None) -> None:
-        if not message:
-            return
-        fields = message.fields
-        if message.sender == self._phase.leader:  # it asks only for the start
-            for lane in self._lanes.values():
-                self._reopen(lane)
-        elif message.sender not in self._lanes:
-            return  # rows go only to the workers that the stream names
-        elif fields["request"] == "rows":
-            for start, stop in fields["ranges"]:
-                untyped.send(self._phase, message.sender, "held", self._files[fields["kind"]].read(range(start, stop)))
-        elif fields["request"] == "stop":
-            self._close(self._lanes[message.sender])
-        else:
-            lane = self._lanes[message.sender]
-            was_full = lane.sent - lane.taken >= lane.backlog
-            lane.taken = fields["taken"]
-            if was_full:
-                self._reopen(lane)
-
-    def _reopen(self, lane: Lane) -> None:
+    def _schedule(self, lane: Lane) -> None:
         if not lane.is_pooled and lane.sent == lane.count:
             self._close(lane)
         elif lane.sent - lane.taken < lane.backlog:
-            heapq.heappush(self._open, (lane.sent / max(1, lane.count), lane.worker))
+            heapq.heappush(self._due, (lane.sent / max(1, lane.count), lane.worker))

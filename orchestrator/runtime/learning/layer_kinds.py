@@ -5,8 +5,6 @@ from torch import nn
 from orchestrator.domain.tensor_names import BODY
 from orchestrator.runtime.host import RuntimeFault
 
-SWAPPED_LAYERS = "swapped_layers"  # in the notes of a weights file
-
 
 def layer_kinds(module: nn.Module) -> dict[str, str]:
     """The class name of each layer that has no tensors and no layers of its own."""

@@ -6,9 +6,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-MATRICES = "matrices."  # a task's, beside the module's own tensors in a weights file
-
-Index = list[tuple[str, str, list[int]]]  # each tensor's name, type and whole shape
+from orchestrator.protocol.aggregation import Index
 
 
 def to_file(tensors: dict[str, Tensor]) -> bytes:

@@ -12,6 +12,7 @@ from orchestrator.runtime.learning.learner import Learner, saved_buffers
 from orchestrator.runtime.optimizers.first_order import Tensors
 
 PACKED = "(parameters)"  # A fixed module's parameters travel as one vector under this name, which is quicker.
+LEAST_WEIGHT = 2.0**-20  # of changes that come without rows. They count only if nobody else changed that tensor.
 
 
 @dataclass

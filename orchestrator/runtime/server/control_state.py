@@ -1,10 +1,11 @@
 """A team's triggers and all that they remember. Each has its own memory, so none disturbs another. No I/O here."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from orchestrator.domain.triggers import Controls, Progress, Trigger, TriggerInputs
-from orchestrator.protocol.orders import PoolPosition
+from orchestrator.domain.triggers import Controls, Progress, TriggerInputs
+from orchestrator.protocol.record import Validation
+from orchestrator.protocol.saved_state import LossSum
+from orchestrator.protocol.streaming import PoolPosition
 
 _START = Progress()
 
@@ -17,7 +18,7 @@ class TriggerState:
     best: float | None = None
     stale: int = 0
 
-    def note_progress(self, badness: float) -> bool:
+    def note_badness(self, badness: float) -> bool:
         """Returns whether it is the best so far."""
         is_best = self.best is None or badness < self.best
         if is_best:
@@ -30,11 +31,10 @@ class TriggerState:
 @dataclass
 class ControlState:
     checked: Progress = _START
-    end: TriggerState = field(default_factory=TriggerState)
-    validate: TriggerState = field(default_factory=TriggerState)
-    checkpoint: TriggerState = field(default_factory=TriggerState)
+    triggers: dict[str, TriggerState] = field(default_factory=dict)  # by their keys in a spec
+    totals: dict[str, LossSum] = field(default_factory=dict)  # of each member's training, as it last said
     score: float | None = None  # of the latest validation
-    validations: list[dict[str, Any]] = field(default_factory=list)
+    validated_at: int | None = None  # its iteration
     has_ended: bool = False
     best_at: Progress | None = None  # of the weights that `no_improvement` keeps
     has_met_goal: bool = False  # whether it ended by its loss or score, and so keeps the weights that met it
@@ -45,63 +45,72 @@ class ControlState:
     def keeps_best(self) -> bool:
         return self.best_at is not None and not self.has_met_goal
 
+    @property
+    def total(self) -> LossSum:
+        parts = [self.totals[name] for name in sorted(self.totals)]
+        return LossSum(sum(part.loss for part in parts), sum(part.rows for part in parts))
+
 
 class Check:
     """One look at the triggers. A trigger is looked at only when it asks for that itself."""
 
-    def __init__(self, controls: Controls, state: ControlState, now: Progress, loss_sum: float, samples: int) -> None:
-        self._controls, self._state, self._before, self._now = controls, state, state.checked, now
-        self._triggers = {key: trigger for key, trigger in vars(controls).items() if trigger}
+    def __init__(self, controls: Controls, state: ControlState, now: Progress) -> None:
+        self._controls, self._state = controls, state
+        self._before, self.now = state.checked, now
+        self._triggers = controls.by_key()
         self._due = {key for key, trigger in self._triggers.items() if trigger.needs_check(self._before, now)}
         self.is_best = False
+        for key in self._triggers:
+            state.triggers.setdefault(key, TriggerState())
         for key in self._due:
-            self._note_training(key, loss_sum, samples)
+            self._note_training(key)
         state.checked = now
 
     def validates(self) -> bool:
-        return self._fires("validate")
+        return self._fires("validation")
 
     def saves(self) -> bool:
         return self._fires("checkpoint")
 
-    def note_validation(self, figures: dict[str, Any]) -> None:
+    def has_validated(self) -> bool:
+        return self._state.validated_at == self.now.iteration
+
+    def note_validation(self, validation: Validation) -> None:
         state = self._state
-        state.validations.append({"iteration": self._now.iteration, "epoch": self._now.epoch, **figures})
-        state.score = figures["accuracy"] if figures["accuracy"] is not None else figures.get("r2")
-        badness = figures["loss"]
+        state.validated_at = self.now.iteration
+        state.score = validation.r2 if validation.accuracy is None else validation.accuracy
+        badness = validation.loss
         if badness is None and state.score is not None:
             badness = -state.score
         for key, trigger in self._triggers.items():
             if self._controls.decides_by_validation(trigger):
                 self._due.add(key)
                 if badness is not None:
-                    self._note_progress(key, badness)
+                    self._note_badness(key, badness)
 
     def settle_end(self) -> None:
         state, end = self._state, self._controls.end
         if end and not state.has_ended and self._fires("end"):
             state.has_ended = True
-            state.has_met_goal = not end.fires(self._before, self._now, TriggerInputs(stale=state.end.stale))
+            without_goals = TriggerInputs(stale=state.triggers["end"].stale)
+            state.has_met_goal = not end.fires(self._before, self.now, without_goals)
 
-    def has_validated(self) -> bool:
-        return any(each["iteration"] == self._now.iteration for each in self._state.validations[-1:])
-
-    def _note_training(self, key: str, loss_sum: float, samples: int) -> None:
-        own: TriggerState = getattr(self._state, key)
-        if samples > own.samples:
-            own.loss = (loss_sum - own.loss_sum) / (samples - own.samples)
+    def _note_training(self, key: str) -> None:
+        own, total = self._state.triggers[key], self._state.total
+        if total.rows > own.samples:
+            own.loss = (total.loss - own.loss_sum) / (total.rows - own.samples)
             if not self._controls.validate:
-                self._note_progress(key, own.loss)
-        own.loss_sum, own.samples = loss_sum, samples
+                self._note_badness(key, own.loss)
+        own.loss_sum, own.samples = total
 
-    def _note_progress(self, key: str, badness: float) -> None:
-        is_best = getattr(self._state, key).note_progress(badness)
+    def _note_badness(self, key: str, badness: float) -> None:
+        is_best = self._state.triggers[key].note_badness(badness)
         if is_best and key == "end" and self._triggers[key].watches_improvement:
-            self.is_best, self._state.best_at = True, self._now
+            self.is_best = True
+            self._state.best_at = self.now
 
     def _fires(self, key: str) -> bool:
         if key not in self._due:
             return False
-        own: TriggerState = getattr(self._state, key)
-        trigger: Trigger = self._triggers[key]
-        return trigger.fires(self._before, self._now, TriggerInputs(own.loss, self._state.score, own.stale))
+        own = self._state.triggers[key]
+        return self._triggers[key].fires(self._before, self.now, TriggerInputs(own.loss, self._state.score, own.stale))

@@ -1,172 +1,153 @@
-"""Write the orders that each source, member and server gets at the start of a phase."""
+"""Write the orders that each source, member and server gets when it is to start on a phase."""
 
 import hashlib
 from dataclasses import replace
 
-from orchestrator.domain.codec import from_json
-from orchestrator.domain.experiment import Phase, Stream
-from orchestrator.domain.model import FITTED
-from orchestrator.protocol.orders import (
-    LaneOrder,
-    MemberOrder,
-    Piece,
-    PoolPosition,
-    RowRequest,
-    SourceOrder,
-    TeamOrder,
-    Vote,
-)
+from orchestrator.domain.experiment import Phase
+from orchestrator.domain.tensor_names import FITTED
+from orchestrator.protocol.fit import Fit
+from orchestrator.protocol.orders import MemberOrder, Piece, ServerOrder, SourceOrder, TeamOrder, Vote
 from orchestrator.protocol.saved_state import MemberState
+from orchestrator.protocol.streaming import LaneOrder, PoolPosition
 from orchestrator.protocol.tensor_files import unpack
+from orchestrator.runtime.server.checkpoint import Checkpoint
+from orchestrator.runtime.server.control_state import ControlState
+from orchestrator.runtime.server.row_requests import rows_to_measure
 from orchestrator.runtime.server.run import Run
-from orchestrator.runtime.server.teams import Lane, Roster, Team
-from orchestrator.runtime.server.trigger_evaluator import TriggerEvaluator
+from orchestrator.runtime.server.teams import Roster, Team
 from orchestrator.statistics import whole_blocks
 
+FILE_BITS = 40  # A sample's number has its row below these, and its file or tile above.
 
-class Orders:
-    def __init__(self, run: Run, phase: Phase, roster: Roster, referees: dict[str, TriggerEvaluator]) -> None:
-        """`referees` go by the name of any member or server."""
-        self._run, self._phase, self._roster, self._teams, self._referees = run, phase, roster, roster.team_of, referees
-        self._settings = replace(phase, streams=())
-        self._weights: dict[str, tuple[str | None, bytes]] = {}
-        self._measuring: dict[str, bool] = {}
-        self._streams = {stream.source: stream for stream in phase.streams}
-        traced = (stream.source for stream in phase.streams if not stream.own_rows)
-        self._numbers = {source: number for number, source in enumerate(traced)}
+
+class PhaseOrders:
+    """What is the same for the whole phase."""
+
+    def __init__(self, run: Run, phase: Phase, roster: Roster) -> None:
+        self.run, self.phase, self._roster = run, phase, roster
+        self.streams = {stream.source: stream for stream in phase.streams}
+        # A prediction may go without some streams, and the others keep their numbers.
+        written = next(each for each in run.experiment.phases if each.name == phase.name)
+        traced = (stream.source for stream in written.streams if not stream.own_rows)
+        self.stream_numbers = {source: number for number, source in enumerate(traced)}
         self.voters: dict[str, list[str]] = {}
-        if not phase.trains:
-            for name in self._teams:
-                if (group := run.workers[name].group) and group.votes:
-                    self.voters.setdefault(group.name, []).append(name)
+        for name in roster.team_of:
+            group = run.workers[name].group
+            if group and group.votes and not phase.trains:
+                self.voters.setdefault(group.name, []).append(name)
 
-    def for_source(self, stream: Stream) -> SourceOrder:
-        key, lanes = f"{self._phase.name}/{stream.source}", self._roster.lanes[stream.source]
-        pieces = {"training": Piece(self._run.pieces[key], stream.rows)}
+    def for_source(self, source: str) -> SourceOrder:
+        stream, names, key = self.streams[source], self.run.pieces, f"{self.phase.name}/{source}"
+        pieces = {"training": Piece(names[key], stream.rows)}
         if stream.held:
-            pieces["validation"] = Piece(self._run.pieces[f"{key}/held"], stream.held[1] - stream.held[0])
-        if name := self._run.pieces.get(f"{key}/statistics"):
+            start, stop = stream.held
+            pieces["validation"] = Piece(names[f"{key}/held"], stop - start)
+        if name := names.get(f"{key}/statistics"):
             pieces["statistics"] = Piece(name, len(whole_blocks(stream.start, stream.stop)))
-        return SourceOrder(
-            schedule=lanes[0].schedule,
-            pieces=pieces,
-            row_bytes=4 * self._phase.data.width,
-            lanes=tuple(self._for_lane(stream.source, lane) for lane in lanes),
-        )
+        return SourceOrder(self._roster.schedules[source], pieces, self.phase.data.row_bytes)
 
-    def for_member(self, name: str) -> MemberOrder:
-        team, experiment, state = self._teams[name], self._run.experiment, self._referees[name].state
+    def vote(self, name: str) -> Vote | None:
+        group = self.run.workers[name].group
+        if not group or group.name not in self.voters:
+            return None
+        starts = {}
+        for index, source in enumerate(self._roster.team_of[name].lanes[name]):
+            stream = self.streams[source]
+            if group.tiles:
+                starts[source] = index << FILE_BITS
+            else:  # Rows of different files are different samples.
+                file = list(self.streams).index(source) + 1 if stream.own_rows else 0
+                starts[source] = (file << FILE_BITS) + stream.start
+        return Vote(tuple(self.voters[group.name]), starts)
+
+
+class TeamOrders:
+    """For a team that starts from its checkpoint, or else from the start of the phase."""
+
+    def __init__(self, common: PhaseOrders, team: Team, checkpoint: Checkpoint | None, starters: list[str]) -> None:
+        self._common, self._run, self._phase = common, common.run, common.phase
+        self.team, self._checkpoint, self._starters = team, checkpoint, starters
+        self._controls = checkpoint.notes.controls if checkpoint else ControlState()
+        self.weights = checkpoint.weights() if checkpoint else self._run.weights.get(team.name, b"")
+        self._digest = hashlib.sha256(self.weights).hexdigest() if self.weights else None
+        self._order = self._team_order()
+        self._measures = self._must_measure_hooks()
+        self._holders = team.holders(starters)
+
+    def for_server(self, name: str) -> ServerOrder:
+        saved = self._checkpoint.notes.servers[name] if self._checkpoint else None
+        return ServerOrder(self._run.workers[name], self._order, saved)
+
+    def for_member(self, name: str, saved: MemberState | None, is_late: bool, measured: Fit | None) -> MemberOrder:
+        team, common, experiment = self.team, self._common, self._run.experiment
+        statistics = None
+        if self._measures:
+            statistics = [] if is_late else rows_to_measure(self._phase, team, name, self._starters, self._run.pieces)
         return MemberOrder(
-            team=self.for_server(name),
+            worker=self._run.workers[name],
+            team=self._order,
+            saved=saved,
             is_joint=team.group is not None,
+            is_late=is_late,
             counts=team.counts[name],
-            rows=sum(lane.rows for lane in team.lanes[name].values()),
-            has_ended=state.has_ended,
-            ends_with_best=state.keeps_best,
-            holds_weights=name in team.holders,
-            has_private_rows=any(self._streams[source].own_rows for source in team.counts[name]),
+            rows=team.rows(name),
+            has_ended=self._controls.has_ended,
+            ends_with_best=self._controls.keeps_best,
+            speaks_for_team=name in self._holders and not is_late,
+            has_private_rows=any(common.streams[source].own_rows for source in team.lanes[name]),
             batch_size=experiment.batch_size,
             stall_timeout=experiment.stall_timeout,
-            weights=self.weights(name)[0],
+            weights=self._digest,
             fit=self._run.fit(self._phase, name),
-            validation=self._validation_rows(team, name),
-            statistics=self._rows_to_measure(team, name) if self._measures(team) else None,
-            streams={source: self._numbers[source] for source in team.counts[name] if source in self._numbers},
-            vote=self._vote(name),
+            statistics=None if statistics is None else tuple(statistics),
+            loss_statistics=measured,
+            streams={source: number for source, number in common.stream_numbers.items() if source in team.lanes[name]},
+            vote=common.vote(name),
         )
 
-    def for_server(self, name: str) -> TeamOrder:
-        team, start = self._teams[name], self._referees[name].start
+    def state_file(self, name: str) -> bytes:
+        keeps_best = name in self._holders and not self.team.min_members
+        return self._checkpoint.state_file(name, self.team, keeps_best) if self._checkpoint else b""
+
+    def lanes(self, states: dict[str, MemberState | None], is_late: bool) -> dict[str, list[LaneOrder]]:
+        """Those of these members, by source."""
+        team = self.team
+        lanes: dict[tuple[str, tuple[int, ...]], LaneOrder] = {}
+        for name, state in states.items():
+            for source, lane in team.lanes[name].items():
+                key = source, tuple(lane.targets)
+                if key not in lanes:
+                    pool = self._controls.pools.get(source, PoolPosition()) if team.is_pooled and not is_late else None
+                    lanes[key] = LaneOrder(tuple(lane.targets), lane.schedule.epochs, {}, team.is_pooled, pool)
+                lanes[key].positions[name] = state.position.taken.get(source, 0) if state else 0
+        by_source: dict[str, list[LaneOrder]] = {}
+        for (source, _), order in lanes.items():
+            by_source.setdefault(source, []).append(order)
+        return by_source
+
+    def _team_order(self) -> TeamOrder:
+        team, experiment = self.team, self._run.experiment
         lanes = [lane for own in team.lanes.values() for lane in own.values()]
         return TeamOrder(
-            worker=self._run.workers[name],
-            phase=self._settings,
-            seed=self._run.experiment.seed,
+            phase=replace(self._phase, streams=()),
+            seed=experiment.seed,
             members=tuple(team.members),
             planned=team.planned,
             turns=team.turns,
             epochs=team.epochs,
             is_pooled=team.is_pooled,
             is_paced=team.is_paced,
-            saved=start.parts[name] if start else None,
             rows_per_turn=sum(lane.rows * lane.schedule.epochs for lane in lanes) / max(1, team.turns),
-            fullest_batch=min(self._run.experiment.batch_size, max(lane.rows for lane in lanes)),
+            fullest_batch=min(experiment.batch_size, max(lane.rows for lane in lanes)),
             is_even={*map(team.batches, team.members)} <= {0, team.turns},
+            rounds=team.rounds,
+            absent=tuple(name for name in team.members if name not in self._starters),
         )
 
-    def state(self, name: str) -> bytes:
-        start = self._referees[name].start
-        return start.state(name, self._teams[name]) if start else b""
-
-    def weights(self, name: str) -> tuple[str | None, bytes]:
-        """The hash and the content of those that a member starts from."""
-        team, start = self._teams[name].name, self._referees[name].start
-        if team not in self._weights:
-            content = start.weights() if start else self._run.weights.get(team, b"")
-            self._weights[team] = hashlib.sha256(content).hexdigest() if content else None, content
-        return self._weights[team]
-
-    def _for_lane(self, source: str, lane: Lane) -> LaneOrder:
-        referee, positions = self._referees[lane.workers[0]], {}
-        for name in lane.workers:
-            start = self._referees[name].start
-            positions[name] = from_json(MemberState, start.parts[name]).position.taken.get(source, 0) if start else 0
-        pool = referee.state.pools.get(source, PoolPosition()) if self._teams[lane.workers[0]].is_pooled else None
-        return LaneOrder(tuple(lane.targets), positions, pool)
-
-    def _validation_rows(self, team: Team, name: str) -> tuple[RowRequest, ...]:
-        """At a meeting all members have the same weights, so those that one file feeds split its rows among them."""
-        requests: dict[str | None, RowRequest] = {}
-        for source in team.counts[name]:
-            if held := self._streams[source].held:
-                file = self._file(source)
-                sharers = [each for each in team.members if file in map(self._file, team.counts[each])]
-                first, step = (0, 1) if team.is_pipeline else (sharers.index(name), len(sharers))
-                requests.setdefault(file, RowRequest(source, "validation", 0, held[1] - held[0], first, step))
-        return tuple(requests.values())
-
-    def _measures(self, team: Team) -> bool:
+    def _must_measure_hooks(self) -> bool:
         """Whether its tasks' hooks, if they have any, must be measured. Layers that have statistics keep them."""
-        if team.name not in self._measuring:
-            models = [self._phase.adapt(self._run.workers[name].model) for name in team.members]
-            weights = self.weights(team.members[0])[1]
-            is_fitted = bool(weights) and any(name.startswith(FITTED) for name in unpack(weights)[0])
-            needs = any(each.has_fitted_loss or (each.has_fitted_layers and not is_fitted) for each in models)
-            self._measuring[team.name] = self._phase.trains and bool(models[0].task) and needs
-        return self._measuring[team.name]
-
-    def _rows_to_measure(self, team: Team, name: str) -> tuple[RowRequest, ...]:
-        """A member that keeps a share sees no other. Members that take turns split the rows among them."""
-        requests = []
-        for source, lane in team.lanes[name].items():
-            stream, rows = self._streams[source], lane.schedule.share(lane.targets[0])
-            sharers = [each for each in team.members if source in team.lanes[each]]
-            if stream.own_rows:  # its statistics are told of whole blocks only, so one member measures those
-                if name == sharers[0] and f"{self._phase.name}/{source}/statistics" in self._run.pieces:
-                    requests.append(RowRequest(source, "statistics", 0, len(whole_blocks(stream.start, stream.stop))))
-            elif lane.schedule.shares and not (team.is_pipeline or team.is_pooled):
-                requests.append(RowRequest(source, "training", rows.start, rows.stop))
-            else:
-                requests.append(
-                    RowRequest(source, "training", rows.start, rows.stop, sharers.index(name), len(sharers))
-                )
-        return tuple(requests)
-
-    def _first_sample(self, stream: Stream) -> int:
-        """Rows of different files are different samples."""
-        return (list(self._streams).index(stream.source) + 1) << 40 if stream.own_rows else 0
-
-    def _file(self, source: str) -> str | None:
-        """The one that its validation rows are from, if that is a file of its own."""
-        return source if self._streams[source].own_rows and not self._phase.validation_file else None
-
-    def _vote(self, name: str) -> Vote | None:
-        group = self._run.workers[name].group
-        if not group or group.name not in self.voters:
-            return None
-        own = [self._streams[source] for source in self._teams[name].counts[name]]
-        starts = {
-            each.source: index << 40 if group.tiles else each.start + self._first_sample(each)
-            for index, each in enumerate(own)
-        }
-        return Vote(tuple(self.voters[group.name]), starts)
+        models = [self._phase.adapt(self._run.workers[name].model) for name in self.team.members]
+        if not self._phase.trains or not models[0].task:
+            return False
+        is_fitted = bool(self.weights) and any(name.startswith(FITTED) for name in unpack(self.weights)[0])
+        return any(model.has_fitted_loss or (model.has_fitted_layers and not is_fitted) for model in models)

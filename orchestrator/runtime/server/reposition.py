@@ -1,73 +1,114 @@
-"""Resume a team whose members have other batches than at its checkpoint, as after `--without`.
-
-Its weights and optimizers carry over. Its places in the data do not, so it takes the unfinished epoch from its start.
-"""
+"""Where members start when they cannot simply go on from a checkpoint. No I/O here."""
 
 import copy
+import itertools
+from collections import Counter
 from dataclasses import replace
 
-from orchestrator.domain.codec import fields_to_json, from_json
+from orchestrator.domain.schedule import divide_up, interleave
 from orchestrator.domain.triggers import Progress
-from orchestrator.protocol.orders import PoolPosition
-from orchestrator.protocol.saved_state import MemberState, Position, ServerState
-from orchestrator.runtime.server.checkpoint import Checkpoint, lanes_of
+from orchestrator.protocol.saved_state import LossSum, MemberState, Position, ServerState
+from orchestrator.protocol.status import Status
+from orchestrator.protocol.streaming import PoolPosition
+from orchestrator.runtime.server.checkpoint import lane_sizes
+from orchestrator.runtime.server.checkpoint_notes import CheckpointNotes
+from orchestrator.runtime.server.history import History, Line
 from orchestrator.runtime.server.teams import Team
 
 
-def fitted_to(team: Team, saved: Checkpoint) -> Checkpoint:
-    if saved.lanes is None:  # in format 1, members with rows of their own did not keep pace
-        is_same = not team.is_paced and saved.parts.keys() == {*team.members, *team.servers}
+def after_absence(team: Team, name: str, saved: MemberState, last: Status | None, turn: int) -> MemberState:
+    """For a member that comes back when its group is at `turn`. `last` is what it said before it left."""
+    state = copy.deepcopy(saved)
+    done = {source: count - state.position.skipped.get(source, 0) for source, count in state.position.taken.items()}
+    passed = sum(state.position.taken.values())
+    if last and last.done is not None:
+        done, passed = last.done, sum(last.done.values()) + sum((last.skipped or {}).values())
+    state.log.epochs = {}  # The main server took them when it left.
+    if team.rounds or team.is_pooled:  # It goes on with its next batch, whichever round that is for.
+        state.position = Position(dict(done), turn=sum(done.values()))
+        return state
+    batches = team.batches(name)
+    due = turn * batches // team.turns if team.is_paced else turn
+    taken = Counter(itertools.islice(interleave(team.counts[name]), max(passed, due)))
+    skipped = {source: count - done.get(source, 0) for source, count in taken.items()}
+    state.position = Position(dict(taken), turn=_turn_after(team, name, taken.total()), skipped=skipped)
+    state.counts.turn, state.counts.extra_iterations = state.position.turn, 0
+    every = team.group.every if team.group and not state.counts.is_by_epoch else 1
+    state.counts.rounds = state.counts.last_update = (
+        state.position.turn if state.counts.is_by_epoch else turn
+    ) // every
+    return state
+
+
+def fitted_to(team: Team, saved: CheckpointNotes, history: History) -> CheckpointNotes:
+    """For a team whose members may have other batches than at its checkpoint, as after `--without`.
+
+    Its weights and optimizers carry over. Its places in the data do not, so it takes the unfinished epoch from its
+    start, or under `rounds` goes on with the next round.
+    """
+    if saved.lanes is None:  # In format 1, members with rows of their own did not keep pace.
+        is_same = not team.is_paced and {*saved.members, *saved.servers} == {*team.members, *team.servers}
     else:
-        is_same = saved.lanes == lanes_of(team)
-    return saved if is_same else _at_start_of_epoch(team, saved)
-
-
-def _at_start_of_epoch(team: Team, saved: Checkpoint) -> Checkpoint:
-    epoch = saved.moment.epoch
-    members = {name: _member(team, name, saved) for name in team.members}
+        is_same = saved.lanes == lane_sizes(team)
+    if is_same:
+        return saved
+    epoch, rounds = saved.progress.epoch, saved.progress.round
+    if team.rounds:
+        turn = rounds * team.rounds.turns_in_round
+        epoch = turn // team.rounds.turns_in_epoch
+    else:
+        history.add(Line(repeats_from=epoch))
+    members = {name: _member(team, name, saved, history) for name in team.members}
+    if not team.rounds:
+        turn = max(state.position.turn for state in members.values())
+    progress = Progress(turn, epoch, rounds)
     consumed = sum(sum(state.position.taken.values()) for state in members.values())
-    moment = Progress(max(state.position.turn for state in members.values()), epoch)
     for state in members.values():
-        state.counts.moment, state.counts.consumed = moment, consumed
-    parts = {name: fields_to_json(state) for name, state in members.items()}
+        state.counts.progress, state.counts.consumed = progress, consumed
     turns = {name: state.position.turn for name, state in members.items()}
+    servers = {}
     for name in team.servers:
-        server = from_json(ServerState, saved.parts.get(name, {}))
+        server = saved.servers.get(name, ServerState())
         dropped = {member: count for member, count in server.dropped.items() if member in members}
-        parts[name] = fields_to_json(
-            replace(server, consumed=consumed, moment=moment, clocks={}, turns=turns, dropped=dropped)
+        servers[name] = replace(
+            server, consumed=consumed, progress=progress, turn=turn, clocks={}, turns=turns, dropped=dropped
         )
     controls = copy.deepcopy(saved.controls)
-    controls.checked, controls.kept_file, controls.pools = moment, None, {}
-    ledgers = [state.ledger for state in members.values() if state.ledger]
-    for trigger in (controls.end, controls.validate, controls.checkpoint):
-        trigger.loss_sum = sum(sum(ledger["losses"]) for ledger in ledgers)
-        trigger.samples = sum(sum(ledger["samples"]) for ledger in ledgers)
+    controls.checked, controls.kept_file, controls.pools = progress, None, {}
+    controls.totals = {name: state.log.total for name, state in members.items()}
+    for trigger in controls.triggers.values():
+        trigger.loss_sum, trigger.samples = controls.total
     if team.is_pooled:
-        lanes = team.lanes[team.holders[0]]
+        lanes = team.lanes[team.holders(team.members)[0]]
         controls.pools = {source: PoolPosition(lane.batches(epoch)) for source, lane in lanes.items()}
-    return replace(saved, moment=moment, controls=controls, parts=parts)
+    return replace(saved, progress=progress, controls=controls, members=members, servers=servers, absent=[])
 
 
-def _member(team: Team, name: str, saved: Checkpoint) -> MemberState:
-    state, epoch = from_json(MemberState, copy.deepcopy(saved.parts.get(name, {}))), saved.moment.epoch
+def _member(team: Team, name: str, saved: CheckpointNotes, history: History) -> MemberState:
+    state, epoch = copy.deepcopy(saved.members.get(name, MemberState())), saved.progress.epoch
     taken = {}
     for source, lane in team.lanes[name].items():
         target = lane.targets[lane.workers.index(name) if team.is_pooled else 0]
         taken[source] = lane.schedule.count(target, epoch)
-    turn = batches = sum(taken.values())
-    if team.is_paced and batches:
-        turn = -(-batches * team.turns // team.batches(name))
-    state.position, state.tally, state.clocks = Position(taken, turn=turn), {}, {}
+    batches = sum(taken.values())
+    turn = batches if team.rounds else _turn_after(team, name, batches)
+    state.position, state.scores, state.clocks = Position(taken, turn=turn), {}, {}
     rounds = turn // team.group.every if team.group else 0
-    counts = replace(state.counts, iteration=batches, turn=turn, extra_iterations=0, rounds=rounds, last_update=rounds)
-    # A task that reads by epoch would otherwise be given the finished epochs again, empty.
-    counts.epoch = (
-        epoch if any(each.get("counts", {}).get("epoch") is not None for each in saved.parts.values()) else None
+    state.counts = replace(
+        state.counts, iteration=batches, turn=turn, extra_iterations=0, rounds=rounds, last_update=rounds
     )
-    state.counts = counts
-    if ledger := state.ledger:
-        for key in ("losses", "samples"):
-            ledger[key] = ledger[key][:epoch] + [0] * (team.epochs - epoch)
-        ledger["curve"] = [point for point in ledger["curve"] if point[0] <= batches]
+    # A task that reads by epoch would otherwise be given the finished epochs again, empty.
+    reads_by_epoch = any(each.counts.epoch is not None for each in saved.members.values())
+    state.counts.epoch = epoch if reads_by_epoch else None
+    if name in saved.absent:
+        state.log.epochs = {}
+    elif not team.rounds:
+        state.log.epochs = {number: loss for number, loss in state.log.epochs.items() if number < epoch}
+    losses = [*history.losses.get(name, {}).values(), *state.log.epochs.values()]
+    state.log.total = LossSum(sum(each.loss for each in losses), sum(each.rows for each in losses))
+    state.log.curve = [point for point in state.log.curve if point.iteration <= batches]
     return state
+
+
+def _turn_after(team: Team, name: str, batches: int) -> int:
+    return divide_up(batches * team.turns, team.batches(name)) if team.is_paced and batches else batches

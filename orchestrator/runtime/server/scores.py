@@ -1,11 +1,11 @@
 """Scores from the sums that workers report. Means are weighted by samples."""
 
-import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import TypedDict
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from orchestrator.protocol.record import ClassScores
 from orchestrator.protocol.score_totals import CountName, ScoreTotals, SumName, class_pairs
 
 MAX_CLASSES = 10_000  # With more, there are no scores by class.
@@ -23,36 +23,9 @@ _RATIOS: dict[str, tuple[CountName | SumName, CountName | SumName]] = {
 }
 
 
-class LossSums(TypedDict):
-    """One worker's. Each list has an entry for each epoch."""
-
-    losses: list[float]  # summed over the samples
-    samples: list[int]
-
-
-class MeanLosses(TypedDict):
-    loss: float | None  # of the last epoch
-    samples: int
-    epoch_losses: list[float]
-
-
-class ClassScores(TypedDict):
-    precision: float | None
-    recall: float | None
-    f1: float
-    samples: int
-
-
-class ScoresByClass(TypedDict, total=False):
+class ScoresByClass(NamedTuple):
     classes: dict[str, ClassScores]
     confusion: list[list[int]] | None  # a row for each true class
-
-
-def losses(workers: Sequence[LossSums]) -> MeanLosses:
-    sums = [sum(epoch) for epoch in itertools.zip_longest(*(each["losses"] for each in workers), fillvalue=0)]
-    samples = [sum(epoch) for epoch in itertools.zip_longest(*(each["samples"] for each in workers), fillvalue=0)]
-    means = [loss / count for loss, count in zip(sums, samples, strict=True) if count]
-    return MeanLosses(loss=means[-1] if means else None, samples=sum(samples), epoch_losses=means)
 
 
 def scores(reported: Iterable[ScoreTotals]) -> dict[str, float | None]:
@@ -94,8 +67,8 @@ def _r2_by_target(reported: list[ScoreTotals]) -> list[float]:
     return found
 
 
-def by_class(workers: Iterable[ScoreTotals], names: tuple[str, ...]) -> ScoresByClass:
-    """Precision, recall and F1, and the confusion matrix. It is empty without classes, or with too many."""
+def by_class(workers: Iterable[ScoreTotals], names: tuple[str, ...]) -> ScoresByClass | None:
+    """Precision, recall and F1, and the confusion matrix. There are none without classes, or with too many."""
     pairs: Counter[tuple[int, int]] = Counter()
     for each in workers:
         pairs += class_pairs(each)
@@ -106,7 +79,7 @@ def by_class(workers: Iterable[ScoreTotals], names: tuple[str, ...]) -> ScoresBy
         predicted[given] += rows
     seen = sorted({*actual, *predicted})
     if not seen or len(seen) > MAX_CLASSES:
-        return ScoresByClass()
+        return None
     are_named = seen[0] >= 0 and seen[-1] < len(names) <= MAX_CLASSES  # A task may have classes of its own.
     labels = dict(enumerate(names)) if are_named else {index: str(index) for index in seen}
     classes = {
@@ -125,7 +98,3 @@ def _class_scores(hits: int, actual: int, predicted: int) -> ClassScores:
         f1=2 * hits / max(1, actual + predicted),
         samples=actual,
     )
-
-
-def batch_counts(sent: int, done: int) -> dict[str, int]:
-    return {"sent": sent, "done": done, "lost": sent - done}

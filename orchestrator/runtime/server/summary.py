@@ -1,153 +1,179 @@
 """A phase's figures, from what its sources and workers have reported so far."""
 
-from collections import Counter
-from typing import Any
+from dataclasses import replace
+from typing import TypeVar
 
 from orchestrator.domain.experiment import Phase
-from orchestrator.runtime.server.scores import batch_counts, by_class, losses, scores
-from orchestrator.runtime.server.teams import Team
-from orchestrator.runtime.server.trigger_evaluator import TriggerEvaluator
+from orchestrator.protocol import record
+from orchestrator.protocol.record import with_scores
+from orchestrator.protocol.reports import MemberResult, VoteResult
+from orchestrator.protocol.score_totals import ScoreTotals
+from orchestrator.protocol.status import Counters
+from orchestrator.runtime.server.accounting import batches, lane_counts, planned_for
+from orchestrator.runtime.server.history import EpochLosses, summed
+from orchestrator.runtime.server.scores import by_class, scores
+from orchestrator.runtime.server.team_driver import Stage, TeamDriver
 from orchestrator.runtime.transport.roles import Member
 from orchestrator.statistics import MIN_ROWS
+
+WithLosses = TypeVar("WithLosses", record.PhaseRecord, record.WorkerRecord)
 
 
 class Summary:
     def __init__(
-        self, phase: Phase, teams: list[Team], referees: dict[str, TriggerEvaluator], heard: dict[str, Member]
+        self, phase: Phase, drivers: list[TeamDriver], heard: dict[str, Member], voters: dict[str, list[str]]
     ) -> None:
-        self._phase, self._teams, self._referees, self._heard = phase, teams, referees, heard
-        self.members = [member for team in teams for member in team.members]
-        self.results: dict[str, dict[str, Any]] = {}
-        self.is_final = False  # whether everyone has reported since the last result came
+        self._phase, self._drivers, self._heard, self._voters = phase, drivers, heard, voters
+        self._driver_of = {member: driver for driver in drivers for member in driver.team.members}
 
-    def done(self, member: str) -> int:
-        return int(sum(self._heard[member].status.untyped.get("done", {}).values()))
-
-    def unread(self, team: Team) -> int:
-        return team.planned - sum(map(self.done, team.members))
-
-    def heading(self, seconds: float) -> dict[str, Any]:
-        """What is shown live."""
-        sent, progress = self._sent(), [self._heard[name].status.untyped for name in self.members]
-        latest = [each["loss"] for each in progress if "loss" in each]
-        return {
-            "name": self._phase.name,
-            "type": self._phase.type,
-            "seconds": seconds,
-            "planned": sum(team.planned for team in self._teams),
-            "batches": batch_counts(sum(sent.values()), sum(map(self.done, self.members))),
-            "dropped": self.dropped().total(),
-            "loss": sum(total for total, _ in latest) / sum(rows for _, rows in latest) if latest else None,
-            "counters": _counters([each["counters"] for each in progress if "counters" in each]),
-            "validation": {name: curve[-1:] for name, curve in self._validations().items()},
-        }
-
-    def whole(self, seconds: float, voters: dict[str, list[str]]) -> dict[str, Any]:
-        results = self.results if len(self.results) == len(self.members) else {}
-        votes = self.votes(voters) if results else {}
-        voting = {name for names in voters.values() for name in names}
-        tallies = [each["tally"] for name, each in results.items() if name not in voting]
-        tallies += [vote["tally"] for vote in votes.values()]
-        sent, dropped = self._sent(), self.dropped()
-        return (
-            self.heading(seconds)
-            | losses(list(results.values()))
-            | scores(tallies)
-            | ({} if self._has_too_few_rows() else by_class(tallies, self._phase.data.classes))
-            | {
-                "skipped": sum(map(self.unread, self._teams)) if results else 0,
-                "validation": self._validations(),
-                "best": self._best() if results else {},
-                "votes": {
-                    name: scores([vote["tally"]]) | {"samples": vote["samples"], "votes": vote["votes"]}
-                    for name, vote in votes.items()
-                },
-                "groups": {team.name: self._group(team, dropped) for team in self._teams if team.group},
-                "sources": self._sources(),
-                "workers": {name: self._worker(name, sent[name], dropped[name]) for name in self.members},
-            }
+    def progress(self, seconds: float) -> record.PhaseProgress:
+        statuses = [driver.status_of(name) for name, driver in self._driver_of.items()]
+        losses = [status.loss for status in statuses if status.loss]
+        return record.PhaseProgress(
+            name=self._phase.name,
+            type=self._phase.type,
+            seconds=seconds,
+            planned=sum(map(planned_for, self._drivers)),
+            batches=_total([counts for lanes in self._lanes().values() for counts in lanes.values()]),
+            dropped=sum(self.dropped().values()),
+            loss=sum(total for total, _ in losses) / sum(rows for _, rows in losses) if losses else None,
+            counters=_counters([self._counters_of(name) for name in self._driver_of]),
+            validation={name: curve[-1:] for name, curve in self._validations().items()},
         )
 
-    def votes(self, voters: dict[str, list[str]]) -> dict[str, dict[str, Any]]:
-        counted = ((group, self.results[names[0]]["vote"]) for group, names in voters.items())
-        return {group: vote for group, vote in counted if vote}
+    def phase_record(self, seconds: float, attempts: int, is_complete: bool) -> record.PhaseRecord:
+        progress, lanes = self.progress(seconds), self._lanes()
+        sources = {}
+        for stream in self._phase.streams:
+            workers = {name: counts[stream.source] for name, counts in lanes.items() if stream.source in counts}
+            sources[stream.source] = record.SourceRecord(_total(list(workers.values())), workers)
+        phase = record.PhaseRecord(
+            name=progress.name,
+            type=progress.type,
+            complete=is_complete,
+            seconds=seconds,
+            planned=progress.planned,
+            batches=progress.batches,
+            attempts=attempts,
+            dropped=progress.dropped,
+            absent=[name for name, driver in self._driver_of.items() if name not in (*driver.active, *driver.results)],
+            counters=progress.counters,
+            validation=self._validations(),
+            groups={driver.team.name: _group(driver) for driver in self._drivers if driver.team.group},
+            sources=sources,
+            workers={name: self._worker(name, _total(list(lanes[name].values()))) for name in self._driver_of},
+        )
+        return self._with_results(phase) if all(each.stage is Stage.DONE for each in self._drivers) else phase
 
-    def _worker(self, name: str, sent: int, dropped: int) -> dict[str, Any]:
-        result = self.results.get(name)
-        figures = losses([result] if result else []) | scores([result["tally"]] if result else [])
-        if result:
-            figures |= {key: result[key] for key in ("processor", "iterations", "torch")} | {
-                "counters": _counters([result])
-            }
-            if self._phase.trains:
-                figures["curve"] = [[iteration, loss / rows] for iteration, loss, rows, _ in result["curve"] if rows]
-        return {"batches": batch_counts(sent, self.done(name)), "dropped": dropped} | figures
+    def votes(self) -> dict[str, VoteResult]:
+        counted = {group: self._driver_of[names[0]].results[names[0]].vote for group, names in self._voters.items()}
+        return {group: vote for group, vote in counted.items() if vote}
 
-    def _group(self, team: Team, dropped: Counter[str]) -> dict[str, Any]:
-        progress = self._heard[(team.servers or team.members)[0]].status.untyped
-        figures = {"rounds": progress.get("rounds", 0), "dropped": sum(dropped[name] for name in team.members)}
-        return figures | ({"backend": progress["backend"]} if "backend" in progress else {})
+    def dropped(self) -> dict[str, int]:
+        statuses = (driver.group_status() for driver in self._drivers if driver.team.servers)
+        return {name: count for status in statuses for name, count in status.dropped.items() if count}
 
-    def _validations(self) -> dict[str, list[dict[str, Any]]]:
-        curves = ((team.name, self._referees[team.members[0]].state.validations) for team in self._teams)
-        return {name: curve for name, curve in curves if curve}
+    def _with_results(self, phase: record.PhaseRecord) -> record.PhaseRecord:
+        votes = self.votes()
+        voting = {name for names in self._voters.values() for name in names}
+        totals = [self._scores_of(name) for name in self._driver_of if name not in voting]
+        totals += [vote.scores for vote in votes.values()]
+        best = {}
+        for driver in self._drivers:
+            state = driver.evaluator.state
+            if state.best_at and state.keeps_best:
+                best[driver.team.name] = record.BestWeights(state.best_at.iteration, state.best_at.epoch)
+        phase = replace(
+            _with_losses(phase, summed(map(self._losses_of, self._driver_of))),
+            skipped=max(0, phase.planned - phase.batches.done),
+            best=best,
+            votes={
+                name: with_scores(record.VoteRecord(samples=vote.samples, votes=vote.votes), scores([vote.scores]))
+                for name, vote in votes.items()
+            },
+        )
+        if not self._has_too_few_rows() and (found := by_class(totals, self._phase.data.classes)):
+            phase = replace(phase, classes=found.classes, confusion=found.confusion)
+        return with_scores(phase, scores(totals))
+
+    def _worker(self, name: str, counts: record.Batches) -> record.WorkerRecord:
+        driver = self._driver_of[name]
+        worker = record.WorkerRecord(batches=counts, dropped=driver.group_status().dropped.get(name, 0))
+        worker = _with_losses(worker, self._losses_of(name))
+        result = driver.results.get(name)
+        if not result:
+            return worker
+        curve = [(point.iteration, point.loss / point.rows) for point in result.log.curve if point.rows]
+        return replace(
+            with_scores(worker, scores([result.scores])),
+            processor=result.processor,
+            iterations=result.iterations,
+            torch=result.torch,
+            counters=_counters([result.log.counters]),
+            curve=curve if self._phase.trains else [],
+        )
+
+    def _result_of(self, name: str) -> MemberResult | None:
+        return self._driver_of[name].results.get(name)
+
+    def _losses_of(self, name: str) -> EpochLosses:
+        result = self._result_of(name)
+        return summed([self._driver_of[name].keeper.history.losses.get(name, {}), result.log.epochs if result else {}])
+
+    def _scores_of(self, name: str) -> ScoreTotals:
+        """A member that was not drawn in its group's last epoch has scores of older weights, which do not count."""
+        driver, result = self._driver_of[name], self._result_of(name)
+        if not result:
+            return ScoreTotals()
+        last_epoch = max(each.log.scored_epoch for each in driver.results.values())
+        return ScoreTotals() if driver.team.rounds and result.log.scored_epoch < last_epoch else result.scores
+
+    def _counters_of(self, name: str) -> Counters:
+        result = self._result_of(name)
+        return result.log.counters if result else self._driver_of[name].status_of(name).counters or Counters()
+
+    def _lanes(self) -> dict[str, dict[str, record.Batches]]:
+        """By worker, and then by source."""
+        return {name: lane_counts(driver, name, self._heard) for name, driver in self._driver_of.items()}
+
+    def _validations(self) -> dict[str, list[record.Validation]]:
+        curves = {driver.team.name: driver.keeper.history.validations for driver in self._drivers}
+        return {name: curve for name, curve in curves.items() if curve}
 
     def _has_too_few_rows(self) -> bool:
         """The classes of a few rows that must stay on their devices would give their labels away."""
         streams = self._phase.streams
         return any(stream.own_rows for stream in streams) and sum(stream.rows for stream in streams) < MIN_ROWS
 
-    def _best(self) -> dict[str, dict[str, int]]:
-        """For each team that ended with its best weights, when it had them."""
-        states = {team.name: self._referees[team.members[0]].state for team in self._teams}
-        return {name: state.best_at._asdict() for name, state in states.items() if state.best_at and state.keeps_best}
 
-    def dropped(self) -> Counter[str]:
-        return sum(
-            (
-                Counter(self._heard[name].status.untyped.get("dropped"))
-                for team in self._teams
-                for name in team.servers[:1]
-            ),
-            Counter(),
-        )
-
-    def lanes(self) -> dict[str, dict[str, dict[str, int]]]:
-        """The batches from each source to each worker. The source counts what it sent, and the worker what came."""
-        lanes: dict[str, dict[str, dict[str, int]]] = {}
-        for source in (stream.source for stream in self._phase.streams):
-            for name, sent in self._heard[source].status.untyped.get("sent", {}).items():
-                done = self._heard[name].status.untyped.get("done", {}).get(source, 0)
-                if self.is_final:
-                    # What was sent ahead and came, but was not needed any more, is skipped and not lost.
-                    sent -= self.results[name]["received"].get(source, 0) - done
-                else:
-                    sent = max(sent, done)  # the source's last report can be older than its worker's
-                lanes.setdefault(source, {})[name] = batch_counts(sent, done)
-        return lanes
-
-    def _sent(self) -> Counter[str]:
-        sent: Counter[str] = Counter()
-        for lanes in self.lanes().values():
-            sent.update({name: counts["sent"] for name, counts in lanes.items()})
-        return sent
-
-    def _sources(self) -> dict[str, Any]:
-        return {
-            source: {
-                "batches": batch_counts(*(sum(x[key] for x in lanes.values()) for key in ("sent", "done"))),
-                "workers": lanes,
-            }
-            for source, lanes in self.lanes().items()
-        }
+def _group(driver: TeamDriver) -> record.GroupRecord:
+    status, first = driver.group_status(), driver.team.members[0]
+    return record.GroupRecord(
+        rounds=status.rounds,
+        dropped=sum(status.dropped.values()),
+        bytes_up=status.bytes_up,
+        bytes_down=status.bytes_down,
+        backend=driver.results[first].backend if first in driver.results else driver.status_of(first).backend,
+        missed={name: status.missed[name] for name in sorted(status.missed)},
+    )
 
 
-def _counters(reports: list[dict[str, Any]]) -> dict[str, float]:
+def _with_losses(part: WithLosses, losses: EpochLosses) -> WithLosses:
+    means = [losses[epoch].loss / losses[epoch].rows for epoch in sorted(losses) if losses[epoch].rows]
+    samples = sum(loss.rows for loss in losses.values())
+    return replace(part, loss=means[-1] if means else None, epoch_losses=means, samples=samples)
+
+
+def _total(counts: list[record.Batches]) -> record.Batches:
+    return batches(sum(each.sent for each in counts), sum(each.done for each in counts))
+
+
+def _counters(tasks: list[Counters]) -> dict[str, float]:
     """What tasks add to is summed. What they set is the first task's."""
     totals: dict[str, float] = {}
-    for report in reports:
-        for name, amount in report["added"].items():
+    for counters in tasks:
+        for name, amount in counters.added.items():
             totals[name] = totals.get(name, 0) + amount
-    for report in reversed(reports):
-        totals |= report["set"]
+    for counters in reversed(tasks):
+        totals |= counters.fixed
     return dict(sorted(totals.items()))

@@ -1,14 +1,15 @@
 """Who works with whom in a phase, and on which batches.
 
-A team is a lone worker, or the members of a group that share their weights.
+A team is whoever shares one set of weights: a lone worker, or the members of a group that act jointly.
 """
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from orchestrator.domain.experiment import Experiment, Phase, Stream
-from orchestrator.domain.schedule import Schedule
-from orchestrator.domain.topology import Group, Topology, Worker, splits_rows
+from orchestrator.domain.schedule import ENDLESS, Schedule, divide_up
+from orchestrator.domain.topology import Group, Topology, splits_rows
+from orchestrator.protocol.orders import RoundPlan
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Lane:
         """In an epoch, on average."""
         rows = len(self.schedule.share(self.targets[0]))
         is_dealt = not self.schedule.shares and self.schedule.policy != "casting"
-        return -(-rows * len(self.targets) // self.schedule.targets) if is_dealt else rows
+        return divide_up(rows * len(self.targets), self.schedule.targets) if is_dealt else rows
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Team:
     members: list[str]
     group: Group | None = None  # only if the members act jointly
     is_paced: bool = False  # whether members have rows of their own, and so must get through them together
+    rounds: RoundPlan | None = None
     lanes: dict[str, dict[str, Lane]] = field(default_factory=dict)  # by member, and then by source
     counts: dict[str, dict[str, int]] = field(default_factory=dict)  # the batches in each of those
 
@@ -44,62 +46,111 @@ class Team:
         return self.group.servers if self.group else ()
 
     @property
-    def is_pipeline(self) -> bool:
-        return self.group is not None and self.group.strategy == "pipeline"
+    def is_staged(self) -> bool:
+        return self.group is not None and self.group.traits.is_staged
 
     @property
     def is_pooled(self) -> bool:
         """Whether a batch goes to whichever member has room. Each member's count is then the whole pool's."""
         return self.group is not None and self.group.stragglers is not None and not self.is_paced
 
+    @property
+    def min_members(self) -> int | None:
+        return self.group.min_members if self.group else None
+
     def batches(self, member: str) -> int:
         return sum(self.counts[member].values())
 
+    def rows(self, member: str) -> int:
+        return sum(lane.rows for lane in self.lanes[member].values())
+
     @property
     def planned(self) -> int:
-        return max(map(self.batches, self.members)) if self.is_pooled else sum(map(self.batches, self.members))
+        """Under `rounds` it is only what is to be expected, since it depends on who is drawn."""
+        if self.rounds and self.group:
+            return round(self.rounds.count * self.group.fraction * sum(self.rounds.batches.values()))
+        batches = map(self.batches, self.members)
+        return max(batches) if self.is_pooled else sum(batches)
 
     @property
     def turns(self) -> int:
         """Its iterations, if all members keep pace."""
-        return -(-self.planned // len(self.members)) if self.is_pooled else max(map(self.batches, self.members))
+        if self.rounds:
+            return self.rounds.count * self.rounds.turns_in_round
+        if self.is_pooled:
+            return divide_up(self.planned, len(self.members))
+        return max(map(self.batches, self.members))
 
     @property
     def epochs(self) -> int:
+        if self.rounds:
+            return divide_up(self.turns, self.rounds.turns_in_epoch)
         return max(lane.schedule.epochs for lanes in self.lanes.values() for lane in lanes.values())
 
-    @property
-    def holders(self) -> list[str]:
+    def holders(self, present: list[str]) -> list[str]:
         """The members whose weights are saved: every stage of a pipeline, or else the one with most batches."""
-        return self.members if self.is_pipeline else [max(self.members, key=self.batches)]
+        return present if self.is_staged else [max(present, key=self.batches)]
 
 
 class Roster:
     def __init__(self, experiment: Experiment, phase: Phase, topology: Topology) -> None:
-        self._experiment, self._phase, self._topology, self._workers = experiment, phase, topology, topology.workers()
-        self.teams = _form_teams(phase, self._workers)
+        self._experiment, self._phase, self._topology = experiment, phase, topology
+        self._workers = topology.workers()
+        self.teams = self._form_teams()
         self.team_of = {name: team for team in self.teams for name in (*team.members, *team.servers)}
         for team in self.teams:
-            team.is_paced = self._has_own_rows(team)
-        self.lanes = {stream.source: self._lay(stream) for stream in phase.streams}
-        for source, lanes in self.lanes.items():
-            for lane in lanes:
+            team.is_paced = self._draws_rounds(team) or self._has_own_rows(team)
+        self.schedules: dict[str, Schedule] = {}
+        for stream in phase.streams:
+            for lane in self._lay(stream):
                 batches = lane.batches()
                 for worker in lane.workers:
-                    team = self.team_of[worker]
-                    team.lanes[worker][source], team.counts[worker][source] = lane, batches
+                    self.team_of[worker].lanes[worker][stream.source] = lane
+                    self.team_of[worker].counts[worker][stream.source] = batches
+        for team in filter(self._draws_rounds, self.teams):
+            team.rounds = self._plan_rounds(team)
+
+    def _form_teams(self) -> list[Team]:
+        teams: dict[str, Team] = {}
+        for name in dict.fromkeys(name for stream in self._phase.streams for name in stream.workers):
+            worker = self._workers[name]
+            group = worker.group
+            if not group or group.votes or not (self._phase.trains or group.traits.is_staged):
+                teams[name] = Team(worker.weights_name, [name])
+            elif group.name not in teams:  # A member without a stream takes part too.
+                teams[group.name] = Team(group.name, self._topology.members[group.name], group)
+        for team in teams.values():
+            team.lanes = {member: {} for member in team.members}
+            team.counts = {member: {} for member in team.members}
+        return list(teams.values())
+
+    def _draws_rounds(self, team: Team) -> bool:
+        return team.group is not None and team.group.draws_rounds(self._phase.rounds)
+
+    def _plan_rounds(self, team: Team) -> RoundPlan:
+        group = team.group
+        assert group
+        in_epoch = {name: sum(lane.batches(1) for lane in team.lanes[name].values()) for name in team.members}
+        local_epochs = group.local_epochs or (1 if group.has_default_every else None)
+        if local_epochs:
+            batches = {name: count * local_epochs for name, count in in_epoch.items()}
+        else:
+            batches = {name: group.every if count else 0 for name, count in in_epoch.items()}
+        epochs = max(stream.epochs for stream in self._phase.streams if set(stream.workers) & set(team.members))
+        count = self._phase.rounds or divide_up(epochs, local_epochs or 1)
+        return RoundPlan(count, max(batches.values()), max(in_epoch.values()), batches)
 
     def _keeps_shares(self, stream: Stream) -> bool:
         workers = [self._workers[name] for name in stream.workers]
-        return self._phase.trains and splits_rows(self._topology.entities[stream.source], workers)
+        return self._phase.trains and splits_rows(self._topology.entities[stream.source], workers, self._phase.rounds)
 
     def _has_own_rows(self, team: Team) -> bool:
-        if not team.group or team.is_pipeline:
+        if not team.group or team.is_staged:
             return False
-        streams = {name: [x for x in self._phase.streams if name in x.workers] for name in team.members}
-        sources = {frozenset(stream.source for stream in own) for own in streams.values() if own}
-        own_streams = {stream for own in streams.values() for stream in own}
-        return len(sources) > 1 or (not team.group.stragglers and any(map(self._keeps_shares, own_streams)))
+        streams = [[stream for stream in self._phase.streams if name in stream.workers] for name in team.members]
+        if len({frozenset(stream.source for stream in own) for own in streams if own}) > 1:
+            return True
+        return not team.group.stragglers and any(map(self._keeps_shares, set(itertools.chain(*streams))))
 
     def _lay(self, stream: Stream) -> list[Lane]:
         """The source's policy deals to targets. A pipeline, or an ensemble that votes, is one target."""
@@ -107,21 +158,26 @@ class Roster:
         targets = 0
         for name in stream.workers:
             team, group = self.team_of[name], self._workers[name].group
-            is_common = team.is_pipeline or bool(group and group.votes and not self._phase.trains)
+            is_common = team.is_staged or bool(group and group.votes and not self._phase.trains)
             key = group.name if group and (is_common or team.is_pooled) else name
             own, receivers = parts.setdefault(key, ([], []))
             if not (is_common and own):
                 own.append(targets)
                 targets += 1
-            receivers[:] = team.members if team.is_pipeline else [*receivers, name]
-        schedule = self._schedule(stream, targets)
-        return [Lane(schedule, own, receivers) for own, receivers in parts.values()]
+            receivers[:] = team.members if team.is_staged else [*receivers, name]
+        schedule = self.schedules[stream.source] = self._schedule(stream, targets)
+        endless = replace(schedule, epochs=ENDLESS)
+        return [
+            Lane(endless if self._draws_rounds(self.team_of[receivers[0]]) else schedule, own, receivers)
+            for own, receivers in parts.values()
+        ]
 
     def _schedule(self, stream: Stream, targets: int) -> Schedule:
-        experiment, phase, cuts = self._experiment, self._phase, []
+        experiment, phase = self._experiment, self._phase
+        cuts = []
         if stream.shares:
             cuts = [0, *itertools.accumulate(stream.shares)]
-        elif self._keeps_shares(stream):
+        elif self._keeps_shares(stream) or (targets == 1 and self._draws_rounds(self.team_of[stream.workers[0]])):
             cuts = [stream.rows * target // targets for target in range(targets + 1)]
         return Schedule(
             policy=str(self._topology.entities[stream.source].policy),
@@ -133,21 +189,3 @@ class Roster:
             seed=f"{experiment.seed}/{phase.name}/{stream.source}",
             shares=tuple(itertools.pairwise(cuts)),
         )
-
-
-def _form_teams(phase: Phase, workers: dict[str, Worker]) -> list[Team]:
-    teams: dict[str, Team] = {}
-    for name in dict.fromkeys(name for stream in phase.streams for name in stream.workers):
-        group = workers[name].group
-        if not group or group.votes or not (phase.trains or group.strategy == "pipeline"):
-            teams[name] = Team(workers[name].weights_name, [name])
-        elif group.name not in teams:  # a member without a stream takes part too
-            members = [
-                each for each in workers.values() if each.group and each.group.name == group.name and not each.is_server
-            ]
-            members.sort(key=lambda each: each.rank)
-            teams[group.name] = Team(group.name, [each.name for each in members], group)
-    for team in teams.values():
-        team.lanes = {member: {} for member in team.members}
-        team.counts = {member: {} for member in team.members}
-    return list(teams.values())

@@ -1,136 +1,197 @@
-"""The main server's side of a team's meetings: it looks at the triggers, and keeps validations and checkpoints."""
+"""The main server's side of a team's checks: it looks at the triggers, and has the team validate, save or stop."""
 
-import copy
-import time
 from collections import defaultdict, deque
 from collections.abc import Generator
-from typing import Any
 
 from orchestrator.domain.experiment import Phase
-from orchestrator.domain.triggers import Progress
-from orchestrator.protocol.filenames import checkpoint_file, latest_file
-from orchestrator.protocol.orders import PoolPosition
+from orchestrator.protocol import reports
+from orchestrator.protocol.aggregation import SaveServers
+from orchestrator.protocol.message import Received
+from orchestrator.protocol.record import Validation, with_scores
+from orchestrator.protocol.streaming import PoolPosition
+from orchestrator.protocol.tensor_files import Stored, unpack
 from orchestrator.runtime.host import RuntimeFault
-from orchestrator.runtime.server.checkpoint import Checkpoint, weights_of
-from orchestrator.runtime.server.control_state import Check, ControlState
-from orchestrator.runtime.server.reposition import fitted_to
-from orchestrator.runtime.server.run import Run, Unsent
-from orchestrator.runtime.server.scores import losses, scores
+from orchestrator.runtime.server.checkpoint_keeper import CheckpointKeeper
+from orchestrator.runtime.server.control_state import Check
+from orchestrator.runtime.server.history import EpochLosses, Line
+from orchestrator.runtime.server.reporter import Reporter
+from orchestrator.runtime.server.row_requests import rows_to_validate
+from orchestrator.runtime.server.scores import scores
 from orchestrator.runtime.server.teams import Team
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Leadership
-from orchestrator.runtime.transport.untyped import Message
 
-Script = Generator[list[str], dict[str, Message], None]  # yields whom it waits for, and is sent a note from each
+Answers = list[Received[reports.AtCheck]]
+# The steps of a check yield whom they wait for, and are sent an answer from each of those who have not left.
+Steps = Generator[list[str], Answers, None]
 
-SEND_SECONDS = 10  # between two automatic checkpoints that are sent on, in case the main server itself is lost
+# An automatic checkpoint leaves an optimizer's state on its device if it is over either of these.
+STATE_BYTES = 256 << 10
+TEAM_STATE_BYTES = 2 << 20  # when shared out among the team
 
 
 class TriggerEvaluator:
-    def __init__(self, talk: Leadership, run: Run, phase: Phase, team: Team) -> None:
-        self._talk, self._run, self._phase, self._team = talk, run, phase, team
-        saved = run.checkpoints.get(team.name) if phase.trains else None
-        self.start = fitted_to(team, saved) if saved else None
-        self.state = copy.deepcopy(self.start.controls) if self.start else ControlState()
-        self._sent = time.monotonic()
-        self._notes: dict[str, deque[Message]] = defaultdict(deque)
-        self._script = self._meetings()
-        self._awaited = next(self._script)
+    def __init__(
+        self, leadership: Leadership, reporter: Reporter, phase: Phase, team: Team, keeper: CheckpointKeeper
+    ) -> None:
+        self._leadership, self._reporter, self._keeper = leadership, reporter, keeper
+        self._phase, self._team = phase, team
+        self.state = keeper.rewind()
+        self.attendees: list[str] = []  # of the check in progress
+        self._open_epochs: dict[str, EpochLosses] = {}
+        self._inbox: dict[str, deque[Received[reports.AtCheck]]] = defaultdict(deque)
+        self._steps: Steps | None = None
+        self._awaited: list[str] = []
 
-    def on_note(self, note: Message) -> None:
-        if "weights_at" in note.fields:
-            self._keep_weights(Progress(*note.fields["weights_at"]), {note.sender: note})
-            return
-        self._notes[note.sender].append(note)
-        while all(self._notes[name] for name in self._awaited):
-            self._awaited = self._script.send({name: self._notes[name].popleft() for name in self._awaited})
+    def on_report(self, received: Received[reports.AtCheck]) -> None:
+        self._inbox[received.sender].append(received)
+        self._go_on()
 
-    def _meetings(self) -> Script:
-        while True:
-            reports = [note.fields for note in (yield self._team.members).values()]
-            yield from self._meet(reports)
+    def on_left(self, names: set[str]) -> None:
+        for name in names:
+            self._inbox.pop(name, None)
+            self._keeper.history.add_losses(name, self._open_epochs.pop(name, {}))
+        self.attendees = [name for name in self.attendees if name not in names]
+        self._awaited = [name for name in self._awaited if name not in names]
+        self._go_on()
 
-    def _meet(self, reports: list[dict[str, Any]]) -> Script:
-        controls, state, first = self._phase.controls, self.state, reports[0]
-        now = max(Progress(*report["moment"]) for report in reports)
-        loss_sum, samples = (sum(report["totals"][part] for report in reports) for part in (0, 1))
-        check = Check(controls, state, now, loss_sum, samples)
-        is_edited = any(report["is_edited"] for report in reports)
-        is_last_unscored = first["is_final"] and (is_edited or not check.has_validated())
+    def _go_on(self) -> None:
+        while (self._steps or self._start_check()) and all(self._inbox[name] for name in self._awaited):
+            assert self._steps
+            try:
+                self._awaited = self._steps.send([self._inbox[name].popleft() for name in self._awaited])
+            except StopIteration:
+                self._steps, self.attendees = None, []
+
+    def _start_check(self) -> bool:
+        """The first to arrive says who else will."""
+        arrival = next((queue[0].message for queue in self._inbox.values() if queue), None)
+        if not isinstance(arrival, reports.Arrival):
+            return False
+        self.attendees = list(self._team.members)
+        if arrival.attendees is not None:
+            generations = arrival.attendees.items()
+            self.attendees = [name for name, each in generations if each == self._leadership.generation_of(name)]
+        self._steps = self._check()
+        self._awaited = next(self._steps)
+        return True
+
+    def _check(self) -> Steps:
+        controls, state = self._phase.controls, self.state
+        arrivals = self._note_arrivals((yield self.attendees))
+        first = arrivals[0]
+        check = Check(controls, state, max(arrival.progress for arrival in arrivals))
+        is_edited = any(arrival.is_edited for arrival in arrivals)
+        is_last_unscored = first.is_final and (is_edited or not check.has_validated())
         if controls.validate and (check.validates() or is_last_unscored):
-            yield from self._validate(check)
+            yield from self._validate(check, first.bytes)
         if is_edited and state.keeps_best and not (controls.validate and check.is_best):
             cause = "its best weights are kept, and they are from before what its task changed after the loop"
-            self._run.reporter.notice(f"{self._team.name} ends by `no_improvement`, so {cause}")
-        if first["is_final"]:
-            self._require_loss(samples)
+            self._reporter.notice(f"{self._team.name} ends by `no_improvement`, so {cause}")
+        if first.is_final:
+            self._require_loss()
         else:
             check.settle_end()
         saves = check.saves()
         if state.has_ended and controls.validate and not check.has_validated():
-            yield from self._validate(check)
-        if saves or (first["is_automatic"] and first["is_restartable"]):
-            self._tell("save" if saves else "autosave", check)
-            self._save(now, (yield [*self._team.members, *self._team.servers]), is_kept=saves)
-        elif first["is_automatic"]:
-            self._tell("save_weights", check)
-            self._keep_weights(now, (yield self._team.members))
-        self._tell("end" if state.has_ended else "go", check)
+            yield from self._validate(check, first.bytes)
+        if check.is_best:
+            yield from self._keep_best()
+        if saves or (first.is_automatic and first.is_restartable):
+            yield from self._save(check, is_asked_for=saves)
+        elif first.is_automatic:
+            self._keeper.keep_weights(check.now, (yield from self._fetch_weights()))
+        for name in self.attendees:
+            self._leadership.send(name, reports.Proceed(state.has_ended, state.keeps_best))
 
-    def _tell(self, action: str, check: Check) -> None:
-        is_best, check.is_best = check.is_best, False
-        for member in self._team.members:
-            untyped.send(self._talk, member, "verdict", do=action, is_best=is_best, keeps_best=self.state.keeps_best)
+    def _note_arrivals(self, answers: Answers) -> list[reports.Arrival]:
+        arrivals = []
+        for received in answers:
+            arrival = received.message
+            assert isinstance(arrival, reports.Arrival)
+            self.state.totals[received.sender] = arrival.total
+            self._keeper.history.add_losses(received.sender, arrival.finished_epochs)
+            self._open_epochs[received.sender] = arrival.open_epochs
+            arrivals.append(arrival)
+        return arrivals
 
-    def _validate(self, check: Check) -> Script:
-        self._tell("validate", check)
-        results = [note.fields for note in (yield self._team.members).values()]
-        figures = {"loss": losses(results)["loss"]} | scores(result["tally"] for result in results)
-        check.note_validation(figures)
+    def _validate(self, check: Check, exchanged: int | None) -> Steps:
+        """If a member leaves meanwhile, the others start again, or its share of the rows would be missing."""
+        answers: Answers = []
+        asked: list[str] = []
+        while not asked or len(answers) < len(asked):
+            asked = self.attendees
+            for name, rows in rows_to_validate(self._phase, self._team, asked).items():
+                self._leadership.send(name, reports.Validate(rows))
+            answers = yield asked
+        results = [each.message for each in answers if isinstance(each.message, reports.Validated)]
+        rows_scored = sum(result.loss.rows for result in results)
+        validation = Validation(
+            iteration=check.now.iteration,
+            epoch=check.now.epoch,
+            round=check.now.round if self._team.group else None,
+            bytes=exchanged,
+            loss=sum(result.loss.loss for result in results) / rows_scored if rows_scored else None,
+        )
+        validation = with_scores(validation, scores(result.scores for result in results))
+        self._keeper.history.add(Line([validation]))
+        check.note_validation(validation)
+        self._require_score(validation)
+
+    def _keep_best(self) -> Steps:
+        if self._team.min_members:  # Whichever member kept them might leave.
+            self._keeper.best = yield from self._fetch_weights()
+            return
+        for name in self._team.holders(self.attendees):
+            self._leadership.send(name, reports.KeepAsBest())
+
+    def _fetch_weights(self) -> Generator[list[str], Answers, dict[str, Stored]]:
+        answers: Answers = []
+        while not answers:
+            holders = self._team.holders(self.attendees)
+            for name in holders:
+                self._leadership.send(name, reports.SendWeights())
+            answers = yield holders
+        return {name: tensor for each in answers for name, tensor in unpack(each.payload)[0].items()}
+
+    def _save(self, check: Check, is_asked_for: bool) -> Steps:
+        servers = self._team.servers
+        most_bytes = None if is_asked_for else min(STATE_BYTES, TEAM_STATE_BYTES // len(self._team.members))
+        answers: Answers = []
+        asked: list[str] = []
+        while not asked or len(answers) < len(asked):
+            asked, holders = [*self.attendees, *servers], self._team.holders(self.attendees)
+            for name in self.attendees:
+                self._leadership.send(name, reports.SaveState(name in holders, most_bytes))
+            if servers:
+                self._leadership.send(servers[0], SaveServers(most_bytes))
+            answers = yield asked
+            for received in answers:
+                if isinstance(received.message, reports.MemberSaved):
+                    self._note_pools(received.message.pool_numbers)
+        self._keeper.save(check.now, self.state, answers, is_asked_for)
+
+    def _note_pools(self, numbers: dict[str, list[int]]) -> None:
+        for source, more in numbers.items():
+            position = self.state.pools.get(source, PoolPosition())
+            first, taken = position.first, {*position.later, *more}
+            while first in taken:
+                taken.remove(first)
+                first += 1
+            self.state.pools[source] = PoolPosition(first, tuple(sorted(taken)))
+
+    def _require_score(self, validation: Validation) -> None:
         end, has_score = self._phase.controls.end, self.state.score is not None
         if end and end.watches_score and not has_score:
             raise RuntimeFault(f"{self._team.name} has no score to validate, so `score_above` cannot fire. Remove it.")
-        if end and end.watches_improvement and not has_score and figures["loss"] is None:
+        if end and end.watches_improvement and not has_score and validation.loss is None:
             cause = f"{self._team.name} has no loss or score to validate, so `no_improvement` cannot fire"
             raise RuntimeFault(f"{cause}. Have the task's predict return its answers, or remove `validation`.")
 
-    def _require_loss(self, samples: int) -> None:
+    def _require_loss(self) -> None:
         controls = self._phase.controls
-        for part in controls.end.parts() if controls.end else ():
-            if not samples and (part.loss_below is not None or (part.no_improvement and not controls.validate)):
+        if not controls.end or self.state.total.rows:
+            return
+        for part in controls.end.parts():
+            if part.loss_below is not None or (part.no_improvement and not controls.validate):
                 cause = f"the task of {self._team.name} reported no loss, so `end` could not act on it"
                 raise RuntimeFault(f"{cause}. Call context.report_loss, or change the trigger.")
-
-    def _save(self, now: Progress, states: dict[str, Message], is_kept: bool) -> None:
-        state, team = self.state, self._team
-        for member in team.members:
-            for source, numbers in states[member].fields["numbers"].items():
-                self._note_pool(source, numbers)
-        name, replaced = checkpoint_file(self._phase.name, team.name, now.iteration), state.kept_file
-        if is_kept:
-            state.kept_file = name
-        checkpoint = self._run.checkpoints[team.name] = Checkpoint.of(states, self._phase, team, now, state)
-        if not is_kept:
-            self._hold_latest(now, checkpoint.content)
-        elif name != replaced:
-            self._run.unsent.pop(team.name, None)
-            self._run.reporter.store(name, checkpoint.content, replaced if self._phase.overwrites_checkpoints else None)
-
-    def _keep_weights(self, now: Progress, states: dict[str, Message]) -> None:
-        """A task's own loop may hold state that a checkpoint lacks. So these are for the user, not to resume from."""
-        self._hold_latest(now, weights_of(states, self._phase))
-
-    def _hold_latest(self, now: Progress, content: bytes) -> None:
-        name = self._team.name
-        self._run.unsent[name] = Unsent(latest_file(self._phase.name, name, now.iteration), content)
-        if time.monotonic() - self._sent > SEND_SECONDS:
-            self._run.send_latest(name)
-            self._sent = time.monotonic()
-
-    def _note_pool(self, source: str, numbers: list[int]) -> None:
-        position = self.state.pools.get(source, PoolPosition())
-        first, taken = position.first, {*position.later, *numbers}
-        while first in taken:
-            taken.remove(first)
-            first += 1
-        self.state.pools[source] = PoolPosition(first, tuple(sorted(taken)))

@@ -25,12 +25,12 @@ from orchestrator.runtime.transport.window import Frame, Kind
 
 TICK_SECONDS = 0.05
 LINGER_SECONDS = 0.5  # that work may take to notice the end of its conversation, before it counts as stuck
-_HEADER = struct.Struct("!BQQII")  # kind, conversation, number, value, generation
+HEADER = struct.Struct("!BQQII")  # kind, conversation, number, value, generation
 
 
 def alive_frame() -> bytes:
     """For a client to send to the main server in the name of a worker that lives but cannot answer."""
-    return _HEADER.pack(Kind.ALIVE, 0, 0, 0, 0)
+    return HEADER.pack(Kind.ALIVE, 0, 0, 0, 0)
 
 
 class Endpoint:
@@ -103,7 +103,7 @@ class Endpoint:
         self._busy.set()
 
     def _transmit(self, peer: str, conversation: int, generation: int, frame: Frame) -> None:
-        raw = _HEADER.pack(frame.kind, conversation, frame.number, frame.value, generation) + frame.body
+        raw = HEADER.pack(frame.kind, conversation, frame.number, frame.value, generation) + frame.body
         if peer in self._local.peers:
             self._local.send(peer, raw)
         else:
@@ -115,10 +115,10 @@ class Endpoint:
             self._receive(peer, raw, route)
 
     def _receive(self, peer: str, raw: bytes, route: Route = ()) -> None:
-        if len(raw) < _HEADER.size:
+        if len(raw) < HEADER.size:
             return
-        kind, number, frame_number, value, generation = _HEADER.unpack_from(raw)
-        frame = Frame(kind, frame_number, value, memoryview(raw)[_HEADER.size :])
+        kind, number, frame_number, value, generation = HEADER.unpack_from(raw)
+        frame = Frame(kind, frame_number, value, memoryview(raw)[HEADER.size :])
         if kind == Kind.PING:
             with self._joining:
                 if self._is_invitation(peer, number, generation, frame):

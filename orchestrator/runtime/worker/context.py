@@ -15,17 +15,16 @@ from orchestrator.runtime.worker.strategy import Strategy
 
 class Context:
     def __init__(self, participant: Participant, strategy: Strategy, device: str) -> None:
-        self._participant, self._strategy, task = participant, strategy, participant.worker.model.task
-        self.name, self.device, self.reader, self.state = (
-            participant.worker.name,
-            device,
-            participant.reader,
-            participant.state,
-        )
+        self._participant, self._strategy = participant, strategy
+        self.name = participant.worker.name
+        self.device = device
+        self.reader = participant.reader
+        self.state = participant.state
+        task = participant.worker.model.task
         self.config: dict[str, Any] = json.loads(task.config) if task else {}
-        self.index, self.count = participant.members.index(self.name), len(participant.members)
-        self.phase: str = participant.order.team.phase.name
-        self.is_training: bool = participant.order.team.phase.trains  # false during validation too
+        self.index, self.count = participant.team.members.index(self.name), len(participant.team.members)
+        self.phase: str = participant.team.phase.name
+        self.is_training: bool = participant.team.phase.trains  # false during validation too
 
     @property
     def model(self) -> torch.nn.Module:
@@ -44,9 +43,8 @@ class Context:
 
         def each_epoch(first: int) -> Iterator[Iterator[Batch]]:
             with ending.loop():
-                for epoch in range(first, self._participant.order.team.epochs):
-                    if not ending.has_fired:
-                        yield batches(epoch)
+                for epoch in self.reader.epochs_from(first):
+                    yield batches(epoch)
 
         counts, ending = self._participant.counts, self._participant.ending
         counts.epoch = counts.epoch or 0
@@ -74,29 +72,28 @@ class Context:
         """The model's class indexes, or its values."""
         return self._strategy.predict(batch)
 
-    def create(self, name: str, initial: Any) -> None:
+    def create(self, name: str, initial: object) -> None:
         """All tasks call this. The matrix starts as task 0's `initial`, unless it has a value from earlier."""
         if not isinstance(name, str) or not name:
             raise RuntimeFault("a matrix needs a name.")
+        self._require_fixed_members("create")
         self._strategy.create(name, torch.as_tensor(initial, dtype=torch.float32).detach().cpu().contiguous().clone())
 
     def pull(self, name: str) -> Tensor:
         return self._strategy.pull(self._known(name)).to(self.device, copy=True)
 
-    def push(self, name: str, change: Any) -> None:
+    def push(self, name: str, change: object) -> None:
         """Add to a matrix, and advance this task's clock on it. It returns when the group's `sync` lets it go on."""
-        change, shape = (
-            torch.as_tensor(change, dtype=torch.float32).detach(),
-            self._participant.matrices[self._known(name)].shape,
-        )
-        if change.shape != shape or not change.isfinite().all():
-            found = f"the shape {list(change.shape)}" if change.shape != shape else "numbers that are not finite"
+        tensor = torch.as_tensor(change, dtype=torch.float32).detach()
+        shape = self._participant.matrices[self._known(name)].shape
+        if tensor.shape != shape or not tensor.isfinite().all():
+            found = f"the shape {list(tensor.shape)}" if tensor.shape != shape else "numbers that are not finite"
             raise RuntimeFault(f"the matrix {name} is {list(shape)}, and was pushed {found}.")
         if self._participant.ending.is_in_loop:
             self._participant.ending.refuse_more()
         self._participant.pushes += 1
         self.reader.note_update()
-        self._strategy.push(name, change.cpu())
+        self._strategy.push(name, tensor.cpu())
 
     def clock(self, name: str) -> int:
         """How many pushes of every task the matrix held when it was last pulled or pushed."""
@@ -104,19 +101,25 @@ class Context:
 
     def barrier(self) -> None:
         """Wait until every task of the group has come here, or has finished."""
+        self._require_fixed_members("barrier")
         self._strategy.barrier()
 
     def report_loss(self, loss: float, rows: int = 1) -> None:
         """A mean over that many rows, for the results and for triggers."""
-        self._participant.ledger.add_loss(
-            self.reader.latest.fields["epoch"], float(torch.as_tensor(loss).detach()), rows, self.iteration + 1
-        )
+        mean = float(torch.as_tensor(loss).detach())
+        self._participant.log.add_loss(self.reader.epoch, mean, rows, self.iteration + 1)
 
     def add_counter(self, name: str, amount: float = 1) -> None:
-        self._participant.ledger.count(name, amount, adds=True)
+        self._participant.log.count(name, amount, adds=True)
 
     def set_counter(self, name: str, value: float) -> None:
-        self._participant.ledger.count(name, value, adds=False)
+        self._participant.log.count(name, value, adds=False)
+
+    def _require_fixed_members(self, method: str) -> None:
+        """A member that comes back starts its task anew, and would wait here for others that are long past."""
+        group = self._participant.worker.group
+        if group and group.min_members and self._participant.order.is_joint:
+            raise RuntimeFault(f"context.{method} needs all members. Remove `min_members` from {group.name}.")
 
     def _known(self, name: str) -> str:
         if name not in self._participant.matrices:

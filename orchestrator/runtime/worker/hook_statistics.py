@@ -4,47 +4,55 @@ import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from orchestrator.domain import codes
+from orchestrator.protocol.fit import Fit
+from orchestrator.protocol.measurement import Measurement
+from orchestrator.protocol.message import Message
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch, from_rows
 from orchestrator.runtime.learning.initial import set_statistics
 from orchestrator.runtime.learning.random_state import reseed
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.statistics import MIN_ROWS
 from orchestrator.statistics.disclosure import disclosed
 from orchestrator.statistics.moments import Statistics, combine, measure
 
-LOSS_STATISTICS = "loss_statistics"  # in a weights file's notes, for the phases that only score
 _WHY_EARLY = "The task's hooks also run before `train`, to measure the rows. Set up what they need in `__init__`."
 
 
-def fit_to_hooks(participant: Participant, decode: Callable[[bytearray], Batch], loaded: set[str]) -> dict[str, Any]:
-    """Buffers that were `loaded` with the weights stay as they are. Returns notes for the weights."""
-    entries, state = copy.deepcopy(participant.ledger.entries), dict(participant.state)
+@dataclass(frozen=True)
+class HookMeasurement(Message):
+    awaited_as = "the statistics of its group's rows"
+
+    is_unchanged: bool  # whether the hooks gave every row back as it came
+    features: int
+    measured: Measurement | None
+
+
+def fit_to_hooks(participant: Participant, decode: Callable[[bytearray], Batch], loaded: set[str]) -> Fit | None:
+    """Sets the model's buffers, except those that were `loaded` with the weights. Returns what the loss needs."""
+    log, state = copy.deepcopy(participant.log.state), dict(participant.state)
     try:
         own = HookedRows(participant, decode).measure()
     except Exception as error:
         vars(error)["__notes__"] = [_WHY_EARLY]
         raise
-    participant.ledger.restore(entries)
+    participant.log.restore(log)
     participant.state.clear()
     participant.state.update(state)
-    report = _gather(participant, own)
-    if report["is_unchanged"]:
-        return {}  # the statistics of the file hold, to the last bit
-    fit = _fit(participant, report)
-    set_statistics(
-        participant.learner.module, {name: x for name, x in fit.pop("buffers").items() if name not in loaded}
-    )
-    participant.learner.objective.use_statistics(fit)
-    return {LOSS_STATISTICS: fit}
+    combined = _gather(participant, own)
+    if combined.is_unchanged:
+        return None  # The statistics of the file hold, to the last bit.
+    fit = _fit(participant, combined)
+    buffers = {name: values for name, values in fit.pop("buffers").items() if name not in loaded}
+    set_statistics(participant.learner.module, buffers)
+    return fit
 
 
 class HookedRows:
@@ -54,14 +62,14 @@ class HookedRows:
         self._features = 0
         self._classes: Counter[int] = Counter()
 
-    def measure(self) -> dict[str, Any]:
+    def measure(self) -> HookMeasurement:
         blocks, sums = self._blocks(), None
         if (first := next(blocks, None)) is not None:
             sums = measure(itertools.chain([first], blocks), first.shape[1], classes=0)
             sums["counts"] = [self._classes[index] for index in range(max(self._classes, default=-1) + 1)]
         if sums and self._participant.order.has_private_rows:
             sums = disclosed(sums, self._blocks()) if sums["rows"] >= MIN_ROWS else None
-        return {"is_unchanged": self._is_unchanged, "features": self._features, "sums": sums}
+        return HookMeasurement(self._is_unchanged, self._features, sums)
 
     def _blocks(self) -> Iterator[NDArray[np.float32]]:
         """Each pass gives the same rows, even if the hooks draw at random."""
@@ -70,7 +78,7 @@ class HookedRows:
         reseed(f"{team.seed}/{team.phase.name}/{participant.worker.name}/statistics")
         self._classes.clear()
         for request in participant.order.statistics or ():
-            for payload in participant.reader.fetch(request):
+            for payload in participant.reader.lanes.fetch(request):
                 sent = None if self._data.is_raw else from_rows(payload.copy(), self._data)
                 with torch.no_grad():
                     batch = self._decode(payload).to("cpu")
@@ -88,32 +96,34 @@ def _is_same(first: Batch, second: Batch) -> bool:
     return all(one.shape == other.shape and torch.equal(one, other) for one, other in zip(first, second, strict=True))
 
 
-def _gather(participant: Participant, own: dict[str, Any]) -> dict[str, Any]:
-    """The first member combines the team's reports into one, so that all scale alike."""
-    phase, (first, *others) = participant.phase, participant.members
+def _gather(participant: Participant, own: HookMeasurement) -> HookMeasurement:
+    """The first member combines the team's measurements into one, so that all scale alike."""
+    conversation = participant.conversation
+    first, *others = participant.team.starters
     if participant.worker.name != first:
-        untyped.send(phase, first, "statistics", **own)
-        return untyped.take(phase, "statistics", first).fields
-    reports = [own, *(untyped.take(phase, "statistics", other).fields for other in others)]
-    measured = [report["sums"] for report in reports if report["sums"]]
-    combined = {
-        "is_unchanged": all(report["is_unchanged"] for report in reports),
-        "features": max(report["features"] for report in reports),
-        "sums": combine(measured) if measured else None,
-    }
+        conversation.send(first, own)
+        return conversation.take(HookMeasurement, first).message
+    parts = [own, *(conversation.take(HookMeasurement, other).message for other in others)]
+    measured = [part.measured for part in parts if part.measured]
+    combined = HookMeasurement(
+        is_unchanged=all(part.is_unchanged for part in parts),
+        features=max(part.features for part in parts),
+        measured=combine(measured) if measured else None,
+    )
     for other in others:
-        untyped.send(phase, other, "statistics", **combined)
+        conversation.send(other, combined)
     return combined
 
 
-def _fit(participant: Participant, report: dict[str, Any]) -> dict[str, Any]:
-    sums, model = report["sums"], participant.worker.model
-    if not sums:
+def _fit(participant: Participant, combined: HookMeasurement) -> Fit:
+    model = participant.worker.model
+    if not combined.measured:
         cause = (
             f"the model {model.name} needs statistics, and no member has the {MIN_ROWS} rows that it takes to tell any"
         )
         raise RuntimeFault(f"{cause}. Train on more rows, or use `type: nn` with a plain loss.")
-    if sums["counts"]:
-        classes = max(model.outputs or 0, len(participant.order.team.phase.data.classes), len(sums["counts"]), 2)
-        sums = sums | {"counts": sums["counts"] + [0] * (classes - len(sums["counts"]))}
-    return Statistics(sums, report["features"]).fit(model)
+    measured = combined.measured.copy()
+    if counts := measured["counts"]:
+        classes = max(model.outputs or 0, len(participant.team.phase.data.classes), len(counts), 2)
+        measured["counts"] = counts + [0] * (classes - len(counts))
+    return Statistics(measured, combined.features).fit(model)

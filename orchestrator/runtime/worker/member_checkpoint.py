@@ -1,21 +1,19 @@
 """A member's own part of its team's checkpoint, and the weights that it ends with."""
 
-from typing import Any
-
 import torch
 from torch.nn.parameter import is_lazy
 
-from orchestrator.domain.codec import to_json
+from orchestrator.domain.tensor_names import MATRICES
+from orchestrator.protocol.reports import SaveState
 from orchestrator.protocol.saved_state import MemberState
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.learning import random_state
 from orchestrator.runtime.learning.learner import Learner, saved_buffers
 from orchestrator.runtime.learning.own_optimizer_state import OwnOptimizerState
-from orchestrator.runtime.learning.serialization import MATRICES, to_file
+from orchestrator.runtime.learning.serialization import to_file
 from orchestrator.runtime.learning.shared_weights import is_finite
 from orchestrator.runtime.learning.snapshot import put_back
 from orchestrator.runtime.optimizers.first_order import Tensors
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.optimizer_state import by_tensor, keep_on_device, read_from_device
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.strategy import Strategy
@@ -28,7 +26,8 @@ class MemberCheckpoint:
         self._ended: Tensors = {}  # as they were when the end trigger fired
         self._own_optimizers: OwnOptimizerState | None = None
         self._own_saved: Tensors = {}
-        self.ends_with_best = self.has_overrun = False
+        self.ends_with_best = participant.order.ends_with_best
+        self.has_overrun = False  # whether the task went on training after the end
 
     def keep_as_best(self) -> None:
         self._best = self._copy_of_weights()
@@ -43,7 +42,7 @@ class MemberCheckpoint:
 
     def find_task_state(self) -> None:
         """Call it once the task has set itself up. What it has made afresh on a resume gets its saved values back."""
-        participant, is_resumed = self._participant, bool(self._participant.order.team.saved)
+        participant, is_resumed = self._participant, self._participant.order.saved is not None
         if not participant.late_tensors or not (participant.controls.checkpoint or is_resumed):
             return
         self._own_optimizers = OwnOptimizerState(participant.learner)
@@ -51,43 +50,44 @@ class MemberCheckpoint:
             participant.late_tensors.adopt_new()
             self._own_optimizers.restore(self._own_saved)
             if not self._own_optimizers.is_whole and not participant.state:
-                notice = "starts its task's scheduler or optimizer afresh, since `context.state` does not hold it"
-                untyped.send(participant.phase, participant.phase.leader, "note", notice=notice)
+                participant.notify(
+                    "starts its task's scheduler or optimizer afresh, since `context.state` does not hold it"
+                )
 
-    def save_weights(self) -> bytes:
-        return to_file(prefixed("weights/", self._weights()) if self._participant.order.holds_weights else {})
+    def weights_file(self) -> bytes:
+        return to_file(self._weights())
 
-    def save(self, is_automatic: bool) -> tuple[bytes, dict[str, Any]]:
+    def save(self, verdict: SaveState) -> tuple[bytes, MemberState]:
         participant, learner = self._participant, self._participant.own_learner
-        generators, others = random_state.capture(self._strategy.device, everything=participant.runs_own_code)
+        generators, other_generators = random_state.capture(self._strategy.device, everything=participant.runs_own_code)
         state = MemberState(
-            participant.reader.position,
-            participant.counts,
-            participant.ledger.entries,
-            participant.tally.to_json(),
-            self._strategy.clocks,
-            others,
+            position=participant.reader.position,
+            counts=participant.counts,
+            log=participant.log.state,
+            scores=participant.score_sums.to_json(),
+            clocks=self._strategy.clocks,
+            random=other_generators,
         )
         tensors = prefixed("task/", {name: torch.as_tensor(value) for name, value in participant.state.items()})
         tensors |= prefixed("random/", generators) | prefixed("best/", self._best)
-        if self._own_optimizers:
-            tensors |= prefixed("task_optimizer/", self._own_optimizers.save())
-        if participant.order.holds_weights:
+        # A member that has waited since a resume has not started its task yet.
+        tensors |= prefixed("task_optimizer/", self._own_optimizers.save() if self._own_optimizers else self._own_saved)
+        if verdict.with_weights:
             tensors |= prefixed("weights/", self._weights())
         if learner:
             optimizer = learner.updater.state()
-            state.optimizer_file = keep_on_device(participant.worker.name, optimizer) if is_automatic else None
+            state.optimizer_file = keep_on_device(participant.worker.name, optimizer, verdict.most_bytes)
             tensors |= prefixed("buffers/", _caches(learner))
             tensors |= {} if state.optimizer_file else prefixed("optimizer/", optimizer)
             state.frozen = [name for name, each in learner.parameters().items() if not each.requires_grad]
             state.in_eval_mode = [name for name, part in learner.module.named_modules() if not part.training]
-        return to_file(tensors), to_json(state)
+        return to_file(tensors), state
 
     def restore(self, tensors: Tensors, state: MemberState) -> None:
         participant, learner = self._participant, self._participant.own_learner
         participant.state.update({name: x.to(self._strategy.device) for name, x in under("task/", tensors).items()})
         self._own_saved = under("task_optimizer/", tensors)
-        participant.tally.restore(state.tally)
+        participant.score_sums.restore(state.scores)
         held = self._strategy.held_names  # a stage of a pipeline is offered what all stages saved
         self._best = {name: x for name, x in under("best/", tensors).items() if held is None or name in held}
         self._strategy.clocks.update(state.clocks)
@@ -97,7 +97,7 @@ class MemberCheckpoint:
             return
         optimizer = under("optimizer/", tensors)
         if state.optimizer_file:
-            optimizer = read_from_device(state.optimizer_file, participant.phase)
+            optimizer = read_from_device(state.optimizer_file, participant.conversation)
         if held is not None:
             optimizer = {key: x for key, x in optimizer.items() if "/" not in key or key.partition("/")[2] in held}
         shapes = {name: list(each.shape) for name, each in learner.trainable().items()}
@@ -116,7 +116,7 @@ class MemberCheckpoint:
         participant, learner, weights = self._participant, self._participant.own_learner, {}
         if learner and participant.late_tensors:
             if not all(is_finite(each.detach()) for each in learner.parameters().values()):
-                raise participant.ledger.divergence("its weights are no longer finite")
+                raise participant.log.divergence("its weights are no longer finite")
             own = learner.module.state_dict(keep_vars=True)
             weights = participant.late_tensors.waiting | {name: x for name, x in own.items() if not is_lazy(x)}
         return weights | {MATRICES + name: self._strategy.latest(name) for name in list(participant.matrices)}

@@ -7,23 +7,22 @@ from pathlib import Path
 
 from torch import Tensor
 
+from orchestrator.protocol.reports import Notice
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.serialization import from_file, to_file
 from orchestrator.runtime.optimizers.first_order import Tensors
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
 
-TRAVELLING_BYTES = 256 << 10
 KEPT_FILES = 3
 _FOLDER = "optimizers"
 
 
-def keep_on_device(owner: str, state: Tensors) -> str | None:
+def keep_on_device(owner: str, state: Tensors, most_bytes: int | None) -> str | None:
     """For a checkpoint that nobody asked for. The main server could not hold a large state for every member.
 
     Returns the file, or None if the state is small enough to travel.
     """
-    if sum(each.nbytes for each in state.values()) <= TRAVELLING_BYTES:
+    if most_bytes is None or sum(each.nbytes for each in state.values()) <= most_bytes:
         return None
     folder = Path(_FOLDER, owner)
     path = folder / f"{secrets.token_hex(8)}.safetensors"
@@ -39,10 +38,10 @@ def keep_on_device(owner: str, state: Tensors) -> str | None:
     return str(path)
 
 
-def read_from_device(file: str, phase: Membership) -> Tensors:
+def read_from_device(file: str, conversation: Membership) -> Tensors:
     if Path(file).is_file():
         return from_file(Path(file).read_bytes())
-    untyped.send(phase, phase.leader, "note", notice="no longer has its optimizer's state, and starts that afresh")
+    conversation.send(conversation.leader, Notice("no longer has its optimizer's state, and starts that afresh"))
     return {}
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from orchestrator.domain.model import Optimizer
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.loss_scale import LossScale
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.participant import Participant
 
 
@@ -44,7 +43,9 @@ class OwnOptimizer:
     def _check_settings(self) -> None:
         model = self._learner.model
         if not self._is_allowed:
-            raise RuntimeFault("the task changed the model itself, which only fedavg shares. Use context.step.")
+            raise RuntimeFault(
+                "the task changed the model itself, and its group shares only gradients. Use context.step."
+            )
         if self._penalties() and not self._penalised_at:
             cause = f"the task trains without a backward pass, so `{self._penalties()[0]}` cannot act"
             raise RuntimeFault(f"{cause}. Remove that key, and add the term in the task.")
@@ -53,9 +54,10 @@ class OwnOptimizer:
         if ignored:
             cause = f"the task trains with an optimizer of its own, so `{ignored[0]}` of {model.name} cannot act"
             raise RuntimeFault(f"{cause}. Remove that key, or use context.step.")
-        if model.optimizer != Optimizer.of("adam") and self._participant.worker.name == self._participant.members[0]:
-            notice = f"trains with its task's own optimizer, and not with the `optimizer` of {model.name}"
-            untyped.send(self._participant.phase, self._participant.phase.leader, "note", notice=notice)
+        if model.optimizer != Optimizer.of("adam") and self._participant.order.speaks_for_team:
+            self._participant.notify(
+                f"trains with its task's own optimizer, and not with the `optimizer` of {model.name}"
+            )
 
     def _penalties(self) -> list[str]:
         learner = self._learner

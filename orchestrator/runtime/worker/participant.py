@@ -1,14 +1,14 @@
-"""A worker's place in one phase: all that its strategy, its task and its meetings share."""
+"""One member's data in one phase: its rows, its model and how far it has come."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from torch import Tensor
 
 from orchestrator.domain.topology import Worker
-from orchestrator.domain.triggers import Controls, Progress
-from orchestrator.protocol.orders import MemberOrder
+from orchestrator.domain.triggers import Controls
+from orchestrator.protocol.orders import MemberOrder, TeamOrder
+from orchestrator.protocol.reports import Notice, Report
 from orchestrator.protocol.saved_state import Counts
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
@@ -24,25 +24,23 @@ from orchestrator.runtime.worker.training_log import TrainingLog
 
 @dataclass
 class Participant:
-    phase: Membership
-    worker: Worker
+    conversation: Membership
+    worker: Worker  # with its model as the phase has adapted it
     order: MemberOrder
     reader: Reader
     ending: Ending
-    ledger: TrainingLog
-    tally: ScoreSums
-    own_learner: Learner | None  # a task may do without a model
+    log: TrainingLog
+    score_sums: ScoreSums
+    own_learner: Learner | None  # A task may do without a model.
     late_tensors: LateTensors | None
-    matrices: dict[str, Tensor]  # as last seen
     counts: Counts
+    is_restartable: bool  # whether a checkpoint is sure to hold all of the task's state
+    matrices: dict[str, Tensor] = field(default_factory=dict)  # as last seen
     state: dict[str, Tensor] = field(default_factory=dict)  # the task's own
     pushes: int = 0  # to matrices, since the start or a resume
-    is_restartable: bool = True  # whether a checkpoint is sure to hold all of the task's state
-    meet: Callable[[Progress, bool], None] = lambda moment, is_automatic: None
-    report_weights: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
-        self._read_until = self.reader.handed_out, self.reader.position.turn  # at the end of the latest iteration
+        self._note_reading()
 
     @property
     def learner(self) -> Learner:
@@ -51,44 +49,55 @@ class Participant:
         return self.own_learner
 
     @property
-    def members(self) -> tuple[str, ...]:
-        return self.order.team.members
+    def team(self) -> TeamOrder:
+        return self.order.team
 
     @property
     def controls(self) -> Controls:
-        return self.order.team.phase.controls
+        return self.team.phase.controls
 
     @property
     def runs_own_code(self) -> bool:
         return bool(self.worker.model.task or self.worker.model.foreign)
 
+    def report(self, report: Report, payload: bytes = b"") -> None:
+        self.conversation.send(self.conversation.leader, report, payload)
+
+    def notify(self, text: str) -> None:
+        self.report(Notice(text))
+
     def rate(self, steps_done: int) -> float:
-        team = self.order.team
-        if team.is_pooled:  # a member's own count then says nothing of how far the phase has come
+        team = self.team
+        if team.is_pooled:  # A member's own count then says nothing of how far the phase has come.
             steps_done = self.counts.consumed * team.turns // max(1, team.planned)
         return learning_rate(self.learner.model.optimizer, steps_done, team.turns, team.epochs)
 
     def own_rate(self) -> float:
         """For a member whose steps are not in lockstep with its group's."""
-        return self.rate(math.floor(self.counts.turn + self._turns_of_iteration()) - 1 - self.counts.extra_iterations)
+        turn_of_step = math.floor(self.counts.turn + self._turns_of_iteration())
+        return self.rate(turn_of_step - 1 - self.counts.extra_iterations)
+
+    def train(self, batch: Batch) -> None:
+        """Take a step with the member's own optimizer."""
+        self.record(batch, *self.learner.train(batch, self.own_rate()))
+        self.count_step()
 
     def record(self, batch: Batch, loss: float, raw: Tensor) -> None:
         """The scores are those of the last epoch. With an end trigger, any epoch may turn out to be the last."""
-        fields, entries = self.reader.latest.fields, self.ledger.entries
-        self.ledger.add_loss(fields["epoch"], loss, len(batch.features), self.counts.iteration + 1)
-        if self.controls.end or self.worker.model.detector:
-            if fields["epoch"] > entries["scored"]:
-                entries["scored"] = fields["epoch"]
-                self.tally.restore({})
-            self.tally.add_batch(batch, raw, loss)
-        elif fields["is_last"]:
-            self.tally.add_batch(batch, raw, loss)
+        epoch, log = self.reader.epoch, self.log
+        log.add_loss(epoch, loss, len(batch.features), self.counts.iteration + 1)
+        if not (self.controls.end or self.worker.model.detector or self.reader.is_in_last_epoch):
+            return
+        if epoch > log.state.scored_epoch and (self.controls.end or self.worker.model.detector):
+            self.score_sums.restore({})
+        log.state.scored_epoch = max(epoch, log.state.scored_epoch)
+        self.score_sums.add_batch(batch, raw, loss)
 
     def count_step(self) -> None:
         self.counts.turn += self._turns_of_iteration()
         self.counts.is_stepwise = self.reader.is_inside_pass
         self.reader.note_update()
-        self._read_until = self.reader.handed_out, self.reader.position.turn
+        self._note_reading()
         self.counts.iteration += 1
         self.show_progress()
 
@@ -102,18 +111,30 @@ class Participant:
             self.count_step()
 
     def skip_through(self, turn: int) -> None:
-        """A straggler leaves out the batches of the rounds that it missed, or it would end the training alone."""
+        """Leave out the batches of the rounds that it missed, or it would end the training alone."""
         before = self.reader.position.turn
         self.reader.skip_through(turn)
         self.counts.turn += self.reader.position.turn - before
-        self._read_until = self.reader.handed_out, self.reader.position.turn
+        self._note_reading()
+        self.conversation.status.skipped = dict(self.reader.position.skipped)
+
+    def catch_up_with_reader(self) -> None:
+        """At the start of a round, the schedule stands where the group does, whichever rounds it was drawn for."""
+        self.counts.turn = self.reader.position.turn + self.counts.extra_iterations
+        self._note_reading()
 
     def show_progress(self) -> None:
-        self.phase.status.untyped.update(done=self.reader.processed(), iteration=self.counts.iteration)
+        status = self.conversation.status
+        status.done = self.reader.processed()
+        status.iteration = self.counts.iteration
+
+    def _note_reading(self) -> None:
+        """Where the reader stands at the end of an iteration."""
+        self._handed_out, self._read_turn = self.reader.handed_out, self.reader.position.turn
 
     def _turns_of_iteration(self) -> float:
         """An iteration between two batches lasts as many turns as a batch does. One after a whole pass lasts one."""
-        batches = self.reader.handed_out - self._read_until[0]
+        batches = self.reader.handed_out - self._handed_out
         if not batches or not self.reader.is_inside_pass:
             return 1
-        return (self.reader.position.turn - self._read_until[1]) / batches
+        return (self.reader.position.turn - self._read_turn) / batches

@@ -4,36 +4,33 @@ import functools
 import hashlib
 import logging
 from dataclasses import replace
-from typing import Any
 
 import torch
 
-from orchestrator.domain.codec import from_json
-from orchestrator.domain.experiment import Data
-from orchestrator.domain.topology import Worker
-from orchestrator.protocol.orders import MemberOrder, TeamOrder
+from orchestrator.domain import tensor_names
+from orchestrator.protocol import reports
+from orchestrator.protocol.orders import FetchWeights, MemberOrder, Order, ServerOrder, StartingWeights
 from orchestrator.protocol.saved_state import MemberState
-from orchestrator.protocol.tensor_files import pack, under, unpack
+from orchestrator.protocol.tensor_files import WeightsNotes, data_notes, pack, under, unpack, weights_notes
 from orchestrator.runtime.aggregation.server import serve_group
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.learning.batch import Batch, from_records, from_rows
 from orchestrator.runtime.learning.late_tensors import LateTensors
-from orchestrator.runtime.learning.layer_kinds import SWAPPED_LAYERS, layer_kinds, require_layers
+from orchestrator.runtime.learning.layer_kinds import layer_kinds, require_layers
 from orchestrator.runtime.learning.modes import SingleRows, start_training
 from orchestrator.runtime.learning.random_state import reseed
 from orchestrator.runtime.learning.score_sums import ScoreSums
-from orchestrator.runtime.learning.serialization import MATRICES, from_file, to_file
+from orchestrator.runtime.learning.serialization import from_file, to_file
 from orchestrator.runtime.task import Task
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.user_code import UserCode
-from orchestrator.runtime.worker.choice import choose_strategy
+from orchestrator.runtime.worker.choice import strategy_for
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.ending import Ending
-from orchestrator.runtime.worker.hook_statistics import LOSS_STATISTICS, fit_to_hooks
+from orchestrator.runtime.worker.hook_statistics import fit_to_hooks
 from orchestrator.runtime.worker.member_checkpoint import MemberCheckpoint
 from orchestrator.runtime.worker.participant import Participant
-from orchestrator.runtime.worker.reader import Reader
+from orchestrator.runtime.worker.reader import Reader, RoundReader
 from orchestrator.runtime.worker.scoring import overrides, predict_all
 from orchestrator.runtime.worker.strategy import Strategy
 from orchestrator.runtime.worker.task_loop import TaskLoop
@@ -43,158 +40,169 @@ from orchestrator.runtime.worker.user_traceback import users_traceback
 
 
 class PhaseWorker:
-    def __init__(self, host: Host, worker: Worker, device: str) -> None:
-        self._host, self._worker, self._device = host, worker, device
+    def __init__(self, host: Host, device: str) -> None:
+        self._host, self._device = host, device
         self._code = UserCode(host)
-        self._saved, self._digest = b"", ""  # the last weights seen, which the next phase usually starts from
+        self._weights = b""  # the last that it has seen, which the next phase usually starts from
+        self._digest = ""
 
-    def serve(self, phase: Membership) -> None:
-        _, fields, state = untyped.take(phase, "prepare")
-        order = from_json(MemberOrder, fields["member"]) if "member" in fields else None
-        team = order.team if order else from_json(TeamOrder, fields["server"])
-        self._worker = team.worker
-        worker = replace(self._worker, model=team.phase.adapt(self._worker.model))
-        if order is None:
-            serve_group(phase, worker, team, from_file(state))
+    def serve(self, conversation: Membership) -> None:
+        received = conversation.take(Order)
+        order = received.message
+        if isinstance(order, ServerOrder):
+            serve_group(conversation, order, from_file(received.payload))
+        assert isinstance(order, MemberOrder)
         with (
-            users_traceback(self._host.release, worker.name, order.has_private_rows),
-            choose_strategy(self._host, worker, phase, order) as strategy,
+            users_traceback(self._host.release, order.worker.name, order.has_private_rows),
+            strategy_for(self._host, conversation, order) as strategy,
         ):
-            result = self._take_part(phase, worker, order, strategy, state)
-        untyped.send(phase, phase.leader, "note", result=result)
-        untyped.take(phase, "fetch")
-        untyped.send(phase, phase.leader, "weights", self._saved)
+            result = self._take_part(conversation, order, strategy, received.payload)
+        conversation.send(conversation.leader, result)
+        conversation.take(FetchWeights)
+        conversation.send(conversation.leader, reports.FinalWeights(), self._weights)
 
     def _take_part(
-        self, phase: Membership, worker: Worker, order: MemberOrder, strategy: Strategy, own_state: bytearray
-    ) -> dict[str, Any]:
-        settings = order.team.phase
-        saved = from_json(MemberState, order.team.saved or {})
-        task = self._new_task(settings.data)
-        participant = self._new_participant(phase, worker, order, strategy, task, saved)
+        self, conversation: Membership, order: MemberOrder, strategy: Strategy, saved_tensors: bytearray
+    ) -> reports.MemberResult:
+        phase, task = order.team.phase, self._new_task(order)
+        participant = self._new_participant(conversation, order, strategy, task)
         notes = self._start_from_weights(participant, strategy, task)
         checkpoint = MemberCheckpoint(participant, strategy)
-        checkpoint.ends_with_best = order.ends_with_best
-        meetings = TriggerChecks(participant, strategy, task, checkpoint)
-        participant.meet, participant.report_weights = meetings.attend, meetings.report_weights
-        reseed(f"{order.team.seed}/{settings.name}/{worker.name}")
-        if order.team.saved:
-            checkpoint.restore(from_file(own_state), saved)
+        checks = strategy.checks = TriggerChecks(participant, strategy, task, checkpoint)
+        reseed(f"{order.team.seed}/{phase.name}/{order.worker.name}")
+        if order.saved:
+            checkpoint.restore(from_file(saved_tensors), order.saved)
         participant.show_progress()
-        untyped.send(phase, phase.leader, "ready")
-        vote = None
-        if settings.trains:
-            kinds = layer_kinds(participant.own_learner.module) if participant.own_learner else {}
-            TaskLoop(participant, strategy, checkpoint, meetings).run(task)
-            notes.pop(SWAPPED_LAYERS, None)
-            if participant.own_learner and (
-                swapped := dict(layer_kinds(participant.learner.module).items() - kinds.items())
-            ):
-                notes[SWAPPED_LAYERS] = dict(sorted(swapped.items()))
-            self._remember(pack(unpack(to_file(checkpoint.final_weights()))[0], notes))
+        participant.report(reports.Ready(notes.get("loss_statistics")))
+        learner, vote = participant.own_learner, None
+        if phase.trains:
+            kinds = layer_kinds(learner.module) if learner else {}
+            TaskLoop(participant, strategy, checkpoint, checks).run(task)
+            notes.pop("swapped_layers", None)
+            if learner and (swapped := layer_kinds(learner.module).items() - kinds.items()):
+                notes["swapped_layers"] = dict(sorted(swapped))
+            tensors, _ = unpack(to_file(checkpoint.final_weights()))
+            self._remember(pack(tensors, notes))
         else:
             vote = predict_all(participant, strategy, task)
-            if participant.own_learner and participant.reader.handed_out and not strategy.held_names:
-                require_layers(participant.learner.module, notes.get(SWAPPED_LAYERS, {}))
-        participant.reader.close()
+            if learner and participant.reader.handed_out and not strategy.held_names:
+                require_layers(learner.module, notes.get("swapped_layers", {}))
+        participant.reader.lanes.close()
         participant.show_progress()
-        logging.info("phase %s: %s processed %d batches", settings.name, worker.name, participant.reader.batches_taken)
-        return participant.ledger.entries | {
-            "tally": participant.tally.to_json(),
-            "vote": vote,
-            "processor": strategy.device,
-            "iterations": participant.counts.moment.iteration,
-            "torch": torch.__version__,
-            "skipped": sum(participant.reader.position.skipped.values()),
-            "received": participant.reader.received,
-        }
+        logging.info(
+            "phase %s: %s processed %d batches", phase.name, order.worker.name, participant.reader.batches_taken
+        )
+        return _result(participant, strategy, vote)
 
     def _remember(self, weights: bytes) -> None:
-        self._saved, self._digest = weights, hashlib.sha256(weights).hexdigest()
+        self._weights, self._digest = weights, hashlib.sha256(weights).hexdigest()
 
-    def _new_task(self, data: Data) -> Task:
-        own = self._code.task_class(self._worker.model) or Task
+    def _new_task(self, order: MemberOrder) -> Task:
+        own = self._code.task_class(order.worker.model) or Task
         task: Task = own() if issubclass(own, Task) else type(own.__name__, (own, Task), {})()
-        if overrides(task, "parse") != data.is_raw:
-            cause = "the data is raw, and the task has no parse" if data.is_raw else "the task's parse gets no lines"
+        is_raw = order.team.phase.data.is_raw
+        if overrides(task, "parse") != is_raw:
+            cause = "the data is raw, and the task has no parse" if is_raw else "the task's parse gets no lines"
             raise RuntimeFault(f"{cause}. Use parse and `raw: true` under experiment.data together.")
         return task
 
     def _new_participant(
-        self, phase: Membership, worker: Worker, order: MemberOrder, strategy: Strategy, task: Task, saved: MemberState
+        self, conversation: Membership, order: MemberOrder, strategy: Strategy, task: Task
     ) -> Participant:
-        model, data = worker.model, order.team.phase.data
-        device = strategy.processor(self._device)
-        # Members that share weights share this seed, and so start alike.
-        seed = f"{order.team.seed}/{worker.weights_name}"
-        learner = (
-            strategy.new_learner(self._code.module_class(self._worker.model), model, data, order.fit, seed)
-            if model.has_module
-            else None
-        )
-        if learner and order.team.phase.trains:
-            start_training(learner.module)
-        elif learner:
-            learner.module.eval()
+        team, saved = order.team, order.saved or MemberState()
+        model = team.phase.adapt(order.worker.model)
+        device, learner = strategy.processor(self._device), None
+        if model.has_module:
+            seed = f"{team.seed}/{order.worker.weights_name}"  # Members that share weights start alike.
+            module_class = self._code.module_class(order.worker.model)
+            learner = strategy.new_learner(module_class, model, team.phase.data, order.fit, seed)
+            if team.phase.trains:
+                start_training(learner.module)
+            else:
+                learner.module.eval()
         ending = Ending(order.has_ended)
+        reader: Reader
+        if team.rounds:
+            reader = RoundReader(conversation, order, saved.position, ending, team.rounds)
+        else:
+            reader = Reader(conversation, order, saved.position, ending)
         participant = strategy.participant = Participant(
-            phase=phase,
-            worker=worker,
+            conversation=conversation,
+            worker=replace(order.worker, model=model),
             order=order,
-            reader=Reader(phase, order, saved.position, ending),
+            reader=reader,
             ending=ending,
-            ledger=TrainingLog(phase, model.name, order.team.epochs, saved.ledger),
-            tally=ScoreSums(learner, model),
+            log=TrainingLog(conversation.status, model.name, saved.log),
+            score_sums=ScoreSums(learner, model),
             own_learner=learner,
             late_tensors=LateTensors(learner) if learner else None,
-            matrices={},
             counts=saved.counts,
             is_restartable=not overrides(task, "train"),
         )
+        conversation.status.skipped = dict(saved.position.skipped)
         task.context = Context(participant, strategy, device)
         single_rows = SingleRows(learner.module) if learner and not learner.is_fixed else None
-        participant.reader.decode = functools.partial(_decode, task, participant, strategy, single_rows)
+        reader.decode = functools.partial(_decode, task, participant, strategy, single_rows)
         return participant
 
-    def _start_from_weights(self, participant: Participant, strategy: Strategy, task: Task) -> dict[str, Any]:
+    def _start_from_weights(self, participant: Participant, strategy: Strategy, task: Task) -> WeightsNotes:
         """Returns the notes for the weights that it will save."""
-        phase, order, data = participant.phase, participant.order, participant.order.team.phase.data
+        order, data = participant.order, participant.team.phase.data
         lacks_weights = order.weights not in (None, self._digest)
-        untyped.send(phase, phase.leader, "inventory", lacks_weights=lacks_weights, names=strategy.held_names)
+        participant.report(reports.Inventory(lacks_weights, strategy.held_names))
         if lacks_weights:
-            self._remember(bytes(untyped.take(phase, "weights").payload))
-        weights = from_file(self._saved) if order.weights else {}
-        notes = data.weights_notes()
-        earlier = unpack(self._saved)[1] if order.weights else {}
-        notes |= {key: earlier[key] for key in (LOSS_STATISTICS, SWAPPED_LAYERS) if key in earlier}
-        participant.matrices.update(under(MATRICES, weights))
-        own = {name: tensor for name, tensor in weights.items() if not name.startswith(MATRICES)}
+            self._remember(bytes(participant.conversation.take(StartingWeights).payload))
+        weights = from_file(self._weights) if order.weights else {}
+        notes = (weights_notes(self._weights) if order.weights else WeightsNotes()) | data_notes(data)
+        participant.matrices.update(under(tensor_names.MATRICES, weights))
+        own = {name: tensor for name, tensor in weights.items() if not name.startswith(tensor_names.MATRICES)}
         if participant.late_tensors and own:
             participant.late_tensors.load(own)
-            participant.late_tensors.expect_all(order.team.phase.trains)
-            if order.team.saved:
+            participant.late_tensors.expect_all(participant.team.phase.trains)
+            if order.saved:
                 participant.late_tensors.expect_remade(own)
-        has_hooks = data.is_raw or overrides(task, "preprocess")
-        if order.statistics is not None and has_hooks:
-            measuring = self._new_task(data)  # another, so that whatever its hooks remember is thrown away
-            measuring.context = task.context
-            notes.pop(LOSS_STATISTICS, None)
-            notes |= fit_to_hooks(
-                participant, functools.partial(_decode, measuring, participant, strategy, None), loaded=set(own)
-            )
-        elif participant.own_learner and LOSS_STATISTICS in notes and has_hooks:
-            participant.own_learner.objective.use_statistics(notes[LOSS_STATISTICS])
+        if not participant.own_learner or not (data.is_raw or overrides(task, "preprocess")):
+            return notes
+        if order.statistics is not None:
+            notes.pop("loss_statistics", None)
+            measured = order.loss_statistics
+            if not order.is_late:
+                measuring = self._new_task(order)  # Whatever this other one's hooks remember is thrown away.
+                measuring.context = task.context
+                decode = functools.partial(_decode, measuring, participant, strategy, None)
+                measured = fit_to_hooks(participant, decode, loaded=set(own))
+            if measured:
+                notes["loss_statistics"] = measured
+        if "loss_statistics" in notes:
+            participant.own_learner.objective.use_statistics(notes["loss_statistics"])
         return notes
+
+
+def _result(participant: Participant, strategy: Strategy, vote: reports.VoteResult | None) -> reports.MemberResult:
+    reader, status = participant.reader, participant.conversation.status
+    return reports.MemberResult(
+        log=participant.log.state,
+        scores=participant.score_sums.to_json(),
+        vote=vote,
+        processor=strategy.device,
+        torch=str(torch.__version__),
+        iterations=participant.counts.progress.iteration,
+        sent=reader.lanes.sent,
+        received=reader.lanes.received,
+        done=reader.processed(),
+        skipped=reader.batches_skipped,
+        group=status.group,
+        backend=status.backend,
+    )
 
 
 def _decode(
     task: Task, participant: Participant, strategy: Strategy, single_rows: SingleRows | None, payload: bytearray
 ) -> Batch:
-    data = participant.order.team.phase.data
+    data = participant.team.phase.data
     if data.is_raw:
-        batch = from_records(
-            payload, data, task.parse, participant.worker.model.inputs, participant.order.has_private_rows
-        )
+        inputs = participant.worker.model.inputs
+        batch = from_records(payload, data, task.parse, inputs, participant.order.has_private_rows)
     else:
         batch = from_rows(payload, data)
     if strategy.device != "cpu":

@@ -4,21 +4,20 @@ import torch
 from torch import Tensor
 
 from orchestrator.domain import codes
-from orchestrator.domain.model import Model
+from orchestrator.protocol.reports import PredictionPart
 from orchestrator.runtime.learning.score_sums import Answers
 from orchestrator.runtime.learning.serialization import to_file
-from orchestrator.runtime.transport import untyped
-from orchestrator.runtime.transport.roles import Membership
+from orchestrator.runtime.worker.participant import Participant
 
 PART_BYTES, PART_BATCHES = 8 << 20, 4096
 
 
 class Predictions:
-    def __init__(
-        self, phase: Membership, owner: str, model: Model, is_own: bool = False, is_vote: bool = False
-    ) -> None:
+    def __init__(self, participant: Participant, owner: str, is_own: bool = False, is_vote: bool = False) -> None:
         """If the answers are a task's own, they come with no confidence."""
-        self._phase, self._owner, self._model, self._is_own, self._is_vote = phase, owner, model, is_own, is_vote
+        self._participant, self._model = participant, participant.worker.model
+        self._owner = owner
+        self._is_own, self._is_vote = is_own, is_vote
         self._kept: list[dict[str, Tensor]] = []
         self._bytes = self._parts = 0
 
@@ -40,9 +39,12 @@ class Predictions:
             self.flush()
 
     def flush(self) -> None:
-        if self._kept:
-            if self._parts:
-                self._phase.await_delivery(self._phase.leader)
-            content = to_file({key: torch.cat([part[key] for part in self._kept]) for key in self._kept[0]})
-            untyped.send(self._phase, self._phase.leader, "note", content, predictions=f"{self._owner}/{self._parts}")
-            self._kept, self._bytes, self._parts = [], 0, self._parts + 1
+        if not self._kept:
+            return
+        conversation = self._participant.conversation
+        if self._parts:
+            conversation.await_delivery(conversation.leader)
+        content = to_file({key: torch.cat([part[key] for part in self._kept]) for key in self._kept[0]})
+        self._participant.report(PredictionPart(f"{self._owner}/{self._parts}"), content)
+        self._kept, self._bytes = [], 0
+        self._parts += 1

@@ -1,22 +1,20 @@
-"""A worker's batches, in the order that the seed fixes, and its place among them.
+"""A worker's batches, and its place among them.
 
 Members with rows of their own must get through them together, or training would end on the largest member's alone. So
 a phase has as many turns as the largest member has batches, and every other member's batches are spread evenly over
 those turns.
 """
 
-import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator
 
-from orchestrator.domain.schedule import interleave
-from orchestrator.protocol.orders import MemberOrder, RowRequest, backlog
+from orchestrator.domain.schedule import divide_up
+from orchestrator.protocol.orders import MemberOrder, RoundPlan
 from orchestrator.protocol.saved_state import Position
+from orchestrator.protocol.streaming import BatchHeader
 from orchestrator.runtime.learning.batch import Batch
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.transport.roles import Membership
-from orchestrator.runtime.transport.untyped import Message
 from orchestrator.runtime.worker.ending import Ending
+from orchestrator.runtime.worker.lanes import Lanes, RawBatch
 
 
 class Reader:
@@ -24,24 +22,22 @@ class Reader:
 
     decode: Callable[[bytearray], Batch]
 
-    def __init__(self, phase: Membership, order: MemberOrder, position: Position, ending: Ending) -> None:
-        self._phase, self._order, self._ending = phase, order, ending
+    def __init__(self, conversation: Membership, order: MemberOrder, position: Position, ending: Ending) -> None:
+        self._order, self._ending = order, ending
         self.position = position
-        self.numbers: dict[str, list[int]] = {}  # in a pool, of the batches taken since the last checkpoint
-        self.latest = Message("", {"epoch": 0, "index": 0, "is_last": False}, bytearray())
-        self.received = Counter(position.taken)
+        self.lanes = Lanes(conversation, order, position.taken)
+        self.pool_numbers: dict[str, list[int]] = {}  # of the batches taken from a pool since the last checkpoint
+        self.latest = RawBatch("", BatchHeader(), bytearray())
         self.handed_out = 0  # batches and parts, since the start or a resume
-        self.rows_read = self.latest_rows = 0
-        self.least_part: int | None = None  # if set, a batch is cut into parts of at least this many rows
+        self.rows_read = 0
+        self.latest_rows = 0
+        self.least_part: int | None = None  # If it is set, a batch is cut into parts of at least this many rows.
         self.await_turn: Callable[[int], None] = lambda turn: None
-        self._row_bytes = 4 * order.team.phase.data.width
-        self._backlog = backlog(order.batch_size * self._row_bytes)
+        self.is_inside_pass = False
+        self._row_bytes = order.team.phase.data.row_bytes
         self._batches = sum(order.counts.values())
         self._turns = order.team.turns if order.team.is_paced else self._batches
-        self._sources = itertools.islice(interleave(order.counts), self.batches_taken, None)
-        self._open = set(order.counts)  # the sources that have not said that they are done
-        self._ahead: Message | None = None
-        self.is_inside_pass = False
+        self._ahead: RawBatch | None = None
 
     def __iter__(self) -> Iterator[Batch]:
         with self._ending.loop():
@@ -59,13 +55,35 @@ class Reader:
         return sum(self.position.taken.values())
 
     @property
+    def batches_skipped(self) -> int:
+        return sum(self.position.skipped.values())
+
+    @property
     def has_more(self) -> bool:
         if self._ending.has_fired:
             return False
-        return bool(self._open) if self._order.team.is_pooled else self.batches_taken < self._batches
+        return bool(self.lanes.open) if self._order.team.is_pooled else self.batches_taken < self._batches
+
+    @property
+    def epoch(self) -> int:
+        """The team's epoch that the latest batch counts towards."""
+        return self.latest.header.epoch
+
+    @property
+    def is_in_last_epoch(self) -> bool:
+        return self.latest.header.is_in_last_epoch
+
+    def epochs_from(self, first: int) -> Iterator[int]:
+        """The epochs that are left. One that was skipped whole is not among them."""
+        if self.batches_skipped and not self.handed_out:
+            upcoming = self._peek()
+            first = max(first, upcoming.header.epoch) if upcoming else self._order.team.epochs
+        for epoch in range(first, self._order.team.epochs):
+            if not self._ending.has_fired:
+                yield epoch
 
     def through(self, epoch: int) -> Iterator[Batch]:
-        while (message := self._peek()) and message.fields["epoch"] <= epoch and (batch := self._take()):
+        while (upcoming := self._peek()) and upcoming.header.epoch <= epoch and (batch := self._take()):
             yield batch
         self.is_inside_pass = False
 
@@ -74,98 +92,127 @@ class Reader:
         self.position.is_stepwise = self.is_inside_pass
 
     def skip_through(self, turn: int) -> None:
-        while (message := self._peek()) and self._next_part()[0] <= turn:
-            self._take_part(message)
+        skipped = self.position.skipped
+        while (upcoming := self._peek()) and self._next_part(upcoming)[0] <= turn:
+            self._take_part(upcoming)
             if self._ahead is None:
-                self.position.skipped[message.sender] = self.position.skipped.get(message.sender, 0) + 1
+                skipped[upcoming.source] = skipped.get(upcoming.source, 0) + 1
 
     def processed(self) -> dict[str, int]:
         """The batches from each source that were handed out whole."""
         return {source: count - self.position.skipped.get(source, 0) for source, count in self.position.taken.items()}
 
-    def fetch(self, request: RowRequest) -> Iterator[bytearray]:
-        """Rows of one of the source's pieces, apart from the stream."""
-        size = self._order.batch_size
-        starts = range(request.start, request.stop, size)[request.first :: request.step]
-        for first in range(0, len(starts), self._backlog):
-            ranges = [(start, min(start + size, request.stop)) for start in starts[first : first + self._backlog]]
-            untyped.send(self._phase, request.source, "request", request="rows", kind=request.piece, ranges=ranges)
-            for _ in ranges:
-                yield untyped.take(self._phase, "held", request.source).payload
-
-    def close(self) -> None:
-        """Stop the sources, and count the batches that were on their way."""
-        for source in self._open:
-            untyped.send(self._phase, source, "request", request="stop")
-        while self._open:
-            self._count_arrival(untyped.take(self._phase, "batch"))
-
     def _take(self) -> Batch | None:
-        while self.position.is_stepwise and self._peek():
-            turn_before = self.position.turn
-            self.await_turn(self._next_part()[0])
-            if self.position.turn == turn_before:  # or the wait made it skip batches
-                break
-        message = self._peek()
-        if not message:
+        upcoming = self._await_next()
+        if not upcoming:
             self.is_inside_pass = False
             return None
-        payload = self._take_part(message)
-        self.latest, self.is_inside_pass = message, True
+        rows = self._take_part(upcoming)
+        self.latest = upcoming
+        self.is_inside_pass = True
         self.handed_out += 1
-        self.latest_rows = len(payload) // self._row_bytes
+        self.latest_rows = len(rows) // self._row_bytes
         self.rows_read += self.latest_rows
-        return self.decode(payload)
+        return self.decode(rows)
 
-    def _next_part(self) -> tuple[int, slice]:
+    def _await_next(self) -> RawBatch | None:
+        """The next batch, once it is its turn."""
+        while self.position.is_stepwise and (upcoming := self._peek()):
+            turn_before = self.position.turn
+            self.await_turn(self._next_part(upcoming)[0])
+            if self.position.turn == turn_before:  # Otherwise the wait made it skip batches.
+                break
+        return self._peek()
+
+    def _next_part(self, upcoming: RawBatch) -> tuple[int, slice]:
         """The turn and the rows of what is handed out next."""
-        assert self._ahead
-        rows, taken, part = len(self._ahead.payload) // self._row_bytes, self.batches_taken, self.position.part
+        rows = len(upcoming.rows) // self._row_bytes
+        taken, part = self.batches_taken, self.position.part
         if self._turns == self._batches:
             return taken + 1, slice(0, rows)
-        start, end = (-(-count * self._turns // self._batches) for count in (taken, taken + 1))
-        parts = max(1, min(end - start, rows // self.least_part)) if self.least_part else 1
-        turn = start - (-(part + 1) * (end - start) // parts)
-        # Nobody waits for its first batch, since only then does a task show how it reads.
-        return turn if taken or part else 1, slice(part * rows // parts, (part + 1) * rows // parts)
+        start = divide_up(taken * self._turns, self._batches)
+        span = divide_up((taken + 1) * self._turns, self._batches) - start
+        parts = max(1, min(span, rows // self.least_part)) if self.least_part else 1
+        turn = start + divide_up((part + 1) * span, parts)
+        if not taken and not part:
+            turn = 1  # Nobody waits for its first batch, since only then does a task show how it reads.
+        return turn, slice(part * rows // parts, (part + 1) * rows // parts)
 
-    def _take_part(self, message: Message) -> bytearray:
+    def _take_part(self, upcoming: RawBatch) -> bytearray:
         position = self.position
-        position.turn, rows = self._next_part()
-        if rows.stop * self._row_bytes < len(message.payload):
+        position.turn, rows = self._next_part(upcoming)
+        if rows.stop * self._row_bytes < len(upcoming.rows):
             position.part += 1
         else:
-            self._ahead, position.part = None, 0
-            position.taken[message.sender] = position.taken.get(message.sender, 0) + 1
+            self._ahead = None
+            position.part = 0
+            position.taken[upcoming.source] = position.taken.get(upcoming.source, 0) + 1
             if self._order.team.is_pooled:
-                self.numbers.setdefault(message.sender, []).append(message.fields["number"])
+                self.pool_numbers.setdefault(upcoming.source, []).append(upcoming.header.number)
             if not rows.start:
-                return message.payload
-        return message.payload[rows.start * self._row_bytes : rows.stop * self._row_bytes]
+                return upcoming.rows
+        return upcoming.rows[rows.start * self._row_bytes : rows.stop * self._row_bytes]
 
-    def _peek(self) -> Message | None:
+    def _peek(self) -> RawBatch | None:
         if self._ending.has_fired:
             return None
-        is_pooled = self._order.team.is_pooled
-        while self._ahead is None and self._open:
-            source = None if is_pooled else next(self._sources, None)
-            if not is_pooled and source is None:
-                break
-            if not is_pooled and source not in self._open:
-                continue  # a batch never came, which the main server's count will show
-            message = untyped.take(self._phase, "batch", source)
-            if self._count_arrival(message):
-                self._ahead = message
-                if is_pooled or self.received[message.sender] % (self._backlog // 2) == 0:
-                    untyped.send(
-                        self._phase, message.sender, "request", request="more", taken=self.received[message.sender]
-                    )
+        self._ahead = self._ahead or self.lanes.receive()
         return self._ahead
 
-    def _count_arrival(self, message: Message) -> bool:
-        """Returns whether it is a batch, and not the empty one that ends a lane."""
-        if message.payload:
-            self.received[message.sender] += 1
-        else:
-            self._open.remove(message.sender)
-        return bool(message.payload)
+
+class RoundReader(Reader):
+    """A member's lanes have no end. It reads on in them for each round that it is drawn for.
+
+    A round ends only when the task asks for a batch beyond it, so all that the task does after a step is in the update.
+    """
+
+    def __init__(
+        self, conversation: Membership, order: MemberOrder, position: Position, ending: Ending, plan: RoundPlan
+    ) -> None:
+        super().__init__(conversation, order, position, ending)
+        self._plan, self._batches_in_round = plan, plan.batches[order.worker.name]
+        self.end_round: Callable[[], None] = lambda: None  # It returns once the next round, if any, has started.
+        self._round: int | None = None
+        self._first_batch = 0  # of that round
+        self._is_over = not self._batches_in_round
+
+    def start_round(self, number: int) -> None:
+        self._round, self._first_batch = number, self.batches_taken
+        self.position.turn = number * self._plan.turns_in_round
+
+    def stop(self) -> None:
+        self._round, self._is_over = None, True
+
+    @property
+    def read_in_round(self) -> int:
+        return 0 if self._round is None else self.batches_taken - self._first_batch
+
+    @property
+    def has_more(self) -> bool:
+        return not (self._is_over or self._ending.has_fired)
+
+    @property
+    def epoch(self) -> int:
+        return max(0, min((self.position.turn - 1) // self._plan.turns_in_epoch, self._order.team.epochs - 1))
+
+    @property
+    def is_in_last_epoch(self) -> bool:
+        return self.epoch == self._order.team.epochs - 1
+
+    def epochs_from(self, first: int) -> Iterator[int]:
+        """The member's own passes over its rows."""
+        while upcoming := self._await_next():
+            taken = self.batches_taken
+            yield upcoming.header.epoch
+            if self.batches_taken == taken:  # The task reads none of it, and would be offered it for ever.
+                return
+
+    def _await_next(self) -> RawBatch | None:
+        if self._round is not None and self.read_in_round == self._batches_in_round and self.has_more:
+            self.end_round()
+        return self._peek() if self._round is not None else None
+
+    def _next_part(self, upcoming: RawBatch) -> tuple[int, slice]:
+        turns = self._plan.turns_in_round
+        turn = (self._round or 0) * turns + divide_up((self.read_in_round + 1) * turns, self._batches_in_round)
+        return turn, slice(0, len(upcoming.rows) // self._row_bytes)

@@ -1,10 +1,9 @@
 """Score batches without training on them: in a prediction phase, and in validation."""
 
-from typing import Any
-
 import torch
 
 from orchestrator.protocol.places import OFFSET_BITS, PRIVATE, UNTRACED
+from orchestrator.protocol.reports import VoteResult
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.score_sums import Answers, ScoreSums
@@ -13,21 +12,20 @@ from orchestrator.runtime.task import Task
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.predictions import Predictions
 from orchestrator.runtime.worker.strategy import Strategy
-from orchestrator.strategies.ensemble.vote import Ballot
 
 
 def overrides(task: Task, method: str) -> bool:
     return getattr(type(task), method) is not getattr(Task, method)
 
 
-def score(task: Task, strategy: Strategy, batch: Batch, tally: ScoreSums) -> tuple[float | None, Answers | None]:
+def score(task: Task, strategy: Strategy, batch: Batch, sums: ScoreSums) -> tuple[float | None, Answers | None]:
     """The loss and the answers, as far as this worker has them."""
     if not overrides(task, "predict"):
         outcome = strategy.evaluate(batch)
-        return (outcome[0], tally.add_batch(batch, outcome[1], outcome[0])) if outcome else (None, None)
+        return (outcome[0], sums.add_batch(batch, outcome[1], outcome[0])) if outcome else (None, None)
     with torch.no_grad():
         predicted = task.predict(batch)
-    if predicted is None or not strategy.scores:
+    if predicted is None or not strategy.has_answers:
         return None, None
     given, right = torch.as_tensor(predicted, device=batch.labels.device), batch.labels
     rows = len(right)
@@ -48,43 +46,32 @@ def score(task: Task, strategy: Strategy, batch: Batch, tally: ScoreSums) -> tup
         )
     if not right.numel():
         return None, answers
-    tally.add(answers)
+    sums.add(answers)
     return None, answers
 
 
-def predict_all(participant: Participant, strategy: Strategy, task: Task) -> dict[str, Any] | None:
+def predict_all(participant: Participant, strategy: Strategy, task: Task) -> VoteResult | None:
     """Returns the outcome of an ensemble's vote, if this worker counted it."""
     order, reader, worker = participant.order, participant.reader, participant.worker
-    ballot = Ballot(participant.phase, worker.name, order.vote) if order.vote else None
-    name = worker.weights_name if order.is_joint else worker.name
-    predictions = Predictions(participant.phase, name, worker.model, is_own=overrides(task, "predict"))
-    row_bytes = 4 * order.team.phase.data.width
+    owner = worker.weights_name if order.is_joint else worker.name
+    predictions = Predictions(participant, owner, is_own=overrides(task, "predict"))
     tracer = RowTracer(task.preprocess) if overrides(task, "preprocess") else None
     if tracer:
-        task.preprocess = tracer  # type: ignore[method-assign]
+        vars(task)["preprocess"] = tracer
     for batch in reader:
-        sent = len(reader.latest.payload) // row_bytes
-        rows = tracer.rows if tracer else torch.arange(sent)
-        loss, answers = score(task, strategy, batch, participant.tally)
+        rows = tracer.rows if tracer else torch.arange(reader.latest_rows)
+        loss, answers = score(task, strategy, batch, participant.score_sums)
         if loss is not None:
-            participant.ledger.add_loss(0, loss, len(batch.features), participant.counts.iteration + 1)
+            participant.log.add_loss(0, loss, len(batch.features), participant.counts.iteration + 1)
         if answers:
-            source, offset = reader.latest.sender, reader.latest.fields["index"] * order.batch_size
+            source, offset = reader.latest.source, reader.latest.header.index * order.batch_size
             places = torch.full((len(answers.given),), UNTRACED) if rows is None else rows + offset
             if source in order.streams:
                 places += order.streams[source] << OFFSET_BITS
             else:
                 places.fill_(PRIVATE)
             predictions.add(places, answers)
-            if ballot:
-                ballot.add(source, range(offset, offset + sent), rows, places, answers)
+            strategy.note_answers(source, range(offset, offset + reader.latest_rows), rows, places, answers)
         participant.count_iteration()
     predictions.flush()
-    if not ballot or not worker.group:
-        return None
-    outcome = ballot.cast(
-        participant.tally.blank(),
-        votes := Predictions(participant.phase, worker.group.name, worker.model, is_vote=True),
-    )
-    votes.flush()
-    return outcome
+    return strategy.finish_prediction()

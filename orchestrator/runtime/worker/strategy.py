@@ -1,8 +1,8 @@
-"""A worker on its own. Every other strategy changes some of this."""
+"""A member's side of a strategy. As it stands it is a worker that trains alone; every strategy overrides some of it."""
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -10,24 +10,38 @@ from torch import Tensor
 from orchestrator.domain.experiment import Data
 from orchestrator.domain.model import Model
 from orchestrator.domain.triggers import Progress
+from orchestrator.protocol.fit import Fit
+from orchestrator.protocol.reports import Attendees, VoteResult
 from orchestrator.runtime.autosave import Autosave
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
+from orchestrator.runtime.learning.generated_module import parts_of
 from orchestrator.runtime.learning.initial import new_module
 from orchestrator.runtime.learning.learner import Learner
 from orchestrator.runtime.learning.modes import batch_norms
+from orchestrator.runtime.learning.score_sums import Answers
 from orchestrator.runtime.learning.shared_weights import PACKED, Update
 from orchestrator.runtime.worker.own_optimizer import OwnOptimizer
 from orchestrator.runtime.worker.participant import Participant
 
-NORM_ROWS = 8
+NORM_ROWS = 8  # the fewest that a batch norm is given at a time
+
+
+class Checks(Protocol):
+    """The member's side of the main server's trigger checks."""
+
+    def attend(self, is_automatic: bool, attendees: Attendees | None = None) -> None: ...
+
+    def report_weights(self) -> None: ...
 
 
 class Strategy:
     participant: Participant
+    checks: Checks
     held_names: list[str] | None = None  # of the model's tensors, if it holds only some
-    scores = True  # whether its answers count
+    has_answers = True  # whether its predictions count
     allows_own_optimizer = True
+    finishers: Attendees | None = None  # the members that finished with it, if some may be away
 
     def __init__(self) -> None:
         self.clocks: dict[str, int] = {}
@@ -39,12 +53,12 @@ class Strategy:
         return offered
 
     def new_learner(
-        self, make: Callable[[], torch.nn.Module], model: Model, data: Data, fit: dict[str, Any], seed: str
+        self, make: Callable[[], torch.nn.Module], model: Model, data: Data, fit: Fit, seed: str
     ) -> Learner:
         return Learner(new_module(make, model, seed, fit), model, data, fit, self.device)
 
-    def preprocess(self, shape: Callable[[Batch], Any], batch: Batch) -> Batch:
-        shaped = shape(batch)
+    def preprocess(self, hook: Callable[[Batch], object], batch: Batch) -> Batch:
+        shaped = hook(batch)
         if not isinstance(shaped, tuple) or len(shaped) != 2 or len(shaped[0]) != len(shaped[1]) or not len(shaped[0]):
             raise RuntimeFault("the task's preprocess must return features and labels, with a row in both at least.")
         return Batch(*map(torch.as_tensor, shaped))
@@ -60,18 +74,21 @@ class Strategy:
             self.own_optimizer = OwnOptimizer(participant, self.allows_own_optimizer)
 
     def step(self, batch: Batch) -> None:
-        participant = self.participant
-        participant.record(batch, *participant.learner.train(batch, participant.own_rate()))
-        participant.count_step()
-        self._reach_alone(self.moment_by_rows())
+        self.participant.train(batch)
+        self._reach_alone(self.progress_by_rows())
 
     def advance(self) -> None:
+        """The task has ended an iteration of its own."""
         self.check_own_optimizer()
-        self._reach_alone(self.own_moment())
+        self._reach_alone(self.own_progress())
 
     def finish(self) -> None:
         """Returns once the whole team has finished."""
         self.check_own_optimizer()
+
+    def keys_that_count_iterations(self) -> list[str]:
+        """The group's keys that could not act on a task that ends no iteration."""
+        return []
 
     def check_own_optimizer(self) -> None:
         if self.own_optimizer:
@@ -81,10 +98,10 @@ class Strategy:
         """Each member checks what it sends, so that the error names it and nothing of it reaches the others."""
         if name := update.first_not_finite():
             which = "" if name == PACKED else f" to {name}"
-            raise self.participant.ledger.divergence(f"its update{which} is not finite, so it was not applied")
+            raise self.participant.log.divergence(f"its update{which} is not finite, so it was not applied")
 
     def cut_batches(self) -> None:
-        """For strategies whose every step is on rows of all members. A batch norm needs a few rows at a time."""
+        """For strategies whose every step is on rows of all members."""
         if learner := self.participant.own_learner:
             self.participant.reader.least_part = NORM_ROWS if batch_norms(learner.module) else 1
 
@@ -93,58 +110,67 @@ class Strategy:
 
         A mean over such a step's rows would make each count for more, the fewer there are.
         """
-        participant, team = self.participant, self.participant.order.team
-        if not team.is_paced or participant.learner.model.loss.type == "sse":  # which sums over its rows
+        team, reader = self.participant.team, self.participant.reader
+        if not team.is_paced or self.participant.learner.model.loss.sums_over_rows:
             return None
-        if participant.reader.least_part is None:
-            return participant.reader.latest_rows / team.fullest_batch
-        if participant.reader.least_part > 1 and not team.is_even:
-            return participant.reader.latest_rows / team.rows_per_turn
+        if reader.least_part is None:
+            return reader.latest_rows / team.fullest_batch
+        if reader.least_part > 1 and not team.is_even:
+            return reader.latest_rows / team.rows_per_turn
         return None
 
-    def moment_by_rows(self) -> Progress:
-        participant, team = self.participant, self.participant.order.team
-        return Progress(
-            int(participant.counts.turn), participant.reader.position.turn * team.epochs // max(1, team.turns)
-        )
+    def progress_by_rows(self) -> Progress:
+        participant, team = self.participant, self.participant.team
+        epoch = participant.reader.position.turn * team.epochs // max(1, team.turns)
+        return Progress(int(participant.counts.turn), epoch)
 
-    def own_moment(self) -> Progress:
+    def own_progress(self) -> Progress:
         counts = self.participant.counts
         if counts.epoch is None or self.participant.reader.is_inside_pass:
-            return self.moment_by_rows()
+            return self.progress_by_rows()
         return Progress(int(counts.turn), counts.epoch)
 
-    def reach(self, moment: Progress, autosaves: bool) -> None:
-        """For a team whose members all come to the same moments."""
-        participant = self.participant
-        before, participant.counts.moment = participant.counts.moment, moment
-        if autosaves or participant.controls.needs_check(before, moment):
+    def reach(self, progress: Progress, autosaves: bool) -> None:
+        """For a team whose members all see the same progress, and so come to each check by themselves."""
+        counts = self.participant.counts
+        before, counts.progress = counts.progress, progress
+        if autosaves or self.participant.controls.needs_check(before, progress):
             started = time.monotonic()
-            participant.meet(moment, autosaves)
+            self.checks.attend(is_automatic=autosaves)
             if autosaves:
                 self.autosave.note_saved(started, time.monotonic())
 
-    def _reach_alone(self, moment: Progress) -> None:
-        before = self.participant.counts.moment
-        moment = moment._replace(epoch=max(moment.epoch, before.epoch))  # or a trigger could fire twice for one epoch
-        self.reach(moment, self.autosave.is_due(before, moment, time.monotonic()))
+    def _reach_alone(self, progress: Progress) -> None:
+        before = self.participant.counts.progress
+        if progress.epoch < before.epoch:  # Or a trigger could fire twice for one epoch.
+            progress = progress._replace(epoch=before.epoch)
+        self.reach(progress, self.autosave.is_due(before, progress, time.monotonic()))
 
     def predict(self, batch: Batch) -> Tensor:
         return self.answer(self.participant.learner.objective.raw(batch))
 
     def answer(self, raw: Tensor) -> Tensor:
         learner = self.participant.learner
-        outputs = learner.module.head(raw)
-        return learner.module.classify(outputs) if learner.objective.has_classes else outputs
+        parts = parts_of(learner.module)
+        outputs: Tensor = parts.head(raw)
+        return parts.classify(outputs) if learner.objective.has_classes else outputs
 
     def evaluate(self, batch: Batch) -> tuple[float, Tensor] | None:
         return self.participant.learner.evaluate(batch)
+
+    def note_answers(self, source: str, batch: range, rows: Tensor | None, places: Tensor, answers: Answers) -> None:
+        """In prediction. `rows` are those of the batch that the answers are for, if they are known."""
+
+    def finish_prediction(self) -> VoteResult | None:
+        """Returns the outcome of the group's vote, if this member has counted one."""
+        return None
 
     def barrier(self) -> None:
         pass
 
     def create(self, name: str, initial: Tensor) -> None:
-        if (shape := self.participant.matrices.setdefault(name, initial).shape) != initial.shape:
+        shape = self.participant.matrices.setdefault(name, initial).shape
+        if shape != initial.shape:
             raise RuntimeFault(f"the matrix {name} is {list(shape)} from earlier, not {list(initial.shape)}.")
 
     def pull(self, name: str) -> Tensor:
@@ -157,6 +183,3 @@ class Strategy:
     def push(self, name: str, change: Tensor) -> None:
         self.participant.matrices[name] += change
         self.clocks[name] = self.clocks.get(name, 0) + 1
-
-    def save_servers(self, is_automatic: bool) -> None:
-        pass

@@ -1,11 +1,10 @@
-"""Run a task's `train`, from the group's first weights to the last meeting."""
+"""Run a task's `train`, from the group's first weights to the last check."""
 
 import torch
 
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.task import Task
-from orchestrator.runtime.transport import untyped
 from orchestrator.runtime.worker.ending import Stop
 from orchestrator.runtime.worker.member_checkpoint import MemberCheckpoint
 from orchestrator.runtime.worker.participant import Participant
@@ -15,14 +14,12 @@ from orchestrator.runtime.worker.trigger_checks import TriggerChecks
 
 class TaskLoop:
     def __init__(
-        self, participant: Participant, strategy: Strategy, checkpoint: MemberCheckpoint, meetings: TriggerChecks
+        self, participant: Participant, strategy: Strategy, checkpoint: MemberCheckpoint, checks: TriggerChecks
     ) -> None:
-        self._participant, self._strategy, self._checkpoint, self._meetings = (
-            participant,
-            strategy,
-            checkpoint,
-            meetings,
-        )
+        self._participant = participant
+        self._strategy = strategy
+        self._checkpoint = checkpoint
+        self._checks = checks
         self._is_own = not participant.is_restartable
         self._after_loop: tuple[int, Tensors] | None = None  # the iteration, and the model as the task's loop left it
         self._pushes = 0  # to matrices, by then
@@ -42,7 +39,9 @@ class TaskLoop:
         is_edited = self._is_edited()
         self._strategy.finish()
         if participant.controls.validate or participant.controls.end:
-            self._meetings.attend(participant.counts.moment, is_automatic=False, is_final=True, is_edited=is_edited)
+            self._checks.attend(
+                is_automatic=False, attendees=self._strategy.finishers, is_final=True, is_edited=is_edited
+            )
 
     def _train(self, task: Task) -> None:
         try:
@@ -58,29 +57,21 @@ class TaskLoop:
             self._require_iterations()
 
     def _discard_overrun(self) -> None:
-        participant, self._after_loop = self._participant, None
+        self._after_loop = None
         self._checkpoint.has_overrun = True
-        if participant.order.holds_weights:
-            notice = "was stopped by `end` outside a loop over its batches, so the rest of its task's train did not run"
-            untyped.send(participant.phase, participant.phase.leader, "note", notice=notice)
+        if self._participant.order.speaks_for_team:
+            self._participant.notify(
+                "was stopped by `end` outside a loop over its batches, so the rest of its task's train did not run"
+            )
 
     def _require_iterations(self) -> None:
-        participant, group = self._participant, self._participant.worker.group
-        if (
-            participant.counts.iteration
-            or participant.ending.has_fired
-            or not (participant.reader.handed_out and participant.order.holds_weights)
-        ):
+        participant = self._participant
+        if participant.counts.iteration or participant.ending.has_fired:
             return
-        triggers = {"end": participant.controls.end, "validation": participant.controls.validate}
-        idle = [key for key, trigger in (triggers | {"checkpoint": participant.controls.checkpoint}).items() if trigger]
-        if (
-            group
-            and group.strategy == "fedavg"
-            and participant.own_learner
-            and participant.order.team.turns > group.every
-        ):
-            idle.append("every")
+        if not participant.reader.handed_out or not participant.order.speaks_for_team:
+            return
+        idle = [] if participant.team.rounds else list(participant.controls.by_key())  # Rounds end by themselves.
+        idle += self._strategy.keys_that_count_iterations()
         if idle:
             cause = f"the task ended no iteration, so `{idle[0]}` could not act"
             raise RuntimeFault(f"{cause}. Call context.advance after each update, or use context.step.")

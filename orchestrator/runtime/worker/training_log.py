@@ -1,74 +1,76 @@
-"""What a worker has to report of a phase: losses, scores and the task's counters."""
+"""What a worker has to report of a phase: its losses and its task's counters."""
 
 import math
-from typing import Any
 
+import torch
+from torch import Tensor
+
+from orchestrator.protocol.saved_state import CurvePoint, LogState, LossSum
+from orchestrator.protocol.status import Counters, Status
 from orchestrator.runtime.host import RuntimeFault
-from orchestrator.runtime.transport.roles import Membership
 
-MAX_COUNTERS, MAX_NAME, CURVE_POINTS = 100, 100, 128
+MAX_COUNTERS = 100
+MAX_NAME = 100
+CURVE_POINTS = 128
 
 
 class TrainingLog:
-    def __init__(self, phase: Membership, model: str, epochs: int, saved: dict[str, Any] | None) -> None:
-        self._progress, self._model = phase.status.untyped, model
-        self.entries = saved or {
-            "losses": [0.0] * epochs,
-            "samples": [0] * epochs,
-            "added": {},
-            "set": {},
-            "curve": [],
-            "stride": 1,
-            "scored": 0,
-        }
-        self._publish()
+    def __init__(self, status: Status, model: str, state: LogState) -> None:
+        self._status, self._model = status, model
+        self.restore(state)
 
-    def restore(self, entries: dict[str, Any]) -> None:
-        self.entries = entries
-        self._publish()
+    def restore(self, state: LogState) -> None:
+        self.state = state
+        self._status.counters = state.counters
 
     def add_loss(self, epoch: int, loss: float, rows: int, iteration: int) -> None:
+        """`loss` is a mean over the rows."""
         if not math.isfinite(loss):
             raise self.divergence(f"its loss became {loss} in epoch {epoch + 1}")
-        losses, samples = self.entries["losses"], self.entries["samples"]
-        losses[epoch] += loss * rows
-        samples[epoch] += rows
-        self._progress["loss"] = (losses[epoch], samples[epoch]) if rows else (loss, 1)
-        self._plot([iteration, loss * rows, rows, 1])
+        state, added = self.state, LossSum(loss * rows, rows)
+        state.total = state.total.plus(added)
+        state.epochs[epoch] = state.epochs[epoch].plus(added) if epoch in state.epochs else added
+        self._status.loss = state.epochs[epoch] if rows else (loss, 1)
+        self._plot(CurvePoint(iteration, added.loss, rows, reports=1))
 
-    def _plot(self, point: list[float]) -> None:
-        """A point is its last iteration, then sums of loss, rows and reports. Neighbours merge to keep them few."""
-        curve = self.entries["curve"]
-        if curve and curve[-1][3] < self.entries["stride"]:
-            curve[-1] = _merged(curve[-1], point)
-            return
-        if len(curve) == CURVE_POINTS:
-            curve[:] = map(_merged, curve[::2], curve[1::2])
-            self.entries["stride"] *= 2
-        curve.append(point)
+    def hand_over_finished_epochs(self) -> dict[int, LossSum]:
+        """The latest epoch stays, so that no sum depends on when the checks came."""
+        epochs = self.state.epochs
+        latest = max(epochs, default=0)
+        return {epoch: epochs.pop(epoch) for epoch in list(epochs) if epoch != latest}
 
-    def count(self, name: str, value: float, adds: bool) -> None:
-        added, fixed = self.entries["added"], self.entries["set"]
-        value = value.item() if hasattr(value, "item") else value
+    def count(self, name: str, value: float | Tensor, adds: bool) -> None:
+        added, fixed = dict(self.state.counters.added), dict(self.state.counters.fixed)
+        number = value if type(value) in (int, float) else torch.as_tensor(value).item()
+        assert not isinstance(number, Tensor)
         if not isinstance(name, str) or len(name) > MAX_NAME or len({name, *added, *fixed}) > MAX_COUNTERS:
             raise RuntimeFault(f"a task has at most {MAX_COUNTERS} counters, named in up to {MAX_NAME} characters.")
-        if not math.isfinite(value):
-            raise RuntimeFault(f"the counter {name} was given {value}. Give it a finite number.")
+        if not math.isfinite(number):
+            raise RuntimeFault(f"the counter {name} was given {number}. Give it a finite number.")
         if adds:
             holder = fixed if name in fixed else added
-            holder[name] = holder.get(name, 0) + value
+            holder[name] = holder.get(name, 0) + number
         else:
             added.pop(name, None)
-            fixed[name] = value
-        self._publish()
+            fixed[name] = number
+        self._status.counters = self.state.counters = Counters(added, fixed)
 
     def divergence(self, symptom: str) -> RuntimeFault:
         return RuntimeFault(f"{symptom}. Lower models.{self._model}.optimizer.lr.")
 
-    def _publish(self) -> None:
-        # Copies, since another thread reads them.
-        self._progress["counters"] = {kind: dict(self.entries[kind]) for kind in ("added", "set")}
+    def _plot(self, point: CurvePoint) -> None:
+        """When the curve is full, its points merge in pairs."""
+        curve = self.state.curve
+        if curve and curve[-1].reports < self.state.stride:
+            curve[-1] = _merged(curve[-1], point)
+            return
+        if len(curve) == CURVE_POINTS:
+            curve[:] = map(_merged, curve[::2], curve[1::2])
+            self.state.stride *= 2
+        curve.append(point)
 
 
-def _merged(first: list[float], second: list[float]) -> list[float]:
-    return [second[0], first[1] + second[1], first[2] + second[2], first[3] + second[3]]
+def _merged(first: CurvePoint, second: CurvePoint) -> CurvePoint:
+    return CurvePoint(
+        second.iteration, first.loss + second.loss, first.rows + second.rows, first.reports + second.reports
+    )

@@ -7,10 +7,12 @@ from orchestrator.spec.cluster import PhaseDraft, StreamDraft
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.groups import check_optimizer
+from orchestrator.spec.resolve.rounds import check_rounds
 from orchestrator.spec.resolve.training import check_training, resolve_loss, resolve_optimizer
 from orchestrator.spec.schema.experiment import ExperimentSpec, PhaseSpec
 
 _TRAINING_KEYS = (
+    "rounds",
     "optimizer",
     "end",
     "validation",
@@ -49,6 +51,7 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
         _check_workers(document, draft, entities)
         _check_overrides(document, draft, entities)
         if phase.type == "training":
+            check_rounds(document, draft, entities.workers)
             _check_checkpoint(document, draft)
             _check_stragglers(document, draft, entities)
         phases.append(draft)
@@ -98,7 +101,7 @@ def _controls(phase: PhaseSpec) -> Controls:
     )
     needs_score = controls.end is not None and controls.end.watches_score
     if not controls.validate and (phase.validation_rows or phase.validation_data or needs_score):
-        return replace(controls, validate=Trigger(every_epochs=1))
+        return replace(controls, validate=Trigger(every_rounds=1) if phase.rounds else Trigger(every_epochs=1))
     return controls
 
 
@@ -134,17 +137,14 @@ def _check_overrides(document: Document, phase: PhaseDraft, entities: Entities) 
 def _check_workers(document: Document, phase: PhaseDraft, entities: Entities) -> None:
     for stream in phase.streams:
         workers = [entities.workers[name] for name in stream.workers if name in entities.workers]
-        for model in (
-            {worker.model.name: worker.model for worker in workers}.values() if phase.loss or phase.optimizer else ()
-        ):
-            check_training(document, phase.path, model.adapted(phase.loss, phase.optimizer))
+        if phase.loss or phase.optimizer:
+            for model in dict.fromkeys(worker.model for worker in workers):
+                check_training(document, phase.path, model.adapted(phase.loss, phase.optimizer))
         for group in {worker.group.name: worker.group for worker in workers if worker.group}.values():
             if phase.optimizer:
                 check_optimizer(document, (*phase.path, "optimizer"), phase.optimizer, group)
-            if (
-                group.stragglers
-                and phase.spec.type == "training"
-                and entities.entities[stream.source].policy == "casting"
-            ):
+            hands_on_batches = group.stragglers and not group.draws_rounds(phase.spec.rounds)
+            is_cast = entities.entities[stream.source].policy == "casting"
+            if hands_on_batches and is_cast and phase.spec.type == "training":
                 cause = f"{stream.source} casts every batch to every member, so a straggler's cannot go to the others"
                 document.report(stream.path, cause, f"use round_robin, or remove `stragglers` from {group.name}")

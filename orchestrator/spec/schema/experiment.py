@@ -131,7 +131,7 @@ class SplitSpec(Section):
     """The concentration: 0.1 gives each stream few classes, and 100 nearly the same mix."""
 
 
-def _split(value: Any) -> Any:
+def _split(value: object) -> object:
     if not isinstance(value, str):
         return value
     if not (word := choose(value, ["even", "dirichlet"])):
@@ -146,6 +146,8 @@ class PhaseSpec(Section):
     """Prediction changes no weights."""
     epochs: Epochs | None = None
     """Passes over the rows, in training. Defaults to each source's own, or 1."""
+    rounds: int | None = Field(None, ge=1, le=10_000_000)
+    """In place of `epochs`: exactly this many rounds, each of which draws its members afresh."""
     streams: list[StreamSpec] = Field(min_length=1)
     """Who feeds whom."""
     data: Annotated[DataSpec, short_for("path", DataSpec)] | None = None

@@ -1,6 +1,6 @@
 """A trigger in a spec."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -8,14 +8,14 @@ from orchestrator.domain.triggers import Trigger
 from orchestrator.spec.schema.fields import Section, choose, mistake
 
 
-def _word(value: Any) -> Any:
+def _word(value: object) -> object:
     if not isinstance(value, str):
         return value
-    if not choose(value, ["every_epoch"]):
-        raise mistake(
-            f"'{value[:40]}' is not a trigger", "write every_epoch, or a mapping such as {every_iterations: 100}"
-        )
-    return {"every_epochs": 1}
+    word = choose(value, ["every_epoch", "every_round"])
+    if not word:
+        fix = "write every_epoch, every_round, or a mapping such as {every_iterations: 100}"
+        raise mistake(f"'{value[:40]}' is not a trigger", fix)
+    return {f"{word}s": 1}
 
 
 class TriggerSpec(Section):
@@ -25,9 +25,13 @@ class TriggerSpec(Section):
     """At each multiple. every_epoch alone stands for 1."""
     every_iterations: int | None = Field(None, ge=1)
     """At each multiple."""
+    every_rounds: int | None = Field(None, ge=1)
+    """At each multiple of a group's rounds. every_round alone stands for 1."""
     max_epochs: int | None = Field(None, ge=1, le=100_000)
     """From then on."""
     max_iterations: int | None = Field(None, ge=1)
+    """From then on."""
+    max_rounds: int | None = Field(None, ge=1)
     """From then on."""
     loss_below: float | None = None
     """The mean training loss since this trigger's last check."""
@@ -47,10 +51,11 @@ class TriggerSpec(Section):
         return self
 
     def resolved(self) -> Trigger:
-        nested: dict[str, Any] = {
-            key: tuple(each.resolved() for each in getattr(self, key) or ()) for key in ("any", "all")
-        }
-        return Trigger(**self.model_dump() | nested)
+        return Trigger(
+            **self.model_dump(exclude={"any", "all"}),
+            any=tuple(each.resolved() for each in self.any or ()),
+            all=tuple(each.resolved() for each in self.all or ()),
+        )
 
 
 TriggerField = Annotated[TriggerSpec, BeforeValidator(_word, json_schema_input_type=TriggerSpec | str)]

@@ -1,6 +1,8 @@
 """Every member takes the same step, on the mean of all members' gradients."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -8,15 +10,19 @@ import torch.distributed as dist
 from torch import Tensor
 
 from orchestrator.domain.triggers import Progress
+from orchestrator.protocol.orders import MemberOrder
+from orchestrator.protocol.status import GroupStatus
 from orchestrator.protocol.tensor_files import prefixed, under
-from orchestrator.runtime.collective.links import CollectiveStrategy
+from orchestrator.runtime.collective.links import CollectiveStrategy, DirectLinks
+from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.serialization import from_file, to_file
-from orchestrator.runtime.learning.shared_weights import SharedWeights, Update, add_change, wide_type
+from orchestrator.runtime.learning.shared_weights import LEAST_WEIGHT, SharedWeights, Update, add_change, wide_type
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transport.roles import Membership
+from orchestrator.runtime.worker.strategy import Strategy
 
 _GRADIENT, _CHANGE, _NEW = "gradient/", "change/", "new/"
-_LEAST_WEIGHT = 2.0**-20  # of changes that come without rows; they count only if nobody else changed that tensor
 
 
 @dataclass
@@ -53,6 +59,12 @@ class Layout:
             for (key, (shape, dtype)), part in zip(self.shapes.items(), parts, strict=False)
         }
         return message, places
+
+
+@contextlib.contextmanager
+def member(host: Host, conversation: Membership, order: MemberOrder) -> Iterator[Strategy]:
+    with DirectLinks(host, conversation, order) as links:
+        yield AllReduce(links)
 
 
 class AllReduce(CollectiveStrategy):
@@ -95,7 +107,7 @@ class AllReduce(CollectiveStrategy):
     def _await_turn(self, turn: int) -> None:
         participant = self.participant
         if turn > participant.reader.position.turn + 1:
-            while participant.counts.moment.iteration < turn - 1 and not participant.ending.has_fired:
+            while participant.counts.progress.iteration < turn - 1 and not participant.ending.has_fired:
                 if not self._idle(Signals(waiting=1)).rows:
                     return
 
@@ -112,13 +124,16 @@ class AllReduce(CollectiveStrategy):
                 participant.reader.batches_taken - self._batches_counted,
                 participant.reader.batches_taken,
             )
-        own.autosaves = self.autosave.is_due(participant.counts.moment, participant.counts.moment, time.monotonic())
+        own.autosaves = self.autosave.is_due(participant.counts.progress, participant.counts.progress, time.monotonic())
         while True:
             own.needs_layout = not self._layout.holds(tensors)
             weights, signals = self._all_reduce({} if own.needs_layout else tensors, own)
             if not signals.needs_layout:
                 break
             self._extend_layout(tensors, {})
+        if signals.rows:  # Each member gives the tensors and gets them back, whichever way the backend routes them.
+            size = sum(place.nbytes for place in self._places.values())
+            participant.counts.bytes = (participant.counts.bytes or 0) + 2 * size * self.links.size
         self._apply(weights, signals)
         if signals.iterations:
             self._advance(signals)
@@ -127,13 +142,13 @@ class AllReduce(CollectiveStrategy):
     def _all_reduce(self, tensors: Tensors, own: Signals) -> tuple[dict[str, float], Signals]:
         """Leaves the weighted sums in the message, and returns the sum of the weights for each."""
         is_sum = (
-            self.participant.learner.model.loss.type == "sse"
+            self.participant.learner.model.loss.sums_over_rows
         )  # such a loss sums over its rows, and so its gradient does
         weights = []
         for key, place in self._places.items():
             weight = 0.0
             if key in tensors:
-                weight = 1.0 if is_sum and key.startswith(_GRADIENT) else own.rows or _LEAST_WEIGHT
+                weight = 1.0 if is_sum and key.startswith(_GRADIENT) else own.rows or LEAST_WEIGHT
                 place.copy_(torch.view_as_real(x) if (x := tensors[key]).is_complex() else x).mul_(weight)
             else:
                 place.zero_()
@@ -146,7 +161,7 @@ class AllReduce(CollectiveStrategy):
 
     def _apply(self, weights: dict[str, float], signals: Signals) -> None:
         participant, shared = self.participant, self._weights
-        is_sum = participant.learner.model.loss.type == "sse"
+        is_sum = participant.learner.model.loss.sums_over_rows
         means, full_step = {}, signals.rows / (signals.share_of_step or 1)
         for key, place in self._places.items():
             if weights[key]:
@@ -160,15 +175,19 @@ class AllReduce(CollectiveStrategy):
         if signals.rows:
             gradients = shared.unpacked(under(_GRADIENT, means))
             gradients = {name: gradient.to(tensors[name].dtype) for name, gradient in gradients.items()}
-            participant.learner.updater.step(tensors, gradients, participant.rate(participant.counts.moment.iteration))
+            participant.learner.updater.step(
+                tensors, gradients, participant.rate(participant.counts.progress.iteration)
+            )
         shared.note_agreed(tensors)
 
     def _advance(self, signals: Signals) -> None:
-        participant, team = self.participant, self.participant.order.team
-        before = participant.counts.moment
+        participant, team = self.participant, self.participant.team
+        before = participant.counts.progress
         participant.counts.consumed += round(signals.batches)
-        reached = Progress(before.iteration + 1, participant.counts.consumed * team.epochs // max(1, team.planned))
-        participant.phase.status.untyped["rounds"] = reached.iteration
+        epoch = participant.counts.consumed * team.epochs // max(1, team.planned)
+        reached = Progress(before.iteration + 1, epoch, round=before.iteration + 1)
+        each_way = (participant.counts.bytes or 0) // 2
+        participant.conversation.status.group = GroupStatus(reached.round, bytes_up=each_way, bytes_down=each_way)
         self.reach(reached, bool(signals.autosaves) or self.autosave.is_due(before, reached, now=0))
 
     def _agree(self, new: Tensors) -> Tensors:

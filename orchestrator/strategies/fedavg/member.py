@@ -1,30 +1,42 @@
-"""Members train alone for a round, and the server averages their weights by the rows that each holds."""
+"""Members train alone for a round, and send the difference that this has made."""
 
+import contextlib
+
+from orchestrator.protocol.orders import MemberOrder
 from orchestrator.runtime.aggregation.member import ServerBackedStrategy
+from orchestrator.runtime.aggregation.round_member import RoundMember
+from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.shared_weights import Update
+from orchestrator.runtime.transport.roles import Membership
+from orchestrator.runtime.worker.strategy import Strategy
 
 
-class FederatedAveraging(ServerBackedStrategy):
-    """A round is `every` turns, so members with fewer rows train fewer batches in it, and all end together."""
+def member(host: Host, conversation: Membership, order: MemberOrder) -> contextlib.nullcontext[Strategy]:
+    assert order.worker.group
+    kind = RoundMember if order.team.rounds else PacedMember
+    return contextlib.nullcontext(kind(order.worker.group))
 
-    takes_own_steps = True
+
+class PacedMember(ServerBackedStrategy):
+    """For a phase that counts epochs.
+
+    A round is `every` turns, so members with fewer rows train fewer batches in it, and all end together.
+    """
 
     def begin(self) -> None:
-        participant = self.participant
+        participant, learner = self.participant, self.participant.own_learner
         self._has_trained = False  # since its last push
         self._rows_pushed = 0
-        if participant.own_learner:
-            participant.own_learner.proximal = self.group.proximal
-        super().begin()
         self._pushed_turn = max(self._turn, participant.counts.rounds * self._every)
-        if participant.own_learner:
-            participant.own_learner.anchor = self.weights.base
+        if learner:
+            learner.proximal = self.group.proximal
+        super().begin()
+        if learner:
+            learner.anchor = self.weights.base
 
     def step(self, batch: Batch) -> None:
-        participant = self.participant
-        participant.record(batch, *participant.learner.train(batch, participant.own_rate()))
-        participant.count_step()
+        self.participant.train(batch)
         self._has_trained = True
         self._end_rounds(self._turn)
 
@@ -35,8 +47,9 @@ class FederatedAveraging(ServerBackedStrategy):
             super().advance()
         elif not counts.has_stepped:
             self.check_own_optimizer()
-            if counts.iteration == 1:
-                counts.is_by_epoch = counts.epoch is not None and not counts.is_stepwise
+            if counts.iteration == 1 and counts.epoch is not None and not counts.is_stepwise:
+                counts.is_by_epoch = True
+                self._pass_over_rounds(self._turn - 1)  # A member that came late has counted them in batches.
             self._has_trained = True
             self._end_rounds(self._turn)
 
@@ -46,16 +59,25 @@ class FederatedAveraging(ServerBackedStrategy):
         else:
             super().await_turn(turn)
 
+    def skip_through(self, turn: int) -> None:
+        super().skip_through(turn)
+        self._pass_over_rounds(self._turn if self.participant.counts.is_by_epoch else turn)
+
     def finish(self) -> None:
         self.check_own_optimizer()
-        if self.participant.own_learner and self.participant.reader.batches_taken:
-            changes = {} if self._has_trained or self.participant.learner.is_fixed else self.weights.changes()
+        participant = self.participant
+        if participant.own_learner and participant.reader.batches_taken:
+            changes = {} if self._has_trained or participant.learner.is_fixed else self.weights.changes()
             if self._has_trained or (changes and self.unpushed_batches):
                 self._has_trained = True
                 self._push(self._turn)
-            elif changes:  # the task made them after the last round, and they are no step for a server to follow up
-                self.push_update(Update(changes=changes), self.participant.order.rows, iterations=0)
+            elif changes:  # The task made them after the last round, and they are no step for a server to follow up.
+                self.push_update(Update(changes=changes), participant.order.rows, iterations=0)
         super().finish()
+
+    def keys_that_count_iterations(self) -> list[str]:
+        has_rounds = self.participant.own_learner and self.participant.team.turns > self.group.every
+        return ["every"] if has_rounds else []
 
     @property
     def _turn(self) -> int:
@@ -66,6 +88,12 @@ class FederatedAveraging(ServerBackedStrategy):
         """The default is meant for batches. Ten epochs alone would leave little to average."""
         return 1 if self.group.has_default_every and self.participant.counts.is_by_epoch else self.group.every
 
+    def _pass_over_rounds(self, turn: int) -> None:
+        """The rounds that ended by this turn went on without it."""
+        counts = self.participant.counts
+        counts.rounds = counts.last_update = max(counts.rounds, turn // self._every)
+        self._pushed_turn = max(self._pushed_turn, turn)
+
     def _end_rounds(self, turn: int) -> None:
         """Take part in each round that ends by this turn."""
         counts, every = self.participant.counts, self._every
@@ -73,22 +101,18 @@ class FederatedAveraging(ServerBackedStrategy):
             self._push((counts.rounds + 1) * every)
 
     def _push(self, turn: int) -> None:
-        participant, counts = self.participant, self.participant.counts
+        participant, counts, reader = self.participant, self.participant.counts, self.participant.reader
         counts.rounds += 1
         update, weight = Update(), 0
         if self._has_trained:
-            # A member with less than a batch for each round speaks for the rounds that it had none in, too.
-            update, weight = (
-                self.weights.trained_update(),
-                participant.order.rows * (counts.rounds - counts.last_update),
-            )
-            if participant.order.team.is_pooled:
-                weight = participant.reader.rows_read - self._rows_pushed
+            update = self.weights.trained_update()
+            if participant.team.is_pooled:
+                weight = reader.rows_read - self._rows_pushed
+            else:  # A member with less than a batch for each round speaks for the rounds that it had none in, too.
+                weight = participant.order.rows * (counts.rounds - counts.last_update)
             counts.last_update = counts.rounds
         iterations = max(turn - self._pushed_turn, self.unpushed_batches)
-        self._has_trained, self._pushed_turn, self._rows_pushed = False, turn, participant.reader.rows_read
-        before = self._turn
-        self.push_update(update, max(weight, bool(update)), iterations)
-        if self._turn > before:  # it was late, and has left out the batches of the rounds that it missed
-            counts.rounds = counts.last_update = max(counts.rounds, self._turn // self._every)
-            self._pushed_turn = self._turn
+        self._has_trained = False
+        self._pushed_turn = turn
+        self._rows_pushed = reader.rows_read
+        self.push_update(update, max(weight, bool(update)), iterations, turn=max(turn, reader.position.turn))

@@ -1,9 +1,9 @@
 """Each member holds a stage of the model. One micro-batch goes forward while an earlier one goes backward."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.distributed as dist
@@ -13,24 +13,38 @@ from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from orchestrator.domain.experiment import Data
 from orchestrator.domain.model import Model
 from orchestrator.domain.triggers import Progress
+from orchestrator.protocol.fit import Fit
+from orchestrator.protocol.orders import MemberOrder
+from orchestrator.protocol.status import GroupStatus
 from orchestrator.runtime.collective.links import CollectiveStrategy, DirectLinks
-from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.learning import random_state
 from orchestrator.runtime.learning.batch import Batch
+from orchestrator.runtime.learning.generated_module import parts_of
 from orchestrator.runtime.learning.learner import Learner
 from orchestrator.runtime.learning.shared_weights import Update
+from orchestrator.runtime.transport.roles import Membership
+from orchestrator.runtime.worker.strategy import Strategy
 from orchestrator.strategies.pipeline.stages import own_stage
 
 _AUTOSAVE_STEPS = 16
 
 
-class _Sendable(nn.Module):  # type: ignore[misc]
+@contextlib.contextmanager
+def member(host: Host, conversation: Membership, order: MemberOrder) -> Iterator[Strategy]:
+    assert order.worker.group
+    with DirectLinks(host, conversation, order) as links:
+        yield Pipeline(links, order.worker.group.microbatches, order.batch_size)
+
+
+class _Sendable(nn.Module):
     def __init__(self, body: nn.Module) -> None:
         super().__init__()
         self.body = body
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.body(x).contiguous()
+        output: Tensor = self.body(x)
+        return output.contiguous()
 
 
 class Pipeline(CollectiveStrategy):
@@ -40,17 +54,15 @@ class Pipeline(CollectiveStrategy):
         super().__init__(links)
         self._count = max(microbatches or 0, links.size)
         self._rows = math.ceil(batch_size / self._count)  # in a micro-batch
-        self._is_last = self.scores = links.rank == links.size - 1
-        self._schedules: dict[bool, Any] = {}
+        self._is_last = self.has_answers = links.rank == links.size - 1
+        self._schedules: dict[bool, Schedule1F1B] = {}
 
     def processor(self, offered: str) -> str:
         super().processor(offered)
         self.device = offered if self.links.uses_nccl else "cpu"  # Gloo sends only from the CPU's memory
         return self.device
 
-    def new_learner(
-        self, make: Callable[[], nn.Module], model: Model, data: Data, fit: dict[str, Any], seed: str
-    ) -> Learner:
+    def new_learner(self, make: Callable[[], nn.Module], model: Model, data: Data, fit: Fit, seed: str) -> Learner:
         sample, place = torch.zeros(self._rows, model.inputs or data.features), (self.links.rank, self.links.size)
         module, takes, gives = own_stage(make, model, seed, fit, sample, place)
         self._takes, self._gives = takes.requires_grad_(self.links.rank > 0), gives.requires_grad_()
@@ -59,12 +71,12 @@ class Pipeline(CollectiveStrategy):
         learner.updater.whole = self._sum_over_stages
         return learner
 
-    def preprocess(self, shape: Callable[[Batch], Any], batch: Batch) -> Batch:
+    def preprocess(self, hook: Callable[[Batch], object], batch: Batch) -> Batch:
         generators = random_state.capture(self.device, everything=True)
         participant = self.participant
-        seed = f"{participant.order.team.seed}/{participant.reader.batches_taken}/{batch.features.sum().item()}"
+        seed = f"{participant.team.seed}/{participant.reader.batches_taken}/{batch.features.sum().item()}"
         random_state.reseed(seed)  # so that all stages see the same
-        shaped = super().preprocess(shape, batch)
+        shaped = super().preprocess(hook, batch)
         random_state.restore(*generators)
         return shaped
 
@@ -84,9 +96,9 @@ class Pipeline(CollectiveStrategy):
             self.require_finite(Update(gradients))
             learner.updater.step(parameters, gradients, lr)
         participant.count_step()
-        before = participant.counts.moment
-        reached = self.moment_by_rows()._replace(iteration=before.iteration + 1)
-        participant.phase.status.untyped["rounds"] = reached.iteration
+        before = participant.counts.progress
+        reached = Progress(before.iteration + 1, self.progress_by_rows().epoch, round=before.iteration + 1)
+        participant.conversation.status.group = GroupStatus(reached.round)
         self.reach(reached, self._is_autosave_due(before, reached))
 
     def _is_autosave_due(self, before: Progress, reached: Progress) -> bool:
@@ -127,12 +139,14 @@ class Pipeline(CollectiveStrategy):
         raw = objective.shaped(raw.detach()[:rows], batch)
         return objective.loss(raw, batch).item(), raw
 
-    def _schedule(self, trains: bool) -> Any:
+    def _schedule(self, trains: bool) -> Schedule1F1B:
         if trains not in self._schedules:
             # With the shapes given, the stages exchange no pickled description of them.
-            shapes = {"input_args": self._takes.to(self.device), "output_args": self._gives.to(self.device)}
-            body, links = _Sendable(self.participant.learner.module.body), self.links
-            stage = PipelineStage(body, links.rank, links.size, torch.device(self.device), **shapes)
+            takes, gives = self._takes.to(self.device), self._gives.to(self.device)
+            body, links = _Sendable(parts_of(self.participant.learner.module).body), self.links
+            stage = PipelineStage(
+                body, links.rank, links.size, torch.device(self.device), input_args=takes, output_args=gives
+            )
             self._schedules[trains] = Schedule1F1B(
                 stage, self._count, self._loss if trains else None, scale_grads=False
             )
@@ -146,7 +160,7 @@ class Pipeline(CollectiveStrategy):
             return raw.sum() * 0
         part = self._batch.rows(places)
         loss = learner.objective.loss(learner.objective.shaped(raw[: len(places)], part), part)
-        return loss if learner.model.loss.type == "sse" else loss * len(places) / rows
+        return loss if learner.model.loss.sums_over_rows else loss * len(places) / rows
 
     def _sum_over_stages(self, own: float) -> float:
         total = torch.tensor([own], dtype=torch.float64, device=self.device)

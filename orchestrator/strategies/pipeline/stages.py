@@ -3,23 +3,40 @@
 import bisect
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from orchestrator.domain.model import Model
+from orchestrator.protocol.fit import Fit
 from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.learning.generated_module import own_module, parts_of
 from orchestrator.runtime.learning.initial import draw, new_module
 from orchestrator.runtime.learning.random_state import reseed
 
 
-class _WithoutWeights(TorchFunctionMode):  # type: ignore[misc]
+class _WithoutWeights(TorchFunctionMode):
     """PyTorch's layers make their weights with `empty`, and generated modules make nothing else with it."""
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return function(*args, **(kwargs or {}) | ({"device": "meta"} if function is torch.empty else {}))
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: tuple[object, ...] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
+        keywords = dict(kwargs or {})
+        if function is torch.empty:
+            keywords["device"] = "meta"
+        return function(*args, **keywords)
+
+
+class _Layer(NamedTuple):
+    holder: nn.Module
+    name: str
+    module: nn.Module
 
 
 def cut_points(sizes: list[int], stages: int) -> list[int]:
@@ -39,7 +56,7 @@ def cut_points(sizes: list[int], stages: int) -> list[int]:
 
 
 def own_stage(
-    make: Callable[[], nn.Module], model: Model, seed: str, fit: dict[str, Any], sample: Tensor, place: tuple[int, int]
+    make: Callable[[], nn.Module], model: Model, seed: str, fit: Fit, sample: Tensor, place: tuple[int, int]
 ) -> tuple[nn.Module, Tensor, Tensor]:
     """The module with the other stages' layers blanked, and what the stage takes and gives for `sample`.
 
@@ -48,30 +65,23 @@ def own_stage(
     rank, stages = place
     if model.foreign:
         module = new_module(make, model, seed, fit)
-        _output_like(module.body, sample, model)  # makes lazy layers, the same on every member
-        sample = sample.to(module.body.input_type or sample.dtype)
+        body = parts_of(module).body
+        _output_like(body, sample, model)  # This makes lazy layers, the same on every member.
+        sample = sample.to(getattr(body, "input_type", None) or sample.dtype)
     else:
         with _WithoutWeights():
             module = new_module(make, model, seed, fit)
         reseed(seed)
-    holders = [
-        module.body,
-        *([module.body.net] if isinstance(getattr(module.body, "net", None), nn.Sequential) else []),
-    ]
-    layers = [(holder, name) for holder in holders for name, x in holder._modules.items() if x not in holders]
-    sizes = [
-        sum(each.numel() for each in holder._modules[name].parameters() if each.requires_grad)
-        for holder, name in layers
-    ]
+    layers = _layers(module)
+    sizes = [sum(each.numel() for each in layer.module.parameters() if each.requires_grad) for layer in layers]
     if (parts := sum(map(bool, sizes))) < stages:
         cause = f"the model {model.name} has {parts} parts with weights to train, too few for {stages} stages"
         raise RuntimeFault(f"{cause}. Use fewer members, or return an nn.Sequential with more layers.")
     cuts = cut_points(sizes, stages)
-    _require_no_ties([holder._modules[name] for holder, name in layers], cuts, model)
+    _require_no_ties([layer.module for layer in layers], cuts, model)
     start, stop = cuts[rank : rank + 2]
     values = [sample]
-    for index, (holder, name) in enumerate(layers):
-        layer = holder._modules[name]
+    for index, (holder, name, layer) in enumerate(layers):
         if index < stop:
             if sizes[index] and not model.foreign:
                 _materialise(layer, model)
@@ -82,6 +92,20 @@ def own_stage(
         module.head = nn.Identity()
         module._modules.pop("detector", None)
     return module, values[start], values[stop]
+
+
+def _layers(module: nn.Module) -> list[_Layer]:
+    """Those of the generated body and, if the user's own module is a Sequential, those of that."""
+    holders = [parts_of(module).body]
+    if isinstance(own := own_module(module), nn.Sequential):
+        holders.append(own)
+    # `named_children` would leave out a layer that is used twice.
+    return [
+        _Layer(holder, name, layer)
+        for holder in holders
+        for name, layer in holder._modules.items()
+        if layer is not None and layer not in holders
+    ]
 
 
 def _output_like(layer: nn.Module, sample: Tensor, model: Model) -> Tensor:
@@ -109,7 +133,7 @@ def _require_no_ties(layers: list[nn.Module], cuts: list[int], model: Model) -> 
 
 def _materialise(layer: nn.Module, model: Model) -> None:
     for part in layer.to_empty(device="cpu").modules():
-        if hasattr(part, "reset_parameters"):
-            part.reset_parameters()
+        if reset := getattr(part, "reset_parameters", None):
+            reset()
     if model.init not in (None, "default"):
         draw(layer, str(model.init))

@@ -1,0 +1,43 @@
+"""Which rows each member fetches beside its stream: to validate on, and to measure."""
+
+from orchestrator.domain.experiment import Phase
+from orchestrator.protocol.orders import RowRequest
+from orchestrator.runtime.server.teams import Team
+from orchestrator.statistics import whole_blocks
+
+
+def rows_to_validate(phase: Phase, team: Team, present: list[str]) -> dict[str, tuple[RowRequest, ...]]:
+    """At a check all members have the same weights, so those that one file feeds split its rows among them."""
+    streams = {stream.source: stream for stream in phase.streams}
+    readers: dict[str | None, dict[str, str]] = {}  # for each file, its members, each with a source to ask
+    for name in present:
+        for source in team.lanes[name]:
+            if streams[source].held:
+                file = source if streams[source].own_rows and not phase.validation_file else None
+                readers.setdefault(file, {}).setdefault(name, source)
+    requests: dict[str, tuple[RowRequest, ...]] = dict.fromkeys(present, ())
+    for sources in readers.values():
+        for place, (name, source) in enumerate(sources.items()):
+            start, stop = streams[source].held or (0, 0)
+            first, step = (0, 1) if team.is_staged else (place, len(sources))
+            requests[name] += (RowRequest(source, "validation", 0, stop - start, first, step),)
+    return requests
+
+
+def rows_to_measure(
+    phase: Phase, team: Team, name: str, present: list[str], pieces: dict[str, str]
+) -> list[RowRequest]:
+    """A member that keeps a share sees no other. Members that take turns split the rows among them."""
+    streams = {stream.source: stream for stream in phase.streams}
+    requests = []
+    for source, lane in team.lanes[name].items():
+        stream, rows = streams[source], lane.schedule.share(lane.targets[0])
+        sharers = [each for each in present if source in team.lanes[each]]
+        if stream.own_rows:  # Its statistics are told of whole blocks only, so one member measures those.
+            if name == sharers[0] and f"{phase.name}/{source}/statistics" in pieces:
+                requests.append(RowRequest(source, "statistics", 0, len(whole_blocks(stream.start, stream.stop))))
+        elif lane.schedule.shares and not (team.is_staged or team.is_pooled):
+            requests.append(RowRequest(source, "training", rows.start, rows.stop))
+        else:
+            requests.append(RowRequest(source, "training", rows.start, rows.stop, sharers.index(name), len(sharers)))
+    return requests
