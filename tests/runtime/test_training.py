@@ -33,7 +33,9 @@ def test_digits_unchanged_trains_reproducibly_within_its_memory(workspace, torch
     assert record["ok"] and test["accuracy"] >= 0.95
     assert (counts(train), train["samples"], counts(test), test["samples"]) == (2 * 23 * 30, 1438 * 30, 12, 359)
     assert train["loss"] == train["epoch_losses"][-1] < train["epoch_losses"][0] / 10
-    assert record["groups"] == {"fed": {"rounds": 69, "dropped": 0}}
+    group, model_bytes = record["groups"]["fed"], 4 * 4810
+    assert (group["rounds"], group["dropped"], group["bytes_up"]) == (69, 0, 69 * 2 * model_bytes)
+    assert group["bytes_down"] == (69 + 1) * 2 * model_bytes  # At the end both members get the last weights.
     for router in record["routers"].values():
         assert router["messages"] > router["batches"] == 1392 and router["bytes"] > 1438 * 30 * 65 * 4
 

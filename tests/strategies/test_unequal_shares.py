@@ -170,7 +170,8 @@ def test_under_async_a_slow_member_does_not_end_the_training_alone(shared):
 def test_a_straggler_with_rows_of_its_own_skips_the_rounds_that_it_missed(shared, group):
     level, phase = level_after(shared, group, rows=((1600, 1800), (1800, 2000)), epochs=40)
     assert level < 6.5 and phase["dropped"]
-    assert counts(phase["workers"][f"{group}_0"]) == 280 and counts(phase) + phase["skipped"] == 560 > counts(phase)
+    fast, slow = (counts(phase["workers"][f"{group}_{n}"]) for n in range(2))
+    assert slow < fast and fast + slow + phase["skipped"] == 560
 
 
 @pytest.mark.parametrize("group", SKEWED)

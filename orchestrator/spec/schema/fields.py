@@ -59,7 +59,7 @@ class Section(BaseModel):
 
 def _key_docstrings(section: type[Section]) -> dict[str, str]:
     """The string that follows each key in the class's source, on one line."""
-    definition = ast.parse(textwrap.dedent(inspect.getsource(section))).body[0]
+    definition = ast.parse(textwrap.dedent(textwrap.dedent(inspect.getsource(section)))).body[0]
     assert isinstance(definition, ast.ClassDef)
     docstrings = {}
     for pair in itertools.pairwise(definition.body):
