@@ -135,13 +135,11 @@ def test_a_servers_death_ends_the_run_and_nothing_of_it_reaches_the_next(ring, e
     assert_undisturbed(ring, ring.save().project().run())
 
 
-def test_changing_a_model_in_mid_run_needs_force_and_fails_the_run(ring):
+def test_changing_a_model_in_mid_run_disturbs_nothing(ring):
     with mid_phase(ring) as run:
         ring.spec["models"]["mlp"]["optimizer"]["lr"] = 0.1
-        with pytest.raises(DeployError, match="a run is in progress, and this would disturb c1, c2"):
-            ring.save().project().up()
-        ring.project().up(force=True)
-    assert "changed its settings" in run.result().record["error"]
+        ring.save().project().up()
+    assert_undisturbed(ring, run.result())
 
 
 def test_up_restarts_a_client_whose_worker_hangs(ring):
