@@ -126,6 +126,32 @@ def rounds():
             )
 
 
+def partial_rounds():
+    """What it costs to be ready for absent members, and to draw them afresh. Each has one batch in a round."""
+
+    def contender(**settings):
+        spec["groups"]["all"] = {"strategy": "fedavg", "members": "w1,w2,x1,x2", "local_epochs": 1, **settings}
+        project = Project.build(spec, folder)
+        project.up()
+        result = project.run()
+        assert result.ok and result.record["groups"]["all"]["rounds"] == 500
+        return 500 / result.phases[0].seconds
+
+    with tempfile.TemporaryDirectory() as folder:
+        spec = ring(Path(folder), "small", 100, "fedavg", routers=1)
+        spec["experiment"]["batch_size"] = 1250
+        [phase] = spec["experiment"]["phases"]
+        with Project.build(spec, folder):
+            del phase["epochs"]
+            phase["rounds"] = 500
+            contenders = {
+                "min_members: 2": lambda: contender(min_members=2),
+                "fraction: 0.5": lambda: contender(fraction=0.5),
+                "all members": contender,
+            }
+            show("Rounds per second, by `rounds`", interleaved(contenders), "/s")
+
+
 def memory():
     def pss(roots):
         return sum(each.memory_full_info().pss for root in roots for each in (root, *root.children(True))) / (1 << 20)
@@ -149,4 +175,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    run_parts(start, throughput, rounds, memory)
+    run_parts(start, throughput, rounds, partial_rounds, memory)
