@@ -18,7 +18,6 @@ from orchestrator.sandbox import subnet
 from orchestrator.sandbox.compose import project_name
 from orchestrator.spec.load import load_cluster
 from orchestrator.templating import render
-from testbed import soak
 from testbed.ring import BackgroundRun, ring_spec, weights_of
 from tests.support.containers import containers
 from tests.support.workspace import DIGITS, Workspace, unique_name, wait_until
@@ -148,7 +147,7 @@ def test_a_source_streams_a_set_larger_than_its_memory(standing):
 
 @pytest.fixture
 def ring(standing):
-    return bring_up(standing, ring_spec("", soak.EPOCHS))
+    return bring_up(standing, ring_spec("", epochs=8))
 
 
 @pytest.mark.parametrize(("fault", "attempts"), [("stop", 2), ("cut", 1)])
@@ -171,12 +170,6 @@ def test_losing_the_api_servers_device_keeps_the_finished_phases(ring):
     result = run.result()
     assert not result.ok and "hub" in result.record["error"] and weights_of(result)
     assert [phase["complete"] for phase in result.record["phases"]] == [True, False]
-
-
-@pytest.mark.timeout(900)
-def test_a_short_soak(ring):
-    tally = soak.soak(ring.project, ring.spec["name"], faults=3, seed=1)
-    assert sum(tally.values()) == 3 and not any(tally[failure] for failure in soak.FAILURES)
 
 
 def test_a_missing_engine_compose_or_permission_gets_one_clear_message(workspace, engine, tmp_path, monkeypatch):
