@@ -1,8 +1,8 @@
 """Check a document against a schema and keep what is valid, so that later checks can report their mistakes too."""
 
 import copy
+import difflib
 import functools
-import typing
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -11,11 +11,13 @@ from pydantic_core import ErrorDetails
 
 from orchestrator.errors import SpecError
 from orchestrator.spec.document import Document, KeyPath, nearest, suggest
+from orchestrator.spec.schema_keys import keys_at, places_of_key
 
 S = TypeVar("S", bound=BaseModel)
 
 # It takes the place of a dropped value, so that the later items of a list keep the indexes that they have in the file.
 _HOLE = object()
+_MAX_HOMES = 3
 # By the first word of pydantic's type of error.
 _EXPECTED = {
     "int": "a whole number",
@@ -89,34 +91,30 @@ def _repair_keys(document: Document, schema: type[BaseModel], root: object, erro
     unknown = [_path(error) for error in errors if error["type"] == "extra_forbidden"]
     for path in unknown:
         key = str(path[-1])
-        keys = _keys_at(schema, path[:-1])
+        keys = keys_at(schema, path[:-1])
         mapping = functools.reduce(_item, path[:-1], root)
         assert isinstance(mapping, dict)
         value = mapping.pop(key)
+        near = nearest(key, keys)
         if value is None and key.isdigit():
             fix = "inside { }, a comma ends the value: quote it, as in layers: '64,32,10'"
         elif value is None and ":" in key:
             fix = "put a space after the colon"
+        elif not _is_typo_of(key, near) and (homes := places_of_key(schema, key)):
+            fix = f"move it to {' or '.join(homes[:_MAX_HOMES])}"
+            near = None
         else:
             fix = suggest(key, keys, "remove it")
         document.report(path, f"unknown key '{key}'", fix)
-        near = nearest(key, keys)
         if near and near not in mapping and len(document.problems) <= SpecError.SHOWN:
             mapping[near] = value
             document.rename(path, near)
     return bool(unknown)
 
 
-def _keys_at(annotation: object, path: KeyPath) -> list[str]:
-    """The keys that the schema allows in the mapping at `path`."""
-    if typing.get_origin(annotation) in (dict, list):
-        return _keys_at(typing.get_args(annotation)[-1], path[1:])
-    if arguments := typing.get_args(annotation):  # optional or annotated
-        return _keys_at(arguments[0], path)
-    assert isinstance(annotation, type) and issubclass(annotation, BaseModel)
-    if not path:
-        return list(annotation.model_fields)
-    return _keys_at(annotation.model_fields[str(path[0])].annotation, path[1:])
+def _is_typo_of(key: str, near: str | None) -> bool:
+    """`router` is a slip for `routers`, although it is a key elsewhere. `local_epochs` is none for `epochs`."""
+    return near is not None and difflib.SequenceMatcher(a=key, b=near).ratio() >= 0.8
 
 
 def _explain(error: ErrorDetails) -> tuple[str, str]:

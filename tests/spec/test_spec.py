@@ -21,6 +21,15 @@ TEXT = (DIGITS / "digits.yaml").read_text()
 MISTAKES = {
     "unknown key": ("count: 2", "cuont: 2", "devices.edge.cuont", "cuont", "did you mean 'count'"),
     "unknown section": ("routers:", "router:", "router", "router:\n", "did you mean 'routers'"),
+    "key of a group": (
+        "epochs: 30",
+        "local_epochs: 30",
+        "experiment.phases[0].local_epochs",
+        "local_epochs",
+        "move it to groups.NAME",
+    ),
+    "key of a phase": ("every: 10}", "rounds: 10}", "groups.fed.rounds", "rounds:", "move it to experiment.phases[N]"),
+    "key of the top": ("seed: 0", "network: trusted", "experiment.network", "network:", "move it to the top level"),
     "duplicate key": ("  seed: 0", "  seed: 0\n  seed: 1", "experiment.seed", "seed: 1", "already given on line 29"),
     "unknown name": ("s1: {device: hub", "s1: {device: hbu", "sources.s1.device", "hbu", "did you mean 'hub'"),
     "wrong kind": (
