@@ -25,7 +25,7 @@ from orchestrator.wording import some
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedData:
     """One `data` of the spec, with the files that could be read. They go by `DataFile.key`."""
 
     data: Data
@@ -55,7 +55,7 @@ class DataOpener:
     reference: Columns | None = None  # that other data's
     meaning: str | None = None  # what the labels are taken for, if that is settled
 
-    def open(self, files: list[DataFile], *, may_be_absent: bool, must_wait: bool) -> Opened | None:
+    def open(self, files: list[DataFile], *, may_be_absent: bool, must_wait: bool) -> OpenedData | None:
         """It `must_wait` if it inherits its keys from a file on a device, which has not been read yet."""
         spec = self.spec
         reading = self._plan_reading()
@@ -94,21 +94,21 @@ class DataOpener:
     def _plan_reading(self) -> Reading | None:
         return plan_reading(self.document, self.path, self.spec, self.models, self.experiment_type)
 
-    def _in_place_of_absent_file(self, reading: Reading) -> Opened | None:
+    def _in_place_of_absent_file(self, reading: Reading) -> OpenedData | None:
         """None if the file is there, or the spec does not say enough about it."""
         spec = self.spec
         if not spec.path or not spec.features or self.document.resolve(spec.path).exists():
             return None
         data = describe_unread_data(spec, self.models, reading, spec.features, spec.class_count)
-        return Opened(data, {}) if data else None
+        return OpenedData(data, {}) if data else None
 
-    def _pending(self, reading: Reading) -> Opened | None:
+    def _pending(self, reading: Reading) -> OpenedData | None:
         """Until a run asks the devices, the models say what their data must be like."""
         model = self.models[0]
         features = self.spec.features or model.inputs or 0
         class_count = self.spec.class_count or max(2, model.outputs or 0)
         data = describe_unread_data(self.spec, self.models, reading, features, class_count)
-        return Opened(data, {}, is_pending=True) if data else None
+        return OpenedData(data, {}, is_pending=True) if data else None
 
     @property
     def _limits(self) -> list[int]:
@@ -124,7 +124,7 @@ class DataOpener:
         names = self.spec.label_names() or ()
         return names if all(names) else ()
 
-    def _open(self, reader: DataFiles, files: list[DataFile], reading: Reading) -> Opened | None:
+    def _open(self, reader: DataFiles, files: list[DataFile], reading: Reading) -> OpenedData | None:
         matches = self._match(reader, files, reading)
         if not matches:
             return None
@@ -180,7 +180,7 @@ class DataOpener:
                 self.document.report(self.path, cause, "give both files the same `image` and `channels_first`")
                 return
 
-    def _unite(self, opened: dict[DataFile, Dataset], columns: dict[DataFile, Columns]) -> Opened | None:
+    def _unite(self, opened: dict[DataFile, Dataset], columns: dict[DataFile, Columns]) -> OpenedData | None:
         """One description for all the files."""
         datasets = {file.key: dataset for file, dataset in opened.items()}
         if not self._check_alike(datasets):
@@ -206,7 +206,7 @@ class DataOpener:
             feature_names=_agreed_names([each.features for each in named], first.features),
             target_names=_agreed_names([each.labels for each in named], len(first.label_names)),
         )
-        return Opened(data, datasets, {file.key: each for file, each in columns.items()})
+        return OpenedData(data, datasets, {file.key: each for file, each in columns.items()})
 
     def _check_alike(self, datasets: dict[str | None, Dataset]) -> bool:
         """Returns whether the files can be described together."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.compiler.data import Opened
+from orchestrator.compiler.data import OpenedData
 from orchestrator.compiler.data_files import Remote
 from orchestrator.compiler.epochs import with_epochs
 from orchestrator.compiler.fit import misfit_values, misfits
@@ -74,7 +74,7 @@ def compile_experiment(
     return experiment, {key: dataset for key, dataset in feeds.items() if dataset}
 
 
-def _table(cluster: Cluster, opened: Opened, phases: list[PhaseDraft]) -> Table:
+def _table(cluster: Cluster, opened: OpenedData, phases: list[PhaseDraft]) -> Table:
     """Rows that are windows on one series share values with their neighbours, so their holdout is the file's end."""
     data = opened.data
     steps = [_window_steps(model, data) for model in models_of(cluster, phases) if model.type in codes.SERIES_TYPES]
@@ -94,7 +94,7 @@ def _phase(
     spec: ExperimentSpec,
     draft: PhaseDraft,
     table: Table,
-    validation: Opened | None,
+    validation: OpenedData | None,
     models: list[Model],
 ) -> Phase:
     document, opened, rows = cluster.document, table.opened, Rows(cluster, spec.seed, draft, table, validation)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestrator.compiler.data import Opened
+from orchestrator.compiler.data import OpenedData
 from orchestrator.compiler.sample_shapes import are_scrambled
 from orchestrator.datasets.dataset import Span
 from orchestrator.domain import codes
@@ -19,7 +19,7 @@ class Misfit(NamedTuple):
     fix: str
 
 
-def misfits(model: Model, opened: Opened, batch_size: int) -> Iterator[Misfit]:
+def misfits(model: Model, opened: OpenedData, batch_size: int) -> Iterator[Misfit]:
     if model.task:  # it may reshape the rows, so only a run can tell
         return
     yield from _widths(model, opened)
@@ -33,7 +33,7 @@ def misfits(model: Model, opened: Opened, batch_size: int) -> Iterator[Misfit]:
         yield Misfit("optimizer", cause, "use a smaller batch or model, or quasi_newton")
 
 
-def misfit_values(model: Model, opened: Opened) -> Iterator[Misfit]:
+def misfit_values(model: Model, opened: OpenedData) -> Iterator[Misfit]:
     if model.task:
         return
     for source, dataset in opened.datasets.items():
@@ -42,7 +42,7 @@ def misfit_values(model: Model, opened: Opened) -> Iterator[Misfit]:
         yield from _layout(model, name, dataset.shape or ())
 
 
-def _widths(model: Model, opened: Opened) -> Iterator[Misfit]:
+def _widths(model: Model, opened: OpenedData) -> Iterator[Misfit]:
     data = opened.data
     inputs = model.inputs
     outputs = model.outputs

@@ -1,6 +1,6 @@
 """Refuse keys of an experiment that could do nothing to its files and models."""
 
-from orchestrator.compiler.data import Opened
+from orchestrator.compiler.data import OpenedData
 from orchestrator.compiler.phase_data import DATA, models_of, place_of
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.forms import idle_keys
@@ -22,7 +22,7 @@ def check_type(cluster: Cluster, spec: ExperimentSpec) -> None:
 
 
 def check_reading_keys(
-    cluster: Cluster, spec: ExperimentSpec, opened: dict[KeyPath, Opened], validations: dict[str, Opened | None]
+    cluster: Cluster, spec: ExperimentSpec, opened: dict[KeyPath, OpenedData], validations: dict[str, OpenedData | None]
 ) -> None:
     """A key may be meant for any of the files that inherit it."""
     written: dict[KeyPath, DataSpec] = {DATA: spec.data}

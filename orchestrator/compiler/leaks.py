@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from orchestrator.compiler.data import Opened
+from orchestrator.compiler.data import OpenedData
 from orchestrator.compiler.data_files import Content
 from orchestrator.compiler.phase_data import place_of
 from orchestrator.datasets.dataset import Dataset
@@ -54,7 +54,7 @@ class Leaks:
         self._trained: list[tuple[PhaseDraft, Uses]] = []
         self._rows: dict[_Part, Rows] = {}
 
-    def check(self, draft: PhaseDraft, phase: Phase, opened: Opened, validation: Opened | None) -> None:
+    def check(self, draft: PhaseDraft, phase: Phase, opened: OpenedData, validation: OpenedData | None) -> None:
         """Call this for the phases in order. To train on the test rows after the test is no leak."""
         trained: Uses = {}
         scored: Uses = {}
@@ -70,7 +70,7 @@ class Leaks:
                     return  # One report for a phase is enough.
 
     def _parts(
-        self, draft: PhaseDraft, phase: Phase, stream: Stream, opened: Opened, validation: Opened | None
+        self, draft: PhaseDraft, phase: Phase, stream: Stream, opened: OpenedData, validation: OpenedData | None
     ) -> Iterator[_Part]:
         if validation and _decides(phase.controls) and (whole := validation.datasets.get(None)):
             yield _Part(NAMED_FILE, whole, validation.contents[None], validation.data, 0, whole.rows)

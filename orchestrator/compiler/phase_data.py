@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from orchestrator.compiler.data import DataOpener, Opened
+from orchestrator.compiler.data import DataOpener, OpenedData
 from orchestrator.compiler.data_files import DataFile, Remote
 from orchestrator.compiler.history import History
 from orchestrator.datasets.reading import CLASSES, IGNORED, VALUES
@@ -37,12 +37,12 @@ class PhaseData:
     remote: Remote | None
     needs_files: bool
 
-    def open_all(self) -> dict[KeyPath, Opened]:
+    def open_all(self) -> dict[KeyPath, OpenedData]:
         """Each `data` by its place in the spec. Empty unless all could be opened."""
         readers: dict[KeyPath, list[PhaseDraft]] = {}
         for phase in self.cluster.phases:
             readers.setdefault(place_of(phase), []).append(phase)
-        found: dict[KeyPath, Opened] = {}
+        found: dict[KeyPath, OpenedData] = {}
         for place, phases in readers.items():
             if opened := self._open(place, phases, found.get(DATA)):
                 found[place] = opened
@@ -51,7 +51,7 @@ class PhaseData:
                 break  # The files that inherit its keys would only repeat its mistake.
         return found if len(found) == len(readers) else {}
 
-    def _open(self, place: KeyPath, phases: list[PhaseDraft], experiment_data: Opened | None) -> Opened | None:
+    def _open(self, place: KeyPath, phases: list[PhaseDraft], experiment_data: OpenedData | None) -> OpenedData | None:
         document = self.cluster.document
         own = phases[0].spec.data
         is_inherited = own is not None and not own.says_how_to_read
@@ -77,7 +77,7 @@ class PhaseData:
         knows_rows = bool(data.rows) or (all_name_rows and not data.holdout)
         return opener.open(files, may_be_absent=knows_rows and not self.needs_files, must_wait=must_wait)
 
-    def open_validation(self, phase: PhaseDraft, trained: Opened) -> Opened | None:
+    def open_validation(self, phase: PhaseDraft, trained: OpenedData) -> OpenedData | None:
         """The phase's `validation_data`, which must be like what it trains on."""
         place = (*phase.path, "validation_data")
         own = phase.spec.validation_data
@@ -86,7 +86,7 @@ class PhaseData:
         is_training_data_unread = not trained.datasets
         is_absent = own.path and not self.cluster.document.resolve(own.path).exists()
         if is_training_data_unread and is_absent and not self.needs_files:
-            return Opened(replace(trained.data, rows=own.rows), {})
+            return OpenedData(replace(trained.data, rows=own.rows), {})
         files = self._files([phase])
         history = History(trained.data.classes)
         for file in files:
@@ -137,7 +137,7 @@ class PhaseData:
                 files.append(DataFile(source, tuple(dict.fromkeys(weights_names))))
         return files
 
-    def _follow_classes(self, place: KeyPath, phase: PhaseDraft, opened: Opened) -> None:
+    def _follow_classes(self, place: KeyPath, phase: PhaseDraft, opened: OpenedData) -> None:
         """Training may bring new classes. Prediction may not."""
         known = self.history.classes
         classes = opened.data.classes

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from orchestrator.compiler.data import Opened
+from orchestrator.compiler.data import OpenedData
 from orchestrator.domain.experiment import Data, SetAside, Skew, Stream
 from orchestrator.domain.topology import splits_rows, target_of
 from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft
@@ -19,7 +19,7 @@ Range = tuple[int, int]
 class Table:
     """One `data` of the spec, and what all the phases that use it have in common."""
 
-    opened: Opened
+    opened: OpenedData
     data: Data
     phases: tuple[PhaseDraft, ...]
 
@@ -32,7 +32,9 @@ class Table:
 class Rows:
     """Mistakes are added to the cluster's. Each stream's `epochs` is left for later, as it may depend on the others."""
 
-    def __init__(self, cluster: Cluster, seed: int, phase: PhaseDraft, table: Table, validation: Opened | None) -> None:
+    def __init__(
+        self, cluster: Cluster, seed: int, phase: PhaseDraft, table: Table, validation: OpenedData | None
+    ) -> None:
         self._cluster, self._seed, self._phase, self._table, self._validation = cluster, seed, phase, table, validation
         self._document, self._trains, self.data = cluster.document, phase.spec.type == "training", table.data
         self._workers = cluster.workers()
