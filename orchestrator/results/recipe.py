@@ -78,6 +78,7 @@ def _from_documents(
         names_validation = phase.name in drafts and drafts[phase.name].spec.validation_rows
         split = data.holdout, data.shuffle, data.skew and data.skew.alpha, names_validation and phase.streams[0].held
         settings[f"phase {phase.name}"] = phase.type, phase.controls, phase.loss, phase.optimizer, split, data.pad
+        settings[f"the number of rounds in phase {phase.name}"] = phase.rounds
         settings[f"the list of classes in phase {phase.name}"] = data.classes
         for stream in phase.streams:
             draft = written.get((phase.name, stream.source))

@@ -148,8 +148,10 @@ class Preparation:
             up = " ".join(["deploy up", *(f"--without {name}" for name in self._checked.cluster.left_out)])
             summary = f"the cluster is not what the spec says. Run `{up}` first, or `{up} --run`"
             failures = [*((each.device, each.cause) for each in stopped.values()), *stale]
-            error = DeviceErrors(summary, failures, "out_of_date")
-            raise error if stale else self._refusal(error, stopped)
+            if not stale and (advice := self._quorum.advice(self._states(stopped))):
+                device, cause = failures[-1]
+                failures[-1] = device, f"{cause}. {advice}"
+            raise DeviceErrors(summary, failures, "out_of_date")
         self._absent |= stopped
 
     def _admits_others(self, device: str, router: str) -> bool:

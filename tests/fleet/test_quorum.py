@@ -1,7 +1,5 @@
 """Whom a run can start without."""
 
-from dataclasses import replace
-
 import pytest
 
 from orchestrator.compiler.placement import place_locally
@@ -35,13 +33,12 @@ def federation():
 @pytest.fixture
 def quorum(workspace):
     def make(spec, min_members):
+        spec["groups"]["fed"].pop("min_members", None)
+        if min_members:
+            spec["groups"]["fed"]["min_members"] = min_members
         cluster = load_cluster(workspace.save(spec).path)
         cluster.raise_problems()
-        topology = place_locally(cluster)
-        for name, entity in topology.entities.items():
-            workers = (replace(x, group=x.group and replace(x.group, min_members=min_members)) for x in entity.workers)
-            topology.entities[name] = replace(entity, workers=tuple(workers))
-        return Quorum(cluster, topology)
+        return Quorum(cluster, place_locally(cluster))
 
     return make
 
