@@ -72,9 +72,6 @@ class Group:
         """Whether each member keeps its own share of a source's rows, where others take its batches in turn."""
         return self.traits.keeps_rows and (not self.stragglers or self.draws_rounds(phase_rounds))
 
-    def option(self, key: str) -> float:
-        return dict(self.options)[key]
-
     @property
     def votes(self) -> bool:
         return self.traits.votes

@@ -94,4 +94,6 @@ class ServerState:
     missed: dict[str, Stretches] = field(default_factory=dict)
     bytes_up: int = 0
     bytes_down: int = 0
+    served: list[str] = field(default_factory=list)  # the members that have had all of the model's tensors
+    changing_bytes: int = 0  # of those that have ever changed, which are all that they get after that
     optimizer_file: str | None = None

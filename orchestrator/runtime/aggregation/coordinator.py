@@ -62,7 +62,8 @@ class Coordinator:
         self.is_finished = False
         self._holders: dict[str, set[str]] = {}  # for each matrix, the members that have its latest value
         self._charged: dict[str, set[str]] = {}  # the same, without those that got it only for a check
-        self._ever_charged: set[tuple[str, str]] = set()
+        self._served = set(saved.served)
+        self._changing_bytes = saved.changing_bytes
         self._matrix_bytes = 0
         self._autosave: Autosave | None = None
         self._autosave_called: float | None = None
@@ -129,12 +130,11 @@ class Coordinator:
         self.attendance.leave(member, generation)
         for calls in (self.held, self.parked, self.sitting_out, self.declaring, self.returning):
             calls.pop(member, None)
-        for names in (self.running, self.finished, self.at_check, self.behind):
+        for names in (self.running, self.finished, self.at_check, self.behind, self._served):
             names.discard(member)
         for matrix in self._holders:
             self._holders[matrix].discard(member)
             self._charged[matrix].discard(member)
-            self._ever_charged.discard((matrix, member))
         self.shards.command(aggregation.Forget(member, generation))
 
     def save(self, most_bytes: int | None) -> None:
@@ -149,6 +149,8 @@ class Coordinator:
             missed=self.attendance.missed,
             bytes_up=self.bytes_up,
             bytes_down=self.bytes_down,
+            served=sorted(self._served),
+            changing_bytes=self._reply_bytes(self._weights, is_first=False) if self._weights is not None else 0,
         )
         self.shards.command(aggregation.Save(state, most_bytes))
 
@@ -348,11 +350,20 @@ class Coordinator:
 
     def _charge(self, members: list[str], matrix: str) -> None:
         """What a member gets only for a check is not counted, so the count does not depend on when checks come."""
-        for name in members:
-            if name not in self._charged[matrix]:
-                self.bytes_down += self.shards.reply_bytes(matrix, is_first=(matrix, name) not in self._ever_charged)
-                self._charged[matrix].add(name)
-                self._ever_charged.add((matrix, name))
+        uncharged = set(members) - self._charged[matrix]
+        if not uncharged:
+            return
+        if first_timers := uncharged - self._served:
+            self.bytes_down += len(first_timers) * self._reply_bytes(matrix, is_first=True)
+        self.bytes_down += len(uncharged - first_timers) * self._reply_bytes(matrix, is_first=False)
+        self._charged[matrix] |= uncharged
+        if matrix == WEIGHTS:
+            self._served |= uncharged
+
+    def _reply_bytes(self, matrix: str, is_first: bool) -> int:
+        """Shards that start from a checkpoint do not know yet which tensors change."""
+        size = self.shards.reply_bytes(matrix, is_first)
+        return max(size, self._changing_bytes) if matrix == WEIGHTS else size
 
 
 def _turn_of(barrier: aggregation.Barrier) -> int:
