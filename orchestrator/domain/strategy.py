@@ -15,6 +15,7 @@ class Traits:
     keeps_rows: bool = False  # Each member keeps a share of a source's rows, in place of taking its batches in turn.
     samples_rounds: bool = False  # A phase may give it `rounds`.
     needs_rounds: bool = False  # It trains in no other way.
+    checks_with_some: bool = False  # Members that are training stay away from a check, where it can do without them.
     tolerates_absence: bool = False  # It takes `min_members`.
     is_in_stock: bool = False  # Stock Nerlnet has it.
 

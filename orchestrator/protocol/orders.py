@@ -72,6 +72,7 @@ class TeamOrder:
     fullest_batch: int = 0
     is_even: bool = True  # whether all members that have batches have as many
     rounds: RoundPlan | None = None
+    validates_on_own_files: bool = False  # Then a validation needs every member.
     absent: tuple[str, ...] = ()  # the members that it starts without
 
     @property

@@ -23,7 +23,10 @@ class Attendance:
         """None if all members are always there."""
         if not self._min_members:
             return None
-        return {name: self._generations[name] for name in (*self.present, *more)}
+        return self.with_generations((*self.present, *more))
+
+    def with_generations(self, members: Collection[str]) -> Attendees:
+        return {name: self._generations[name] for name in members}
 
     def leave(self, member: str, generation: int) -> None:
         self._generations[member] = generation

@@ -187,7 +187,7 @@ class Coordinator:
 
     @property
     def is_over(self) -> bool:
-        return self.order.rounds is not None and self.progress.round >= self.order.rounds.count
+        return self.order.rounds is not None and (self.has_ended or self.progress.round >= self.order.rounds.count)
 
     def epoch_reached(self, turn: int) -> int:
         """It goes by the batches consumed, unless those of absent members are missing from them."""
@@ -263,18 +263,21 @@ class Coordinator:
             directive = replace(self._directive(self._weights), attendees=self.attendance.attendees())
             self._reply(self.attendance.present, self._weights, directive)
 
-    def start_check(self) -> None:
-        members = self.attendance.present
+    def start_check(self, only: list[str] | None = None) -> None:
+        """With all who are present or, while the others go on training, `only` some that are held."""
+        members = only or self.attendance.present
         directive = replace(
             self._directive(self._weights),
             is_check=True,
             is_automatic=self._autosave_called is not None,
-            attendees=self.attendance.attendees(),
+            attendees=self.attendance.with_generations(only) if only else self.attendance.attendees(),
         )
         self._reply(members, self._weights, directive, is_charged=False)
         self.is_check_due = False
-        for waiting in (self.held, self.parked, self.sitting_out, self.finished):
-            waiting.clear()
+        for name in members:
+            for calls in (self.held, self.parked, self.sitting_out):
+                calls.pop(name, None)
+        self.finished.difference_update(members)
         self.at_check = set(members)
         self.run(members)
 

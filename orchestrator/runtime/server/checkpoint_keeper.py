@@ -26,7 +26,7 @@ class CheckpointKeeper:
         self._reporter, self._phase, self._team = run.reporter, phase, team
         self.latest: Checkpoint | None = None
         self.history = History([], 0)
-        self.best: dict[str, Stored] = {}  # It is kept here only if any member may leave.
+        self.best: dict[str, Stored] = {}  # It is kept here only if no member is sure to be at every check.
         self.latest_file: str | None = None  # the automatic checkpoint that the run's folder has
         self._unsent: tuple[str, bytes] | None = None  # a newer one
         self._sent = time.monotonic()
@@ -39,7 +39,7 @@ class CheckpointKeeper:
         if not self.latest:
             self.best = {}
             return ControlState()
-        if self._team.min_members:
+        if not self._team.has_fixed_attendance:
             self.best = under(BEST, self.latest.tensors)
         return copy.deepcopy(self.latest.notes.controls)
 

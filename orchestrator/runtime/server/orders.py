@@ -94,7 +94,7 @@ class TeamOrders:
             has_ended=self._controls.has_ended,
             ends_with_best=self._controls.keeps_best,
             speaks_for_team=name in self._holders and not is_late,
-            has_private_rows=any(common.streams[source].own_rows for source in team.lanes[name]),
+            has_private_rows=self._has_private_rows(name),
             batch_size=experiment.batch_size,
             stall_timeout=experiment.stall_timeout,
             weights=self._digest,
@@ -106,7 +106,7 @@ class TeamOrders:
         )
 
     def state_file(self, name: str) -> bytes:
-        keeps_best = name in self._holders and not self.team.min_members
+        keeps_best = name in self._holders and self.team.has_fixed_attendance
         return self._checkpoint.state_file(name, self.team, keeps_best) if self._checkpoint else b""
 
     def lanes(self, states: dict[str, MemberState | None], is_late: bool) -> dict[str, list[LaneOrder]]:
@@ -141,8 +141,12 @@ class TeamOrders:
             fullest_batch=min(experiment.batch_size, max(lane.rows for lane in lanes)),
             is_even={*map(team.batches, team.members)} <= {0, team.turns},
             rounds=team.rounds,
+            validates_on_own_files=not self._phase.validation_file and any(map(self._has_private_rows, team.members)),
             absent=tuple(name for name in team.members if name not in self._starters),
         )
+
+    def _has_private_rows(self, name: str) -> bool:
+        return any(self._common.streams[source].own_rows for source in self.team.lanes[name])
 
     def _must_measure_hooks(self) -> bool:
         """Whether its tasks' hooks, if they have any, must be measured. Layers that have statistics keep them."""

@@ -58,6 +58,11 @@ class Team:
     def min_members(self) -> int | None:
         return self.group.min_members if self.group else None
 
+    @property
+    def has_fixed_attendance(self) -> bool:
+        """Whether every member comes to every check."""
+        return not self.group or not (self.group.min_members or self.group.traits.checks_with_some)
+
     def batches(self, member: str) -> int:
         return sum(self.counts[member].values())
 

@@ -138,7 +138,7 @@ class TriggerEvaluator:
         self._require_score(validation)
 
     def _keep_best(self) -> Steps:
-        if self._team.min_members:  # Whichever member kept them might leave.
+        if not self._team.has_fixed_attendance:  # Whichever member kept them might be away when they are wanted.
             self._keeper.best = yield from self._fetch_weights()
             return
         for name in self._team.holders(self.attendees):
