@@ -8,6 +8,7 @@ server.py     `coordinator` and `aggregator`, if it has servers
 
 NAMES = (
     "fedavg",
+    "fedbuff",
     "parameter_server",
     "allreduce",
     "pipeline",
