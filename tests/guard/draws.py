@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 STRATEGIES = ("alone", "fedavg", "fedavg", "bsp", "allreduce", "pipeline", "ensemble", "ssp", "async")
+TEAMS = (*STRATEGIES, "rounds", "rounds")  # The last two use fedavg, in phases that have `rounds`.
 LAYERS = ("plain", "rebinds", "spare", "frozen", "lazy", "late", "wide", "norm", "resting_norm", "dropout", "tied")
 # A pipeline's micro-batches are batches of their own to these layers, and its stages cannot share a parameter.
 NOT_IN_PIPELINES = ("spare", "norm", "dropout", "tied")
@@ -143,4 +144,18 @@ def draw_cluster(number, experiments):
     """A team of each strategy, with so many experiments for each."""
     chance = random.Random(number)
     teams = [draw_team(f"t{index}", strategy, chance) for index, strategy in enumerate(STRATEGIES)]
-    return [(team, [draw_experiment(team, chance) for _ in range(experiments)]) for team in teams]
+    drawn = [(team, [draw_experiment(team, chance) for _ in range(experiments)]) for team in teams]
+    return drawn + [_draw_rounds(f"t{index}", experiments, chance) for index in range(len(teams), len(TEAMS))]
+
+
+def _draw_rounds(name, experiments, chance):
+    team = draw_team(name, "fedavg", chance)
+    if chance.random() < 0.6:
+        team.group["local_epochs"] = min(team.group.pop("every"), 2)
+    drawn = [draw_experiment(team, chance) for _ in range(experiments)]
+    for experiment in drawn:
+        experiment.phase["rounds"] = experiment.phase.pop("epochs") + 1
+        if chance.random() < 0.5:
+            experiment.phase["checkpoint"] = {"every_rounds": chance.choice([1, 2])}
+            experiment.resumes = not (team.habit == "adds_parameter" and "dropout" in team.layers)
+    return team, drawn

@@ -78,7 +78,7 @@ class Rows:
     def lane(self, stream, shares, place, takes_all):
         experiment, own = self.experiment, place if len(shares) > 1 else 0
         rows, first, batches = shares[own], sum(map(len, shares[:own])), []
-        for epoch in range(experiment.phase["epochs"]):
+        for epoch in range(experiment.phase.get("epochs") or 10 * experiment.phase["rounds"]):
             order = list(range(len(rows)))
             if experiment.shuffle:
                 random.Random(f"{experiment.seed}/train/{stream['source']}/{epoch}/{first}").shuffle(order)

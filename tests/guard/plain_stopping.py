@@ -15,7 +15,7 @@ class Stopping:
         self.end, self.validation = phase.get("end", {}), phase.get("validation")
         self.watched = conditions(self.end)
         if "score_above" in self.watched:
-            self.validation = self.validation or {"every_epochs": 1}
+            self.validation = self.validation or {"every_iterations" if "rounds" in phase else "every_epochs": 1}
         self.decides_by_validation = bool(self.validation and {"score_above", "no_improvement"} & self.watched.keys())
         self.iteration = self.epoch = self.stale = 0
         self.losses, self.validations = [], []

@@ -90,7 +90,9 @@ class Trainer:
         return spread(lane, turns, 8 if self.has_norm else 1)
 
     def run(self):
-        if self.planned:
+        if "rounds" in self.experiment.phase:
+            self.draw_rounds()
+        elif self.planned:
             self.federate() if self.team.strategy == "fedavg" else self.train_in_step()
         module = self.stopping.final(self.module, self.validate)
         names = {"0": "body.dense1", "2": "body.dense2"} if self.team.layers is None else {}
@@ -176,11 +178,7 @@ class Trainer:
             updates, iterations = [], 0
             for member in able:
                 if member not in optimizers:
-                    if rounds:
-                        with member.at_work():
-                            habits.before_training(self.team.habit, copy.deepcopy(self.module))
-                    member.module = copy.deepcopy(self.module)
-                    optimizers[member] = self.make_optimizer(member.module)
+                    optimizers[member] = self.start_member(member, is_late=rounds > 0)
                 start, last = member.rounds * every, member.plan[-1][0]
                 iterations = max(iterations, min(start + every, last) - start)
                 updates += self.train_round(member, optimizers[member], start + every)
@@ -190,6 +188,43 @@ class Trainer:
             rounds += 1
             if self.advance(iterations):
                 return
+
+    def draw_rounds(self):
+        group, count = self.team.group, self.experiment.phase["rounds"]
+        able = [member for member in self.members if member.plan]
+        lanes = {member: [rows for _, rows, _ in member.plan] for member in able}
+        in_epoch = {member: len(lanes[member]) // (10 * count) for member in able}
+        in_round = {member: group.get("every") or group["local_epochs"] * in_epoch[member] for member in able}
+        turns, optimizers, outer = max(in_round.values()), {}, None
+        self.turns = count * turns
+        for number in range(count):
+            chance = random.Random(f"{self.experiment.seed}/train/{self.team.name}/{number}")
+            drawn = chance.sample(able, max(1, round(group.get("fraction", 1) * len(able))))
+            drawn, updates = [member for member in able if member in drawn], []
+            if not number:
+                self.prepare(drawn)
+            for member in drawn:
+                if member not in optimizers:
+                    optimizers[member] = self.start_member(member, is_late=number > 0)
+                batches = in_round[member]
+                own_turns = [number * turns + math.ceil((place + 1) * turns / batches) for place in range(batches)]
+                member.plan = [(turn, lanes[member].pop(0), True) for turn in own_turns]
+                updates += self.train_round(member, optimizers[member], self.turns)
+            outer = outer or self.make_outer_optimizer()
+            self.average(updates, outer)
+            self.iteration += turns
+            if self.stopping.after(
+                self.iteration, self.iteration // max(in_epoch.values()), self.module, self.validate
+            ):
+                return
+
+    def start_member(self, member, is_late):
+        """Returns its optimizer."""
+        if is_late:
+            with member.at_work():
+                habits.before_training(self.team.habit, copy.deepcopy(self.module))
+        member.module = copy.deepcopy(self.module)
+        return self.make_optimizer(member.module)
 
     def train_round(self, member, optimizer, last_turn):
         module, due = member.module, [each for each in member.plan if each[0] <= last_turn]

@@ -1,6 +1,6 @@
 """The cluster against plain PyTorch, on seeded combinations of settings.
 
-`DEPLOY_GUARD_CLUSTERS=14` draws 504 of them in place of the usual 72.
+`DEPLOY_GUARD_CLUSTERS=14` draws 616 of them in place of the usual 88.
 """
 
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.guard.draws import STRATEGIES, draw_cluster
+from tests.guard.draws import TEAMS, draw_cluster
 from tests.support.experiments import counts, running
 from tests.support.workspace import unique_name
 
@@ -45,7 +45,7 @@ def cluster(request, tmp_path_factory, torch):
         "models": {f"m_{team.name}": model_of(team) for team in teams},
         "groups": {team.name: group_of(team) for team in teams if team.strategy != "alone"},
     }
-    code = (Path(__file__).parent / "guard/habits.py").read_text()
+    code = (Path(__file__).parent / "habits.py").read_text()
     for workspace in running(tmp_path_factory, spec, {"habits.py": code}):
         yield workspace, draws
 
@@ -95,7 +95,7 @@ def tensors_of(result, name):
 
 
 @pytest.mark.parametrize("number", range(EXPERIMENTS))
-@pytest.mark.parametrize("place", range(len(STRATEGIES)), ids=STRATEGIES)
+@pytest.mark.parametrize("place", range(len(TEAMS)), ids=TEAMS)
 def test_the_weights_and_the_stopping_point_are_those_of_plain_pytorch(cluster, torch, place, number):
     from tests.guard.plain_trainer import train
 
@@ -121,3 +121,5 @@ def test_the_weights_and_the_stopping_point_are_those_of_plain_pytorch(cluster, 
             )
         assert scored["workers"][members[-1]]["loss"] == pytest.approx(expected.test_loss, abs=TOLERANCE)
         torch.testing.assert_close(tensors_of(resumed, name), weights, rtol=0, atol=0)
+    again = resumed.record["phases"][0]
+    assert all(again[key] == trained[key] for key in ("epoch_losses", "samples", "validation", "groups", "batches"))
