@@ -15,6 +15,11 @@ from tests.support.drawn import junk, places, reuses_folder, values, words
 from tests.support.workspace import DIGITS
 
 TEXT = (DIGITS / "digits.yaml").read_text()
+IN_ROUNDS = TEXT.replace("every: 10}", "local_epochs: 2, min_members: 1}").replace(
+    "epochs: 30,", "rounds: 6, validation: every_round, checkpoint: {every_rounds: 2}, end: {max_rounds: 5},"
+)
+SPECS = {"in epochs": TEXT, "in rounds": IN_ROUNDS, "buffered": IN_ROUNDS.replace("fedavg", "fedbuff")}
+each_spec = pytest.mark.parametrize("text", SPECS.values(), ids=list(SPECS))
 
 
 # What to replace, with what, then the key, a word of the line, and what the report must say.
@@ -147,13 +152,14 @@ SAVED_AS = {
 }
 
 
+@each_spec
 @pytest.mark.parametrize("form", SAVED_AS)
-def test_a_spec_as_people_save_it_compiles_to_the_same_bytes(workspace, form):
+def test_a_spec_as_people_save_it_compiles_to_the_same_bytes(workspace, text, form):
     def compiled(text):
         workspace.with_digits().write("deploy.yaml", text)
         return [path.read_bytes() for path in workspace.project().compile(workspace.folder / "out")]
 
-    assert compiled(SAVED_AS[form](TEXT)) == compiled(TEXT)
+    assert compiled(SAVED_AS[form](text)) == compiled(text)
 
 
 @pytest.mark.parametrize(
@@ -216,19 +222,20 @@ def test_a_document_reads_back_what_was_written(tmp_path, content, flow):
     assert Document(tmp_path / "any.yaml").root == content
 
 
+@each_spec
 @reuses_folder
-@given(
-    st.lists(st.tuples(st.sampled_from(list(places(yaml.safe_load(TEXT)))), st.sampled_from("sdr"), junk), max_size=4)
-)
-def test_a_damaged_spec_compiles_or_is_refused_but_never_crashes(workspace, edits):
-    spec = yaml.safe_load(TEXT)
+@given(data=st.data())
+def test_a_damaged_spec_compiles_or_is_refused_but_never_crashes(workspace, text, data):
+    spec = yaml.safe_load(text)
+    actions = st.sampled_from(["set", "delete", "rename"])
+    edits = data.draw(st.lists(st.tuples(st.sampled_from(list(places(spec))), actions, junk), max_size=4))
     for (*above, key), action, value in sorted(edits, key=lambda edit: -len(edit[0])):
         holder = spec
         for part in above:
             holder = holder[part]
-        if action == "s" or isinstance(holder, list):
+        if action == "set" or isinstance(holder, list):
             holder[key] = value
-        elif (old := holder.pop(key, None)) and action == "r":
+        elif (old := holder.pop(key, None)) and action == "rename":
             holder[str(value)] = old
     try:
         assert workspace.with_digits(spec).project().compile(workspace.folder / "out")
@@ -236,10 +243,12 @@ def test_a_damaged_spec_compiles_or_is_refused_but_never_crashes(workspace, edit
         assert error.problems and all(problem.line and problem.fix for problem in error.problems)
 
 
+@each_spec
 @reuses_folder
-@given(st.lists(st.tuples(st.integers(0, len(TEXT)), st.sampled_from([*"\n :,{}[]-#&*'\"\t?|!%", ""])), max_size=4))
-def test_mistyped_text_is_read_or_refused_but_never_crashes(workspace, typos):
-    text = TEXT
+@given(data=st.data())
+def test_mistyped_text_is_read_or_refused_but_never_crashes(workspace, text, data):
+    characters = st.sampled_from([*"\n :,{}[]-#&*'\"\t?|!%", ""])
+    typos = data.draw(st.lists(st.tuples(st.integers(0, len(text)), characters), max_size=4))
     for index, character in typos:
         text = text[:index] + character + text[index + 1 :]
     workspace.with_digits().write("deploy.yaml", text)
