@@ -26,7 +26,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", type=int, nargs="+", metavar="RUN", help="repeats the runs with these numbers")
     parser.add_argument("--on", choices=["local", "docker"], default="local")
-    parser.add_argument("--clusters", type=int, default=6, help="how many run at once; each takes about 1 GB")
+    parser.add_argument("--clusters", type=int, default=4, help="how many run at once; two for each core is the most")
     options = parser.parse_args()
 
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every restart would compile PyTorch again

@@ -15,9 +15,9 @@ CONFIDENCE_TOLERANCE = 1e-3  # the predictions' file has few digits
 
 def wrong_results(result, reference):
     """Open groups are compared with a replay of the record, and strict ones with the undisturbed `reference` run."""
-    for group in OPEN_GROUPS:
+    for group in trained_in(result, OPEN_GROUPS):
         yield from _check_open_group(result, group)
-    for group in STRICT_GROUPS:
+    for group in trained_in(result, STRICT_GROUPS):
         if missed := missed_rounds(result, group):
             yield f"{group.name} has no min_members, but went on without {missed}"
         if _weights_file(result, group) != _weights_file(reference, group):
@@ -26,12 +26,19 @@ def wrong_results(result, reference):
 
 def needless_rollbacks(scenario, steps, undisturbed_steps):
     for group in filter(scenario.spares, STRICT_GROUPS):
+        if group.phase not in scenario.phases:
+            continue
         for member in group.members:
             if steps.get(member) != undisturbed_steps[member]:
                 yield (
                     f"no fault touched {group.name}, but {member} took {steps.get(member)} steps "
                     f"in place of {undisturbed_steps[member]}"
                 )
+
+
+def trained_in(result, groups):
+    phases = {phase["name"] for phase in result.record["phases"]}
+    return [group for group in groups if group.phase in phases]
 
 
 def missed_rounds(result, group):

@@ -33,12 +33,12 @@ class Group:
 
 # The shares are unequal, some end with a short batch, and o2 and o3 have one source.
 _SHARES = {"o1": range(16), "o2": range(16, 40), "o3": range(40, 64), "o4": range(64, 104)}
-OPEN_FEDAVG = Group("open_fedavg", "rounds", 20, 2, tuple(_SHARES), ("s1", "s2", "s3"), _SHARES)
-STRICT_FEDAVG = Group("strict_fedavg", "rounds", 20, 2, ("f1", "f2", "f3"), ("s4",))
+OPEN_FEDAVG = Group("open_fedavg", "rounds", 12, 2, tuple(_SHARES), ("s1", "s2", "s3"), _SHARES)
+STRICT_FEDAVG = Group("strict_fedavg", "rounds", 12, 2, ("f1", "f2", "f3"), ("s4",))
 # With one batch on each member, a step on the mean gradient is a round of federated averaging.
 _BATCHES = {"q1": range(16), "q2": range(16, 32), "q3": range(32, 48)}
-OPEN_BSP = Group("open_bsp", "steps", 50, 1, tuple(_BATCHES), ("s1", "s2", "s3"), _BATCHES)
-STRICT_BSP = Group("strict_bsp", "steps", 50, 1, ("p1", "p2"), ("s4",))
+OPEN_BSP = Group("open_bsp", "steps", 40, 1, tuple(_BATCHES), ("s1", "s2", "s3"), _BATCHES)
+STRICT_BSP = Group("strict_bsp", "steps", 40, 1, ("p1", "p2"), ("s4",))
 OPEN_GROUPS = (OPEN_FEDAVG, OPEN_BSP)
 STRICT_GROUPS = (STRICT_FEDAVG, STRICT_BSP)
 GROUPS = (*OPEN_GROUPS, *STRICT_GROUPS)
@@ -76,6 +76,14 @@ def write_project(folder, name, ports=None, shared_folder=None):
     np.save(folder / "rows.npy", table())
     shutil.copy(Path(__file__).with_name("member_code.py"), folder)
     (folder / "deploy.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+
+
+def choose_phases(folder, names):
+    """Leaves only those phases in the project's spec. That needs no `up`."""
+    path = folder / "deploy.yaml"
+    spec = yaml.safe_load(path.read_text())
+    spec["experiment"]["phases"] = [phase for phase in _phases() if phase["name"] in names]
+    path.write_text(yaml.safe_dump(spec, sort_keys=False))
 
 
 def _topology():
@@ -147,7 +155,7 @@ def _phases():
             "name": "rounds",
             "type": "training",
             "rounds": OPEN_FEDAVG.rounds,
-            "checkpoint": {"every_rounds": 3},
+            "checkpoint": {"every_rounds": 2},
             "streams": rounds,
         },
         {"name": "steps", "type": "training", "epochs": OPEN_BSP.rounds, "streams": steps},

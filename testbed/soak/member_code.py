@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 # A run is slow enough for faults to land in it, and costs little CPU.
-STEP_SECONDS = 0.03
+STEP_SECONDS = 0.05
 LONGEST_HOLD_SECONDS = 30
 
 

@@ -8,7 +8,7 @@ from testbed.soak.experiment import CLIENT_OF, CLIENTS, DEVICES, GROUPS, OPEN_GR
 KINDS = ("several", "leaving", "flapping", "checkpoint", "several", "late", "one")
 SPARE_DEVICE = "edge1"
 # A member is left out after about 3 s, so faults end on both sides of that.
-LONGEST_SECONDS = 5.5
+SHORT_SECONDS, LONG_SECONDS = (0.1, 3.2), (3.2, 4.5)
 # A run cannot outlive these. It must say so, and go on when it is resumed.
 FATAL = {("kill", "mainServer"), ("kill", "apiServer"), ("stop", "hub"), ("cut", "hub")}
 
@@ -46,6 +46,11 @@ class Scenario:
         return f"{when}: {'; '.join(map(str, self.faults))}"
 
     @property
+    def phases(self):
+        """Those of the run. To keep it short, a training phase that no fault aims at is left out."""
+        return {None: ("rounds", "steps", "test"), "rounds": ("rounds", "test"), "steps": ("steps",)}[self.phase]
+
+    @property
     def is_fatal(self):
         return any((fault.action, fault.target) in FATAL for fault in self.faults)
 
@@ -71,7 +76,8 @@ class _Drawer:
         self._open_members = next(group.members for group in self._groups if group in OPEN_GROUPS)
 
     def scenario(self, kind):
-        progress = round(self._random.uniform(0, 0.7), 2)
+        # Most faults come early, so that a member that was left out has rounds to rejoin.
+        progress = round(self._random.triangular(0, 0.8, 0), 2)
         if kind == "late":
             seconds = self._random.choice([None, self._seconds(), 2 * self._seconds()])
             return Scenario(kind, (replace(self._departure(), seconds=seconds),), phase=None)
@@ -105,8 +111,7 @@ class _Drawer:
     def _flapping(self):
         members = self._open_members if self._is_local else [SPARE_DEVICE]
         fault = self._fault_on(self._random.choice([*members, *members, *CLIENTS, "r3"]))
-        seconds = round(self._random.choice([self._random.uniform(0.1, 1), self._random.uniform(2.5, 4)]), 1)
-        return replace(fault, seconds=seconds, times=3, pause=round(self._random.uniform(0.2, 1.2), 1))
+        return replace(fault, times=3, pause=round(self._random.uniform(0.2, 1.2), 1))
 
     def _faults(self, count):
         pools = [list(CLIENTS), SOURCES, ROUTERS, ["mainServer", "apiServer"]]
@@ -126,7 +131,7 @@ class _Drawer:
         return Fault(self._random.choice(actions), target, seconds=self._seconds())
 
     def _seconds(self):
-        return round(self._random.uniform(0.1, LONGEST_SECONDS), 1)
+        return round(self._random.uniform(*self._random.choice([SHORT_SECONDS, LONG_SECONDS])), 1)
 
 
 def _one_for_each_target(faults):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from testbed.ring import BackgroundRun
 from testbed.soak import checks
-from testbed.soak.experiment import OPEN_GROUPS
+from testbed.soak.experiment import OPEN_GROUPS, choose_phases
 from testbed.soak.injector import Injector
 
 HANG_SECONDS = 150
@@ -56,6 +56,7 @@ class Trial:
         return self._verdict
 
     def _run(self):
+        choose_phases(self._cluster.folder, self._scenario.phases)
         try:
             self._injector.before_run()
             run = BackgroundRun(self._cluster.project)
@@ -78,6 +79,9 @@ class Trial:
         if not result.ok:
             self._fail(FAILED, result.record["error"])
             return
+        complete = tuple(phase["name"] for phase in result.record["phases"] if phase["complete"])
+        if complete != self._scenario.phases:
+            self._fail(WRONG, f"the run is called ok, but its complete phases are {complete}")
         for text in checks.wrong_results(result, self._baseline.result):
             self._fail(WRONG, text)
         if steps is not None:
@@ -103,7 +107,7 @@ def _events_in(result):
     events = set()
     if any(phase["attempts"] > 1 for phase in result.record["phases"]):
         events.add("went back to a checkpoint")
-    for group in OPEN_GROUPS:
+    for group in checks.trained_in(result, OPEN_GROUPS):
         for absences in checks.missed_rounds(result, group).values():
             for _, last in absences:
                 events.add("a member rejoined" if last < group.rounds else "a member stayed away")
