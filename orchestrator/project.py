@@ -115,7 +115,7 @@ class Project:
 
     def compile(self, out: File, *, set: GivenSettings | None = None) -> list[Path]:
         """Write the three documents and the generated models. Uses no network."""
-        from orchestrator.compiler.output_folder import write_outputs
+        from orchestrator.compiler.output.folder import write_outputs
 
         chosen = self._select(settings=read_settings(set))
         checked = self._check(chosen)

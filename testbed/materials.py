@@ -12,8 +12,8 @@ from packaging.requirements import Requirement
 
 from orchestrator import locations
 from orchestrator.agent.observe import facts
-from orchestrator.compiler.platforms import Platform
-from orchestrator.compiler.release import Environment
+from orchestrator.compiler.release.platforms import Platform
+from orchestrator.compiler.release.release import Environment
 from orchestrator.events import Events
 from orchestrator.fleet.apply.wheels import Wheels
 from orchestrator.storage import short_hash, write_whole

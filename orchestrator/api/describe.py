@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from pydantic import ValidationError
 
-from orchestrator.compiler.data_files import try_open
+from orchestrator.compiler.data.files import try_open
 from orchestrator.datasets.forms import idle_keys
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import WHOLE, Reading

@@ -12,9 +12,9 @@ from orchestrator import locations
 from orchestrator.agent import ports
 from orchestrator.api.open_ports import open_port_problems
 from orchestrator.api.selection import Selection
-from orchestrator.compiler import RENEWAL
 from orchestrator.compiler.build import check
-from orchestrator.compiler.platforms import dotted
+from orchestrator.compiler.release.platforms import dotted
+from orchestrator.compiler.release.renewal import RENEWAL
 from orchestrator.domain.topology import Entity
 from orchestrator.errors import Cause, Code, DeployError, SpecError
 from orchestrator.events import Events

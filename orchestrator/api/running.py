@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.api.about import about_new_run
 from orchestrator.api.selection import Selection
 from orchestrator.compiler.build import Checked
-from orchestrator.compiler.files import File
+from orchestrator.compiler.output.files import File
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer
 from orchestrator.fleet.fleet import Fleet

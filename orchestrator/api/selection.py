@@ -22,7 +22,7 @@ from orchestrator.spec.settings import Setting
 from orchestrator.wording import some
 
 if TYPE_CHECKING:
-    from orchestrator.compiler.keys import Keys
+    from orchestrator.compiler.release.keys import Keys
 
 TARGETS = ("local", "docker", "ssh")
 
@@ -61,7 +61,7 @@ class Selection:
         return Fleet(self.target, earlier, at_next_up, self.only, claim)
 
     def keys(self) -> "Keys":
-        from orchestrator.compiler.keys import Keys  # slow to import
+        from orchestrator.compiler.release.keys import Keys  # slow to import
 
         return Keys(self.local_state.keys, self.cluster.name)
 

@@ -5,13 +5,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.compiler.data_files import Remote
-from orchestrator.compiler.documents import compile_files, worker_files
-from orchestrator.compiler.experiment import Feeds, compile_experiment
-from orchestrator.compiler.files import File, gather
-from orchestrator.compiler.initial_weights import find_initial_weights
-from orchestrator.compiler.own_files import find_code_files, find_torchscripts
-from orchestrator.compiler.stock import check_stock_limits
+from orchestrator.compiler.data.files import Remote
+from orchestrator.compiler.data.initial_weights import find_initial_weights
+from orchestrator.compiler.experiment.phases import Feeds, compile_experiment
+from orchestrator.compiler.output.documents import compile_files, worker_files
+from orchestrator.compiler.output.files import File, gather
+from orchestrator.compiler.output.own_files import find_code_files, find_torchscripts
+from orchestrator.compiler.stock_limits import check_stock_limits
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import Topology
 from orchestrator.protocol.filenames import document_file

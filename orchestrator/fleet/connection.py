@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from orchestrator.agent.request import MARK, Request
-from orchestrator.compiler.files import File
+from orchestrator.compiler.output.files import File
 from orchestrator.errors import DeployError
 from orchestrator.fleet.bootstrap import packed_agent
 

@@ -8,7 +8,7 @@ from typing import Self
 
 from orchestrator.agent import locks
 from orchestrator.agent.observe import observe as observe_device
-from orchestrator.compiler.platforms import Platform
+from orchestrator.compiler.release.platforms import Platform
 from orchestrator.errors import Cause
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.locking import Claim

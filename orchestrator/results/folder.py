@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.compiler.files import File
+from orchestrator.compiler.output.files import File
 from orchestrator.errors import DeployError
 from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file, history_file, weights_file
 from orchestrator.protocol.record import RunRecord

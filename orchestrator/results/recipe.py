@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.compiler.build import Checked
-from orchestrator.compiler.experiment import VALIDATION
+from orchestrator.compiler.experiment.phases import VALIDATION
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import Entity

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.agent import commands, data_cache
 from orchestrator.agent.commands import PYTHON
-from orchestrator.compiler.release import Release
+from orchestrator.compiler.release.release import Release
 from orchestrator.datasets.columns import Headers
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.private.problems import Mistake

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from orchestrator.compiler.build import Checked
-from orchestrator.compiler.experiment import VALIDATION
+from orchestrator.compiler.experiment.phases import VALIDATION
 from orchestrator.datasets.cutting import Cut
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.private.statistics import in_whole_blocks

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from orchestrator.agent import amendments
 from orchestrator.compiler.build import Checked
-from orchestrator.compiler.keys import Keys
-from orchestrator.compiler.release import CERTIFICATE, Release
-from orchestrator.compiler.release_builder import with_checksums
+from orchestrator.compiler.release.builder import with_checksums
+from orchestrator.compiler.release.keys import Keys
+from orchestrator.compiler.release.release import CERTIFICATE, Release
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import Cause
 from orchestrator.events import Events

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.agent import runs, stored_runs
-from orchestrator.compiler.files import File
+from orchestrator.compiler.output.files import File
 from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import DeployError
 from orchestrator.events import Events

@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator import locations
 from orchestrator.agent import data_cache
 from orchestrator.compiler.build import Checked
-from orchestrator.compiler.files import File
+from orchestrator.compiler.output.files import File
 from orchestrator.datasets.cutting import Cutter
 from orchestrator.domain.experiment import Phase
 from orchestrator.domain.topology import MAIN_SERVER

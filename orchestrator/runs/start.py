@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from importlib import metadata
 
 from orchestrator.compiler.build import Checked
-from orchestrator.compiler.files import File
-from orchestrator.compiler.release import Release
+from orchestrator.compiler.output.files import File
+from orchestrator.compiler.release.release import Release
 from orchestrator.domain.codec import to_json
 from orchestrator.errors import DeployError
 from orchestrator.events import Events

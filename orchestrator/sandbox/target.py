@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 
 from orchestrator import locations
 from orchestrator.compiler.placement import place_in_containers
-from orchestrator.compiler.platforms import Platform
+from orchestrator.compiler.release.platforms import Platform
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import DeployError
 from orchestrator.events import Events

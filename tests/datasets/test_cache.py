@@ -13,8 +13,8 @@ import pytest
 
 from orchestrator.cache import CONVERTED_DATA, DRAFT_SECONDS, WHEELS
 from orchestrator.compiler.build import check
-from orchestrator.compiler.platforms import Platform
-from orchestrator.compiler.release import Environment
+from orchestrator.compiler.release.platforms import Platform
+from orchestrator.compiler.release.release import Environment
 from orchestrator.datasets.opening import open_dataset
 from orchestrator.datasets.reading import VALUES, Reading
 from orchestrator.errors import DeployError, UsageError

@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator import locations
 from orchestrator.agent import faults, locks, logs, releases, serve, stored_runs
-from orchestrator.compiler.files import File
+from orchestrator.compiler.output.files import File
 from orchestrator.errors import DeployError
 from orchestrator.fleet import connection
 from orchestrator.fleet.targets.local import local_pipe

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.compiler.platforms import Platform
-from orchestrator.compiler.release import Environment
+from orchestrator.compiler.release.platforms import Platform
+from orchestrator.compiler.release.release import Environment
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet import fleet

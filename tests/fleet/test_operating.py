@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.compiler import certificates, keys
+from orchestrator.compiler.release import certificates, keys
 from orchestrator.errors import DeployError, UsageError
 from testbed.ring import BackgroundRun
 from tests.support.experiments import running

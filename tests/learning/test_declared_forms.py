@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from orchestrator.compiler.module import generate_module
+from orchestrator.compiler.output.torch_module import generate_module
 from orchestrator.domain import tensor_names
 from orchestrator.domain.codec import from_json, to_json
 from orchestrator.protocol.generator_states import GeneratorStates

@@ -53,7 +53,7 @@ def improvement(learner, rows, steps):
 @settings(reuses_folder, max_examples=150)
 @given(models)
 def test_pytorch_agrees_with_every_inferred_shape_and_count(workspace, torch, spec):
-    from orchestrator.compiler.module import generate_module
+    from orchestrator.compiler.output.torch_module import generate_module
 
     try:
         model = resolve(workspace, spec)

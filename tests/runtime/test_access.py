@@ -15,8 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.compiler import release
-from orchestrator.compiler.access import AccessLists
+from orchestrator.compiler.release import release
+from orchestrator.compiler.release.access import AccessLists
 from orchestrator.compiler.routes import Network
 from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.errors import DeployError

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from orchestrator.compiler.keys import Keys
+from orchestrator.compiler.release.keys import Keys
 from orchestrator.results.record import RunResult
 from tests.support import reference
 from tests.support.experiments import counts, experiment, running, stream

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from orchestrator.agent import environments, releases, services
-from orchestrator.compiler.release import Environment
+from orchestrator.compiler.release.release import Environment
 from orchestrator.events import Events
 from orchestrator.fleet.apply.switchover import STEP_SECONDS, Move, Switchover
 from orchestrator.fleet.apply.transfer import send

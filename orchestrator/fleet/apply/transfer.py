@@ -1,6 +1,6 @@
 """Send files with a request, reporting progress."""
 
-from orchestrator.compiler.files import File
+from orchestrator.compiler.output.files import File
 from orchestrator.events import Events
 from orchestrator.fleet.connection import AgentCall, Connection, P, R
 

@@ -14,9 +14,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from orchestrator.cache import WHEELS
-from orchestrator.compiler.files import File
-from orchestrator.compiler.platforms import Platform, dotted
-from orchestrator.compiler.release import Environment
+from orchestrator.compiler.output.files import File
+from orchestrator.compiler.release.platforms import Platform, dotted
+from orchestrator.compiler.release.release import Environment
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.wording import some

@@ -3,7 +3,7 @@
 import time
 from dataclasses import asdict, dataclass
 
-from orchestrator.compiler import RENEWAL
+from orchestrator.compiler.release.renewal import RENEWAL
 from orchestrator.domain.topology import KINDS, Topology
 from orchestrator.errors import Cause
 from orchestrator.events import Events

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 from orchestrator.agent.status import JOB
 from orchestrator.compiler.exposure import Exposure
-from orchestrator.compiler.release import CERTIFICATE, Environment, Release, Unit
+from orchestrator.compiler.release.release import CERTIFICATE, Environment, Release, Unit
 from orchestrator.compiler.routes import Network, WeakPoint
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import Cause

@@ -4,9 +4,9 @@ import functools
 
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.exposure import find_exposures
-from orchestrator.compiler.keys import Keys
-from orchestrator.compiler.release import Release
-from orchestrator.compiler.release_builder import ReleaseBuilder
+from orchestrator.compiler.release.builder import ReleaseBuilder
+from orchestrator.compiler.release.keys import Keys
+from orchestrator.compiler.release.release import Release
 from orchestrator.domain.topology import Topology
 from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet

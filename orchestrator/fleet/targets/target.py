@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.compiler.placement import place_locally, place_on_devices
-from orchestrator.compiler.platforms import Platform
+from orchestrator.compiler.release.platforms import Platform
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import UsageError
 from orchestrator.fleet.connection import Pipe

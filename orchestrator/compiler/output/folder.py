@@ -4,8 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from orchestrator.compiler.files import File
-from orchestrator.compiler.unlisted_output import recognise_unlisted
+from orchestrator.compiler.output.files import File
+from orchestrator.compiler.output.unlisted import recognise_unlisted
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import UsageError
 from orchestrator.spec.cluster import Cluster

@@ -3,7 +3,7 @@
 import zipfile
 from pathlib import Path
 
-from orchestrator.compiler.files import File, gather
+from orchestrator.compiler.output.files import File, gather
 from orchestrator.protocol.filenames import CODE_FOLDER, model_file
 from orchestrator.spec.cluster import Cluster
 

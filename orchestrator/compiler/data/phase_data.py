@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from orchestrator.compiler.data import DataOpener, OpenedData
-from orchestrator.compiler.data_files import DataFile, Remote
-from orchestrator.compiler.history import History
+from orchestrator.compiler.data.files import DataFile, Remote
+from orchestrator.compiler.data.history import History
+from orchestrator.compiler.data.opener import DataOpener, OpenedData
 from orchestrator.datasets.reading import CLASSES, IGNORED, VALUES
 from orchestrator.domain.experiment import Data
 from orchestrator.domain.model import Model

@@ -1,6 +1,6 @@
 """Describe data for the documents: from what was read, or from the spec's word when the file cannot be read yet."""
 
-from orchestrator.compiler.reading import padding
+from orchestrator.compiler.data.reading import padding
 from orchestrator.datasets.cells import class_name, in_class_order
 from orchestrator.datasets.reading import CLASSES, EITHER, IGNORED, Reading
 from orchestrator.domain.experiment import Data

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from orchestrator.compiler.columns import Columns
-from orchestrator.compiler.history import History
+from orchestrator.compiler.data.columns import Columns
+from orchestrator.compiler.data.history import History
 from orchestrator.protocol.filenames import weights_file
 from orchestrator.protocol.tensor_files import weights_notes
 from orchestrator.spec.cluster import Cluster

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from orchestrator.compiler.data import OpenedData
+from orchestrator.compiler.data.opener import OpenedData
 from orchestrator.domain.experiment import Data, SetAside, Skew, Stream
 from orchestrator.domain.topology import splits_rows, target_of
 from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft

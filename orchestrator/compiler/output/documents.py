@@ -1,6 +1,6 @@
 """The compiled files: the three JSON documents, and a PyTorch module and a worker file for each model."""
 
-from orchestrator.compiler.module import generate_module
+from orchestrator.compiler.output.torch_module import generate_module
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.model import Model
 from orchestrator.domain.topology import Topology

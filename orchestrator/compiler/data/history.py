@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from orchestrator.compiler.columns import Columns
-from orchestrator.compiler.data_files import DataFile
+from orchestrator.compiler.data.columns import Columns
+from orchestrator.compiler.data.files import DataFile
 
 
 @dataclass

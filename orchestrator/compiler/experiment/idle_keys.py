@@ -1,7 +1,7 @@
 """Refuse keys of an experiment that could do nothing to its files and models."""
 
-from orchestrator.compiler.data import OpenedData
-from orchestrator.compiler.phase_data import DATA, models_of, place_of
+from orchestrator.compiler.data.opener import OpenedData
+from orchestrator.compiler.data.phase_data import DATA, models_of, place_of
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.forms import idle_keys
 from orchestrator.domain import codes

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
-from orchestrator.compiler.classes import ClassList
-from orchestrator.compiler.column_matcher import ColumnMatcher, Match
-from orchestrator.compiler.columns import Columns
-from orchestrator.compiler.data_description import describe_data, describe_unread_data, listed_classes
-from orchestrator.compiler.data_files import Content, DataFile, DataFiles, Remote
-from orchestrator.compiler.history import History
-from orchestrator.compiler.reading import plan_reading
-from orchestrator.compiler.sample_shapes import are_scrambled
+from orchestrator.compiler.data.classes import ClassList
+from orchestrator.compiler.data.column_matcher import ColumnMatcher, Match
+from orchestrator.compiler.data.columns import Columns
+from orchestrator.compiler.data.description import describe_data, describe_unread_data, listed_classes
+from orchestrator.compiler.data.files import Content, DataFile, DataFiles, Remote
+from orchestrator.compiler.data.history import History
+from orchestrator.compiler.data.reading import plan_reading
+from orchestrator.compiler.data.sample_shapes import are_scrambled
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.names import is_hidden, name_key
 from orchestrator.datasets.opening import open_headers

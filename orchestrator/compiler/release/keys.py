@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.compiler import RENEWAL
-from orchestrator.compiler.certificates import Credential, new_authority, new_issuer, new_leaf
+from orchestrator.compiler.release.certificates import Credential, new_authority, new_issuer, new_leaf
+from orchestrator.compiler.release.renewal import RENEWAL
 from orchestrator.domain.topology import Address
 from orchestrator.errors import DeployError
 from orchestrator.protocol.access import SCRAPER_COMMON_NAME, common_name

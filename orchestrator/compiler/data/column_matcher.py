@@ -6,7 +6,7 @@ them. The *followed* file is whichever earlier one these columns end up matched 
 
 from dataclasses import dataclass, replace
 
-from orchestrator.compiler.columns import Columns, find_columns, reorder_columns
+from orchestrator.compiler.data.columns import Columns, find_columns, reorder_columns
 from orchestrator.datasets.columns import (
     Header,
     Headers,

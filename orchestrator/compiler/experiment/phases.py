@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from orchestrator.compiler.data import OpenedData
-from orchestrator.compiler.data_files import Remote
-from orchestrator.compiler.epochs import with_epochs
-from orchestrator.compiler.fit import misfit_values, misfits
-from orchestrator.compiler.history import History
-from orchestrator.compiler.idle_keys import check_reading_keys, check_type
-from orchestrator.compiler.leaks import Leaks
-from orchestrator.compiler.phase_data import PhaseData, models_of, place_of
-from orchestrator.compiler.rows import Rows, Table
+from orchestrator.compiler.data.files import Remote
+from orchestrator.compiler.data.history import History
+from orchestrator.compiler.data.opener import OpenedData
+from orchestrator.compiler.data.phase_data import PhaseData, models_of, place_of
+from orchestrator.compiler.experiment.epochs import with_epochs
+from orchestrator.compiler.experiment.idle_keys import check_reading_keys, check_type
+from orchestrator.compiler.experiment.leaks import Leaks
+from orchestrator.compiler.experiment.model_fit import misfit_values, misfits
+from orchestrator.compiler.experiment.rows import Rows, Table
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.domain import codes
 from orchestrator.domain.experiment import Data, Experiment, Phase

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestrator.compiler.data import OpenedData
-from orchestrator.compiler.sample_shapes import are_scrambled
+from orchestrator.compiler.data.opener import OpenedData
+from orchestrator.compiler.data.sample_shapes import are_scrambled
 from orchestrator.datasets.dataset import Span
 from orchestrator.domain import codes
 from orchestrator.domain.layers import shape_text

@@ -7,13 +7,13 @@ from dataclasses import replace
 from orchestrator.agent.commands import PYTHON
 from orchestrator.agent.services import STARTER
 from orchestrator.agent.status import JOB
-from orchestrator.compiler.access import MAX_ADMITTED_DEVICES, AccessLists
 from orchestrator.compiler.build import Checked
-from orchestrator.compiler.commands import Commands
-from orchestrator.compiler.files import File, gather, runtime_files
-from orchestrator.compiler.keys import Keys
-from orchestrator.compiler.platforms import Platform
-from orchestrator.compiler.release import CERTIFICATE, Environment, Job, Release, Unit, digest_of
+from orchestrator.compiler.output.files import File, gather, runtime_files
+from orchestrator.compiler.release.access import MAX_ADMITTED_DEVICES, AccessLists
+from orchestrator.compiler.release.commands import Commands
+from orchestrator.compiler.release.keys import Keys
+from orchestrator.compiler.release.platforms import Platform
+from orchestrator.compiler.release.release import CERTIFICATE, Environment, Job, Release, Unit, digest_of
 from orchestrator.compiler.routes import Network
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.configuration import layout, link_configuration, own_configuration, worker_configuration

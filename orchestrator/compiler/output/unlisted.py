@@ -7,9 +7,9 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.compiler.documents import compile_files, models_in, worker_files
-from orchestrator.compiler.files import File
-from orchestrator.compiler.module import generate_module
+from orchestrator.compiler.output.documents import compile_files, models_in, worker_files
+from orchestrator.compiler.output.files import File
+from orchestrator.compiler.output.torch_module import generate_module
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import Topology
 from orchestrator.nerlnet.dc import read_topology

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.compiler.files import File
-from orchestrator.compiler.platforms import Platform
+from orchestrator.compiler.output.files import File
+from orchestrator.compiler.release.platforms import Platform
 from orchestrator.errors import Cause
 from orchestrator.protocol.agent_calls import Command, Link, UnitRecord
 from orchestrator.protocol.live_files import is_live

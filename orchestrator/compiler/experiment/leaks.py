@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from orchestrator.compiler.data import OpenedData
-from orchestrator.compiler.data_files import Content
-from orchestrator.compiler.phase_data import place_of
+from orchestrator.compiler.data.files import Content
+from orchestrator.compiler.data.opener import OpenedData
+from orchestrator.compiler.data.phase_data import place_of
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.domain.experiment import Data, Phase, Stream
 from orchestrator.domain.triggers import Controls

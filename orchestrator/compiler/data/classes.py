@@ -5,7 +5,7 @@ A device does not tell the names of its file's rare classes. It gives a made-up 
 
 from dataclasses import dataclass, replace
 
-from orchestrator.compiler.data_files import Remote
+from orchestrator.compiler.data.files import Remote
 from orchestrator.datasets.cells import in_class_order
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.names import name_key

@@ -1,0 +1,1 @@
+"""Open the files that a spec names, and work out how to read them."""

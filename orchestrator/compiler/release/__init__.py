@@ -1,0 +1,1 @@
+"""What each device is given: its files, commands and keys."""
