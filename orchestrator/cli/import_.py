@@ -15,7 +15,8 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Write the spec for existing Nerlnet files."""
-    from orchestrator.cli.terminal import printable, stderr
+    from orchestrator.cli.printable import printable
+    from orchestrator.cli.terminal import stderr
     from orchestrator.importer.translate import import_spec
 
     with reporting(as_json):

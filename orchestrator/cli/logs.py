@@ -29,7 +29,7 @@ def logs(
     as_json: Json = False,
 ) -> None:
     """Show the entities' logs, merged by time."""
-    from orchestrator.cli.terminal import printable
+    from orchestrator.cli.printable import printable
 
     with reporting(as_json), opened(spec, on, devices, accept_keys) as project:
         if as_json and follow:

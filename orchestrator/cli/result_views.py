@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from orchestrator.cli.printable import printable
 from orchestrator.cli.tables import Cell, print_table
-from orchestrator.cli.terminal import printable
 from orchestrator.protocol.record import SCORE_KINDS, Batches, PhaseRecord, RunRecord, Scores
 from orchestrator.results.figures import absences, scores_in, settings_text
 from orchestrator.results.record import RunResult

@@ -1,6 +1,5 @@
 """Progress and warnings on stderr: live bars on a terminal, occasional plain lines anywhere else."""
 
-import re
 import sys
 import threading
 import time
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 from rich.console import Console
 from rich.text import Text
 
+from orchestrator.cli.printable import printable
 from orchestrator.events import Events
 from orchestrator.protocol.record_json import RecordJson
 from orchestrator.wording import figure, size
@@ -23,11 +23,6 @@ PLAIN_SECONDS = 5
 
 stdout = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 stderr = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, stderr=True)
-
-
-def printable(text: str) -> str:
-    """Text from a device or a file may not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", re.sub(r"\x1b\[[0-9;]*m|\r", "", text))
 
 
 def show_error(text: str) -> None:

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrator.api.doctor import FAILED, OK, WARNING, Diagnosis
+from orchestrator.cli.printable import printable
 from orchestrator.cli.tables import Cell, columns, print_table
-from orchestrator.cli.terminal import printable
 from orchestrator.fleet.inspect.status import Status
 from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.plan.plan import Plan
