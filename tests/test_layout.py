@@ -1,6 +1,9 @@
 """The layout, held to the design."""
 
 import ast
+import functools
+import graphlib
+import importlib.util
 
 import pytest
 
@@ -58,14 +61,19 @@ def test_imports_point_one_way(package):
     assert package == "runtime" or not {"torch", "zenoh"} & {name[0] for name in names}
 
 
+@functools.cache
 def modules_imported_by(folder):
-    """Pairs of a file and a dotted name that it imports, wherever in the file that stands."""
+    """Pairs of a file and a full dotted name that it imports, wherever in the file that stands."""
+    found = []
     for path in sorted((ROOT / folder).rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
-                yield from ((path, alias.name) for alias in node.names)
+                found += [(path, alias.name) for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
-                yield from ((path, f"{node.module}.{alias.name}") for alias in node.names)
+                package = ".".join(path.parent.relative_to(ROOT).parts)
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                found += [(path, f"{module}.{alias.name}") for alias in node.names]
+    return found
 
 
 @pytest.mark.parametrize(
@@ -83,3 +91,17 @@ def test_tests_and_benchmarks_share_only_the_testbed(folder, forbidden):
 
 def test_nothing_imports_a_test_file():
     assert [(path, name) for path, name in modules_imported_by("tests") if ".test_" in f".{name}"] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+
+    def module_name(path):
+        return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+    imports = {module_name(path): set() for path in (ROOT / "orchestrator").rglob("*.py")}
+    for path, name in modules_imported_by("orchestrator"):
+        module = name if name in imports else name.rpartition(".")[0]
+        if module in imports:
+            imports[module_name(path)].add(module)
+    graphlib.TopologicalSorter(imports).prepare()  # its CycleError names the modules
