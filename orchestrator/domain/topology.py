@@ -1,10 +1,13 @@
 """What the DC and comm-map documents mean: who runs where, and who dials whom."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 
+from orchestrator.domain.codec import to_json
 from orchestrator.domain.model import Model, Optimizer
 from orchestrator.domain.strategy import Traits, traits_of
 
@@ -214,5 +217,7 @@ class Topology:
         return dialled
 
     def identity(self, entity: Entity) -> str:
-        """Tells it from an entity of the same name that is left over on a device that could not be reached."""
-        return f"{self.devices[entity.device].ipv4}:{entity.port}"
+        """Tells it from one on a device that could not be reached, which is left over or has older models."""
+        models = to_json({worker.name: worker.model for worker in entity.workers if not worker.is_server})
+        version = hashlib.sha256(json.dumps(models, sort_keys=True).encode()).hexdigest()[:16]
+        return f"{self.devices[entity.device].ipv4}:{entity.port}:{version}"

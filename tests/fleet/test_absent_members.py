@@ -74,8 +74,8 @@ def test_a_device_without_ssh_takes_part_only_with_the_runs_model_and_data(works
     assert trained(result) == {"w1", "w2"} and list(result.record["absent"]) == ["s1", "c1"]
     assert "s1's own file cannot be read now, so it is taken to be as the last run found it" in warnings
     assert trained(workspace.project().run(set={"experiment.seed": 7})) == {"w2"}
-    # The weights have the same shapes, so only the worker's own check can tell that its module is out of date.
-    assert "edge1 has an older m than this run" in workspace.project().run(set={"models.m.optimizer.lr": 0.02}).error
+    # The weights have the same shapes, so only the client's identity tells that its module is out of date.
+    assert trained(workspace.project().run(set={"models.m.optimizer.lr": 0.02})) == {"w2"}
 
     firewall.lift()
     workspace.project().up()
