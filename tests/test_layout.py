@@ -53,8 +53,8 @@ def imported(package):
 def test_imports_point_one_way(package):
     names = [".".join(parts).split(".") for parts in imported(package)]
     ours = {name[1] for name in names if name[0] == "orchestrator"} - {package}
-    if package == "strategies":  # its members and servers build on the runtime, which loads them by name
-        assert ours <= {"runtime", *ON_DEVICES["runtime"]}
+    if package == "strategies":  # They build on the spec and the runtime, which load them by name.
+        assert ours <= {"spec", "runtime", *ON_DEVICES["runtime"]}
         return
     assert {name for name in ours if RANKS[name] <= RANKS[package]} == set()
     assert ours <= ON_DEVICES.get(package, ours)

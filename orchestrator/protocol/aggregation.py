@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.message import Message
 from orchestrator.protocol.reports import Attendees
-from orchestrator.protocol.saved_state import ServerState
+from orchestrator.protocol.saved_state import OptimizerStorage, ServerState
 
 WEIGHTS = ""  # The model's tensors go by this name among a task's matrices.
 GRADIENT, CHANGE = "g", "c"  # One of these stands before each tensor's name in a push of the model.
@@ -123,7 +123,7 @@ class MemberLeft(ToServer):
 @dataclass(frozen=True)
 class SaveServers(ToServer):
     is_leader_only = True
-    most_bytes: int | None  # A larger optimizer's state stays on the device.
+    storage: OptimizerStorage
 
 
 @dataclass(frozen=True)
@@ -238,7 +238,7 @@ class SendReplies(Command):
 @dataclass(frozen=True)
 class Save(Command):
     state: ServerState
-    most_bytes: int | None
+    storage: OptimizerStorage
 
 
 @dataclass(frozen=True)

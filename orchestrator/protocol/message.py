@@ -14,7 +14,7 @@ class Message:
     """Each direct subclass names a mailbox, in which it and its own subclasses arrive in the order of sending."""
 
     mailbox: ClassVar[str]
-    is_leader_only: ClassVar[bool] = False  # or a member could give another member orders
+    is_leader_only: ClassVar[bool] = False  # It is dropped unless the leader sent it.
     awaited_as: ClassVar[str] = "a message"  # for `status`, while someone waits for it
 
     def __init_subclass__(cls) -> None:

@@ -73,6 +73,7 @@ class TeamOrder:
     is_even: bool = True  # whether all members that have batches have as many
     rounds: RoundPlan | None = None
     validates_on_own_files: bool = False  # Then a validation needs every member.
+    without_rows: tuple[str, ...] = ()  # the members that no stream feeds
     absent: tuple[str, ...] = ()  # the members that it starts without
 
     @property

@@ -69,6 +69,7 @@ class Validation(Scores):
     epoch: int
     round: int | None = None  # how many rounds its group had finished
     bytes: int | None = None  # how many its group had exchanged by then, up and down
+    absent: list[str] = field(default_factory=list, metadata=SPARSE)  # the members whose own files it lacks
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class WorkerRecord(Scores):
     batches: Batches
     samples: int = 0
     dropped: int = 0
-    epoch_losses: list[float] = field(default_factory=list)
+    epoch_losses: list[float | None] = field(default_factory=list)  # None for an epoch in which it had no batch
     iterations: int | None = field(default=None, metadata=SPARSE)
     processor: str | None = field(default=None, metadata=SPARSE)
     torch: str | None = field(default=None, metadata=SPARSE)  # its version

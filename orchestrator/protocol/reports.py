@@ -9,7 +9,7 @@ from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.fit import Fit
 from orchestrator.protocol.message import Message
 from orchestrator.protocol.orders import RowRequest
-from orchestrator.protocol.saved_state import LogState, LossSum, MemberState, ServerState
+from orchestrator.protocol.saved_state import LogState, LossSum, MemberState, OptimizerStorage, ServerState
 from orchestrator.protocol.score_totals import ScoreTotals
 from orchestrator.protocol.status import GroupStatus
 
@@ -98,7 +98,7 @@ class AtCheck(Report):
 
 
 @dataclass(frozen=True)
-class Arrival(AtCheck):
+class CheckReached(AtCheck):
     progress: Progress
     bytes: int | None
     total: LossSum  # of all its training so far
@@ -160,7 +160,7 @@ class SendWeights(Verdict):
 @dataclass(frozen=True)
 class SaveState(Verdict):
     with_weights: bool
-    most_bytes: int | None  # A larger optimizer's state stays on the device.
+    storage: OptimizerStorage
 
 
 @dataclass(frozen=True)

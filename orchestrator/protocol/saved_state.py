@@ -6,7 +6,7 @@ from typing import NamedTuple
 from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.generator_states import GeneratorStates
 from orchestrator.protocol.score_totals import ScoreTotals
-from orchestrator.protocol.status import Counters, Stretches
+from orchestrator.protocol.status import Counters, RoundRanges
 
 _START = Progress()
 
@@ -24,6 +24,14 @@ class CurvePoint(NamedTuple):
     loss: float  # summed over the rows
     rows: int
     reports: int
+
+
+@dataclass(frozen=True)
+class OptimizerStorage:
+    """Where optimizers' states go in one checkpoint."""
+
+    most_bytes: int | None  # A larger state stays on its device, in a file.
+    kept_files: tuple[str, ...] = ()  # those that the checkpoint in the run's folder needs
 
 
 _NO_LOSS = LossSum()
@@ -50,6 +58,11 @@ class Position:
     turn: int = 0  # of the latest batch or part
     skipped: dict[str, int] = field(default_factory=dict)  # among those taken, the ones of rounds that it missed
     is_stepwise: bool = False  # whether the latest update came between two batches, and not after a whole pass
+
+    @property
+    def done(self) -> dict[str, int]:
+        """The batches from each source that were handed out whole."""
+        return {source: count - self.skipped.get(source, 0) for source, count in self.taken.items()}
 
 
 @dataclass
@@ -91,7 +104,7 @@ class ServerState:
     clocks: dict[str, dict[str, int]] = field(default_factory=dict)  # for each matrix, each member's pushes
     turns: dict[str, int] = field(default_factory=dict)  # the latest that each member is done with
     dropped: dict[str, int] = field(default_factory=dict)
-    missed: dict[str, Stretches] = field(default_factory=dict)
+    missed: dict[str, RoundRanges] = field(default_factory=dict)
     bytes_up: int = 0
     bytes_down: int = 0
     served: list[str] = field(default_factory=list)  # the members that have had all of the model's tensors

@@ -5,7 +5,7 @@ Another thread reads it, so a collection in it is replaced and never changed in 
 
 from dataclasses import dataclass, field
 
-Stretches = list[tuple[int, int]]  # of rounds, each with its first and its last
+RoundRanges = list[tuple[int, int]]  # of rounds, each with its first and its last
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class GroupStatus:
     bytes_up: int = 0
     bytes_down: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
-    missed: dict[str, Stretches] = field(default_factory=dict)
+    missed: dict[str, RoundRanges] = field(default_factory=dict)
     turn: int = 0  # the latest that an update was for
     joined: dict[str, int] | None = None  # under `min_members`, the generation of each member that it counts on
 

@@ -67,7 +67,7 @@ def simulate(group, speeds, batches, checks=None):
     coordinator.on_call(names[0], aggregation.Create(matrix=WEIGHTS, upload=Upload(size=10**15)))
     open_calls, agenda = dict.fromkeys(names, "join"), [(0.0, name) for name in names]
     while open_calls:
-        patience = coordinator.patience(now)
+        patience = coordinator.seconds_to_deadline(now)
         assert agenda, "everyone waits, and nothing will happen"
         if patience is not None and now + patience < agenda[0][0]:
             now = coordinator.now = now + max(patience, 1e-9)

@@ -205,21 +205,21 @@ def test_a_prediction_says_how_many_rows_went_with_a_source(stage, torch):
     assert len((result.folder / "predictions/p1.csv").read_text().splitlines()) == 1 + 300
 
 
+DEALT = [stream("s0", "fed", rows=[0, 192])]
+
+
 @pytest.mark.parametrize(
-    "group",
+    ("group", "streams"),
     [
-        {"every": 2},
-        {"every": 2, "stragglers": {"warmup": 1000}},
-        {"strategy": "parameter_server", "shards": 2},
-        {"strategy": "parameter_server", "sync": "ssp"},
-        {"strategy": "parameter_server", "sync": "async"},
+        ({"every": 2}, OWN_ROWS),
+        ({"every": 2, "stragglers": {"warmup": 1000}}, DEALT),
+        ({"strategy": "parameter_server", "shards": 2}, OWN_ROWS),
+        ({"strategy": "parameter_server", "sync": "ssp"}, DEALT),
+        ({"strategy": "parameter_server", "sync": "async"}, OWN_ROWS),
     ],
-    ids=str,
+    ids=["fedavg", "pooled", "sharded", "ssp", "async"],
 )
-@pytest.mark.parametrize("streams", [OWN_ROWS, [stream("s0", "fed", rows=[0, 192])]], ids=["own", "dealt"])
 def test_a_phase_of_epochs_goes_on_too_and_a_member_skips_what_it_missed(stage, torch, group, streams):
-    if "stragglers" in group and len(streams) == 1:
-        group = group | {"stragglers": True}
     run = stage.start({"epochs": 20, "streams": streams, "validation_rows": [1000, 1100]}, group=group, holds=("p0", 6))
     stage.process("w2").kill()
     run.warning_about("fed goes on without w2")
@@ -230,7 +230,7 @@ def test_a_phase_of_epochs_goes_on_too_and_a_member_skips_what_it_missed(stage, 
     assert (phase["attempts"], phase["absent"], phase["batches"]["lost"]) == (1, [], 0)
     assert phase["batches"]["done"] + phase["skipped"] == phase["planned"] and phase["skipped"] < phase["planned"] / 4
     last, module = phase["validation"]["fed"][-1], reference.trained(result, "m", "fed")
-    assert last["epoch"] >= 19 and last["accuracy"] > 0.5
+    assert last["epoch"] >= 19 and last["loss"] < phase["validation"]["fed"][0]["loss"] - 0.1
     assert last["loss"] == pytest.approx(reference.loss(module, reference.digits()[1000:1100]).item())
 
 

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from orchestrator.domain.topology import Group
 from orchestrator.protocol.orders import TeamOrder
 from orchestrator.protocol.reports import Attendees
-from orchestrator.protocol.status import Stretches
+from orchestrator.protocol.status import RoundRanges
 
 
 class Attendance:
-    def __init__(self, group: Group, order: TeamOrder, generation: int, missed: dict[str, Stretches]) -> None:
+    def __init__(self, group: Group, order: TeamOrder, generation: int, missed: dict[str, RoundRanges]) -> None:
         self._members, self._min_members = order.members, group.min_members
         self._generations = dict.fromkeys(order.members, generation)
         self.present = order.starters  # They stay in the group's order, since the order of a sum changes its rounding.

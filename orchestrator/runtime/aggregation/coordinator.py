@@ -15,7 +15,7 @@ from orchestrator.domain.triggers import Progress
 from orchestrator.protocol import aggregation
 from orchestrator.protocol.aggregation import WEIGHTS, Call, Command, Contribution, Directive, Push
 from orchestrator.protocol.orders import TeamOrder
-from orchestrator.protocol.saved_state import ServerState
+from orchestrator.protocol.saved_state import OptimizerStorage, ServerState
 from orchestrator.protocol.status import GroupStatus
 from orchestrator.runtime.aggregation.attendance import Attendance
 from orchestrator.runtime.autosave import Autosave
@@ -60,10 +60,11 @@ class Coordinator:
         self.has_started = False  # whether all starters have come as far as the first barrier
         self.has_ended = False  # by its end trigger
         self.is_finished = False
-        self._holders: dict[str, set[str]] = {}  # for each matrix, the members that have its latest value
-        self._charged: dict[str, set[str]] = {}  # the same, without those that got it only for a check
-        self._served = set(saved.served)
+        self._up_to_date: dict[str, set[str]] = {}  # for each matrix, the members that have its latest value
+        self._download_counted: dict[str, set[str]] = {}  # the same, without those that got it only for a check
+        self._has_full_model = set(saved.served)
         self._changing_bytes = saved.changing_bytes
+        self._is_check_done = False  # whether any member has come back from the latest check
         self._matrix_bytes = 0
         self._autosave: Autosave | None = None
         self._autosave_called: float | None = None
@@ -75,7 +76,7 @@ class Coordinator:
         """Do what is due now that calls have come or time has passed."""
         raise NotImplementedError
 
-    def patience(self, now: float) -> float | None:
+    def seconds_to_deadline(self, now: float) -> float | None:
         """Seconds until `settle` has something to do though no call comes."""
         return None
 
@@ -93,14 +94,16 @@ class Coordinator:
     def on_call(self, member: str, call: Call) -> None:
         self.has_ended |= call.has_ended
         if isinstance(call, aggregation.Pull):
-            self._reply([member], call.matrix, is_charged=member not in self.at_check)
+            self._reply([member], call.matrix, is_counted=member not in self.at_check)
         elif isinstance(call, aggregation.Create):
             self._create(member, call)
         elif isinstance(call, aggregation.Declare) and not self.gathers_declarations:
             self.shards.command(aggregation.DeclareTensors(member, call.upload))
         elif member in self.running:
             self.running.remove(member)
-            self.at_check.discard(member)
+            if member in self.at_check:
+                self.at_check.remove(member)
+                self._is_check_done = True
             self.on_stop(member, call)
         else:
             self.returning[member] = call
@@ -110,8 +113,8 @@ class Coordinator:
         if isinstance(call, Push):
             self.consumed += call.batches
             self.bytes_up += call.upload.size
-            self._holders_of(call.matrix).discard(member)
-            self._charged[str(call.matrix)].discard(member)
+            self._up_to_date_with(call.matrix).discard(member)
+            self._download_counted[str(call.matrix)].discard(member)
             self.turns[member] = call.turn - 1
             self.on_push(member, call)
         elif isinstance(call, aggregation.Finish):
@@ -127,17 +130,19 @@ class Coordinator:
             self.held[member] = call
 
     def on_left(self, member: str, generation: int) -> None:
+        if self.at_check == {member} and not self._is_check_done:  # The check has gone with it, so it is made again.
+            self.is_check_due = True
         self.attendance.leave(member, generation)
         for calls in (self.held, self.parked, self.sitting_out, self.declaring, self.returning):
             calls.pop(member, None)
-        for names in (self.running, self.finished, self.at_check, self.behind, self._served):
+        for names in (self.running, self.finished, self.at_check, self.behind, self._has_full_model):
             names.discard(member)
-        for matrix in self._holders:
-            self._holders[matrix].discard(member)
-            self._charged[matrix].discard(member)
+        for matrix in self._up_to_date:
+            self._up_to_date[matrix].discard(member)
+            self._download_counted[matrix].discard(member)
         self.shards.command(aggregation.Forget(member, generation))
 
-    def save(self, most_bytes: int | None) -> None:
+    def save(self, storage: OptimizerStorage) -> None:
         self._bring_up_to_date(set(self.order.members).difference(self.attendance.present))
         state = ServerState(
             consumed=self.consumed,
@@ -149,17 +154,17 @@ class Coordinator:
             missed=self.attendance.missed,
             bytes_up=self.bytes_up,
             bytes_down=self.bytes_down,
-            served=sorted(self._served),
+            served=sorted(self._has_full_model),
             changing_bytes=self._reply_bytes(self._weights, is_first=False) if self._weights is not None else 0,
         )
-        self.shards.command(aggregation.Save(state, most_bytes))
+        self.shards.command(aggregation.Save(state, storage))
 
     def apply(self, matrix: str, pushes: dict[str, Push], contributions: list[Contribution]) -> None:
         """One step of the servers', on one matrix."""
         lr = next((push.lr for push in pushes.values() if push.lr is not None), None)
         size = sum(push.share_of_step or 0 for push in pushes.values()) or 1
         self.shards.command(aggregation.Apply(matrix, [each for each in contributions if each.upload.index], lr, size))
-        self._holders[matrix], self._charged[matrix] = set(), set()
+        self._up_to_date[matrix], self._download_counted[matrix] = set(), set()
         self.clocks.setdefault(matrix, Counter()).update(pushes.keys())
         for member, push in pushes.items():
             self.turns[member] = push.turn
@@ -197,19 +202,25 @@ class Coordinator:
             epoch = turn * order.epochs // max(1, order.turns)
         return max(epoch, self.progress.epoch)
 
-    def take_in_returning(self) -> list[str]:
+    @property
+    def may_take_in(self) -> bool:
+        """One that came back after the others have finished would train alone."""
+        has_any_finished = bool(self.finished.difference(self.order.without_rows))
+        return bool(self.returning) and self.has_started and not self.has_ended and not has_any_finished
+
+    def take_in_returning(self, but: Collection[str] = ()) -> list[str]:
         """They are then held, like the others between two updates."""
-        if not self.returning or self.at_check or self.is_check_due or self.has_ended:
+        if not self.returning or self.at_check or self.has_ended:
             return []
-        members = list(self.returning)
+        members = [name for name in self.returning if name not in but]
         self._bring_up_to_date(members)
         self.attendance.admit(members)
         self.behind.update(members)
-        self.held |= self.returning
-        self.returning = {}
+        for name in members:
+            self.held[name] = self.returning.pop(name)
         return members
 
-    def front(self) -> int:
+    def slowest_turn(self) -> int:
         """The turn that all are done with, of those that others wait for."""
         unawaited = self.unawaited() | {name for name, call in self.parked.items() if not _turn_of(call)}
         turns = [self.turns[name] for name in self.attendance.present if name not in unawaited]
@@ -218,7 +229,7 @@ class Coordinator:
     def unawaited(self) -> set[str]:
         return self.finished
 
-    def lead(self, front: int) -> int:
+    def lead(self, slowest_turn: int) -> int:
         """How many turns a member may be ahead."""
         return 0
 
@@ -226,8 +237,8 @@ class Coordinator:
         """Let those go on whose turn has come."""
         if not self.sitting_out or self.is_check_due:
             return []
-        front = self.front()
-        due = [name for name in self.sitting_out if self.turns[name] <= front + self.lead(front)]
+        slowest_turn = self.slowest_turn()
+        due = [name for name in self.sitting_out if self.turns[name] <= slowest_turn + self.lead(slowest_turn)]
         self._catch_clocks_up(due)  # Or the turns that they sat out would count as lag.
         for name in due:
             self.held[name] = self.sitting_out.pop(name)
@@ -265,6 +276,8 @@ class Coordinator:
 
     def start_check(self, only: list[str] | None = None) -> None:
         """With all who are present or, while the others go on training, `only` some that are held."""
+        if not set(self.attendance.present).difference(self.order.without_rows):
+            self.take_in_returning()
         members = only or self.attendance.present
         directive = replace(
             self._directive(self._weights),
@@ -272,8 +285,8 @@ class Coordinator:
             is_automatic=self._autosave_called is not None,
             attendees=self.attendance.with_generations(only) if only else self.attendance.attendees(),
         )
-        self._reply(members, self._weights, directive, is_charged=False)
-        self.is_check_due = False
+        self._reply(members, self._weights, directive, is_counted=False)
+        self.is_check_due = self._is_check_done = False
         for name in members:
             for calls in (self.held, self.parked, self.sitting_out):
                 calls.pop(name, None)
@@ -302,7 +315,7 @@ class Coordinator:
 
     def _create(self, member: str, call: aggregation.Create) -> None:
         matrix = str(call.matrix)
-        self._holders[matrix], self._charged[matrix] = set(), set()
+        self._up_to_date[matrix], self._download_counted[matrix] = set(), set()
         self._matrix_bytes += call.upload.size
         self.shards.command(aggregation.CreateMatrix(matrix, member, call.upload, call.trainable))
         self._reply([member], None)
@@ -320,12 +333,12 @@ class Coordinator:
 
     @property
     def _weights(self) -> str | None:
-        return WEIGHTS if WEIGHTS in self._holders else None
+        return WEIGHTS if WEIGHTS in self._up_to_date else None
 
-    def _holders_of(self, matrix: str | None) -> set[str]:
-        if matrix not in self._holders:
+    def _up_to_date_with(self, matrix: str | None) -> set[str]:
+        if matrix not in self._up_to_date:
             raise RuntimeFault(f"task 0 has not made the matrix '{matrix}'. Call context.create in every task.")
-        return self._holders[matrix]
+        return self._up_to_date[matrix]
 
     def _directive(self, matrix: str | None) -> Directive:
         return Directive(
@@ -338,30 +351,30 @@ class Coordinator:
         )
 
     def _reply(
-        self, members: list[str], matrix: str | None, directive: Directive | None = None, is_charged: bool = True
+        self, members: list[str], matrix: str | None, directive: Directive | None = None, is_counted: bool = True
     ) -> None:
         """The matrix goes only to those who lack its latest value."""
-        holders = set(members) if matrix is None else self._holders_of(matrix)
+        holders = set(members) if matrix is None else self._up_to_date_with(matrix)
         directive = directive or self._directive(matrix)
         if up_to_date := [name for name in members if name in holders]:
             self.shards.command(aggregation.SendReplies(up_to_date, directive, None))
         if outdated := [name for name in members if name not in holders]:
             self.shards.command(aggregation.SendReplies(outdated, directive, matrix))
         holders.update(members)
-        if matrix is not None and is_charged:
-            self._charge(members, matrix)
+        if matrix is not None and is_counted:
+            self._count_download(members, matrix)
 
-    def _charge(self, members: list[str], matrix: str) -> None:
+    def _count_download(self, members: list[str], matrix: str) -> None:
         """What a member gets only for a check is not counted, so the count does not depend on when checks come."""
-        uncharged = set(members) - self._charged[matrix]
-        if not uncharged:
+        uncounted = set(members) - self._download_counted[matrix]
+        if not uncounted:
             return
-        if first_timers := uncharged - self._served:
+        if first_timers := uncounted - self._has_full_model:
             self.bytes_down += len(first_timers) * self._reply_bytes(matrix, is_first=True)
-        self.bytes_down += len(uncharged - first_timers) * self._reply_bytes(matrix, is_first=False)
-        self._charged[matrix] |= uncharged
+        self.bytes_down += len(uncounted - first_timers) * self._reply_bytes(matrix, is_first=False)
+        self._download_counted[matrix] |= uncounted
         if matrix == WEIGHTS:
-            self._served |= uncharged
+            self._has_full_model |= uncounted
 
     def _reply_bytes(self, matrix: str, is_first: bool) -> int:
         """Shards that start from a checkpoint do not know yet which tensors change."""

@@ -28,7 +28,7 @@ class RoundCoordinator(Coordinator):
         self._round = Round()
         self._deadline = Deadline(group.stragglers) if group.stragglers else None
         self._late: set[str] = set()  # still running, in a round that has closed
-        self._benched: set[str] = set()  # They came late, and wait for the next round.
+        self._awaiting_next_round: set[str] = set()  # They came late, and wait for the next round.
         self._released: dict[str, float] = {}  # when each was last let go
         self._took: dict[str, float] = {}
         self._workloads: dict[str, float] = {}
@@ -47,7 +47,7 @@ class RoundCoordinator(Coordinator):
         drawn.sort(key=lambda name: sum(counts[name] for counts in self.clocks.values()))
         return drawn[: max(1, round(fraction * len(order.members)))]
 
-    def patience(self, now: float) -> float | None:
+    def seconds_to_deadline(self, now: float) -> float | None:
         deadline = self._round_deadline()
         if not self._round.pushes or deadline is None:
             return None
@@ -66,7 +66,7 @@ class RoundCoordinator(Coordinator):
             self.dropped[member] += bool(push.upload.index)
             self.held[member] = push
             self.behind.add(member)
-            self._benched.add(member)  # It would only be late again in a round that has begun.
+            self._awaiting_next_round.add(member)  # It would only be late again in a round that has begun.
             return
         self._round.pushes[member] = push
         if push.upload.is_large and push.upload.is_sent and push.matrix == WEIGHTS:  # There is no room to keep it.
@@ -76,7 +76,7 @@ class RoundCoordinator(Coordinator):
     def on_left(self, member: str, generation: int) -> None:
         super().on_left(member, generation)
         self._late.discard(member)
-        self._benched.discard(member)
+        self._awaiting_next_round.discard(member)
         if member not in self._round.collected:
             self._round.pushes.pop(member, None)
 
@@ -88,20 +88,20 @@ class RoundCoordinator(Coordinator):
                 self._answer_declarations()
             return
         if self._round.pushes and not self.attendance.has_enough:
-            self.release(self.take_in_returning())
+            self.release(self.take_in_returning(but=self._round.pushes))
         if self._round.pushes and self._may_close():
             self._close_round()
         is_anyone_on_time = len(self.running) > len(self._late)
         if self._round.pushes:
             if not is_anyone_on_time:  # Too many are missing, so those who came late get their turn now.
-                self.release(list(self._benched))
+                self.release(list(self._awaiting_next_round))
         elif self.is_check_due:
             if not self.running:
-                self._benched.clear()
+                self._awaiting_next_round.clear()
                 self.start_check()
         elif is_anyone_on_time:
             return
-        elif self.held or (self.returning and not self.finished and not self.has_ended and self.has_started):
+        elif self.held or self.may_take_in:
             self._start_round()
             self.wake_sitters()
         else:
@@ -111,7 +111,7 @@ class RoundCoordinator(Coordinator):
                 self.on_all_stopped()
 
     def unawaited(self) -> set[str]:
-        return self.finished | self._late | self._benched
+        return self.finished | self._late | self._awaiting_next_round
 
     def wake_sitters(self) -> list[str]:
         is_round_open = len(self.running) > len(self._late) or bool(self._round.pushes)
@@ -122,14 +122,14 @@ class RoundCoordinator(Coordinator):
 
     def run(self, members: list[str]) -> None:
         super().run(members)
-        self._benched.difference_update(members)
+        self._awaiting_next_round.difference_update(members)
         self._released.update(dict.fromkeys(members, self.now))
 
     def _start_round(self) -> None:
         self.take_in_returning()
         able = [name for name in self.attendance.present if name in self.held and self.held[name].has_more]
         resting = set() if self.is_over else set(able).difference(self.select(able))
-        self._benched.clear()
+        self._awaiting_next_round.clear()
         self._round.started = self.now
         self.release([name for name in self.held if name not in resting])
 
@@ -140,9 +140,9 @@ class RoundCoordinator(Coordinator):
         self.running.update(members)
 
     def _may_close(self) -> bool:
-        missing = len(self.running) + len(self._benched)
+        missing = len(self.running) + len(self._awaiting_next_round)
         deadline = self._round_deadline()
-        if not missing or not self._deadline or deadline is None:
+        if not missing or not self._deadline or deadline is None or self.is_over:
             return not missing
         is_time = len(self.running) == len(self._late) or self.now >= deadline
         return is_time and self._deadline.has_quorum(len(self._round.pushes), missing)
@@ -160,7 +160,7 @@ class RoundCoordinator(Coordinator):
         # The order is always the same, since the order of a sum changes its rounding.
         pushes = {name: closed.pushes[name] for name in self.order.members if name in closed.pushes}
         if self._deadline:
-            times = {name: self._took[name] for name in (*pushes, *self._benched)}
+            times = {name: self._took[name] for name in (*pushes, *self._awaiting_next_round)}
             for name in self.running:
                 times[name] = max(self._took.get(name, 0), self.now - self._released[name])
             self._deadline.note_round([(time, self._workloads.get(name, 1)) for name, time in times.items()])

@@ -77,7 +77,7 @@ class FirstServer:
 
     def _seconds_to_wait(self, coordinator: Coordinator) -> float:
         longest = GATE_SECONDS if self._gate.has_queue else IDLE_SECONDS
-        patience = coordinator.patience(time.monotonic())
+        patience = coordinator.seconds_to_deadline(time.monotonic())
         return longest if patience is None else min(longest, max(patience, 0))
 
     def _on_message(self, coordinator: Coordinator, received: Received[aggregation.ToServer]) -> None:
@@ -86,7 +86,7 @@ class FirstServer:
             self._gate.forget(message.member)
             coordinator.on_left(message.member, message.generation)
         elif isinstance(message, aggregation.SaveServers):
-            coordinator.save(message.most_bytes)
+            coordinator.save(message.storage)
         elif sender not in coordinator.order.members:
             return
         elif isinstance(message, aggregation.AskToUpload):

@@ -117,7 +117,7 @@ class Shard:
     def _save(self, command: aggregation.Save) -> None:
         updater = self._aggregator.updater
         tensors = updater.state() if updater else {}
-        file = command.state.optimizer_file = keep_on_device(self._name, tensors, command.most_bytes)
+        file = command.state.optimizer_file = keep_on_device(self._name, tensors, command.storage)
         self._conversation.send(self._conversation.leader, ServerSaved(command.state), to_file({} if file else tensors))
 
     def _own_state(self, trainable: list[str]) -> Tensors:

@@ -53,7 +53,7 @@ def account_for(driver: TeamDriver, run: Run, heard: dict[str, Member]) -> None:
     if team.rounds:
         planned, unit = team.rounds.count, "rounds"
         left = planned - driver.group_status().rounds
-    elif driver.has_had_absences:
+    elif driver.evaluator.state.has_had_absences:
         return
     else:
         planned, unit = team.planned, "batches"

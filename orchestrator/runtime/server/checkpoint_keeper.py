@@ -28,6 +28,7 @@ class CheckpointKeeper:
         self.history = History([], 0)
         self.best: dict[str, Stored] = {}  # It is kept here only if no member is sure to be at every check.
         self.latest_file: str | None = None  # the automatic checkpoint that the run's folder has
+        self.stored_optimizer_files: dict[str, str] = {}  # on their owners' devices, which that checkpoint needs
         self._unsent: tuple[str, bytes] | None = None  # a newer one
         self._sent = time.monotonic()
         if phase.trains and team.name in run.checkpoints:
@@ -65,6 +66,7 @@ class CheckpointKeeper:
             if name != self.latest_file:
                 self._store(name, content, self.latest_file)
                 self.latest_file = name
+                self._note_optimizer_files()
             self._sent = time.monotonic()
 
     def _resume(self, checkpoint: Checkpoint, history: bytes) -> None:
@@ -79,6 +81,14 @@ class CheckpointKeeper:
         self.history.add(Line(checkpoint.validations))
         self.latest = replace(checkpoint, notes=fitted_to(self._team, checkpoint.notes, self.history))
         self.history.commit()
+        self._note_optimizer_files()
+
+    def _note_optimizer_files(self) -> None:
+        if self.latest:
+            states = self.latest.notes.members | self.latest.notes.servers
+            self.stored_optimizer_files = {
+                name: each.optimizer_file for name, each in states.items() if each.optimizer_file
+            }
 
     def _assemble(self, now: Progress, state: ControlState, saved: list[Received[AtCheck]]) -> bytes:
         tensors = prefixed(BEST, self.best)

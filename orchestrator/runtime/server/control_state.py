@@ -18,11 +18,11 @@ class TriggerState:
     best: float | None = None
     stale: int = 0
 
-    def note_badness(self, badness: float) -> bool:
+    def note_monitored(self, monitored: float) -> bool:
         """Returns whether it is the best so far."""
-        is_best = self.best is None or badness < self.best
+        is_best = self.best is None or monitored < self.best
         if is_best:
-            self.best, self.stale = badness, 0
+            self.best, self.stale = monitored, 0
         else:
             self.stale += 1
         return is_best
@@ -33,6 +33,9 @@ class ControlState:
     checked: Progress = _START
     triggers: dict[str, TriggerState] = field(default_factory=dict)  # by their keys in a spec
     totals: dict[str, LossSum] = field(default_factory=dict)  # of each member's training, as it last said
+    open_epochs: dict[str, dict[int, LossSum]] = field(default_factory=dict)  # likewise, those not in the history yet
+    has_had_absences: bool = False
+    unvalidated: list[str] = field(default_factory=list)  # the members whose own rows the latest validation lacked
     score: float | None = None  # of the latest validation
     validated_at: int | None = None  # its iteration
     has_ended: bool = False
@@ -78,15 +81,19 @@ class Check:
     def note_validation(self, validation: Validation) -> None:
         state = self._state
         state.validated_at = self.now.iteration
+        if validation.absent != state.unvalidated:  # Losses on different rows cannot be compared.
+            state.unvalidated = validation.absent
+            for own in state.triggers.values():
+                own.best, own.stale = None, 0
         state.score = validation.r2 if validation.accuracy is None else validation.accuracy
-        badness = validation.loss
-        if badness is None and state.score is not None:
-            badness = -state.score
+        monitored = validation.loss
+        if monitored is None and state.score is not None:
+            monitored = -state.score
         for key, trigger in self._triggers.items():
             if self._controls.decides_by_validation(trigger):
                 self._due.add(key)
-                if badness is not None:
-                    self._note_badness(key, badness)
+                if monitored is not None:
+                    self._note_monitored(key, monitored)
 
     def settle_end(self) -> None:
         state, end = self._state, self._controls.end
@@ -100,11 +107,11 @@ class Check:
         if total.rows > own.samples:
             own.loss = (total.loss - own.loss_sum) / (total.rows - own.samples)
             if not self._controls.validate:
-                self._note_badness(key, own.loss)
+                self._note_monitored(key, own.loss)
         own.loss_sum, own.samples = total
 
-    def _note_badness(self, key: str, badness: float) -> None:
-        is_best = self._state.triggers[key].note_badness(badness)
+    def _note_monitored(self, key: str, monitored: float) -> None:
+        is_best = self._state.triggers[key].note_monitored(monitored)
         if is_best and key == "end" and self._triggers[key].watches_improvement:
             self.is_best = True
             self._state.best_at = self.now

@@ -26,12 +26,9 @@ class ElasticDriver(TeamDriver):
         return {*self.team.servers, *(name for member in counted_on for name in self._presence.needs(member))}
 
     def status_of(self, member: str) -> Status:
-        current = super().status_of(member)
-        return self._last_status.get(member, current) if current.done is None else current
-
-    @property
-    def has_had_absences(self) -> bool:
-        return bool(self._last_status or self.group_status().missed) or self.active != self.team.members
+        if member in self._last_status and self._leadership.members[member].status.done is None:
+            return self._last_status[member]
+        return super().status_of(member)
 
     def look(self) -> set[str]:
         if self.stage not in (Stage.WAITING, Stage.DONE):
@@ -55,13 +52,14 @@ class ElasticDriver(TeamDriver):
         able = [name for name in members if presence.can_start(name, self._since_ping)]
         missing = {name: presence.silent(name) | presence.refusing(name) for name in members if name not in able}
         causes = set[str]().union(*missing.values())
-        if presence.are_enough(able) and all(missing.values()):
+        waited = time.monotonic() - self._waiting_since
+        if presence.are_enough(able) and (all(missing.values()) or waited > 2 * SILENT_SECONDS):
             if missing:
                 self._tell_of_absence(set(missing), causes, "starts")
             return able
         patience = self._run.experiment.patience
         cause = f"{self.team.name} has {len(able)} of the {self.team.min_members} members that it needs"
-        if time.monotonic() - self._waiting_since > max(patience, SILENT_SECONDS + 1):
+        if waited > max(patience, 2 * SILENT_SECONDS):
             raise RuntimeFault(f"{cause}: {self._explained(causes)}. See `deploy status`, or lower `min_members`.")
         if causes and not presence.are_enough(set(members) - {name for name in missing if missing[name]}):
             self._notice_once(f"{cause}: {self._explained(causes)}; waiting up to {patience:g} s")
@@ -98,7 +96,7 @@ class ElasticDriver(TeamDriver):
                 return
         if not lost:
             return
-        if self._joined_members() is None:  # The others may be waiting for them in ways that the server cannot end.
+        if self._joined_members() is None:  # Before the first barrier the others may need what only they can send.
             self._start_again()
             return
         if known := lost.difference(self._returning):
@@ -113,8 +111,6 @@ class ElasticDriver(TeamDriver):
         joined = self._joined_members()
         others = {name for name in (self.active if joined is None else joined) if name not in lost}
         others = set(filter(self._presence.is_lively, others))
-        if self.evaluator.attendees and not set(self.evaluator.attendees) - lost:
-            return False
         if self._final_status:  # Any one of those who finished has the weights.
             return bool(others)
         return not needs_enough or self._presence.are_enough(others)

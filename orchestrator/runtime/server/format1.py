@@ -66,6 +66,7 @@ def upgraded(tensors: dict[str, Stored], notes: dict[str, object]) -> tuple[dict
     progress = from_json(Progress, [notes["iteration"], notes["epoch"], rounds])
     controls = _controls(from_json(_Controls, notes["referee"]))
     controls.totals = {name: state.log.total for name, state in members.items()}
+    controls.open_epochs = {name: state.log.epochs for name, state in members.items()}
     controls.validated_at = max((each.iteration for each in validations(notes)), default=None)
     upgraded_notes = CheckpointNotes(str(notes["phase"]), progress, controls, members, servers, lanes=None)
     return _with_whole_states(tensors, list(servers)), upgraded_notes

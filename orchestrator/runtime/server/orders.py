@@ -142,6 +142,7 @@ class TeamOrders:
             is_even={*map(team.batches, team.members)} <= {0, team.turns},
             rounds=team.rounds,
             validates_on_own_files=not self._phase.validation_file and any(map(self._has_private_rows, team.members)),
+            without_rows=tuple(name for name in team.members if not team.lanes[name]),
             absent=tuple(name for name in team.members if name not in self._starters),
         )
 

@@ -19,11 +19,10 @@ from orchestrator.runtime.server.teams import Team
 def after_absence(team: Team, name: str, saved: MemberState, last: Status | None, turn: int) -> MemberState:
     """For a member that comes back when its group is at `turn`. `last` is what it said before it left."""
     state = copy.deepcopy(saved)
-    done = {source: count - state.position.skipped.get(source, 0) for source, count in state.position.taken.items()}
+    done = state.position.done
     passed = sum(state.position.taken.values())
     if last and last.done is not None:
         done, passed = last.done, sum(last.done.values()) + sum((last.skipped or {}).values())
-    state.log.epochs = {}  # The main server took them when it left.
     if team.rounds or team.is_pooled:  # It goes on with its next batch, whichever round that is for.
         state.position = Position(dict(done), turn=sum(done.values()))
         return state
@@ -76,6 +75,7 @@ def fitted_to(team: Team, saved: CheckpointNotes, history: History) -> Checkpoin
     controls = copy.deepcopy(saved.controls)
     controls.checked, controls.kept_file, controls.pools = progress, None, {}
     controls.totals = {name: state.log.total for name, state in members.items()}
+    controls.open_epochs = {name: state.log.epochs for name, state in members.items()}
     for trigger in controls.triggers.values():
         trigger.loss_sum, trigger.samples = controls.total
     if team.is_pooled:
@@ -101,8 +101,8 @@ def _member(team: Team, name: str, saved: CheckpointNotes, history: History) -> 
     reads_by_epoch = any(each.counts.epoch is not None for each in saved.members.values())
     state.counts.epoch = epoch if reads_by_epoch else None
     if name in saved.absent:
-        state.log.epochs = {}
-    elif not team.rounds:
+        state.log.epochs = dict(saved.controls.open_epochs.get(name, {}))
+    if not team.rounds:
         state.log.epochs = {number: loss for number, loss in state.log.epochs.items() if number < epoch}
     losses = [*history.losses.get(name, {}).values(), *state.log.epochs.values()]
     state.log.total = LossSum(sum(each.loss for each in losses), sum(each.rows for each in losses))

@@ -1,6 +1,6 @@
 """Which rows each member fetches beside its stream: to validate on, and to measure."""
 
-from orchestrator.domain.experiment import Phase
+from orchestrator.domain.experiment import Phase, Stream
 from orchestrator.protocol.orders import RowRequest
 from orchestrator.runtime.server.teams import Team
 from orchestrator.statistics import whole_blocks
@@ -13,7 +13,7 @@ def rows_to_validate(phase: Phase, team: Team, present: list[str]) -> dict[str, 
     for name in present:
         for source in team.lanes[name]:
             if streams[source].held:
-                file = source if streams[source].own_rows and not phase.validation_file else None
+                file = _validation_file(phase, streams[source])
                 readers.setdefault(file, {}).setdefault(name, source)
     requests: dict[str, tuple[RowRequest, ...]] = dict.fromkeys(present, ())
     for sources in readers.values():
@@ -22,6 +22,20 @@ def rows_to_validate(phase: Phase, team: Team, present: list[str]) -> dict[str, 
             first, step = (0, 1) if team.is_staged else (place, len(sources))
             requests[name] += (RowRequest(source, "validation", 0, stop - start, first, step),)
     return requests
+
+
+def unvalidated(phase: Phase, team: Team, present: list[str]) -> list[str]:
+    """The absent members that alone could score some file's rows."""
+    files = {stream.source: _validation_file(phase, stream) for stream in phase.streams if stream.held}
+    covered = {files[source] for name in present for source in team.lanes[name] if source in files}
+    return [
+        name for name in team.members if any(files[each] not in covered for each in team.lanes[name] if each in files)
+    ]
+
+
+def _validation_file(phase: Phase, stream: Stream) -> str | None:
+    """The source's name if its validation rows are from a file of its own."""
+    return stream.source if stream.own_rows and not phase.validation_file else None
 
 
 def rows_to_measure(

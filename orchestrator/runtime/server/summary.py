@@ -1,7 +1,6 @@
 """A phase's figures, from what its sources and workers have reported so far."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 from orchestrator.domain.experiment import Phase
 from orchestrator.protocol import record
@@ -15,8 +14,6 @@ from orchestrator.runtime.server.scores import by_class, scores
 from orchestrator.runtime.server.team_driver import Stage, TeamDriver
 from orchestrator.runtime.transport.roles import Member
 from orchestrator.statistics import MIN_ROWS
-
-WithLosses = TypeVar("WithLosses", record.PhaseRecord, record.WorkerRecord)
 
 
 class Summary:
@@ -78,13 +75,18 @@ class Summary:
         voting = {name for names in self._voters.values() for name in names}
         totals = [self._scores_of(name) for name in self._driver_of if name not in voting]
         totals += [vote.scores for vote in votes.values()]
+        losses = summed(map(self._losses_of, self._driver_of))
+        means = list(_means(losses).values())
         best = {}
         for driver in self._drivers:
             state = driver.evaluator.state
             if state.best_at and state.keeps_best:
                 best[driver.team.name] = record.BestWeights(state.best_at.iteration, state.best_at.epoch)
         phase = replace(
-            _with_losses(phase, summed(map(self._losses_of, self._driver_of))),
+            phase,
+            loss=means[-1] if means else None,
+            epoch_losses=means,
+            samples=sum(loss.rows for loss in losses.values()),
             skipped=max(0, phase.planned - phase.batches.done),
             best=best,
             votes={
@@ -99,7 +101,14 @@ class Summary:
     def _worker(self, name: str, counts: record.Batches) -> record.WorkerRecord:
         driver = self._driver_of[name]
         worker = record.WorkerRecord(batches=counts, dropped=driver.group_status().dropped.get(name, 0))
-        worker = _with_losses(worker, self._losses_of(name))
+        losses = self._losses_of(name)
+        means = _means(losses)
+        worker = replace(
+            worker,
+            loss=means[max(means)] if means else None,
+            epoch_losses=[means.get(epoch) for epoch in range(max(means, default=-1) + 1)],
+            samples=sum(loss.rows for loss in losses.values()),
+        )
         result = driver.results.get(name)
         if not result:
             return worker
@@ -118,7 +127,9 @@ class Summary:
 
     def _losses_of(self, name: str) -> EpochLosses:
         result = self._result_of(name)
-        return summed([self._driver_of[name].keeper.history.losses.get(name, {}), result.log.epochs if result else {}])
+        driver = self._driver_of[name]
+        latest = result.log.epochs if result else driver.evaluator.state.open_epochs.get(name, {})
+        return summed([driver.keeper.history.losses.get(name, {}), latest])
 
     def _scores_of(self, name: str) -> ScoreTotals:
         """A member that was not drawn in its group's last epoch has scores of older weights, which do not count."""
@@ -158,10 +169,8 @@ def _group(driver: TeamDriver) -> record.GroupRecord:
     )
 
 
-def _with_losses(part: WithLosses, losses: EpochLosses) -> WithLosses:
-    means = [losses[epoch].loss / losses[epoch].rows for epoch in sorted(losses) if losses[epoch].rows]
-    samples = sum(loss.rows for loss in losses.values())
-    return replace(part, loss=means[-1] if means else None, epoch_losses=means, samples=samples)
+def _means(losses: EpochLosses) -> dict[int, float]:
+    return {epoch: losses[epoch].loss / losses[epoch].rows for epoch in sorted(losses) if losses[epoch].rows}
 
 
 def _total(counts: list[record.Batches]) -> record.Batches:

@@ -36,6 +36,7 @@ class Stage(enum.Enum):
 class TeamDriver:
     """For a team that needs all its members."""
 
+    stage: Stage
     _preparation: Preparation
 
     def __init__(self, leadership: Leadership, orders: PhaseOrders, sources: Sources, team: Team) -> None:
@@ -57,15 +58,16 @@ class TeamDriver:
         return {*self.team.servers, *(name for member in self.active for name in self._presence.needs(member))}
 
     def status_of(self, member: str) -> Status:
-        return self._leadership.members[member].status
+        """Until a member has said how far it is, its checkpoint does."""
+        status = self._leadership.members[member].status
+        saved = self.keeper.latest.notes.members.get(member) if self.keeper.latest else None
+        if status.done is None and saved:
+            return Status(done=saved.position.done, skipped=saved.position.skipped, counters=saved.log.counters)
+        return status
 
     def group_status(self) -> GroupStatus:
         reporter = (self.team.servers or self.team.members)[0]
         return self._final_status or self._leadership.members[reporter].status.group or GroupStatus()
-
-    @property
-    def has_had_absences(self) -> bool:
-        return False
 
     def look(self) -> set[str]:
         """Returns those whose restart has sent it back to its checkpoint."""
@@ -77,13 +79,14 @@ class TeamDriver:
         return set()
 
     def start_lanes(self) -> None:
-        if self.is_prepared:
+        if self.stage is Stage.PREPARING and self._preparation.is_done:
             self._preparation.start_lanes()
             self.stage = Stage.RUNNING
 
     @property
     def is_prepared(self) -> bool:
-        return self.stage is Stage.PREPARING and self._preparation.is_done
+        """A team that resumes at its very end may even be done before the others are ready."""
+        return self._preparation.is_done if self.stage is Stage.PREPARING else self.stage is not Stage.WAITING
 
     def on_report(self, received: Received[reports.Report]) -> None:
         sender, report = received.sender, received.message
@@ -135,6 +138,7 @@ class TeamDriver:
 
     def _prepare(self, starters: list[str]) -> None:
         self.stage, self.active = Stage.PREPARING, list(starters)
+        self.evaluator.state.has_had_absences |= starters != self.team.members
         for name in starters:
             self._presence.note_started(name)
         orders = TeamOrders(self._common, self.team, self.keeper.latest, starters)
@@ -152,6 +156,7 @@ class TeamDriver:
         saved = self.keeper.latest.notes.members.get(name) if self.keeper.latest else None
         state = after_absence(self.team, name, saved or MemberState(), last, turn)
         state.log.total = self.evaluator.state.totals.get(name, LossSum())
+        state.log.epochs = self.evaluator.state.open_epochs.get(name, {})
         return state
 
     def _on_preparing(self, sender: str, report: reports.Report) -> None:

@@ -1,21 +1,25 @@
 """The main server's side of a team's checks: it looks at the triggers, and has the team validate, save or stop."""
 
+import copy
 from collections import defaultdict, deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from dataclasses import replace
 
 from orchestrator.domain.experiment import Phase
 from orchestrator.protocol import reports
 from orchestrator.protocol.aggregation import SaveServers
 from orchestrator.protocol.message import Received
 from orchestrator.protocol.record import Validation, with_scores
+from orchestrator.protocol.saved_state import OptimizerStorage
 from orchestrator.protocol.streaming import PoolPosition
 from orchestrator.protocol.tensor_files import Stored, unpack
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.server.checkpoint_keeper import CheckpointKeeper
 from orchestrator.runtime.server.control_state import Check
-from orchestrator.runtime.server.history import EpochLosses, Line
+from orchestrator.runtime.server.history import Line
+from orchestrator.runtime.server.liveness import NAMED
 from orchestrator.runtime.server.reporter import Reporter
-from orchestrator.runtime.server.row_requests import rows_to_validate
+from orchestrator.runtime.server.row_requests import rows_to_validate, unvalidated
 from orchestrator.runtime.server.scores import scores
 from orchestrator.runtime.server.teams import Team
 from orchestrator.runtime.transport.roles import Leadership
@@ -37,22 +41,40 @@ class TriggerEvaluator:
         self._phase, self._team = phase, team
         self.state = keeper.rewind()
         self.attendees: list[str] = []  # of the check in progress
-        self._open_epochs: dict[str, EpochLosses] = {}
+        self._state_before = self.state  # that check
+        self._validations: list[Validation] = []  # of that check, which go into the history once it is sure to count
+        self._stale_answers: set[str] = set()  # the servers that still owe one to an abandoned check
+        self._has_gaps_in_pools = False
         self._inbox: dict[str, deque[Received[reports.AtCheck]]] = defaultdict(deque)
         self._steps: Steps | None = None
         self._awaited: list[str] = []
 
     def on_report(self, received: Received[reports.AtCheck]) -> None:
+        if received.sender in self._stale_answers:
+            self._stale_answers.remove(received.sender)
+            return
         self._inbox[received.sender].append(received)
         self._go_on()
 
     def on_left(self, names: set[str]) -> None:
         for name in names:
             self._inbox.pop(name, None)
-            self._keeper.history.add_losses(name, self._open_epochs.pop(name, {}))
         self.attendees = [name for name in self.attendees if name not in names]
         self._awaited = [name for name in self._awaited if name not in names]
+        if self._steps and not self.attendees:  # The group's server starts the same check again, with others.
+            self._abandon_check()
+        self.state.has_had_absences = self._has_gaps_in_pools = True
         self._go_on()
+
+    def _abandon_check(self) -> None:
+        self.state = replace(self._state_before, totals=self.state.totals, open_epochs=self.state.open_epochs)
+        self._steps, self._validations = None, []
+        self._stale_answers.update(name for name in self._awaited if name in self._team.servers)
+        self._awaited = []
+        for name in list(self._stale_answers):
+            if self._inbox[name]:
+                self._inbox[name].popleft()
+                self._stale_answers.remove(name)
 
     def _go_on(self) -> None:
         while (self._steps or self._start_check()) and all(self._inbox[name] for name in self._awaited):
@@ -65,12 +87,14 @@ class TriggerEvaluator:
     def _start_check(self) -> bool:
         """The first to arrive says who else will."""
         arrival = next((queue[0].message for queue in self._inbox.values() if queue), None)
-        if not isinstance(arrival, reports.Arrival):
+        if not isinstance(arrival, reports.CheckReached):
             return False
         self.attendees = list(self._team.members)
         if arrival.attendees is not None:
             generations = arrival.attendees.items()
             self.attendees = [name for name, each in generations if each == self._leadership.generation_of(name)]
+        if not self._team.has_fixed_attendance:
+            self._state_before = copy.deepcopy(self.state)
         self._steps = self._check()
         self._awaited = next(self._steps)
         return True
@@ -100,17 +124,18 @@ class TriggerEvaluator:
             yield from self._save(check, is_asked_for=saves)
         elif first.is_automatic:
             self._keeper.keep_weights(check.now, (yield from self._fetch_weights()))
+        self._record_validations()
         for name in self.attendees:
             self._leadership.send(name, reports.Proceed(state.has_ended, state.keeps_best))
 
-    def _note_arrivals(self, answers: Answers) -> list[reports.Arrival]:
+    def _note_arrivals(self, answers: Answers) -> list[reports.CheckReached]:
         arrivals = []
         for received in answers:
             arrival = received.message
-            assert isinstance(arrival, reports.Arrival)
+            assert isinstance(arrival, reports.CheckReached)
             self.state.totals[received.sender] = arrival.total
             self._keeper.history.add_losses(received.sender, arrival.finished_epochs)
-            self._open_epochs[received.sender] = arrival.open_epochs
+            self.state.open_epochs[received.sender] = arrival.open_epochs
             arrivals.append(arrival)
         return arrivals
 
@@ -130,10 +155,14 @@ class TriggerEvaluator:
             epoch=check.now.epoch,
             round=check.now.round if self._team.group else None,
             bytes=exchanged,
+            absent=unvalidated(self._phase, self._team, asked),
             loss=sum(result.loss.loss for result in results) / rows_scored if rows_scored else None,
         )
         validation = with_scores(validation, scores(result.scores for result in results))
-        self._keeper.history.add(Line([validation]))
+        if validation.absent and validation.absent != self.state.unvalidated:
+            cause = f"validations of {self._team.name} lack the own rows of {', '.join(validation.absent[:NAMED])}"
+            self._reporter.notice(f"from round {check.now.round}, {cause}, so they do not compare with earlier ones")
+        self._validations.append(validation)
         check.note_validation(validation)
         self._require_score(validation)
 
@@ -156,24 +185,43 @@ class TriggerEvaluator:
     def _save(self, check: Check, is_asked_for: bool) -> Steps:
         servers = self._team.servers
         most_bytes = None if is_asked_for else min(STATE_BYTES, TEAM_STATE_BYTES // len(self._team.members))
+
+        def storage_for(names: Iterable[str]) -> OptimizerStorage:
+            files = self._keeper.stored_optimizer_files
+            return OptimizerStorage(most_bytes, tuple(files[name] for name in names if name in files))
+
         answers: Answers = []
         asked: list[str] = []
         while not asked or len(answers) < len(asked):
             asked, holders = [*self.attendees, *servers], self._team.holders(self.attendees)
             for name in self.attendees:
-                self._leadership.send(name, reports.SaveState(name in holders, most_bytes))
+                self._leadership.send(name, reports.SaveState(name in holders, storage_for([name])))
             if servers:
-                self._leadership.send(servers[0], SaveServers(most_bytes))
+                self._leadership.send(servers[0], SaveServers(storage_for(servers)))
             answers = yield asked
             for received in answers:
                 if isinstance(received.message, reports.MemberSaved):
                     self._note_pools(received.message.pool_numbers)
+        self._close_gaps_in_pools()
+        self._record_validations()
         self._keeper.save(check.now, self.state, answers, is_asked_for)
+
+    def _record_validations(self) -> None:
+        self._keeper.history.add(Line(self._validations))
+        self._validations = []
+
+    def _close_gaps_in_pools(self) -> None:
+        """A member that has left never says which batches it had taken."""
+        if self._has_gaps_in_pools:
+            for source, position in self.state.pools.items():
+                self.state.pools[source] = PoolPosition(max((position.first - 1, *position.later)) + 1)
+        self._has_gaps_in_pools = False
 
     def _note_pools(self, numbers: dict[str, list[int]]) -> None:
         for source, more in numbers.items():
             position = self.state.pools.get(source, PoolPosition())
-            first, taken = position.first, {*position.later, *more}
+            first = position.first
+            taken = {number for number in (*position.later, *more) if number >= first}
             while first in taken:
                 taken.remove(first)
                 first += 1

@@ -88,7 +88,7 @@ class Leadership(Conversation):
         self.pings = 0
         self._identities = {name: identity.encode() for name, identity in members.items()}
         self._patience = math.ceil(patience)
-        self._interval = min(1.0, max(0.1, len(members) / 200))
+        self._interval = min(1.0, max(0.1, len(members) / 80))
         self._pinged = time.monotonic() - self._interval
         self._latest_generation = 0
         self._calls_roll = False

@@ -76,7 +76,7 @@ class MemberCheckpoint:
             tensors |= prefixed("weights/", self._weights())
         if learner:
             optimizer = learner.updater.state()
-            state.optimizer_file = keep_on_device(participant.worker.name, optimizer, verdict.most_bytes)
+            state.optimizer_file = keep_on_device(participant.worker.name, optimizer, verdict.storage)
             tensors |= prefixed("buffers/", _caches(learner))
             tensors |= {} if state.optimizer_file else prefixed("optimizer/", optimizer)
             state.frozen = [name for name, each in learner.parameters().items() if not each.requires_grad]

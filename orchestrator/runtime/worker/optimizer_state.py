@@ -8,6 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from orchestrator.protocol.reports import Notice
+from orchestrator.protocol.saved_state import OptimizerStorage
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.serialization import from_file, to_file
 from orchestrator.runtime.optimizers.first_order import Tensors
@@ -17,19 +18,20 @@ KEPT_FILES = 3
 _FOLDER = "optimizers"
 
 
-def keep_on_device(owner: str, state: Tensors, most_bytes: int | None) -> str | None:
+def keep_on_device(owner: str, state: Tensors, storage: OptimizerStorage) -> str | None:
     """For a checkpoint that nobody asked for. The main server could not hold a large state for every member.
 
     Returns the file, or None if the state is small enough to travel.
     """
-    if most_bytes is None or sum(each.nbytes for each in state.values()) <= most_bytes:
+    if storage.most_bytes is None or sum(each.nbytes for each in state.values()) <= storage.most_bytes:
         return None
     folder = Path(_FOLDER, owner)
     path = folder / f"{secrets.token_hex(8)}.safetensors"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for old in sorted(folder.iterdir(), key=os.path.getmtime)[: 1 - KEPT_FILES]:
-            old.unlink()
+            if str(old) not in storage.kept_files:
+                old.unlink()
         with path.open("wb") as file:
             file.write(to_file(state))
             os.fsync(file.fileno())

@@ -125,7 +125,7 @@ class Participant:
 
     def show_progress(self) -> None:
         status = self.conversation.status
-        status.done = self.reader.processed()
+        status.done = self.reader.position.done
         status.iteration = self.counts.iteration
 
     def _note_reading(self) -> None:

@@ -189,7 +189,7 @@ def _result(participant: Participant, strategy: Strategy, vote: reports.VoteResu
         iterations=participant.counts.progress.iteration,
         sent=reader.lanes.sent,
         received=reader.lanes.received,
-        done=reader.processed(),
+        done=reader.position.done,
         skipped=reader.batches_skipped,
         group=status.group,
         backend=status.backend,

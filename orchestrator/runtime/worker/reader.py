@@ -98,10 +98,6 @@ class Reader:
             if self._ahead is None:
                 skipped[upcoming.source] = skipped.get(upcoming.source, 0) + 1
 
-    def processed(self) -> dict[str, int]:
-        """The batches from each source that were handed out whole."""
-        return {source: count - self.position.skipped.get(source, 0) for source, count in self.position.taken.items()}
-
     def _take(self) -> Batch | None:
         upcoming = self._await_next()
         if not upcoming:

@@ -35,7 +35,7 @@ class TriggerChecks:
         """Does what the main server says, until it says to proceed."""
         participant, log = self._participant, self._participant.log
         finished_epochs = log.hand_over_finished_epochs()
-        arrival = reports.Arrival(
+        arrival = reports.CheckReached(
             progress=participant.counts.progress,
             bytes=participant.counts.bytes,
             total=log.state.total,

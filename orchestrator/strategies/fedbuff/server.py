@@ -32,7 +32,7 @@ class BufferedCoordinator(Coordinator):
         self._arrived: deque[tuple[str, Push]] = deque()  # They wait here while a check is due.
         self._buffer: list[Contribution] = []
         self._pushes: dict[str, Push] = {}  # the latest of each member in the buffer
-        self._edits: dict[str, Push] = {}  # what tasks changed after their last rounds
+        self._final_changes: dict[str, Push] = {}  # what tasks changed after their last rounds
         self._check_needs_all = False
 
     def on_push(self, member: str, push: Push) -> None:
@@ -42,19 +42,19 @@ class BufferedCoordinator(Coordinator):
         if push.iterations:
             self._arrived.append((member, push))
         else:
-            self._edits[member] = push
+            self._final_changes[member] = push
 
     def on_left(self, member: str, generation: int) -> None:
         super().on_left(member, generation)
         self._arrived = deque(entry for entry in self._arrived if entry[0] != member)
-        self._edits.pop(member, None)
+        self._final_changes.pop(member, None)
 
     def settle(self) -> None:
         if self.at_check:  # Its members may be about to say that the training has ended.
             return
         while self._arrived and not self.is_check_due:
             self._take(*self._arrived.popleft())
-        if self.has_started and not self.is_over:
+        if self.may_take_in and not self.is_over:
             self.take_in_returning()
         if self.is_check_due:
             idle = [name for name, call in self.held.items() if call.has_more]
@@ -62,10 +62,10 @@ class BufferedCoordinator(Coordinator):
                 self.start_check()
             elif idle and not self._check_needs_all:
                 self.start_check(only=idle)
-        elif self.held.keys() - self._edits.keys():
+        elif self.held.keys() - self._final_changes.keys():
             self.release(self._next_to_go())
-        elif self._edits and not self.running:
-            self._apply_edits()
+        elif self._final_changes and not self.running:
+            self._apply_final_changes()
         elif not self.running:
             self.on_all_stopped()
 
@@ -95,13 +95,13 @@ class BufferedCoordinator(Coordinator):
 
     def _next_to_go(self) -> list[str]:
         """Those that are done go on to finish. Of the others, as many are drawn as there are places free."""
-        waiting = [name for name in self.attendance.present if name in self.held and name not in self._edits]
+        waiting = [name for name in self.attendance.present if name in self.held and name not in self._final_changes]
         idle = [name for name in waiting if self.held[name].has_more and not self.is_over]
         free = max(0, self._concurrency - len(self.running))
         return [name for name in waiting if name not in idle] + self._generator.sample(idle, min(free, len(idle)))
 
-    def _apply_edits(self) -> None:
-        edits, self._edits = self._edits, {}
+    def _apply_final_changes(self) -> None:
+        edits, self._final_changes = self._final_changes, {}
         contributions = [Contribution(name, push.upload, push.weight) for name, push in sorted(edits.items())]
         self.apply(WEIGHTS, edits, [*self._buffer, *contributions])
         self._buffer, self._pushes = [], {}

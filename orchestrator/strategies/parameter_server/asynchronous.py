@@ -19,12 +19,12 @@ class AsynchronousCoordinator(Coordinator):
             return
         iteration = self.consumed * order.turns // max(1, order.planned)
         if self.attendance.missed and not order.is_pooled:  # The batches of absent members are never consumed.
-            iteration = self.front()
+            iteration = self.slowest_turn()
         iteration = max(iteration, before.iteration)
         self.reach(Progress(iteration, self.epoch_reached(iteration), rounds), [member])
 
     def settle(self) -> None:
-        if (self.has_started and len(self.finished) < len(self.attendance.present)) or not self.attendance.present:
+        if self.may_take_in and not self.is_check_due:
             self.take_in_returning()
         self.wake_sitters()
         if self.is_check_due:
@@ -38,11 +38,11 @@ class AsynchronousCoordinator(Coordinator):
         elif not self.running:
             self.on_all_stopped()
 
-    def lead(self, front: int) -> int:
+    def lead(self, slowest_turn: int) -> int:
         """Under async the bound shrinks, so that all finish together."""
         if self.group.sync == "ssp":
             return self.group.staleness
-        return max(1, int(ASYNC_LEAD * (self.order.turns - front)))
+        return max(1, int(ASYNC_LEAD * (self.order.turns - slowest_turn)))
 
     def _is_within_bound(self, member: str) -> bool:
         matrix = self.held[member].matrix
@@ -51,6 +51,6 @@ class AsynchronousCoordinator(Coordinator):
         if self.group.sync == "ssp":
             return self.clocks[matrix][member] - self.clock(matrix) <= self.group.staleness
         if self.order.is_paced and matrix == WEIGHTS:
-            front = self.front()
-            return self.turns[member] <= front + self.lead(front)
+            slowest_turn = self.slowest_turn()
+            return self.turns[member] <= slowest_turn + self.lead(slowest_turn)
         return True
