@@ -112,7 +112,7 @@ class Quorum:
             needed = min(minimums.get(group.name, len(members)), len(members))
             if len(present) < needed:
                 return f"{group.name} has {count(len(present), 'member')} ready, and its `min_members` is {needed}"
-            if not present & streamed:
+            if streamed.intersection(members) and not present & streamed:
                 return f"phase {phase.spec.name} feeds no member of {group.name} that is ready"
             homeless = [server for server in group.servers if self._topology.hosts[server].name in away]
             if homeless and self._has_fixed_servers(group):
