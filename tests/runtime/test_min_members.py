@@ -10,7 +10,7 @@ from testbed.processes import worker_process
 from testbed.ring import BackgroundRun
 from tests.support import reference
 from tests.support.experiments import plan_experiment, running, stream
-from tests.support.workspace import unique_name, wait_until
+from tests.support.workspace import DIGITS, unique_name, wait_until
 
 # The first member of each group trains only as far as the file `allowed` says, and so holds up the others.
 TASK = """
@@ -53,6 +53,11 @@ def standing(tmp_path_factory, torch):
             "others": {"strategy": "fedavg", "members": ["other0", "other1"]},
         },
     }
+    lines = (DIGITS / "digits.csv").read_text().splitlines(keepends=True)
+    files = tmp_path_factory.mktemp("files")
+    for n in range(3):
+        (files / f"{n}.csv").write_text("".join(lines[120 * n : 120 * (n + 1)]))
+        spec["sources"][f"own{n}"] = {"device": "box", "file": str(files / f"{n}.csv")}
     for workspace in running(tmp_path_factory, spec, {"paced.py": TASK}):
         workspace.pace = pace
         yield workspace
@@ -257,3 +262,15 @@ def test_a_death_in_one_group_does_not_take_another_back(stage, torch):
     assert_replayed(torch, result)
     logged = [line.text for line in stage.workspace.project().logs(["c"], lines=12)]
     assert result.record["phases"][0]["attempts"] == 2 and f"phase p0: w0 processed {2 * ROUNDS} batches" in logged
+
+
+def test_validations_that_lack_a_members_own_file_say_so_and_start_the_comparison_anew(stage, torch):
+    streams = [stream(f"own{n}", name) for n, name in enumerate(MEMBERS)]
+    phase = {"rounds": ROUNDS, "streams": streams, "validation": "every_round", "end": {"no_improvement": 3}}
+    run = stage.start(phase, data={"path": None}, holds=("p0", 9))
+    stage.freeze("w1")
+    run.warning_about("fed goes on without w1")
+    result = stage.finish()
+    curve = result.record["phases"][0]["validation"]["fed"]
+    assert [each.get("absent") for each in curve] == [None] * 2 + [["w1"]] * (ROUNDS - 2)
+    assert "do not compare with earlier ones" in run.warning_about("lack the own rows of w1")

@@ -3,11 +3,14 @@
 import copy
 import math
 
+import psutil
 import pytest
 
 from orchestrator.errors import SpecError
+from testbed.processes import worker_process
+from testbed.ring import BackgroundRun
 from tests.support import reference
-from tests.support.experiments import experiment, one_device, running, stream
+from tests.support.experiments import experiment, one_device, plan_experiment, running, stream
 from tests.support.workspace import unique_name
 
 # A member starts a local round only when its name is next in the order, and the one before has been answered.
@@ -121,3 +124,19 @@ def test_it_is_refused_without_rounds_and_its_key_elsewhere(shared):
     shared.spec["groups"]["fed"] |= {"strategy": "fedavg", "buffer": 2}
     with pytest.raises(SpecError, match="this is for fedbuff, not fedavg"):
         experiment(shared, {"rounds": 2, "streams": [stream("s1", "fed")]})
+
+
+def test_a_member_that_takes_no_bytes_does_not_block_the_server_of_a_large_model(shared):
+    large = MODEL | {"layers": "64,1200,1200,10"}  # Three of its updates are more than a server takes at once.
+    shared.spec["models"]["large"] = large
+    shared.spec["clients"]["c"]["workers"] = dict.fromkeys(MEMBERS, "large")
+    shared.spec["groups"]["fed"] |= {"buffer": 1, "every": 1}
+    plan_experiment(shared, {"rounds": 60, "streams": [stream("s1", "fed")]}, patience=120)
+    run = BackgroundRun(shared.project).reach("p0", 1)
+    frozen = worker_process(psutil.Process(shared.pids()["c"]), "w1")
+    frozen.suspend()
+    try:
+        run.reach("p0", 60)
+    finally:
+        frozen.resume()
+    assert run.result().ok and run.result().record["groups"]["fed"]["rounds"] == 60

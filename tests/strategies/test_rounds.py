@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.errors import SpecError
 from tests.support import reference
-from tests.support.experiments import counts, experiment, one_device, plan_experiment, running, stream
+from tests.support.experiments import as_if_killed, counts, experiment, one_device, plan_experiment, running, stream
 from tests.support.workspace import unique_name
 
 TASKS = """
@@ -47,6 +47,7 @@ STREAMS = [
     stream("s2", "w1", "w2", rows=[200, 301]),
     stream("s3", "w3", rows=[301, 310]),
 ]
+RESUMED_ALIKE = ("epoch_losses", "samples", "validation", "groups", "batches", "loss")
 MODEL_BYTES = 4 * (64 * 12 + 12 + 12 * 10 + 10)
 
 
@@ -205,3 +206,27 @@ def test_what_cannot_act_is_refused(workspace, group, phase, words):
     plan_experiment(workspace.with_digits(spec), {"streams": [stream("s1", "fed")], **phase})
     with pytest.raises(SpecError, match=words):
         workspace.project().compile(workspace.folder / "out")
+
+
+def test_checkpoints_do_not_grow_with_the_history_and_a_resumed_run_has_all_of_it(shared):
+    triggers = {"validation": "every_round", "checkpoint": {"every_rounds": 50}}
+    whole = train(shared, {"fraction": 0.5}, data={"holdout": 0.2}, rounds=300, **triggers)
+    sizes = [path.stat().st_size for path in sorted(whole.folder.glob("checkpoints/p0/fed/0*"))]
+    history = (whole.folder / "checkpoints/p0/fed/history.jsonl").stat().st_size
+    # Only each member's curve grows, up to its 128 points.
+    assert len(sizes) == 6 and max(sizes) - sizes[0] < 4 * 128 * 40 < history / 2
+    resumed = shared.project().run(resume=as_if_killed(shared, whole, keeps=3))
+    again = shared.project().run(resume=as_if_killed(shared, resumed, keeps=2))
+    for each in (resumed, again):
+        assert all(each.record["phases"][0][key] == whole.record["phases"][0][key] for key in RESUMED_ALIKE)
+
+
+def test_a_team_that_resumes_at_its_end_does_not_hold_up_another(shared):
+    shared.spec["groups"]["fed"] = {"strategy": "fedavg", "members": MEMBERS}
+    streams = [stream("s1", "lone", rows=[0, 64]), stream("s2", "fed", rows=[100, 900])]
+    whole = experiment(shared, {"streams": streams, "epochs": 4, "checkpoint": "every_epoch"}, stall_timeout=20)
+    killed = as_if_killed(shared, whole, keeps=4)
+    for path in sorted(killed.glob("checkpoints/p0/fed/0*"))[1:]:
+        path.unlink()
+    resumed = shared.project().run(resume=killed)
+    assert resumed.ok and resumed.record["phases"][0]["epoch_losses"] == whole.record["phases"][0]["epoch_losses"]

@@ -1,5 +1,8 @@
 """Many experiments on one running cluster."""
 
+import json
+import shutil
+
 import numpy as np
 
 from tests.support.workspace import Workspace
@@ -52,3 +55,13 @@ def table(*columns):
 def counts(part):
     assert part["batches"]["lost"] == 0 and part["batches"]["sent"] == part["batches"]["done"]
     return part["batches"]["done"]
+
+
+def as_if_killed(workspace, result, keeps):
+    """A copy of a finished run, as if it had been killed in its first phase after so many checkpoints of each team."""
+    folder = shutil.copytree(result.folder, workspace.folder / "killed" / result.folder.name)
+    (folder / "record.json").write_text(json.dumps(result.record | {"ok": False, "error": "killed", "phases": []}))
+    for team in folder.glob("checkpoints/*/*"):
+        for later in sorted(team.glob("0*"))[keeps:]:
+            later.unlink()
+    return folder

@@ -11,13 +11,19 @@ from orchestrator.protocol.status import RoundRanges
 class Attendance:
     def __init__(self, group: Group, order: TeamOrder, generation: int, missed: dict[str, RoundRanges]) -> None:
         self._members, self._min_members = order.members, group.min_members
+        self._without_rows = order.without_rows
         self._generations = dict.fromkeys(order.members, generation)
         self.present = order.starters  # They stay in the group's order, since the order of a sum changes its rounding.
         self.missed = missed  # It is replaced and never changed, as another thread reads it.
 
     @property
     def has_enough(self) -> bool:
-        return len(self.present) >= (self._min_members or 0)
+        return len(self.with_rows) >= (self._min_members or 0)
+
+    @property
+    def with_rows(self) -> list[str]:
+        """Of those present."""
+        return [name for name in self.present if name not in self._without_rows]
 
     def attendees(self, more: Collection[str] = ()) -> Attendees | None:
         """None if all members are always there."""

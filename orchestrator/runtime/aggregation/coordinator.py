@@ -64,7 +64,7 @@ class Coordinator:
         self._download_counted: dict[str, set[str]] = {}  # the same, without those that got it only for a check
         self._has_full_model = set(saved.served)
         self._changing_bytes = saved.changing_bytes
-        self._is_check_done = False  # whether any member has come back from the latest check
+        self._is_check_done = False  # whether any member with rows has come back from the latest check
         self._matrix_bytes = 0
         self._autosave: Autosave | None = None
         self._autosave_called: float | None = None
@@ -103,7 +103,7 @@ class Coordinator:
             self.running.remove(member)
             if member in self.at_check:
                 self.at_check.remove(member)
-                self._is_check_done = True
+                self._is_check_done |= member not in self.order.without_rows
             self.on_stop(member, call)
         else:
             self.returning[member] = call
@@ -130,8 +130,8 @@ class Coordinator:
             self.held[member] = call
 
     def on_left(self, member: str, generation: int) -> None:
-        if self.at_check == {member} and not self._is_check_done:  # The check has gone with it, so it is made again.
-            self.is_check_due = True
+        if self.at_check.difference(self.order.without_rows) == {member} and not self._is_check_done:
+            self.is_check_due = True  # The check has gone with it, so it is made again.
         self.attendance.leave(member, generation)
         for calls in (self.held, self.parked, self.sitting_out, self.declaring, self.returning):
             calls.pop(member, None)
@@ -210,7 +210,7 @@ class Coordinator:
 
     def take_in_returning(self, but: Collection[str] = ()) -> list[str]:
         """They are then held, like the others between two updates."""
-        if not self.returning or self.at_check or self.has_ended:
+        if self.has_ended or self.at_check.difference(self.order.without_rows):
             return []
         members = [name for name in self.returning if name not in but]
         self._bring_up_to_date(members)
@@ -276,7 +276,7 @@ class Coordinator:
 
     def start_check(self, only: list[str] | None = None) -> None:
         """With all who are present or, while the others go on training, `only` some that are held."""
-        if not set(self.attendance.present).difference(self.order.without_rows):
+        if not self.attendance.with_rows:
             self.take_in_returning()
         members = only or self.attendance.present
         directive = replace(

@@ -87,7 +87,7 @@ class RoundCoordinator(Coordinator):
             if not self.running:
                 self._answer_declarations()
             return
-        if self._round.pushes and not self.attendance.has_enough:
+        if self._round.pushes and self.returning and not self.attendance.has_enough:
             self.release(self.take_in_returning(but=self._round.pushes))
         if self._round.pushes and self._may_close():
             self._close_round()

@@ -112,7 +112,7 @@ class ElasticDriver(TeamDriver):
         others = {name for name in (self.active if joined is None else joined) if name not in lost}
         others = set(filter(self._presence.is_lively, others))
         if self._final_status:  # Any one of those who finished has the weights.
-            return bool(others)
+            return any(self.team.lanes[name] for name in others)
         return not needs_enough or self._presence.are_enough(others)
 
     def _let_go(self, names: set[str]) -> None:

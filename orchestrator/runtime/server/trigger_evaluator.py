@@ -61,24 +61,31 @@ class TriggerEvaluator:
             self._inbox.pop(name, None)
         self.attendees = [name for name in self.attendees if name not in names]
         self._awaited = [name for name in self._awaited if name not in names]
-        if self._steps and not self.attendees:  # The group's server starts the same check again, with others.
-            self._abandon_check()
         self.state.has_had_absences = self._has_gaps_in_pools = True
         self._go_on()
 
     def _abandon_check(self) -> None:
+        """No attendee with rows is left. The group's server starts the same check again, with others."""
         self.state = replace(self._state_before, totals=self.state.totals, open_epochs=self.state.open_epochs)
+        self.state.has_had_absences = True
+        for name in self.attendees:
+            self._leadership.send(name, reports.Proceed(self.state.has_ended, self.state.keeps_best))
         self._steps, self._validations = None, []
-        self._stale_answers.update(name for name in self._awaited if name in self._team.servers)
-        self._awaited = []
+        self._stale_answers.update(self._awaited)
+        self._awaited, self.attendees = [], []
         for name in list(self._stale_answers):
             if self._inbox[name]:
                 self._inbox[name].popleft()
                 self._stale_answers.remove(name)
 
     def _go_on(self) -> None:
-        while (self._steps or self._start_check()) and all(self._inbox[name] for name in self._awaited):
+        while self._steps or self._start_check():
             assert self._steps
+            if not any(self._team.lanes[name] for name in self.attendees):
+                self._abandon_check()
+                continue
+            if not all(self._inbox[name] for name in self._awaited):
+                return
             try:
                 self._awaited = self._steps.send([self._inbox[name].popleft() for name in self._awaited])
             except StopIteration:
