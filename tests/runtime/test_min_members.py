@@ -163,6 +163,14 @@ def test_a_member_that_is_killed_again_and_again_costs_no_attempt(stage, torch):
     assert missed_rounds(result, "w2") == [2, 5] and result.record["phases"][0]["attempts"] == 1
 
 
+def test_a_member_that_dies_in_the_middle_of_a_pass_starts_its_next_round_with_a_whole_one(stage, torch):
+    run = stage.start({"rounds": ROUNDS, "streams": OWN_ROWS}, holds=("p0", 5))
+    run.reach("p0", 5 + 3 * (5 + 2))  # The main server has heard how far w0 has come.
+    stage.process("w0").kill()
+    run.warning_about("fed goes on without w0")
+    assert_replayed(torch, stage.finish())
+
+
 def test_a_member_that_was_away_when_the_run_began_joins_it(stage, torch):
     stage.freeze("w2")
     run = stage.start({"rounds": ROUNDS, "streams": OWN_ROWS}, holds=("p0", 7))

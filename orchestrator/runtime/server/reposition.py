@@ -23,14 +23,19 @@ def after_absence(team: Team, name: str, saved: MemberState, last: Status | None
     passed = sum(state.position.taken.values())
     if last and last.done is not None:
         done, passed = last.done, sum(last.done.values()) + sum((last.skipped or {}).values())
-    if team.rounds or team.is_pooled:  # It goes on with its next batch, whichever round that is for.
+    if team.is_pooled:
         state.position = Position(dict(done), turn=sum(done.values()))
         return state
-    batches = team.batches(name)
-    due = turn * batches // team.turns if team.is_paced else turn
+    if team.rounds:  # It leaves out the rest of the round that it was in, so that its next is of whole passes.
+        in_round = team.rounds.batches[name]
+        due = divide_up(passed, in_round) * in_round if in_round else 0
+    else:
+        due = turn * team.batches(name) // team.turns if team.is_paced else turn
     taken = Counter(itertools.islice(interleave(team.counts[name]), max(passed, due)))
     skipped = {source: count - done.get(source, 0) for source, count in taken.items()}
     state.position = Position(dict(taken), turn=_turn_after(team, name, taken.total()), skipped=skipped)
+    if team.rounds:
+        return state
     state.counts.turn, state.counts.extra_iterations = state.position.turn, 0
     every = team.group.every if team.group and not state.counts.is_by_epoch else 1
     state.counts.rounds = state.counts.last_update = (
