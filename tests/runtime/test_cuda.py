@@ -21,7 +21,7 @@ MODELS = {
     "lm": {"type": "classification", "layers": "64,10", "optimizer": "levenberg_marquardt", "l2": 1e-5},
 }
 GROUPS = {"fed": ("fedavg", 2), "ps": ("parameter_server", 2), "ring": ("allreduce", 2), "lone": ("allreduce", 1)}
-GROUPS |= {"pipe": ("pipeline", 2), "jury": ("ensemble", 2)}
+GROUPS |= {"pipe": ("pipeline", 2), "jury": ("ensemble", 2), "drawn": ("fedavg", 2), "buffered": ("fedbuff", 2)}
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,8 @@ def shared(tmp_path_factory):
 def test_it_trains_on_the_gpu(shared, name):
     streams = [stream("s1", name)]
     training = {"epochs": 6, "streams": streams, "validation": "every_epoch", "checkpoint": {"every_epochs": 3}}
+    if name in ("drawn", "buffered"):
+        training["rounds"] = training.pop("epochs") * 2
     # Levenberg-Marquardt fits each batch outright, so its batches must be large.
     settings = {"data": {"holdout": 0.2}, "batch_size": 720 if name == "lm" else 32}
     result = experiment(shared, training, {"type": "prediction", "streams": streams}, **settings)
