@@ -56,13 +56,15 @@ def _entities(cluster: Cluster) -> Iterator[Limit]:
 
 def _model(cluster: Cluster, model: Model) -> Iterator[Limit]:
     path, optimizer = ("models", model.name), model.optimizer
-    usual = Optimizer.of(optimizer.type, lr=optimizer.lr)
+    usual = replace(Optimizer.of(optimizer.type), lr=optimizer.lr)
     if model.task or cluster.written_models[model.name].weights:
         yield (*path, "task" if model.task else "weights"), "run a Python task" if model.task else "start from weights"
     if model.foreign:
         if model.foreign.factory:
             yield (*path, "factory"), "call a Python factory"
-        if optimizer not in (Optimizer.of("adam", lr=optimizer.lr), Optimizer.of("sgd", lr=optimizer.lr, momentum=0.9)):
+        adam = replace(Optimizer.of("adam"), lr=optimizer.lr)
+        sgd = replace(Optimizer.of("sgd"), lr=optimizer.lr, momentum=0.9)
+        if optimizer not in (adam, sgd):
             yield (*path, "optimizer"), "train TorchScript with anything but plain adam, or sgd with momentum 0.9"
         if model.loss.type != "mse" or model.l1 or model.l2 or model.epochs_per_batch > 1:
             yield (*path, "loss"), "train TorchScript with anything but one step of plain mse on each batch"

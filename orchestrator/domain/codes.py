@@ -1,8 +1,8 @@
 """Everything that a spec can name, with the code that stands for it in Nerlnet's files. Each table is here alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import TypedDict
 
 POLICIES = {"casting": 0, "round_robin": 1, "random": 2}
 SYSTEMS = {"none": 0, "member": 1, "server": 2, "tiles": 7}
@@ -89,30 +89,50 @@ MINKOWSKI_EXPONENT = 1.5
 SQUARED_LOSSES = ("sse", "mse", "normalized_se", "weighted_se")
 
 
+class _Rate(TypedDict):
+    lr: float
+
+
+class OptimizerArguments(_Rate, total=False):
+    weight_decay: float
+    momentum: float
+    nesterov: bool
+    beta1: float
+    beta2: float
+    eps: float
+    iterations: int
+    history: int
+    method: str
+    damping_factor: float
+
+
 @dataclass(frozen=True)
 class OptimizerType:
     code: int
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # its arguments
+    defaults: OptimizerArguments  # one for each argument that it takes
 
 
-_ADAM = {"lr": 0.001, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+_ADAM: OptimizerArguments = {"lr": 0.001, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 OPTIMIZERS = {
     "gradient_descent": OptimizerType(0, {"lr": 0.01, "weight_decay": 0.0}),
     "conjugate_gradient": OptimizerType(1, {"lr": 1.0, "iterations": 5, "method": "polak_ribiere"}),
     "sgd": OptimizerType(2, {"lr": 0.01, "momentum": 0.0, "nesterov": False, "weight_decay": 0.0}),
     "quasi_newton": OptimizerType(3, {"lr": 1.0, "iterations": 5, "history": 10}),
     "levenberg_marquardt": OptimizerType(4, {"lr": 1.0, "iterations": 1, "damping_factor": 10.0}),
-    "adam": OptimizerType(5, _ADAM | {"weight_decay": 0.0}),
-    "adamw": OptimizerType(5, _ADAM | {"weight_decay": 0.01}),
+    "adam": OptimizerType(5, {**_ADAM, "weight_decay": 0.0}),
+    "adamw": OptimizerType(5, {**_ADAM, "weight_decay": 0.01}),
 }
 CONJUGATE_METHODS = ("polak_ribiere", "fletcher_reeves")
 INITIALIZERS = ("default", "xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "zeros")
 
 
-def code_of(entry: Any) -> int:
-    return int(getattr(entry, "code", entry))
+CodeEntry = int | LayerType | ModelType | OptimizerType  # a value in one of the tables above
 
 
-def name_of(table: Mapping[str, Any], code: str) -> str | None:
+def code_of(entry: CodeEntry) -> int:
+    return entry if isinstance(entry, int) else entry.code
+
+
+def name_of(table: Mapping[str, CodeEntry], code: str) -> str | None:
     """The first name with that code: ours come after the one that stock means."""
     return next((name for name, entry in table.items() if str(code_of(entry)) == code), None)

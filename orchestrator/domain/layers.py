@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 Shape = tuple[int, ...]  # a width; or rows, columns and channels. A sequence is steps, 1 and the width of a step
 Pair = tuple[int, int]
@@ -30,6 +30,17 @@ class Layer:
         return self.type in _GATES
 
 
+class SizeKeys(TypedDict, total=False):
+    """The keys of a layer's mapping that a size string can give."""
+
+    type: str
+    size: int
+    input: Shape
+    kernel: Pair
+    stride: Pair
+    padding: Pair
+
+
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
@@ -44,7 +55,7 @@ def same_padding(shape: Shape, kernel: Pair, stride: Pair) -> Pair:
     return rows, columns
 
 
-def parse_size(text: str) -> dict[str, Any]:
+def parse_size(text: str) -> SizeKeys:
     """One item of a size string, as the keys of a layer's mapping. `type` is there when the text shows it."""
     match = _SIZE.fullmatch(text.lower().replace(" ", ""))
     if not match:
@@ -61,13 +72,13 @@ def parse_size(text: str) -> dict[str, Any]:
     return _parse_window(text, (*shape, 1, 1)[:3], groups)
 
 
-def _parse_window(text: str, shape: Shape, groups: dict[str, Shape]) -> dict[str, Any]:
+def _parse_window(text: str, shape: Shape, groups: dict[str, Shape]) -> SizeKeys:
     kernel = groups["k"]
     if len(kernel) not in (1, 2, 4) or kernel[2:3] not in ((), shape[2:]):
         raise ValueError(f"the kernel of '{text}' must be rows x columns, or rows x columns x {shape[2]} x filters")
     if groups.get("t") not in (None, (0,), (1,)) or any(math.prod(groups.get(each, ())[2:]) > 1 for each in "sp"):
         raise ValueError(f"in '{text}', t is 0 or 1, and s and p are rows x columns")
-    layer: dict[str, Any] = {"input": shape, "kernel": _pair(kernel)}
+    layer: SizeKeys = {"input": shape, "kernel": _pair(kernel)}
     if "s" in groups:
         layer["stride"] = _pair(groups["s"])
     if len(kernel) == 4:

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 from orchestrator.domain import codes
 from orchestrator.domain.layers import Layer, Shape
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RateSchedule:
+    """How the learning rate changes as training goes on."""
+
     type: str
     every: float  # epochs
     factor: float
@@ -33,7 +34,7 @@ class Optimizer:
     history: int | None = None
     method: str | None = None
     damping_factor: float | None = None
-    schedule: Schedule | None = None
+    schedule: RateSchedule | None = None
     clip_range: tuple[float, float] | None = None
     clip_norm: float | None = None
 
@@ -43,8 +44,9 @@ class Optimizer:
         return self.iterations is not None
 
     @classmethod
-    def of(cls, type: str, **arguments: Any) -> "Optimizer":
-        return cls(type, **{**codes.OPTIMIZERS[type].defaults, **arguments})
+    def of(cls, type: str) -> "Optimizer":
+        """With the defaults of its type."""
+        return cls(type, **codes.OPTIMIZERS[type].defaults)
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,11 @@ class WorkerEntry(_StandardWorkerEntry, total=False):
     x_deploy: WorkerExtras  # left out for rank 0
 
 
+class ModelExtras(TypedDict):
+    model: Encoded
+    group: Encoded | None
+
+
 class DcExtras(TypedDict):
     name: str  # the cluster's
 

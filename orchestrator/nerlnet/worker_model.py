@@ -1,7 +1,6 @@
 """A model as a stand-alone worker file holds it, and the DC document under `model_sha`."""
 
 from decimal import Decimal
-from typing import Any
 
 from orchestrator.domain import codes
 from orchestrator.domain.codec import from_json, to_json
@@ -9,6 +8,7 @@ from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.layers import write_sizes
 from orchestrator.domain.model import Foreign, Model
 from orchestrator.domain.topology import Group, Worker
+from orchestrator.nerlnet.documents import ModelExtras, as_document
 
 ALONE = {"distributedSystemType": "0", "distributedSystemArgs": "none", "distributedSystemToken": "none"}
 
@@ -18,7 +18,7 @@ def plain_number(value: float) -> str:
     return f"{Decimal(repr(value)):f}"
 
 
-def write_model(model: Model, experiment: Experiment | None = None) -> dict[str, Any]:
+def write_model(model: Model, experiment: Experiment | None = None) -> dict[str, object]:
     """The standard keys, for a worker in no group."""
     if not model.layers:
         return _write_foreign(model, experiment) | ALONE
@@ -40,10 +40,11 @@ def write_model(model: Model, experiment: Experiment | None = None) -> dict[str,
         "optimizer": str(codes.OPTIMIZERS[model.optimizer.type].code),
         "optimizerArgs": "none",
         "infraType": "0",
-    } | ALONE
+        **ALONE,
+    }
 
 
-def _write_foreign(model: Model, experiment: Experiment | None) -> dict[str, Any]:
+def _write_foreign(model: Model, experiment: Experiment | None) -> dict[str, object]:
     foreign = model.foreign or Foreign()
     parameters = {
         "lr": plain_number(model.optimizer.lr),
@@ -75,8 +76,9 @@ def stock_role(worker: Worker) -> str:
     return "tiles" if group.votes else "server" if worker.is_server else "member"
 
 
-def write_worker(worker: Worker, token: str, experiment: Experiment | None) -> dict[str, Any]:
-    document, group = write_model(worker.model, experiment), worker.group
+def write_worker(worker: Worker, token: str, experiment: Experiment | None) -> dict[str, object]:
+    document = write_model(worker.model, experiment)
+    group = worker.group
     if group and (role := stock_role(worker)) != "none":
         document["distributedSystemType"] = str(codes.SYSTEMS[role])
         document["distributedSystemArgs"] = "none" if group.votes else f"SyncMaxCount={group.every}"
@@ -84,5 +86,6 @@ def write_worker(worker: Worker, token: str, experiment: Experiment | None) -> d
     return document | {"x_deploy": {"model": to_json(worker.model), "group": to_json(group)}}
 
 
-def read_worker(document: dict[str, Any]) -> tuple[Model, Group | None]:
-    return from_json(Model, document["x_deploy"]["model"]), from_json(Group, document["x_deploy"]["group"])
+def read_worker(document: dict[str, object]) -> tuple[Model, Group | None]:
+    extras = as_document(ModelExtras, document["x_deploy"])
+    return from_json(Model, extras["model"]), from_json(Group, extras["group"])

@@ -1,7 +1,6 @@
 """The checkpoints in a run's folder."""
 
 from pathlib import Path
-from typing import Any
 
 from orchestrator.domain.codec import from_json
 from orchestrator.errors import UsageError
@@ -23,14 +22,16 @@ def best_to_resume(paths: list[Path]) -> Path | None:
     """The latest that is whole in itself, or else the latest that needs the optimizers' states on the devices."""
     fallback = None
     for path in paths:
-        parts = read_notes(path).get("parts")  # a file with only the weights has none
-        if parts and not any(part.get("optimizer_file") for part in parts.values()):
+        parts = read_notes(path).get("parts")
+        if not isinstance(parts, dict) or not parts:  # A file with only the weights has none.
+            continue
+        if not any(part.get("optimizer_file") for part in parts.values()):
             return path
-        fallback = fallback or (path if parts else None)
+        fallback = fallback or path
     return fallback
 
 
-def read_notes(path: Path) -> dict[str, Any]:
+def read_notes(path: Path) -> dict[str, object]:
     try:
         notes = unpack(path.read_bytes())[1]
     except ValueError as error:

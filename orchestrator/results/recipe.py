@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.experiment.phases import VALIDATION
@@ -12,6 +12,7 @@ from orchestrator.domain.codec import to_json
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import Entity
 from orchestrator.nerlnet.dc import read_topology
+from orchestrator.nerlnet.documents import DcDocument, ModelExtras, as_document
 from orchestrator.nerlnet.exp import read_exp
 from orchestrator.protocol.filenames import CODE_FOLDER, document_file
 from orchestrator.results.record import RunResult
@@ -102,6 +103,20 @@ def _hashed(values: dict[str, object]) -> Parts:
     return {part: short_hash(to_json(value)) for part, value in values.items()}
 
 
+class _Release1Phase(TypedDict):
+    """Only the keys that are read here."""
+
+    name: str
+    data: dict[str, object]
+    streams: list[dict[str, str]]
+
+
+class _Release1Experiment(TypedDict):
+    seed: int
+    batch_size: int
+    phases: list[_Release1Phase]
+
+
 def _as_release_1_tells(earlier: RunResult, checked: Checked) -> tuple[Recipe, Recipe, list[str]]:
     """Its record has one hash for everything, and its folder has the documents and the Python files that it ran."""
     assert checked.experiment
@@ -113,13 +128,12 @@ def _as_release_1_tells(earlier: RunResult, checked: Checked) -> tuple[Recipe, R
     new_files = {name: file.sha256 for name, file in checked.companions().items()}
     old = _from_documents(checked, read_exp(exp), read_topology(dc, conn).entities, old_files)
     new = _from_documents(checked, checked.experiment, checked.cluster.entities, new_files)
-    has_same_data = _hash_of_release_1(dc, exp, checked) == earlier.record["recipe"]
+    has_same_data = _hash_of_release_1(dc, exp["x_deploy"], checked) == earlier.record["recipe"]
     return old, new, [] if has_same_data else ["the data"]
 
 
-def _hash_of_release_1(dc: dict[str, Any], exp: dict[str, Any], checked: Checked) -> str:
+def _hash_of_release_1(dc: DcDocument, experiment: _Release1Experiment, checked: Checked) -> str:
     """What that run's hash would be with today's data. The documents are in that release's own format."""
-    experiment = exp["x_deploy"]
     entities = checked.cluster.entities
     for phase in experiment["phases"]:
         feeds = {source: each for (name, source), each in checked.feeds.items() if name == phase["name"]}
@@ -130,7 +144,8 @@ def _hash_of_release_1(dc: dict[str, Any], exp: dict[str, Any], checked: Checked
         phase["data"]["path"] = [dataset and dataset.name for dataset in datasets]
     workers = {}
     for worker in dc["workers"]:
-        exact = {key: value for key, value in dc["model_sha"][worker["model_sha"]]["x_deploy"].items() if value}
-        workers[worker["name"]] = {"name": worker["name"]} | exact | worker.get("x_deploy", {})
+        extras = as_document(ModelExtras, dc["model_sha"][worker["model_sha"]]["x_deploy"])
+        exact = {key: value for key, value in extras.items() if value}
+        workers[worker["name"]] = {"name": worker["name"], **exact, **worker.get("x_deploy", {})}
     policies = {source["name"]: source["x_deploy"]["policy"] for source in dc["sources"]}
     return short_hash([experiment["seed"], experiment["batch_size"], experiment["phases"], policies, workers])

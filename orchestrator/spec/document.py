@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import yaml
 
@@ -69,12 +69,12 @@ class Document:
         self.dropped: set[KeyPath] = set()  # values set aside as invalid, about which nothing more is said
         self._lines: dict[KeyPath, int] = {}
         self._origins: dict[KeyPath, tuple[Document, KeyPath]] = {}
-        self._anchors: dict[str, Any] = {}
+        self._anchors: dict[str, object] = {}
         self._values = 0
         self.text = self._read() if text is None else text
         self.root = self._parse()
 
-    def translated(self, root: dict[str, Any], origins: Mapping[KeyPath, tuple["Document", KeyPath]]) -> "Document":
+    def translated(self, root: dict[str, object], origins: Mapping[KeyPath, tuple["Document", KeyPath]]) -> "Document":
         """Values made from other files. A mistake in them is placed at the key that the value came from."""
         made = copy.copy(self)
         made.root = root
@@ -158,7 +158,7 @@ class Document:
             raise self._refusal(1, f"the file is larger than {MAX_BYTES >> 20} MiB", "use `count` for similar devices")
         return text
 
-    def _parse(self) -> dict[str, Any]:
+    def _parse(self) -> dict[str, object]:
         roots = []
         # JSON writes a rare character as two escapes, which YAML has no reading for.
         text = re.sub(_JSON_PAIR, _joined, self.text) if self.path.suffix.lower() == ".json" else self.text
@@ -194,11 +194,11 @@ class Document:
         if self._values > MAX_VALUES:
             raise self._refusal(line, f"the file expands to over {MAX_VALUES:,} values", "use fewer aliases")
 
-    def _value(self, event: yaml.Event, events: Iterator[yaml.Event], path: KeyPath) -> Any:
+    def _value(self, event: yaml.Event, events: Iterator[yaml.Event], path: KeyPath) -> object:
         line = _line(event)
         self._count(line, path)
         self._lines.setdefault(path, line)
-        value: Any
+        value: object
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._refusal(line, f"*{event.anchor} is not defined above", "define it, or quote the value")
@@ -206,17 +206,21 @@ class Document:
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = []
-            while not isinstance(item := next(events), yaml.SequenceEndEvent):
-                value.append(self._value(item, events, (*path, len(value))))
+            value = self._list(events, path)
         else:
             value = self._mapping(events, path)
         if isinstance(event, yaml.NodeEvent) and event.anchor:
             self._anchors[event.anchor] = value
         return value
 
-    def _mapping(self, events: Iterator[yaml.Event], path: KeyPath) -> dict[str, Any]:
-        mapping: dict[str, Any] = {}
+    def _list(self, events: Iterator[yaml.Event], path: KeyPath) -> list[object]:
+        items: list[object] = []
+        while not isinstance(item := next(events), yaml.SequenceEndEvent):
+            items.append(self._value(item, events, (*path, len(items))))
+        return items
+
+    def _mapping(self, events: Iterator[yaml.Event], path: KeyPath) -> dict[str, object]:
+        mapping: dict[str, object] = {}
         while not isinstance(key := next(events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
                 raise self._refusal(_line(key), "a key must be plain text", "quote values that start with {{")
@@ -234,7 +238,7 @@ class Document:
             mapping |= {name: value for name, value in base.items() if name not in mapping}
         return mapping
 
-    def _copy(self, value: Any, line: int, path: KeyPath) -> Any:
+    def _copy(self, value: object, line: int, path: KeyPath) -> object:
         self._count(line, path)
         if isinstance(value, dict):
             return {key: self._copy(item, line, (*path, key)) for key, item in value.items()}

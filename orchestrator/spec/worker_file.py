@@ -81,7 +81,7 @@ def read_stock_model(file: Document, path: KeyPath, stock: StockModel) -> ModelK
 
 
 def _read_layered(file: Document, path: KeyPath, stock: StockModel) -> ModelKeys:
-    def decode(key: str, table: Mapping[str, object], code: str) -> str:
+    def decode(key: str, table: Mapping[str, codes.CodeEntry], code: str) -> str:
         """The code's name in the table. An unknown code is reported, and gives a blank."""
         name = codes.name_of(table, code.strip())
         if name is None:

@@ -1,8 +1,10 @@
 """Resolve how a model is trained: its optimizer and its loss. Mistakes are added to the document's."""
 
+from dataclasses import replace
+
 from orchestrator.domain import codes
 from orchestrator.domain.layers import Layer
-from orchestrator.domain.model import Loss, Model, Optimizer, Schedule
+from orchestrator.domain.model import Loss, Model, Optimizer, RateSchedule
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.schema.model import LossSpec, OptimizerSpec, ScheduleSpec
 
@@ -31,16 +33,17 @@ def resolve_optimizer(document: Document, path: KeyPath, spec: OptimizerSpec) ->
             document.report((*path, "clip_range"), cause, "write one such as [-1, 1]")
     schedule = _resolve_schedule(document, (*path, "schedule"), spec.schedule) if spec.schedule else None
     arguments = {key: value for key, value in given.items() if key in takes}
-    return Optimizer.of(spec.type, schedule=schedule, clip_range=clip_range, clip_norm=spec.clip_norm, **arguments)
+    defaults = Optimizer.of(spec.type)
+    return replace(defaults, schedule=schedule, clip_range=clip_range, clip_norm=spec.clip_norm, **arguments)
 
 
-def _resolve_schedule(document: Document, path: KeyPath, spec: ScheduleSpec) -> Schedule:
+def _resolve_schedule(document: Document, path: KeyPath, spec: ScheduleSpec) -> RateSchedule:
     is_periodic = spec.type in ("step", "exponential")
     applies = {"every": is_periodic, "factor": is_periodic, "final": spec.type in ("linear", "cosine")}
     for key in applies:
         if getattr(spec, key) is not None and not applies[key] and not document.damaged(*path, "type"):
             document.report((*path, key), f"a {spec.type} schedule takes no {key}", "remove it, or change `type`")
-    return Schedule(
+    return RateSchedule(
         type=spec.type,
         every=spec.every or (10 if spec.type == "step" else 1),
         factor=spec.factor or (0.1 if spec.type == "step" else 0.9),

@@ -1,7 +1,7 @@
 """The keys of an experiment. The docstrings are what an editor shows."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
@@ -29,7 +29,7 @@ _COLUMNS = WithJsonSchema({"type": ["string", "integer", "array"]})
 _READING_KEYS = {"columns", "ignore", "arrays", "image", "channels_first", "label", "label_columns", "pad", "raw"}
 
 
-def _count_or_names(value: Any) -> Any:
+def _count_or_names(value: object) -> int | list[str]:
     if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]+", value):
         if len(value) > 9 or not 0 <= int(value) <= MAX_CLASSES:
             raise mistake(f"'{value[:20]}' is out of range", f"use 0 to {MAX_CLASSES:,}")
@@ -39,7 +39,7 @@ def _count_or_names(value: Any) -> Any:
     return names
 
 
-def _classes(value: Any) -> Any:
+def _classes(value: object) -> int | list[str]:
     classes = _count_or_names(value)
     if not 2 <= (classes if isinstance(classes, int) else len(set(classes))) <= MAX_CLASSES:
         raise mistake("this number of classes is out of range", f"give 2 to {MAX_CLASSES:,}")
