@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.compiler.routes import Network
 from orchestrator.domain.experiment import Experiment, Phase, Stream
-from orchestrator.domain.topology import Topology, Worker
+from orchestrator.domain.topology import Entity, Topology, Worker
 from orchestrator.wording import some
 
 ROWS, ACTIVATIONS, BALLOTS = "rows", "activations", "ballots"
@@ -26,7 +26,8 @@ class Exposure:
         if self.content == ACTIVATIONS:
             way = "over direct links without encryption"
         else:
-            way = f"and may cross the router{'s' * (len(self.routers) > 1)} {some(self.routers)}"
+            noun = "routers" if len(self.routers) > 1 else "router"
+            way = f"and may cross the {noun} {some(self.routers)}"
         return (
             f"In {some(self.phases)}, {_CONTENTS[self.content]} of {self.source}'s own file leave {self.device}: "
             f"they go to {some(self.workers)} on {some(self.devices)}, {way}."
@@ -41,33 +42,52 @@ class _Transfer:
 
 
 def find_exposures(topology: Topology, experiment: Experiment | None) -> list[Exposure]:
-    network, workers, hosts = Network(topology), topology.workers(), topology.hosts
+    """One that is the same in several phases is listed once."""
+    if not experiment:
+        return []
+    network = Network(topology)
+    workers = topology.workers()
     found: dict[tuple[str, str, tuple[str, ...], tuple[str, ...]], Exposure] = {}
-    for phase in experiment.phases if experiment else ():
+    for phase in experiment.phases:
         counters = _vote_counters(phase, workers)
         for stream in phase.streams:
             source = topology.entities[stream.source]
             if not source.file:
                 continue
-            receivers: dict[str, dict[str, None]] = {}
-            crossed: dict[str, set[str]] = {}
-            for transfer in _transfers(topology, stream, workers, counters):
-                sender, receiver = hosts[transfer.sender], hosts[transfer.receiver]
-                routers: set[str] = set()
-                if transfer.content != ACTIVATIONS and not topology.is_local(transfer.sender, transfer.receiver):
-                    routers = network.may_cross(sender, receiver)
-                # What stays on the source's device takes no router, so a router means that it has left.
-                if routers or {sender.device, receiver.device} != {source.device}:
-                    receivers.setdefault(transfer.content, {})[transfer.receiver] = None
-                    crossed.setdefault(transfer.content, set()).update(routers)
-            for content, names in receivers.items():
-                devices = list(dict.fromkeys(hosts[name].device for name in names))
-                in_order = [router for router in network.neighbours if router in crossed[content]]
-                exposure = Exposure(source.name, source.device, content, [], list(names), devices, in_order)
-                found.setdefault((source.name, content, tuple(names), tuple(in_order)), exposure).phases.append(
-                    phase.name
-                )
+            transfers = _transfers(topology, stream, workers, counters)
+            for exposure in _exposures_of(source, transfers, topology, network):
+                key = (source.name, exposure.content, tuple(exposure.workers), tuple(exposure.routers))
+                found.setdefault(key, exposure).phases.append(phase.name)
     return list(found.values())
+
+
+def _exposures_of(
+    source: Entity, transfers: Iterator[_Transfer], topology: Topology, network: Network
+) -> Iterator[Exposure]:
+    """One for each content that leaves the source's device. Its `phases` are left for the caller to fill."""
+    hosts = topology.hosts
+    receivers: dict[str, list[str]] = {}  # by content
+    crossed: dict[str, set[str]] = {}
+    for transfer in transfers:
+        sender = hosts[transfer.sender]
+        receiver = hosts[transfer.receiver]
+        routers: set[str] = set()
+        if transfer.content != ACTIVATIONS and not topology.is_local(transfer.sender, transfer.receiver):
+            routers = network.may_cross(sender, receiver)
+        # What stays on the source's device takes no router, so a router means that it has left.
+        if routers or {sender.device, receiver.device} != {source.device}:
+            receivers.setdefault(transfer.content, []).append(transfer.receiver)
+            crossed.setdefault(transfer.content, set()).update(routers)
+    for content, names in receivers.items():
+        yield Exposure(
+            source=source.name,
+            device=source.device,
+            content=content,
+            phases=[],
+            workers=list(dict.fromkeys(names)),
+            devices=list(dict.fromkeys(hosts[name].device for name in names)),
+            routers=[router for router in network.neighbours if router in crossed[content]],
+        )
 
 
 def _transfers(
@@ -82,15 +102,19 @@ def _transfers(
             yield _Transfer(BALLOTS, name, counters[group.name])
         if group.traits.is_staged:
             stages = topology.members[group.name]
-            if stages.index(name):
-                yield _Transfer(ACTIVATIONS, stages[stages.index(name) - 1], name)
+            stage = stages.index(name)
+            if stage > 0:
+                yield _Transfer(ACTIVATIONS, stages[stage - 1], name)
 
 
 def _vote_counters(phase: Phase, workers: dict[str, Worker]) -> dict[str, str]:
     """For each ensemble that votes in the phase, the member that gets the ballots: the first that a stream names."""
     counters: dict[str, str] = {}
-    if not phase.trains:
-        for name in (name for stream in phase.streams for name in stream.workers):
-            if (group := workers[name].group) and group.votes:
+    if phase.trains:
+        return counters
+    for stream in phase.streams:
+        for name in stream.workers:
+            group = workers[name].group
+            if group and group.votes:
                 counters.setdefault(group.name, name)
     return counters

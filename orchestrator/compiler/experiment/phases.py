@@ -13,49 +13,53 @@ from orchestrator.compiler.experiment.model_fit import misfit_values, misfits
 from orchestrator.compiler.experiment.rows import Rows, Table
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.domain import codes
-from orchestrator.domain.experiment import Data, Experiment, Phase
+from orchestrator.domain.experiment import Data, Experiment, Phase, Stream
 from orchestrator.domain.model import Model
 from orchestrator.spec.cluster import Cluster, PhaseDraft
+from orchestrator.spec.document import KeyPath
 from orchestrator.spec.schema.experiment import ExperimentSpec
 
 MAX_BATCH_BYTES = 256 << 20
+_BYTES_PER_VALUE = 4
 
 VALIDATION = "/validation"  # no source can have this name
 
 Feeds = dict[tuple[str, str], Dataset]  # by phase, and source or VALIDATION, for the files that could be opened
+_SourceRange = tuple[str, int, int]  # a source, and the start and stop of its rows
 
 
 def compile_experiment(
     cluster: Cluster, needs_file: bool, remote: Remote | None, history: History
 ) -> tuple[Experiment | None, Feeds]:
     """`history` is that of the first weights. Mistakes are added to the cluster's."""
-    spec, workers, drafts = cluster.experiment, cluster.workers(), cluster.phases
-    streamed = [[name for stream in phase.streams for name in stream.workers] for phase in drafts]
+    spec = cluster.experiment
+    drafts = cluster.phases
     # Without their models, nothing says how to read the labels.
-    if spec is None or not all(streamed or [[]]) or any(name not in workers for names in streamed for name in names):
+    if spec is None or not _has_all_workers(cluster):
         return None, {}
-    models, places = [models_of(cluster, [phase]) for phase in drafts], list(map(place_of, drafts))
     check_type(cluster, spec)
     data = PhaseData(cluster, spec, history, remote, needs_file)
-    if not (opened := data.open_all()):
+    opened = data.open_all()
+    if not opened:
         return None, {}
-    validations = {each.spec.name: data.open_validation(each, opened[place_of(each)]) for each in drafts}
-    if any(each.spec.validation_data and not validations[each.spec.name] for each in drafts):
+    validations = {draft.spec.name: data.open_validation(draft, opened[place_of(draft)]) for draft in drafts}
+    if any(draft.spec.validation_data and not validations[draft.spec.name] for draft in drafts):
         return None, {}
     check_reading_keys(cluster, spec, opened, validations)
-    tables = {place: _table(cluster, opened[place], [x for x in drafts if place_of(x) == place]) for place in opened}
+    tables = {place: _table(cluster, place, opened[place]) for place in opened}
     phases: list[Phase] = []
-    for draft, place, own in zip(drafts, places, models, strict=True):
-        phase = _phase(cluster, spec, draft, tables[place], validations[draft.spec.name], own)
-        phases.append(phase if phase.trains or _needs_order(cluster, phase) else _reusing_pieces(phase, phases))
-    leaks = Leaks(cluster, spec.seed)
+    for draft in drafts:
+        phase = _phase(cluster, spec, draft, tables[place_of(draft)], validations[draft.spec.name])
+        if not phase.trains and not _needs_order(cluster, phase):
+            phase = _reusing_pieces(phase, phases)
+        phases.append(phase)
     if not cluster.problems:  # Rows in doubt prove nothing.
+        leaks = Leaks(cluster, spec.seed)
         for draft, phase in zip(drafts, phases, strict=True):
             leaks.check(draft, phase, opened[place_of(draft)], validations[phase.name])
-    gives_values = any(model.predicts in (None, codes.VALUES) for model in models[0]) and not phases[0].data.classes
     experiment = Experiment(
         name=spec.name or cluster.name,
-        type=spec.type or ("regression" if gives_values else "classification"),
+        type=spec.type or _default_type(models_of(cluster, [drafts[0]]), phases[0].data),
         batch_size=spec.batch_size,
         seed=spec.seed,
         patience=spec.patience,
@@ -63,19 +67,41 @@ def compile_experiment(
         stall_timeout=spec.stall_timeout,
         phases=tuple(phases),
     )
-    feeds = {
-        (phase.name, stream.source): opened[place].datasets.get(
-            stream.source if cluster.entities[stream.source].file else None
-        )
-        for phase, place in zip(phases, places, strict=True)
-        for stream in phase.streams
-    }
-    feeds |= {(name, VALIDATION): each.datasets.get(None) for name, each in validations.items() if each}
-    return experiment, {key: dataset for key, dataset in feeds.items() if dataset}
+    return experiment, _feeds(cluster, opened, validations)
 
 
-def _table(cluster: Cluster, opened: OpenedData, phases: list[PhaseDraft]) -> Table:
+def _has_all_workers(cluster: Cluster) -> bool:
+    """Whether there are phases, and each one streams to workers that are all known."""
+    workers = cluster.workers()
+    for phase in cluster.phases:
+        names = [name for stream in phase.streams for name in stream.workers]
+        if not names or any(name not in workers for name in names):
+            return False
+    return bool(cluster.phases)
+
+
+def _default_type(models: list[Model], data: Data) -> str:
+    may_give_values = any(model.predicts in (None, codes.VALUES) for model in models)
+    return "regression" if may_give_values and not data.classes else "classification"
+
+
+def _feeds(cluster: Cluster, opened: dict[KeyPath, OpenedData], validations: dict[str, OpenedData | None]) -> Feeds:
+    feeds: Feeds = {}
+    for phase in cluster.phases:
+        datasets = opened[place_of(phase)].datasets
+        for stream in phase.streams:
+            owner = stream.source if cluster.entities[stream.source].file else None
+            if dataset := datasets.get(owner):
+                feeds[phase.spec.name, stream.source] = dataset
+    for name, validation in validations.items():
+        if validation and (dataset := validation.datasets.get(None)):
+            feeds[name, VALIDATION] = dataset
+    return feeds
+
+
+def _table(cluster: Cluster, place: KeyPath, opened: OpenedData) -> Table:
     """Rows that are windows on one series share values with their neighbours, so their holdout is the file's end."""
+    phases = [phase for phase in cluster.phases if place_of(phase) == place]
     data = opened.data
     steps = [_window_steps(model, data) for model in models_of(cluster, phases) if model.type in codes.SERIES_TYPES]
     if steps:
@@ -86,20 +112,18 @@ def _table(cluster: Cluster, opened: OpenedData, phases: list[PhaseDraft]) -> Ta
 def _window_steps(model: Model, data: Data) -> int:
     if model.layers:
         return model.layers[0].input[0]
-    return max(model.foreign.input) if model.foreign and model.foreign.input else data.features
+    if model.foreign and model.foreign.input:
+        return max(model.foreign.input)
+    return data.features
 
 
 def _phase(
-    cluster: Cluster,
-    spec: ExperimentSpec,
-    draft: PhaseDraft,
-    table: Table,
-    validation: OpenedData | None,
-    models: list[Model],
+    cluster: Cluster, spec: ExperimentSpec, draft: PhaseDraft, table: Table, validation: OpenedData | None
 ) -> Phase:
-    document, opened, rows = cluster.document, table.opened, Rows(cluster, spec.seed, draft, table, validation)
-    data, has_file = rows.data, validation is not None and bool(validation.datasets)
-    if validation and has_file and data.is_raw:  # a row must have room for the longest line of either file
+    rows = Rows(cluster, spec.seed, draft, table, validation)
+    data = rows.data
+    if validation and validation.datasets and data.is_raw:
+        # A row must have room for the longest line of either file.
         data = replace(data, features=max(data.features, validation.data.features))
     phase = Phase(
         name=draft.spec.name,
@@ -113,23 +137,30 @@ def _phase(
         validation_file=draft.spec.validation_data.path if draft.spec.validation_data else None,
         rounds=draft.spec.rounds,
     )
-    batch = min(spec.batch_size, max((stream.stop - stream.start for stream in phase.streams), default=0))
-    if batch * phase.data.width * 4 > MAX_BATCH_BYTES:
-        document.report(("experiment", "batch_size"), f"a batch would exceed {MAX_BATCH_BYTES >> 20} MiB", "lower it")
-    scores = any(trigger.watches_score for trigger in draft.controls.by_key().values())
-    if opened.is_pending:
-        return phase
-    for model in map(phase.adapt, models):
+    longest = max((stream.stop - stream.start for stream in phase.streams), default=0)
+    batch = min(spec.batch_size, longest)
+    if batch * phase.data.width * _BYTES_PER_VALUE > MAX_BATCH_BYTES:
+        cause = f"a batch would exceed {MAX_BATCH_BYTES >> 20} MiB"
+        cluster.document.report(("experiment", "batch_size"), cause, "lower it")
+    if not table.opened.is_pending:
+        _check_models(cluster, draft, phase, table.opened, validation, batch)
+    return phase
+
+
+def _check_models(
+    cluster: Cluster, draft: PhaseDraft, phase: Phase, opened: OpenedData, validation: OpenedData | None, batch: int
+) -> None:
+    needs_score = any(trigger.watches_score for trigger in draft.controls.by_key().values())
+    for model in map(phase.adapt, models_of(cluster, [draft])):
         found = list(misfits(model, opened, batch))
-        if validation and has_file:
+        if validation and validation.datasets:
             found += misfit_values(model, validation)
         for key, cause, fix in found:
-            document.report(("models", model.name, key), cause, fix)
-        if scores and model.predicts == codes.INPUTS and not (model.detector and phase.data.targets):
-            document.report(
-                draft.path, f"{model.name} has no score for `score_above`", "use loss_below or no_improvement"
-            )
-    return phase
+            cluster.document.report(("models", model.name, key), cause, fix)
+        has_score = model.predicts != codes.INPUTS or (model.detector and phase.data.targets)
+        if needs_score and not has_score:
+            cause = f"{model.name} has no score for `score_above`"
+            cluster.document.report(draft.path, cause, "use loss_below or no_improvement")
 
 
 def _needs_order(cluster: Cluster, phase: Phase) -> bool:
@@ -143,14 +174,21 @@ def _needs_order(cluster: Cluster, phase: Phase) -> bool:
 
 def _reusing_pieces(phase: Phase, earlier: list[Phase]) -> Phase:
     """Rows that a source already has for training are scored in that order, so that they are sent only once."""
-
-    def ranges(of: Phase) -> set[tuple[str, int, int]]:
-        return {(stream.source, stream.start, stream.stop) for stream in of.streams}
-
     mixed = replace(phase.data, is_mixed=True)
-    if phase.data.overlap is None and any(each.data == mixed and ranges(each) == ranges(phase) for each in earlier):
+    was_sent_mixed = any(each.data == mixed and _ranges(each) == _ranges(phase) for each in earlier)
+    if was_sent_mixed and phase.data.overlap is None:
         phase = replace(phase, data=mixed)
-    alike = (stream for each in earlier if each.data == phase.data for stream in each.streams)
-    held = {(stream.source, stream.start, stream.stop) for stream in alike if stream.is_shuffled}
-    streams = (replace(each, is_shuffled=(each.source, each.start, each.stop) in held) for each in phase.streams)
-    return replace(phase, streams=tuple(streams))
+    shuffled: set[_SourceRange] = set()
+    for each in earlier:
+        if each.data == phase.data:
+            shuffled.update(_range(stream) for stream in each.streams if stream.is_shuffled)
+    streams = tuple(replace(stream, is_shuffled=_range(stream) in shuffled) for stream in phase.streams)
+    return replace(phase, streams=streams)
+
+
+def _range(stream: Stream) -> _SourceRange:
+    return stream.source, stream.start, stream.stop
+
+
+def _ranges(phase: Phase) -> set[_SourceRange]:
+    return {_range(stream) for stream in phase.streams}

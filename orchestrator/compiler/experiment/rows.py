@@ -1,6 +1,5 @@
 """Settle which rows each stream has, and which are kept for validation."""
 
-import itertools
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -35,16 +34,23 @@ class Rows:
     def __init__(
         self, cluster: Cluster, seed: int, phase: PhaseDraft, table: Table, validation: OpenedData | None
     ) -> None:
-        self._cluster, self._seed, self._phase, self._table, self._validation = cluster, seed, phase, table, validation
-        self._document, self._trains, self.data = cluster.document, phase.spec.type == "training", table.data
+        self.data = table.data
+        self._cluster = cluster
+        self._document = cluster.document
+        self._seed = seed
+        self._phase = phase
+        self._table = table
+        self._validation = validation
+        self._trains = phase.spec.type == "training"
         self._workers = cluster.workers()
         self._set_aside_rows: dict[str | None, SetAside | None] = {}  # for each source's own file, and the experiment's
+        # The streams that divide the experiment's rows among them.
         self._sharers = [each for each in phase.streams if not each.rows and not cluster.entities[each.source].file]
         if self._trains and len(self._sharers) > 1 and table.may_mix and self.data.shuffle:
-            self.data = replace(self.data, is_mixed=True)  # or rows sorted by class would give each stream its own
+            # Unmixed, a file that is sorted by class would give each stream a class of its own.
+            self.data = replace(self.data, is_mixed=True)
         low, high = self._own_part(self.data.rows or 0)
-        cuts = [low + (high - low) * n // max(1, len(self._sharers)) for n in range(len(self._sharers) + 1)]
-        self._ranges = {each.source: (cuts[n], cuts[n + 1]) for n, each in enumerate(self._sharers)}
+        self._ranges = _even_ranges([stream.source for stream in self._sharers], low, high)
         self._shares: dict[str, tuple[int, ...]] = {}
         self._orders: dict[tuple[int, Data], Order] = {}
         if phase.spec.split.dirichlet:
@@ -72,22 +78,28 @@ class Rows:
 
     def _choose_set_aside(self, source: str) -> SetAside | None:
         """If one phase ends by validation, no phase may train on the rows that it validates on."""
-        entities, total = self._cluster.entities, self._total(source)
+        entities = self._cluster.entities
+        total = self._total(source)
         if not self._trains or not total:
             return None
         ranges: set[Range] = set()
         is_needed = False
-        for phase in (each for each in self._table.phases if each.spec.type == "training"):
+        for phase in self._table.phases:
+            if phase.spec.type != "training":
+                continue
             if entities[source].file:
                 readers = [stream for stream in phase.streams if stream.source == source]
-            else:  # the rows stay the same when a device is left out
-                readers = [*(stream for stream in phase.streams if not entities[stream.source].file), *phase.absent]
+            else:
+                readers = [stream for stream in phase.streams if not entities[stream.source].file]
+                readers += phase.absent  # The rows stay the same when a device is left out.
             ranges.update(stream.rows or (0, self.data.training_stop(total)) for stream in readers)
-            is_needed = is_needed or (phase.sets_rows_aside and bool(readers))
+            if phase.sets_rows_aside and readers:
+                is_needed = True
         return SetAside(tuple(sorted(ranges))) if is_needed else None
 
     def _skew(self, alpha: float, rows: int) -> None:
-        place, dataset = (*self._phase.path, "split"), self._table.opened.datasets.get(None)
+        place = (*self._phase.path, "split")
+        dataset = self._table.opened.datasets.get(None)
         parts = [self._share_count(stream) for stream in self._sharers]
         may_reorder = self._table.may_mix or self.data.is_mixed
         if any(self._cluster.entities[stream.source].file for stream in self._phase.streams):
@@ -111,12 +123,17 @@ class Rows:
             if not shares:
                 self._document.report(place, "some worker would get no row", "raise `dirichlet`, or use fewer workers")
                 return
-            for stream, (first, end) in zip(
-                self._sharers, itertools.pairwise([0, *itertools.accumulate(parts)]), strict=True
-            ):
-                self._ranges[stream.source] = shares[first][0], shares[end - 1][1]
-                if end - first > 1:
-                    self._shares[stream.source] = tuple(stop - start for start, stop in shares[first:end])
+            remaining = iter(shares)
+            for stream, count in zip(self._sharers, parts, strict=True):
+                self._give_shares(stream.source, [next(remaining) for _ in range(count)])
+
+    def _give_shares(self, source: str, shares: list[Range]) -> None:
+        """They follow each other without a gap."""
+        first_row, _ = shares[0]
+        _, end_row = shares[-1]
+        self._ranges[source] = (first_row, end_row)
+        if len(shares) > 1:
+            self._shares[source] = tuple(stop - start for start, stop in shares)
 
     def _share_count(self, stream: StreamDraft) -> int:
         workers = [self._workers[name] for name in stream.workers]
@@ -125,7 +142,8 @@ class Rows:
         return len(set(map(target_of, workers)))
 
     def _stream(self, draft: StreamDraft) -> Stream:
-        source, total = self._cluster.entities[draft.source], self._total(draft.source)
+        source = self._cluster.entities[draft.source]
+        total = self._total(draft.source)
         start, stop = draft.rows or self._ranges.get(draft.source) or self._own_part(total or 0)
         is_reordered = self._trains and not self.data.skew  # a skewed split has put each share in its order
         stream = Stream(
@@ -143,9 +161,10 @@ class Rows:
         label = source.file or self.data.path
         if total and stream.set_aside and stop <= total:
             order = self._order(total, replace(self.data.for_stream(stream), skew=None))
-            left_out = 0 if self.data.skew else stop - start - len(order.rows(start, stop))  # a skew has none of them
-            held = (0, len(order.validation)) if self._phase.sets_rows_aside else None
-            stream = replace(stream, left_out=left_out, held=held, holds_set_aside=held is not None)
+            if not self.data.skew:  # The shares of a skewed split hold no row that is set aside.
+                stream = replace(stream, left_out=stop - start - len(order.rows(start, stop)))
+            if self._phase.sets_rows_aside:
+                stream = replace(stream, held=(0, len(order.validation)), holds_set_aside=True)
         if self._phase.controls.validate and not self._phase.sets_rows_aside:
             stream = replace(stream, held=self._held(total, label))
         self._check(draft, stream, total, label)
@@ -159,37 +178,54 @@ class Rows:
         return self._orders[total, data]
 
     def _check(self, draft: StreamDraft, stream: Stream, total: int | None, label: str) -> None:
-        report, place, start, stop = self._document.report, (*draft.path, "rows"), stream.start, stream.stop
+        report = self._document.report
+        place = (*draft.path, "rows")
+        start, stop = stream.start, stream.stop
         last = self.data.training_stop(total or 0) if self._trains else total
-        named = self._phase.spec.validation_rows
+        validation_start, validation_stop = self._phase.spec.validation_rows or (0, 0)
         if total and stop > total:
             report(place, _past_end(stop, label, total), f"stop at {last} or sooner")
         elif total and last is not None and stop > last:
             cause = f"rows from {last} on are held out, and this would train on them"
             report(place, cause, f"stop at {last} or sooner, or remove `holdout`")
-        elif named and start < named[1] and named[0] < stop:
-            cause = f"this trains on rows {start} to {stop}, and those from {named[0]} to {named[1]} are for validation"
+        elif start < validation_stop and validation_start < stop:
+            cause = (
+                f"this trains on rows {start} to {stop}, "
+                f"and those from {validation_start} to {validation_stop} are for validation"
+            )
             report(place, cause, "give the stream `rows` that leave them out")
         elif total and stream.rows <= 0:
             gap = f", after the {self.data.overlap} that share values with others" if self.data.overlap else ""
-            report(
-                draft.path,
-                f"no row is left for {stream.source}{gap}",
-                "change `holdout`, or use more data or fewer streams",
-            )
+            fix = "change `holdout`, or use more data or fewer streams"
+            report(draft.path, f"no row is left for {stream.source}{gap}", fix)
 
     def _held(self, total: int | None, label: str) -> Range | None:
+        """The rows to validate on."""
         phase = self._phase
         if self._validation:
             return 0, self._validation.data.rows or 0
-        if (rows := phase.spec.validation_rows) and total and rows[1] > total:
-            place = (*phase.path, "validation_rows")
-            self._document.report(place, _past_end(rows[1], label, total), f"stop at {total}")
-            return None
-        if not rows and (not self.data.holdout or (total and self.data.held_from(total) == total)):
+        if phase.spec.validation_rows:
+            start, stop = phase.spec.validation_rows
+            if total and stop > total:
+                place = (*phase.path, "validation_rows")
+                self._document.report(place, _past_end(stop, label, total), f"stop at {total}")
+                return None
+            return start, stop
+        if not self.data.holdout or (total and self.data.held_from(total) == total):
             fix = "set experiment.data.holdout, or this phase's `validation_rows` or `validation_data`"
             self._document.report((*phase.path, "validation"), "no rows are held out to validate on", fix)
-        return rows or ((self.data.held_from(total), total) if total and self.data.holdout else None)
+        if total and self.data.holdout:
+            return self.data.held_from(total), total
+        return None
+
+
+def _even_ranges(sources: list[str], low: int, high: int) -> dict[str, Range]:
+    ranges = {}
+    for index, source in enumerate(sources):
+        start = low + (high - low) * index // len(sources)
+        stop = low + (high - low) * (index + 1) // len(sources)
+        ranges[source] = (start, stop)
+    return ranges
 
 
 def _past_end(stop: int, label: str, total: int) -> str:

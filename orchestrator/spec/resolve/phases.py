@@ -1,7 +1,5 @@
 """Resolve the names, triggers and overrides in an experiment's phases."""
 
-from dataclasses import replace
-
 from orchestrator.domain.triggers import Controls, Trigger
 from orchestrator.spec.cluster import PhaseDraft, StreamDraft
 from orchestrator.spec.document import Document, KeyPath
@@ -9,18 +7,8 @@ from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.groups import check_optimizer
 from orchestrator.spec.resolve.rounds import check_rounds
 from orchestrator.spec.resolve.training import check_training, resolve_loss, resolve_optimizer
-from orchestrator.spec.schema.experiment import ExperimentSpec, PhaseSpec
-
-_TRAINING_KEYS = (
-    "rounds",
-    "optimizer",
-    "end",
-    "validation",
-    "validation_rows",
-    "validation_data",
-    "checkpoint",
-    "overwrite_checkpoints",
-)
+from orchestrator.spec.schema.experiment import TRAINING_KEYS, ExperimentSpec, PhaseSpec
+from orchestrator.spec.schema.trigger import TriggerSpec
 
 
 def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Entities) -> tuple[PhaseDraft, ...]:
@@ -32,12 +20,7 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
             document.report((*path, "name"), cause, "give each phase a name of its own")
         lines.setdefault(phase.name.casefold(), document.line(path))
         if phase.type == "prediction":
-            if phase.epochs not in (None, 1):
-                document.report((*path, "epochs"), "a prediction phase reads its rows once", "remove `epochs`")
-            if phase.split.dirichlet:
-                document.report((*path, "split"), "this is for training phases", "remove it")
-            for key in (key for key in _TRAINING_KEYS if getattr(phase, key)):
-                document.report((*path, key), "this is for training phases", "remove it")
+            _check_prediction_keys(document, path, phase)
         else:
             _check_validation_data(document, path, phase)
         draft = PhaseDraft(
@@ -58,6 +41,16 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
     return tuple(phases)
 
 
+def _check_prediction_keys(document: Document, path: KeyPath, phase: PhaseSpec) -> None:
+    if phase.epochs not in (None, 1):
+        document.report((*path, "epochs"), "a prediction phase reads its rows once", "remove `epochs`")
+    if phase.split.dirichlet:
+        document.report((*path, "split"), "this is for training phases", "remove it")
+    for key in TRAINING_KEYS:
+        if getattr(phase, key):
+            document.report((*path, key), "this is for training phases", "remove it")
+
+
 def _check_validation_data(document: Document, path: KeyPath, phase: PhaseSpec) -> None:
     if not phase.validation_data:
         return
@@ -70,7 +63,8 @@ def _check_validation_data(document: Document, path: KeyPath, phase: PhaseSpec) 
 
 def _check_checkpoint(document: Document, phase: PhaseDraft) -> None:
     """Saving may neither choose by the test rows, nor change the training by setting rows aside."""
-    controls, spec = phase.controls, phase.spec
+    controls = phase.controls
+    spec = phase.spec
     if spec.overwrite_checkpoints and not controls.checkpoint:
         document.report(
             (*phase.path, "overwrite_checkpoints"), "the phase has no `checkpoint`", "add one, or remove this"
@@ -88,27 +82,32 @@ def _check_stragglers(document: Document, phase: PhaseDraft, entities: Entities)
         for name in stream.workers:
             sources.setdefault(name, set()).add(stream.source)
     for name, members in entities.members.items():
-        group = entities.workers[members[0]].group if members and members[0] in entities.workers else None
-        different = {frozenset(sources[member]) for member in members if member in sources}
-        if group and group.stragglers and group.sync == "async" and len(different) > 1:
+        if not members or members[0] not in entities.workers:
+            continue
+        group = entities.workers[members[0]].group
+        source_sets = {frozenset(sources[member]) for member in members if member in sources}
+        if group and group.stragglers and group.sync == "async" and len(source_sets) > 1:
             cause = f"under async, `stragglers` only hands batches to others, and members of {name} have their own"
             document.report(("groups", name, "stragglers"), cause, "remove it, or stream each source to all members")
 
 
 def _controls(phase: PhaseSpec) -> Controls:
-    controls = Controls(
-        *(each.resolved() if each else None for each in (phase.end, phase.validation, phase.checkpoint))
-    )
-    needs_score = controls.end is not None and controls.end.watches_score
-    if not controls.validate and (phase.validation_rows or phase.validation_data or needs_score):
-        return replace(controls, validate=Trigger(every_rounds=1) if phase.rounds else Trigger(every_epochs=1))
-    return controls
+    end = _trigger(phase.end)
+    validate = _trigger(phase.validation)
+    needs_score = end is not None and end.watches_score
+    if not validate and (phase.validation_rows or phase.validation_data or needs_score):
+        validate = Trigger(every_rounds=1) if phase.rounds else Trigger(every_epochs=1)
+    return Controls(end=end, validate=validate, checkpoint=_trigger(phase.checkpoint))
+
+
+def _trigger(spec: TriggerSpec | None) -> Trigger | None:
+    return spec.resolved() if spec else None
 
 
 def _streams(document: Document, path: KeyPath, phase: PhaseSpec, entities: Entities) -> tuple[StreamDraft, ...]:
     streams: dict[str, StreamDraft] = {}
     trains = phase.type == "training"
-    kinds = ["worker", "group"] + ["group server"] * (not trains)
+    kinds = ["worker", "group"] if trains else ["worker", "group", "group server"]
     for place, stream in document.items((*path, "streams"), phase.streams):
         named = entities.names.expand_all(stream.workers, (*place, "workers"), *kinds)
         workers = tuple(dict.fromkeys(worker for name in named for worker in entities.members.get(name, [name])))
@@ -129,9 +128,10 @@ def _streams(document: Document, path: KeyPath, phase: PhaseSpec, entities: Enti
 def _check_overrides(document: Document, phase: PhaseDraft, entities: Entities) -> None:
     workers = [entities.workers.get(name) for stream in phase.streams for name in stream.workers]
     if workers and all(worker and not worker.model.has_module for worker in workers):
-        for key in (key for key in ("loss", "optimizer") if getattr(phase, key)):
-            cause = "every model of this phase is a task without layers, which has no weights for this to act on"
-            document.report((*phase.path, key), cause, "remove it, and pass what the task needs in its `config`")
+        cause = "every model of this phase is a task without layers, which has no weights for this to act on"
+        for key in ("loss", "optimizer"):
+            if getattr(phase, key):
+                document.report((*phase.path, key), cause, "remove it, and pass what the task needs in its `config`")
 
 
 def _check_workers(document: Document, phase: PhaseDraft, entities: Entities) -> None:
@@ -140,7 +140,8 @@ def _check_workers(document: Document, phase: PhaseDraft, entities: Entities) ->
         if phase.loss or phase.optimizer:
             for model in dict.fromkeys(worker.model for worker in workers):
                 check_training(document, phase.path, model.adapted(phase.loss, phase.optimizer))
-        for group in {worker.group.name: worker.group for worker in workers if worker.group}.values():
+        groups = {worker.group.name: worker.group for worker in workers if worker.group}
+        for group in groups.values():
             if phase.optimizer:
                 check_optimizer(document, (*phase.path, "optimizer"), phase.optimizer, group)
             hands_on_batches = group.stragglers and not group.draws_rounds(phase.spec.rounds)

@@ -139,6 +139,19 @@ def _split(value: object) -> object:
     return {"dirichlet": 0.5} if word == "dirichlet" else {}
 
 
+# The keys of a phase that only training has a use for. `epochs` and `split` have values that fit prediction too.
+TRAINING_KEYS = (
+    "rounds",
+    "optimizer",
+    "end",
+    "validation",
+    "validation_rows",
+    "validation_data",
+    "checkpoint",
+    "overwrite_checkpoints",
+)
+
+
 class PhaseSpec(Section):
     name: Name
     """Its name in the results."""
