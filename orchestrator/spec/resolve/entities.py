@@ -43,6 +43,7 @@ class Entities:
         groups = Groups(document, self.names, self.workers, self._hosts, spec.network == "trusted")
         for name, group in spec.groups.items():
             self.members[name] = groups.form(name, group)
+        self.has_all_groups = groups.are_whole
         self.entities = link_entities(document, spec, self.names, self.entities, self.origins)
         self.has_all_links = has_all_links(document, spec, self.names, self.origins)
         self._give_workers_to_clients()

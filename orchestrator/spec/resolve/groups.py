@@ -22,14 +22,20 @@ class Groups:
         self._document, self._names = document, names
         self._workers, self._hosts = workers, hosts
         self._is_trusted = is_trusted
+        # False once a mistake, already reported, may have kept a worker out of its group.
+        self.are_whole = not any(_decides_membership(path) for path in document.dropped)
 
     def form(self, name: str, spec: GroupSpec) -> list[str]:
         """Returns the members."""
         path, names = ("groups", name), self._names
+        problems_before = len(self._document.problems)
         named = names.expand_all(spec.members, (*path, "members"), "worker")
+        if len(self._document.problems) > problems_before:
+            self.are_whole = False
         members = [self._workers[member] for member in named if member in self._workers]
         clients = names.expand_all(spec.server or [], (*path, "server"), "client")
         if not names.define(name, "group", path, [""]) or not members:
+            self.are_whole = False
             return named
         settings = settings_of(spec.strategy)(self._document, path, spec)
         servers = self._servers(name, settings, len(clients)) if traits_of(spec.strategy).has_servers else []
@@ -98,6 +104,13 @@ class Groups:
         for model in dict.fromkeys(member.model for member in members):
             check_optimizer(self._document, ("models", model.name, "optimizer"), model.optimizer, group)
         settings.check_members(group, first.model, len(members))
+
+
+def _decides_membership(path: KeyPath) -> bool:
+    match path:
+        case ("groups",) | ("groups", _) | ("groups", _, "members", *_):
+            return True
+    return False
 
 
 def check_optimizer(document: Document, path: KeyPath, optimizer: Optimizer, group: Group) -> None:

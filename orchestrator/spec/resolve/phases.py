@@ -1,11 +1,12 @@
 """Resolve the names, triggers and overrides in an experiment's phases."""
 
+from orchestrator.domain.topology import Entity
 from orchestrator.domain.triggers import Controls, Trigger
 from orchestrator.spec.cluster import PhaseDraft, StreamDraft
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.groups import check_optimizer
-from orchestrator.spec.resolve.rounds import check_rounds
+from orchestrator.spec.resolve.rounds import check_rounds, check_source_epochs
 from orchestrator.spec.resolve.training import check_training, resolve_loss, resolve_optimizer
 from orchestrator.spec.schema.experiment import TRAINING_KEYS, ExperimentSpec, PhaseSpec
 from orchestrator.spec.schema.trigger import TriggerSpec
@@ -14,6 +15,7 @@ from orchestrator.spec.schema.trigger import TriggerSpec
 def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Entities) -> tuple[PhaseDraft, ...]:
     phases: list[PhaseDraft] = []
     lines: dict[str, int] = {}
+    problems_before = len(document.problems)
     for path, phase in document.items(("experiment", "phases"), experiment.phases):
         if phase.name.casefold() in lines:
             cause = f"the phase on line {lines[phase.name.casefold()]} is also named '{phase.name}'"
@@ -34,10 +36,13 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
         _check_workers(document, draft, entities)
         _check_overrides(document, draft, entities)
         if phase.type == "training":
-            check_rounds(document, draft, entities.workers)
+            check_rounds(document, draft, entities)
             _check_checkpoint(document, draft)
             _check_stragglers(document, draft, entities)
         phases.append(draft)
+    # A phase or stream with a mistake may be the one that was meant to use a source's epochs.
+    if len(document.problems) == problems_before and not document.damaged("experiment", "phases"):
+        check_source_epochs(document, phases, entities)
     return tuple(phases)
 
 
@@ -120,9 +125,18 @@ def _streams(document: Document, path: KeyPath, phase: PhaseSpec, entities: Enti
                 cause = f"{source} already has a stream in this phase, on line {document.line(streams[source].path)}"
                 document.report((*place, "source"), cause, "list all its workers in one stream, or add a source")
             fed = workers[index : index + 1] if stream.paired else workers
-            epochs = (phase.epochs or entities.entities[source].epochs) if trains else 1
+            epochs = _epochs(phase, entities.entities[source])
             streams.setdefault(source, StreamDraft(place, source, fed, stream.rows, epochs))
     return tuple(streams.values())
+
+
+def _epochs(phase: PhaseSpec, source: Entity) -> int | None:
+    """None if the spec does not say."""
+    if phase.type != "training":
+        return 1
+    if phase.rounds:
+        return None
+    return phase.epochs or source.epochs
 
 
 def _check_overrides(document: Document, phase: PhaseDraft, entities: Entities) -> None:
