@@ -47,7 +47,7 @@ def _check(
     """None if it is ready. `working` gathers the addresses that have answered, which are not dialled again."""
 
     def unready(detail: str, crashed: bool) -> UnreadyEntity:
-        return {"name": name, "detail": detail, "crashed": crashed, "log": []}
+        return {"name": name, "detail": detail, "crashed": crashed, "unready_workers": {}, "log": []}
 
     report = describe(slot, name)
     if report is None:
@@ -56,7 +56,9 @@ def _check(
         return unready(f"it {read_state(slot.entity(name)).get('exit')}", crashed=True)
     if report["state"] != "ready":
         has_crashed = report["state"] == "dead" or (is_fresh and report["state"] == "restarting")
-        return unready(report["detail"], crashed=has_crashed)
+        entity = unready(report["detail"], crashed=has_crashed)
+        entity["unready_workers"] = report["unready_workers"]
+        return entity
     for router, host, port in links:
         if (host, port) not in working:
             if failure := dial(host, port):

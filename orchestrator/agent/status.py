@@ -13,9 +13,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from socket import socket as Socket
-    from typing import Any
+    from typing import TypeGuard
 
-    from orchestrator.protocol.agent_calls import EntityReport, EntityState, UnitRecord
+    from orchestrator.protocol.agent_calls import EntityReport, EntityState, UnitRecord, UnreadyWorker
     from orchestrator.protocol.health import Health
 
     from .records import ProcessState
@@ -24,6 +24,15 @@ if TYPE_CHECKING:
 HEALTH_SECONDS = 3
 STARTING_SECONDS = 300
 JOB = "job"  # in place of a readiness check, for a process that is meant to end
+
+
+class Condition:
+    def __init__(
+        self, state: EntityState, detail: str, unready_workers: dict[str, UnreadyWorker] | None = None
+    ) -> None:
+        self.state = state
+        self.detail = detail
+        self.unready_workers = unready_workers or {}
 
 
 def running_tokens(slot: Slot) -> list[str]:
@@ -47,9 +56,9 @@ def describe(slot: Slot, name: str) -> EntityReport | None:
     process = record.get("process")
     is_running = is_alive(process)
     if is_alive(record.get("supervisor")):
-        state, detail = _supervised_state(folder, unit, record, is_running=is_running)
+        condition = _supervised_state(folder, unit, record, is_running=is_running)
     else:  # it may just have recorded a job's end, so the record is read again
-        state, detail = _unsupervised_state(read_state(folder), is_running=is_running)
+        condition = _unsupervised_state(read_state(folder), is_running=is_running)
     return {
         "name": unit["name"],
         "kind": unit["kind"],
@@ -57,70 +66,85 @@ def describe(slot: Slot, name: str) -> EntityReport | None:
         "port": unit["port"],
         "configuration": unit["configuration"],
         "token": unit["token"],
-        "state": state,
-        "detail": detail,
+        "state": condition.state,
+        "detail": condition.detail,
         "pid": process[0] if process and is_running else None,
         "restarts": record.get("restarts", 0),
+        "unready_workers": condition.unready_workers,
     }
 
 
-def _job_outcome(record: ProcessState) -> tuple[EntityState, str]:
-    return "failed" if record["code"] else "finished", f"it {record['exit']}"
+def _job_outcome(record: ProcessState) -> Condition:
+    return Condition("failed" if record["code"] else "finished", f"it {record['exit']}")
 
 
-def _unsupervised_state(record: ProcessState, is_running: bool) -> tuple[EntityState, str]:
+def _unsupervised_state(record: ProcessState, is_running: bool) -> Condition:
     if "code" in record:
         return _job_outcome(record)
     if is_of_earlier_boot(record.get("supervisor")):
-        return "dead", "the device has rebooted"
+        return Condition("dead", "the device has rebooted")
     if is_running:
-        return "dead", "its supervisor is gone"
-    return "dead", "it was killed, or the device restarted"
+        return Condition("dead", "its supervisor is gone")
+    return Condition("dead", "it was killed, or the device restarted")
 
 
-def _supervised_state(folder: str, unit: UnitRecord, record: ProcessState, is_running: bool) -> tuple[EntityState, str]:
+def _supervised_state(folder: str, unit: UnitRecord, record: ProcessState, is_running: bool) -> Condition:
     if "code" in record:
         return _job_outcome(record)
     if not is_running:
         if record.get("exit"):
-            return "restarting", f"it {record['exit']}"
-        return "starting", "it is being started"
-    state, detail = _readiness(folder, unit, record["started"])
-    if state == "starting" and time.time() - record["started"] > STARTING_SECONDS:
-        state = "unresponsive"
+            return Condition("restarting", f"it {record['exit']}")
+        return Condition("starting", "it is being started")
+    condition = _readiness(folder, unit, record["started"])
+    if condition.state == "starting" and time.time() - record["started"] > STARTING_SECONDS:
+        condition.state = "unresponsive"
     if record.get("is_oom"):  # its restart is over in a moment, so the cause stays in view
-        detail = "; ".join(filter(None, [detail, f"before its last restart it {record['exit']}"]))
-    return state, detail
+        condition.detail = "; ".join(filter(None, [condition.detail, f"before its last restart it {record['exit']}"]))
+    return condition
 
 
-def _readiness(folder: str, unit: UnitRecord, started: float) -> tuple[EntityState, str]:
+def _readiness(folder: str, unit: UnitRecord, started: float) -> Condition:
     if unit["ready"] == JOB:
-        return "running", ""
+        return Condition("running", "")
     if unit["ready"] == "running":
         if abs(time.time() - started) < 1:
-            return "starting", "it has run for under a second"
-        return "ready", ""
+            return Condition("starting", "it has run for under a second")
+        return Condition("ready", "")
     if unit["ready"] == "port":
         if dial(unit["bind"], unit["port"] or 0):
-            return "starting", f"nothing answers on {unit['bind']}:{unit['port']}"
-        return "ready", ""
+            return Condition("starting", f"nothing answers on {unit['bind']}:{unit['port']}")
+        return Condition("ready", "")
     return _state_by_health(folder)
 
 
-def _state_by_health(folder: str) -> tuple[EntityState, str]:
+def _state_by_health(folder: str) -> Condition:
     try:
-        health: Health = ask(folder, {"operation": "health"}, HEALTH_SECONDS)
+        health = ask(folder, {"operation": "health"}, HEALTH_SECONDS)
     except (FileNotFoundError, ConnectionError):
-        return "starting", "it has not finished loading"
+        return Condition("starting", "it has not finished loading")
     except OSError:
-        return "unresponsive", f"it did not answer within {HEALTH_SECONDS} s"
+        return Condition("unresponsive", f"it did not answer within {HEALTH_SECONDS} s")
+    if not _is_health(health):
+        return Condition("unresponsive", "its answer makes no sense")
+    condition = _condition(health)
+    for name, worker_health in health.get("workers", {}).items():
+        worker = _condition(worker_health)
+        condition.unready_workers[name] = {"state": worker.state, "detail": worker.detail}
+    return condition
+
+
+def _is_health(answer: object) -> TypeGuard[Health]:
+    return isinstance(answer, dict)  # each of its keys may be missing
+
+
+def _condition(health: Health) -> Condition:
     if cause := health.get("stuck"):
-        return "unresponsive", cause
+        return Condition("unresponsive", cause)
     if cause := health.get("restarting"):
-        return "restarting", cause
+        return Condition("restarting", cause)
     if cause := health.get("waiting"):
-        return "waiting", cause
-    return "ready", health.get("activity") or ""
+        return Condition("waiting", cause)
+    return Condition("ready", health.get("activity") or "")
 
 
 def dial(host: str, port: int) -> str | None:
@@ -154,7 +178,7 @@ def _connect(control: Socket, seconds: float) -> None:
             time.sleep(0.01)
 
 
-def ask(folder: str, question: Mapping[str, object], seconds: float) -> Any:
+def ask(folder: str, question: Mapping[str, object], seconds: float) -> object:
     """Put a question to the entity's control socket."""
     import socket
 

@@ -44,6 +44,11 @@ class _Load(TypedDict, total=False):
     cpu: float  # in cores. The operator works it out from two samples.
 
 
+class UnreadyWorker(TypedDict):
+    state: EntityState
+    detail: str
+
+
 class EntityReport(_Load):
     name: str
     kind: str
@@ -55,12 +60,14 @@ class EntityReport(_Load):
     detail: str
     pid: int | None
     restarts: int
+    unready_workers: dict[str, UnreadyWorker]  # if there are any, they are all that keeps it from being ready
 
 
 class UnreadyEntity(TypedDict):
     name: str
     detail: str
     crashed: bool  # if so, waiting longer will not help
+    unready_workers: dict[str, UnreadyWorker]  # as in its report
     log: list[str]
 
 

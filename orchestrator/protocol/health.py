@@ -12,6 +12,7 @@ class Health(TypedDict, total=False):
     restarting: str | None  # a process of its own has died, and it will start another
     waiting: str | None  # it cannot take part yet
     activity: str | None  # what it is doing, if it is in a run
+    workers: "dict[str, Health]"  # a client's workers that are not ready, unless the client itself is not
 
 
 class ChildExit(TypedDict):

@@ -18,6 +18,7 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.fleet.plan.plan import changed_parts
 from orchestrator.fleet.plan.planner import build_releases
+from orchestrator.protocol.agent_calls import UnreadyEntity
 from orchestrator.protocol.filenames import access_file
 from orchestrator.protocol.live_files import LAYOUT_FILE, workers_file
 from orchestrator.runs.quorum import Attendance, Quorum
@@ -35,7 +36,7 @@ _LASTING = ("dead", "unresponsive")  # states that only `up` mends
 
 @dataclass(frozen=True)
 class Absence:
-    """Why an entity is not ready."""
+    """Why an entity or a worker is not ready."""
 
     device: str
     state: str
@@ -44,7 +45,7 @@ class Absence:
 
 
 class Preparation:
-    """It starts from the spec's `topology`, and moves the servers whose clients are away."""
+    """It starts from the spec's `topology`, and moves the servers that are away."""
 
     def __init__(self, checked: Checked, topology: Topology, fleet: Fleet, keys: Keys, events: Events) -> None:
         self._checked = checked
@@ -53,12 +54,13 @@ class Preparation:
         self._events = events
         self._declared = self.topology = with_checksums(topology, checked.torchscripts)
         self._quorum = Quorum(checked.cluster, self.topology)
+        self._workers_in_phases = self._quorum.workers_in_phases()
         self.releases = build_releases(checked, self.topology, fleet, keys)
         self._held = {device: dict(seen.files or {}) for device, seen in fleet.observations.items()}
         self._absent: dict[str, Absence] = {}
 
     def perform(self) -> None:
-        """Afterwards every entity that the run needs is ready, with the run's models and groups."""
+        """Afterwards all that the run needs is ready, with the run's models and groups."""
         self._require_reached()
         self._require_current()
         self._excuse_lasting_faults()
@@ -83,7 +85,7 @@ class Preparation:
 
     @property
     def absent(self) -> dict[str, str]:
-        """The entities that the run starts without, and why."""
+        """The entities and workers that the run starts without, and why."""
         return {name: each.cause for name, each in self._absent.items()}
 
     def warnings(self) -> list[str]:
@@ -96,7 +98,8 @@ class Preparation:
         for name, client in self.topology.hosts.items():
             usual = self._declared.hosts[name].name
             if client.name != usual:
-                warnings.append(f"{name} runs in {client.name} on {client.device} for this run, since {usual} is away")
+                cause = f"it is not ready in {usual}" if name in self._absent else f"{usual} is away"
+                warnings.append(f"{name} runs in {client.name} on {client.device} for this run, since {cause}")
         return warnings
 
     def _attendance(self, more: Mapping[str, Absence] | None = None) -> Attendance:
@@ -167,7 +170,7 @@ class Preparation:
             name: Absence(device, entity["state"], f"{name} is not ready: {entity['detail']}")
             for device, seen in self._fleet.observations.items()
             for name, entity in seen.entities.items()
-            if entity["state"] in _LASTING and name in self.releases[device].units
+            if entity["state"] in _LASTING and not entity["unready_workers"] and name in self.releases[device].units
         }
         if not self._attendance(broken).shortfall:
             self._absent |= broken
@@ -226,7 +229,7 @@ class Preparation:
         pending = self.topology.entities.keys() - self._absent.keys()
         is_announced = False
         while unready := self._unready(pending):
-            pending = set(unready)
+            pending = {name if name in self.topology.entities else self.topology.hosts[name].name for name in unready}
             waited = time.monotonic() - started
             if not self._attendance(unready).shortfall:
                 if all(waited >= self._patience(name, each) for name, each in unready.items()):
@@ -260,19 +263,48 @@ class Preparation:
         unready = {}
         for device, entities in found.items():
             for entity in entities:
-                state = self._first_state(device, entity["name"])
-                if entity["crashed"]:
-                    state = "dead"
-                elif state == "ready":  # it is taking its new workers, or dialling a router that has a new list
-                    state = "starting"
-                unready[entity["name"]] = Absence(device, state, why_unready(entity), last_log_lines(entity))
+                if entity["unready_workers"]:
+                    unready |= self._absent_workers(device, entity)
+                else:
+                    unready[entity["name"]] = self._absent_entity(device, entity)
         return unready
 
+    def _absent_entity(self, device: str, entity: UnreadyEntity) -> Absence:
+        state = self._first_state(device, entity["name"])
+        if entity["crashed"]:
+            state = "dead"
+        elif state == "ready":  # it is taking its new workers, or dialling a router that has a new list
+            state = "starting"
+        return Absence(device, state, why_unready(entity), last_log_lines(entity))
+
+    def _absent_workers(self, device: str, client: UnreadyEntity) -> dict[str, Absence]:
+        """Those of the client that the run has a use for, and does not go without already."""
+        absent = {}
+        for name, worker in client["unready_workers"].items():
+            if name not in self._workers_in_phases or self.topology.hosts[name].name != client["name"]:
+                continue
+            if self._declared.hosts[name].name != client["name"]:
+                # A server that has moved here can move on only if the whole client counts as away.
+                return {client["name"]: self._absent_entity(device, client)}
+            if name not in self._absent:
+                is_loading = worker["state"] == "waiting" and self._first_state(device, name) != "waiting"
+                state = "starting" if is_loading else worker["state"]
+                cause = f"{client['name']} is not ready: {worker['detail']}"
+                absent[name] = Absence(device, state, cause, last_log_lines(client))
+        return absent
+
     def _first_state(self, device: str, name: str) -> str:
-        return self._fleet.observations[device].entities[name]["state"]
+        """That of an entity apart from its workers, or that of a worker, when the command began."""
+        entity = name if name in self.topology.entities else self.topology.hosts[name].name
+        report = self._fleet.observations[device].entities[entity]
+        if workers := report["unready_workers"]:
+            return workers[name]["state"] if name in workers else "ready"
+        return report["state"]
 
     def _patience(self, name: str, absence: Absence) -> float:
-        """How long to wait for an entity that the run can do without."""
+        """How long to wait for an entity or a worker that the run can do without."""
         if absence.state in _LASTING:
             return 0
+        if absence.state == "restarting":
+            return GRACE_SECONDS
         return READY_SECONDS if self._first_state(absence.device, name) == "ready" else GRACE_SECONDS

@@ -1,4 +1,4 @@
-"""Whether a run can start while some entities are away, by its groups' `min_members`."""
+"""Whether a run can start while some entities or workers are away, by its groups' `min_members`."""
 
 import itertools
 from collections.abc import Collection, Mapping
@@ -12,7 +12,7 @@ from orchestrator.wording import count, some
 
 @dataclass(frozen=True)
 class Attendance:
-    away: frozenset[str]  # the entities that are not ready, and those that they cut off from the main server
+    away: frozenset[str]  # the entities and workers that are not ready, and those cut off from the main server
     workers: tuple[str, ...]  # those that some phase has to go without
     shortfall: str | None  # why the run cannot start so, if it cannot
 
@@ -29,8 +29,21 @@ class Quorum:
     def needs_all(self) -> bool:
         return not self._minimums
 
+    def workers_in_phases(self) -> set[str]:
+        """No other worker matters to the run."""
+        names: set[str] = set()
+        for phase in self._cluster.phases:
+            names.update(self._streamed(phase))
+            for group in self._groups_in(phase):
+                names.update(self._topology.members[group.name], group.servers)
+        return names
+
+    def can_spare(self, devices: Collection[str]) -> bool:
+        states = {name: "unreachable" for name, entity in self._topology.entities.items() if entity.device in devices}
+        return not self.needs_all and not self.attendance(states).shortfall
+
     def attendance(self, states: Mapping[str, str]) -> Attendance:
-        """`states` has the state of each entity that is not ready."""
+        """`states` has the state of each entity or worker that is not ready."""
         if states and self.needs_all:
             return Attendance(frozenset(states), (), "it needs every entity")
         return self._attendance(states, self._minimums)
@@ -47,17 +60,14 @@ class Quorum:
         return self._attendance(states, self._minimums).shortfall
 
     def with_servers_moved(self, away: Collection[str]) -> Topology:
-        """A server that is beside a member by default moves in with one whose client is there."""
+        """A server that is beside a member by default moves in with one that is there."""
         topology = self._topology
         hosted = {name: list(entity.workers) for name, entity in topology.entities.items()}
-        for group in self._groups.values():
-            clients = dict.fromkeys(topology.hosts[member].name for member in topology.members[group.name])
-            homes = [client for client in clients if client not in away]
-            homeless = [server for server in group.servers if topology.hosts[server].name in away]
-            if group.min_members and not self._has_fixed_servers(group):
-                for server, home in zip(homeless, itertools.cycle(homes), strict=False):
-                    hosted[topology.hosts[server].name].remove(self._workers[server])
-                    hosted[home].append(self._workers[server])
+        for group in (self._groups[name] for name in self._minimums):
+            homes = itertools.cycle(self._new_homes(group, away))
+            for server, home in zip(self._absent_servers(group, away), homes, strict=False):
+                hosted[topology.hosts[server].name].remove(self._workers[server])
+                hosted[home].append(self._workers[server])
         entities = {name: replace(entity, workers=tuple(hosted[name])) for name, entity in topology.entities.items()}
         return topology if entities == topology.entities else replace(topology, entities=entities)
 
@@ -78,7 +88,7 @@ class Quorum:
         if not states:
             return frozenset()
         entities = self._topology.entities
-        waiting = [name for name in states if entities[name].kind == "router" and states[name] == "waiting"]
+        waiting = [each.name for each in self._topology.of_kind("router") if states.get(each.name) == "waiting"]
         down = states.keys() - waiting
         broken = [frozenset([name, *entities[name].routers]) for name in waiting if len(entities[name].routers) == 1]
         return frozenset(down | Network(self._topology).cut_off(down, broken))
@@ -91,11 +101,26 @@ class Quorum:
         return list({group.name: group for group in groups if group}.values())
 
     def _missing(self, phase: PhaseDraft, away: frozenset[str]) -> list[str]:
-        """The phase's workers whose client is away, or one of whose sources is."""
+        """The phase's workers that are away, or one of whose sources is."""
         members = [member for group in self._groups_in(phase) for member in self._topology.members[group.name]]
         unfed = {name for stream in phase.streams if stream.source in away for name in stream.workers}
         workers = dict.fromkeys([*self._streamed(phase), *members])
-        return [name for name in workers if name in unfed or self._topology.hosts[name].name in away]
+        return [name for name in workers if name in unfed or self._is_away(name, away)]
+
+    def _is_away(self, worker: str, away: Collection[str]) -> bool:
+        return worker in away or self._topology.hosts[worker].name in away
+
+    def _absent_servers(self, group: Group, away: Collection[str]) -> list[str]:
+        return [server for server in group.servers if self._is_away(server, away)]
+
+    def _new_homes(self, group: Group, away: Collection[str]) -> list[str]:
+        """The clients that the group's absent servers may move to."""
+        if self._has_fixed_servers(group):
+            return []
+        hosts = self._topology.hosts
+        former = {hosts[server].name for server in self._absent_servers(group, away)}
+        present = (member for member in self._topology.members[group.name] if not self._is_away(member, away))
+        return [client for client in dict.fromkeys(hosts[member].name for member in present) if client not in former]
 
     def _shortfall(
         self, phase: PhaseDraft, missing: list[str], away: frozenset[str], minimums: Mapping[str, int]
@@ -114,9 +139,9 @@ class Quorum:
                 return f"{group.name} has {count(len(present), 'member')} ready, and its `min_members` is {needed}"
             if streamed.intersection(members) and not present & streamed:
                 return f"phase {phase.spec.name} feeds no member of {group.name} that is ready"
-            homeless = [server for server in group.servers if self._topology.hosts[server].name in away]
-            if homeless and self._has_fixed_servers(group):
-                return f"{group.name} needs {some(homeless)}"
+            servers = self._absent_servers(group, away)
+            if servers and not (group.name in minimums and self._new_homes(group, away)):
+                return f"{group.name} needs {some(servers)}"
         return None
 
     def _has_fixed_servers(self, group: Group) -> bool:

@@ -1,8 +1,11 @@
 """A run under `min_members` starts although some members are away."""
 
+import psutil
 import pytest
 
 from orchestrator.errors import DeployError
+from testbed.processes import is_alive, worker_process
+from testbed.waiting import wait_until
 from tests.support.events import run_with_warnings
 from tests.support.experiments import running, stream
 from tests.support.workspace import DIGITS, unique_name
@@ -44,6 +47,19 @@ def test_it_starts_without_a_frozen_client_and_moves_that_ones_server(shared):
     assert warnings[0].startswith("the run starts without w1. edge1: c1 is not ready")
     assert warnings[1] == "fed_server runs in c2 on edge2 for this run, since c1 is away"
     assert trained(shared.project().run()) == {"w1", "w2"} and shared.pids() == pids
+
+
+def test_a_frozen_server_moves_and_the_member_beside_it_takes_part(shared):
+    assert shared.project().run().ok
+    server = worker_process(psutil.Process(shared.pids()["c1"]), "fed_server")
+    server.suspend()
+    try:
+        result, warnings = run_with_warnings(shared)
+    finally:
+        server.resume()
+    assert trained(result) == {"w1", "w2"} and list(result.record["absent"]) == ["fed_server"]
+    assert warnings[1] == "fed_server runs in c2 on edge2 for this run, since it is not ready in c1"
+    wait_until(lambda: not is_alive(server))
 
 
 def test_a_stopped_source_is_done_without_only_if_the_key_allows_it(shared):

@@ -101,3 +101,28 @@ def test_a_server_moves_unless_the_spec_has_placed_it(quorum):
     assert quorum(spec, min_members=1).with_servers_moved({"c2"}).hosts["fed_server"].name == "c1"
     spec["groups"]["fed"]["server"] = "c1"
     assert quorum(spec, min_members=1).attendance(dead("c1")).shortfall == "fed needs fed_server"
+
+
+def test_one_worker_is_away_without_the_rest_of_its_client(quorum):
+    spec = federation()
+    spec["clients"]["c1"]["workers"] |= {"w4": "m", "idle": "m"}
+    spec["groups"]["fed"]["members"].append("w4")
+    spec["experiment"]["phases"][0]["streams"][0]["workers"].append("w4")
+    tolerant = quorum(spec, min_members=3)
+    assert tolerant.workers_in_phases() == {"w1", "w2", "w3", "w4", "fed_server"}
+    attendance = tolerant.attendance({"w1": "unresponsive"})
+    assert (attendance.workers, attendance.shortfall) == (("w1",), None)
+    assert tolerant.with_servers_moved(attendance.away).hosts["fed_server"].name == "c1"
+    assert tolerant.attendance(dead("c1")).shortfall
+
+
+def test_a_server_that_is_away_by_itself_moves_to_another_client_with_a_member(quorum):
+    tolerant = quorum(federation(), min_members=1)
+    assert tolerant.with_servers_moved({"fed_server", "w2"}).hosts["fed_server"].name == "c3"
+    assert tolerant.attendance(dead("fed_server", "w2", "w3")).shortfall == "fed needs fed_server"
+
+
+def test_devices_can_be_spared_only_under_the_key(quorum):
+    tolerant = quorum(federation(), min_members=2)
+    assert tolerant.can_spare(["edge2"]) and not quorum(federation(), min_members=None).can_spare(["edge2"])
+    assert not tolerant.can_spare(["edge1", "edge2"]) and not tolerant.can_spare(["hub"])

@@ -166,6 +166,7 @@ def test_a_worker_that_keeps_dying_is_named_and_a_run_waits_for_it(cluster):
         wait_until(lambda: health(cluster)["restarting"])
     client = cluster.entities()["c"]
     assert client.state == "restarting" and client.detail.startswith("its worker small was killed by signal 9")
+    assert cluster.project().plan().changes == []
     delays = [float(line.split()[-2]) for line in logged(cluster, "restarting it in")[-3:]]
     assert delays == [delays[0], 2 * delays[0], 4 * delays[0]]
     result = experiment(cluster, {"streams": [stream("s1", "small")]})
@@ -269,5 +270,18 @@ def test_a_call_that_outlasts_its_phase_is_not_ready_and_is_ended(cluster):
     run = steered_run(cluster, stall_timeout=4)
     assert "nothing moved" in run.result().error
     wait_until(lambda: cluster.entities()["c"].state == "waiting")
-    result = experiment(cluster, {"streams": [stream("s1", "small")]})
-    assert result.ok and logged(cluster, "its worker steered was still in one call 10 s after its phase ended")
+    assert experiment(cluster, {"streams": [stream("s1", "small")]}).ok
+    wait_until(lambda: logged(cluster, "its worker steered was still in one call 10 s after its phase ended"))
+
+
+def test_a_frozen_worker_in_no_phase_holds_nothing_up_and_is_replaced_at_its_thaw(cluster):
+    frozen, restarts = psutil.Process(pid_of(cluster, "large")), cluster.entities()["c"].restarts
+    frozen.suspend()
+    try:
+        plan_experiment(cluster, {"streams": [stream("s1", "small")]})
+        result = cluster.project().run(set={"models.large.layers": "64,5,10", "models.small.layers": "64,6,10"})
+        assert result.ok and "absent" not in result.record and is_running(frozen.pid)
+    finally:
+        frozen.resume()
+    wait_until(lambda: not is_running(frozen.pid) and is_ready(cluster))
+    assert cluster.entities()["c"].restarts == restarts

@@ -182,6 +182,21 @@ def test_a_member_that_was_away_when_the_run_began_joins_it(stage, torch):
     assert missed_rounds(result, "w2") == [1, 2, 3, 4]
 
 
+def test_a_member_that_was_frozen_with_an_older_model_joins_with_the_runs(stage, torch):
+    stage.workspace.spec["models"]["m"]["layers"] = "64,7,10"
+    stage.start({"rounds": 1, "streams": OWN_ROWS})
+    assert stage.finish().ok
+    stage.workspace.spec["models"]["m"]["layers"] = "64,12,10"
+    stage.freeze("w2")
+    run = stage.start({"rounds": ROUNDS, "streams": OWN_ROWS}, holds=("p0", 7))
+    stage.thaw()
+    run.warning_about("joins fed at its next round")
+    result = stage.finish()
+    assert_replayed(torch, result)
+    assert list(result.record["absent"]) == ["w2"] and missed_rounds(result, "w2") == [1, 2, 3, 4]
+    assert not any("cannot rejoin" in text for _, text in run.warnings)
+
+
 def test_the_largest_member_leaves_for_good_and_every_row_is_still_validated_and_predicted(stage, torch):
     ending = {"validation": "every_round", "validation_rows": [1000, 1300], "end": {"no_improvement": 99}}
     scored = [stream("s0", "w0", "w2", rows=[1300, 1500]), stream("s1", "w1", rows=[1500, 1797])]

@@ -9,7 +9,7 @@ from orchestrator.fleet.apply.switchover import STEP_SECONDS, Move, Switchover, 
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 from orchestrator.fleet.plan.change import Change
-from orchestrator.fleet.plan.plan import BROKEN
+from orchestrator.fleet.plan.plan import is_broken
 from orchestrator.protocol.agent_calls import Deployment, EntityReport
 from orchestrator.wording import some
 
@@ -56,7 +56,7 @@ def roll_back(fleet: Fleet, timeout: float, events: Events) -> list[Change]:
 def _move(now: Deployment, wanted: Deployment, running: dict[str, EntityReport]) -> Move:
     start = []
     for name, unit in wanted["units"].items():
-        if unit != now["units"].get(name) or running[name]["state"] in BROKEN:
+        if unit != now["units"].get(name) or is_broken(running[name]):
             start.append(unit)
     return Move(
         release=wanted["release"] if wanted["release"] != now["release"] else None,

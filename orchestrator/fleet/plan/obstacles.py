@@ -11,7 +11,7 @@ from orchestrator.events import Events
 from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
-from orchestrator.fleet.plan.plan import BROKEN, Plan, changed_parts
+from orchestrator.fleet.plan.plan import Plan, changed_parts, is_broken
 from orchestrator.protocol.live_files import workers_file
 from orchestrator.wording import some
 
@@ -90,7 +90,7 @@ def _run_in_progress(plan: Plan, fleet: Fleet) -> Obstacles:
         disturbed += device.stop
         for unit in device.start:
             old = running.get(unit.name)
-            if old and (changed_parts(unit, old) or old["state"] not in BROKEN):
+            if old and (changed_parts(unit, old) or not is_broken(old)):
                 disturbed.append(unit.name)
         disturbed += [client for client in running if workers_file(client) in device.send]
     host = device_with_run(fleet) if disturbed else None

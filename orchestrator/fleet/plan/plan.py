@@ -19,8 +19,6 @@ from orchestrator.storage import short_hash
 from orchestrator.tabular import Tabular
 from orchestrator.wording import count, size, some
 
-# Any other state can mend itself: a starting entity needs time, and a waiting one needs its router.
-BROKEN = ("dead", "restarting", "unresponsive")
 _EDITED = "it may have read an edited file"
 # What a plan calls the files of a release, by the first part of their names.
 _TITLES = {
@@ -181,11 +179,18 @@ def _starts(device: str, units: dict[str, Unit], seen: Observation, restart_all:
             starts[name] = Change(device, name, "start", running["detail"])
         elif parts := changed_parts(unit, running):
             starts[name] = Change(device, name, "restart", f"changed: {some(parts)}")
-        elif running["state"] in BROKEN:
+        elif is_broken(running):
             starts[name] = Change(device, name, "restart", running["detail"])
         elif restart_all:
             starts[name] = Change(device, name, "restart", restart_all)
     return starts
+
+
+def is_broken(entity: EntityReport) -> bool:
+    """Any other mends itself: it needs time, or its router, or it is a client that is restarting a worker."""
+    if entity["state"] == "restarting":
+        return not entity["unready_workers"]
+    return entity["state"] in ("dead", "unresponsive")
 
 
 def changed_parts(unit: Unit, running: EntityReport) -> list[str]:

@@ -33,6 +33,10 @@ class Child:
     def kill(self) -> None:
         os.kill(self.pid, signal.SIGKILL)
 
+    def end_at_thaw(self) -> None:
+        """A frozen process gets this signal as it is thawed, before it can do anything else."""
+        os.kill(self.pid, signal.SIGTERM)
+
 
 class EventLoop:
     def __init__(self) -> None:

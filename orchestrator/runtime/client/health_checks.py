@@ -4,7 +4,7 @@ import contextlib
 import json
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from orchestrator.protocol.health import Health
@@ -36,17 +36,17 @@ class HealthChecks:
         """Answer each question that can be answered by now."""
         for connection, asked in list(self._asked.items()):
             is_overdue = time.monotonic() - asked > ANSWER_SECONDS
-            answers = []
+            answers = {}
             for worker in workers:
                 if (health := worker.health(since=asked)) is not None:
-                    answers.append(health)
+                    answers[worker.name] = health
                 elif is_overdue:
-                    answers.append(worker.health_without_answer())
+                    answers[worker.name] = worker.health_without_answer()
                 else:
                     worker.ask_health()
             if len(answers) == len(workers):
                 with contextlib.suppress(OSError):  # the asker gave up
-                    connection.sendall(json.dumps(_worst([own_health, *answers])).encode() + b"\n")
+                    connection.sendall(json.dumps(_combined(own_health, answers)).encode() + b"\n")
                 self._loop.close(connection)
                 del self._asked[connection]
 
@@ -54,6 +54,17 @@ class HealthChecks:
         with contextlib.suppress(OSError):
             connection, _ = self._listener.accept()
             self._loop.watch_lines(connection, lambda _: self._asked.update({connection: time.monotonic()}))
+
+
+def _combined(own: Health, workers: Mapping[str, Health]) -> Health:
+    health = _worst([own, *workers.values()])
+    if _is_ready(own):
+        health["workers"] = {name: each for name, each in workers.items() if not _is_ready(each)}
+    return health
+
+
+def _is_ready(health: Health) -> bool:
+    return not (health.get("stuck") or health.get("restarting") or health.get("waiting"))
 
 
 def _worst(answers: list[Health]) -> Health:

@@ -23,6 +23,7 @@ class RunningProcess:
         self.health: Health | None = None  # its latest answer
         self.asked: float | None = None  # when, while the answer is due
         self.is_retiring = False
+        self.ends_at_thaw = False
         self.killed_because: str | None = None
         # What was overheard for it while it was in a long call:
         self.pinged = 0.0

@@ -59,6 +59,12 @@ class SupervisedWorker:
             process.channel.send(RETIRE)
         if process.child.is_frozen:
             self.forgive_silence()
+            # Once thawed, it could join a run with its old files before it has read that it should retire.
+            if process.is_retiring and not process.ends_at_thaw:
+                process.ends_at_thaw = True
+                process.child.end_at_thaw()
+        elif process.ends_at_thaw:  # a task may have caught the signal
+            process.child.kill()
         elif cause := process.why_hopeless():
             process.killed_because = cause
             process.child.kill()
@@ -138,7 +144,7 @@ class SupervisedWorker:
         self._process = None
         with contextlib.suppress(OSError):
             os.unlink(worker_socket(self.name))
-        if process.is_retiring and code == 0:
+        if process.ends_at_thaw or (process.is_retiring and code == 0):
             logging.info("%s has stopped, to follow the current release", self.name)
             return
         if time.monotonic() - process.started > STEADY_SECONDS:
