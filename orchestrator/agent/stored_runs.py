@@ -25,13 +25,14 @@ from .transfer import receive, remove_tree, sync
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import IO
+    from typing import IO, TypeGuard
 
     from orchestrator.protocol.stored_runs import (
         FilePart,
         FirstReleaseReport,
         FollowReply,
         LatestRun,
+        LiveNews,
         LogEntry,
         RunListing,
         RunStateFile,
@@ -117,7 +118,7 @@ def follow(request: Request, run: str, since: int, seconds: float) -> FollowRepl
         if not _await_end(request, folder):
             raise _silence(error) from None
         news = None
-    return {"live": news} if news else {"entries": _read_log(folder), "files": _files(folder)}
+    return {"live": news} if _is_news(news) else {"entries": _read_log(folder), "files": _files(folder)}
 
 
 def read_from(request: Request, run: str, name: str, offset: int) -> FilePart:
@@ -218,19 +219,31 @@ def _wait(request: Request, condition: Callable[[], bool], seconds: float) -> bo
 
 def _latest(slot: Slot) -> LatestRun | None:
     try:
-        latest: LatestRun | None = ask(_home(slot), {"operation": "latest"}, DYING_SECONDS)
+        latest = ask(_home(slot), {"operation": "latest"}, DYING_SECONDS)
     except OSError:
         return None
-    return latest
+    return latest if _is_latest_run(latest) else None
+
+
+def _is_latest_run(answer: object) -> TypeGuard[LatestRun]:
+    return isinstance(answer, dict) and answer.keys() >= {"run", "running"}
+
+
+def _is_news(answer: object) -> TypeGuard[LiveNews]:
+    return isinstance(answer, dict) and answer.keys() >= {"entries", "age", "over"}
+
+
+def _is_first_release_report(answer: object) -> TypeGuard[FirstReleaseReport]:
+    return isinstance(answer, dict) and "record" in answer
 
 
 def _follow_first_release(request: Request, run: str, seconds: float) -> FollowReply:
     """Such a run's record is only in the memory of its API server."""
     home = _home(request.slot)
-    report: FirstReleaseReport | None = None
+    report: object = None
     try:
         latest = ask(home, {"operation": "latest"}, ASK_SECONDS)
-        if latest and latest["run"] == run:
+        if _is_latest_run(latest) and latest["run"] == run:
             if latest["running"]:
                 request.pause(seconds)
             question = {"operation": "follow", "run": run, "version": 0, "phases": -1, "files": 0, "events": 0}
@@ -240,7 +253,7 @@ def _follow_first_release(request: Request, run: str, seconds: float) -> FollowR
     except OSError as error:
         raise _silence(error) from None
     files = _files(_folder(request.slot, run))
-    return {"files": files, "first_release": report} if report else {"files": files}
+    return {"files": files, "first_release": report} if _is_first_release_report(report) else {"files": files}
 
 
 def _silence(error: OSError) -> Refusal:
