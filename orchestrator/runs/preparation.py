@@ -260,7 +260,7 @@ class Preparation:
         }
         found, lost = find_unready(wanted, self._fleet)
         self._lose(lost, "not every device is still there, so nothing was run")
-        unready = {}
+        unready: dict[str, Absence] = {}
         for device, entities in found.items():
             for entity in entities:
                 if entity["unready_workers"]:
