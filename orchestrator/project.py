@@ -331,14 +331,15 @@ class Project:
     ) -> Iterator[tuple[Following, Started, Connect]]:
         """Starts a run. The connections stay open within the block, so that following it takes no second login."""
         from orchestrator.api.following import Following
-        from orchestrator.api.running import RunStarter
+        from orchestrator.api.running import RunStarter, can_spare
 
         earlier = resume if isinstance(resume, bool) else Path(resume)
         if earlier:
             settings = self._settings_to_resume(earlier, settings, without)
         chosen = self._select(settings=settings, without=without)
         checked = self._check(chosen, to_run=True)
-        with chosen.fleet(claim=Claim("run", wait, self._events)) as fleet, naming_settings(chosen):
+        fleet = chosen.fleet(claim=Claim("run", wait, self._events), can_spare=lambda names: can_spare(chosen, names))
+        with fleet, naming_settings(chosen):
             warn_of_expiry(fleet, self._events)
             starter = RunStarter(chosen, fleet, self._events, self._note_run)
             run = starter.job(checked) if chosen.runs_a_job else starter.experiment(checked, earlier)

@@ -1,6 +1,6 @@
 """Start a run on a cluster that is up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -23,8 +23,16 @@ from orchestrator.runs.device_data import DeviceData
 from orchestrator.runs.jobs import require_idle, start_job
 from orchestrator.runs.own_files import check_own_files
 from orchestrator.runs.preparation import Preparation
+from orchestrator.runs.quorum import Quorum
 from orchestrator.runs.run_store import RunStore
 from orchestrator.runs.start import require_not_busy, run_inputs, ship_run, start_run, versions
+
+
+def can_spare(chosen: Selection, devices: Collection[str]) -> bool:
+    """Whether a run can start without these devices. It is asked before all addresses are known, and needs none."""
+    if chosen.runs_a_job:
+        return False
+    return Quorum(chosen.cluster, chosen.target.place(chosen.last_up.addresses)).can_spare(devices)
 
 
 class RunStarter:

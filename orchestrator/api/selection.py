@@ -9,7 +9,7 @@ from orchestrator.api.spec_origin import SpecOrigin
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.fleet import Fleet, Only
+from orchestrator.fleet.fleet import CanSpare, Fleet, Only
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.targets.local_state import LastUp, LocalState
 from orchestrator.fleet.targets.target import Credentials, DeviceHost, LocalTarget, SshTarget, Target
@@ -53,12 +53,12 @@ class Selection:
             text += f", only {some(names)}"
         return text
 
-    def fleet(self, at_next_up: bool = False, claim: Claim | None = None) -> Fleet:
+    def fleet(self, at_next_up: bool = False, claim: Claim | None = None, can_spare: CanSpare | None = None) -> Fleet:
         self.cluster.raise_device_problems()
         # A container that left the spec is Compose's to remove.
         earlier = [] if self.target.makes_devices else self.last_up.hosts
         earlier = [host for host in earlier if host.device not in self.cluster.left_out]
-        return Fleet(self.target, earlier, at_next_up, self.only, claim)
+        return Fleet(self.target, earlier, at_next_up, self.only, claim, can_spare)
 
     def keys(self) -> "Keys":
         from orchestrator.compiler.release.keys import Keys  # slow to import

@@ -39,6 +39,7 @@ class Pipe(Protocol):
     ends any blocked call."""
 
     def open(self) -> None: ...
+    def unanswered_seconds(self) -> float: ...  # how long `open` has waited for a first sign of the host
     def sendall(self, content: bytes) -> None: ...
     def recv(self, size: int) -> bytes: ...
     def errors(self) -> str: ...
@@ -79,6 +80,9 @@ class Connection:
     def open(self) -> None:
         self._pipe.open()
         self._packed_agent = packed_agent()
+
+    def unanswered_seconds(self) -> float:
+        return self._pipe.unanswered_seconds()
 
     def call(self, function: AgentCall[P, R], /, *arguments: P.args, **named: P.kwargs) -> R:
         """Run one of the agent's functions on the device, as in `connection.call(lifecycle.stop, names=None)`."""

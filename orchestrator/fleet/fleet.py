@@ -1,7 +1,7 @@
 """Open connections to a cluster's devices, and what each device said of itself."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Self
@@ -17,6 +17,9 @@ from orchestrator.fleet.targets.target import DeviceHost, Target
 from orchestrator.protocol.agent_calls import EntityReport, LockRequest
 
 Only = Mapping[str, frozenset[str] | None]  # some devices, each with some of its entities or None for all
+CanSpare = Callable[[Collection[str]], bool]  # whether the command can do without all these devices
+
+EARLY_SECONDS = 5  # for a host that the command can do without to show a sign of life
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class Fleet:
         at_next_up: bool,
         only: Only | None = None,
         claim: Claim | None = None,
+        can_spare: CanSpare | None = None,
     ) -> None:
         """With a `claim`, it holds each device's lock until it is closed.
 
@@ -102,7 +106,9 @@ class Fleet:
         self.only = only
         self.claim = claim
         self._absent = target.absent(at_next_up)
+        self._can_spare = can_spare
         self._opened: list[Connection] = []
+        self._dialled: dict[DeviceHost, Connection] = {}
         self.everyone = {host.device: host for host in target.hosts()}  # also those that --only leaves out
         self.hosts = {name: host for name, host in self.everyone.items() if only is None or name in only}
         current = {(host.device, host.ssh) for host in self.hosts.values()}
@@ -138,6 +144,7 @@ class Fleet:
     def connect(self, host: DeviceHost) -> Connection:
         connection = Connection(self.target.pipe(host), self.target.realm, self.target.cluster.name, host.device)
         self._opened.append(connection)
+        self._dialled[host] = connection
         try:
             connection.open()
         except BaseException:
@@ -166,7 +173,13 @@ class Fleet:
 
         allow_open_files(4 * len(self.hosts) + 256)
         present = [host for name, host in self.hosts.items() if name not in self._absent]
-        reached, failures = attempt([*present, *self._retired], visit)
+        visited = [*present, *self._retired]
+        reached, failures = attempt(visited, visit, self._gives_up_on if self._can_spare else None)
+        for host in visited:
+            if host not in reached and host not in failures:
+                self._dialled[host].close()
+                fix = "If it is only slow, set ConnectTimeout for it in your SSH configuration."
+                failures[host] = Cause(f"no answer to SSH within {EARLY_SECONDS} s", "unreachable", fix)
         for name, host in self.hosts.items():
             if host in reached:
                 self.connections[name], self.observations[name] = reached[host]
@@ -181,6 +194,14 @@ class Fleet:
                 reached[self.hosts[name]] = connection, self.observations[name]
         if self.only is None:
             self._find_strays(reached)
+
+    def _gives_up_on(self, unfinished: list[DeviceHost], failed: list[DeviceHost]) -> bool:
+        """Only on hosts that are silent. One that has answered may be busy, or waiting for a password."""
+        assert self._can_spare
+        for host in unfinished:
+            if host not in self._dialled or self._dialled[host].unanswered_seconds() < EARLY_SECONDS:
+                return False
+        return self._can_spare([host.device for host in (*unfinished, *failed) if host not in self._retired])
 
     def _wait_for_locks(self, claim: Claim) -> None:
         """Another command has some of them. It may change the devices, so they are observed again."""

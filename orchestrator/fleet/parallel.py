@@ -10,6 +10,8 @@ from orchestrator.errors import Cause, Code, DeployError
 K = TypeVar("K")
 V = TypeVar("V")
 
+_LOOK_SECONDS = 0.25
+
 
 class Remark(str):
     """What is said of a device on which nothing failed, beside the failures of others."""
@@ -46,12 +48,19 @@ def allow_open_files(wanted: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
 
 
-def attempt(keys: Iterable[K], work: Callable[[K], V]) -> tuple[dict[K, V], dict[K, Cause]]:
-    """Results and failures, each in the order of `keys`."""
+def attempt(
+    keys: Iterable[K], work: Callable[[K], V], give_up: Callable[[list[K], list[K]], bool] | None = None
+) -> tuple[dict[K, V], dict[K, Cause]]:
+    """Results and failures, each in the order of `keys`.
+
+    `give_up` is asked now and then, with the keys that are unfinished and those that have failed. Once it says so, the
+    unfinished are left to themselves, and are in neither part of the answer.
+    """
     ordered = list(dict.fromkeys(keys))
     results: dict[K, V] = {}
     failures: dict[K, Cause] = {}
     bugs: list[BaseException] = []
+    abandoned: set[K] = set()
 
     def run(key: K) -> None:
         try:
@@ -66,12 +75,18 @@ def attempt(keys: Iterable[K], work: Callable[[K], V]) -> tuple[dict[K, V], dict
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join()
+        while thread.is_alive() and not abandoned:
+            thread.join(_LOOK_SECONDS if give_up else None)
+            if give_up and thread.is_alive():
+                unfinished = [key for key, each in zip(ordered, threads, strict=True) if each.is_alive()]
+                if unfinished and give_up(unfinished, list(failures)):
+                    abandoned.update(unfinished)
     if bugs:
         raise bugs[0]
+    finished = [key for key in ordered if key not in abandoned]
     return (
-        {key: results[key] for key in ordered if key in results},
-        {key: failures[key] for key in ordered if key in failures},
+        {key: results[key] for key in finished if key in results},
+        {key: failures[key] for key in finished if key in failures},
     )
 
 

@@ -85,8 +85,9 @@ def test_a_device_without_ssh_takes_part_only_with_the_runs_model_and_data(works
 
     firewall.lift()
     assert trained(workspace.project().run()) == {"w1", "w2"}
-    firewall(lab.hosts[1], "tcp dport 22 reject with tcp reset")
+    firewall(lab.hosts[1], "tcp dport 22 drop")
     result, warnings = run_with_warnings(workspace)
+    assert result.record["absent"]["c1"].startswith("no answer to SSH within 5 s")
     assert trained(result) == {"w1", "w2"} and list(result.record["absent"]) == ["s1", "c1"]
     assert "s1's own file cannot be read now, so it is taken to be as the last run found it" in warnings
     assert trained(workspace.project().run(set={"experiment.seed": 7})) == {"w2"}

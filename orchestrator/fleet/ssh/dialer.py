@@ -35,20 +35,41 @@ class Dialer:
         self._lock = threading.Lock()
         self._jumps: dict[Login, _Jump] = defaultdict(_Jump)
         self._turns: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(PENDING_LOGINS))
+        self._unanswered_since: dict[Login, float] = {}
 
-    def log_in(self, login: Login, is_jump: bool = False) -> Session:
-        through = self._jump(login.jump) if login.jump else None
+    def log_in(self, login: Login, abandoned: threading.Event, is_jump: bool = False) -> Session:
+        """A host that answers only after the login was `abandoned` causes no question to the user."""
+
+        def on_answer() -> None:
+            self._unanswered_since.pop(login, None)
+            if abandoned.is_set():
+                raise Unreachable(f"{login.host} answered too late", "unreachable", "Try again.")
+
+        through = self._jump(login.jump, abandoned) if login.jump else None
         with self._lock:
             turn = self._turns["proxied" if login.proxy else f"{login.host}:{login.port}"]
-        session = Session(login, self._host_keys, through)
+        session = Session(login, self._host_keys, through, on_answer)
         try:
             with turn:
-                session.open(Authentication(login, self._keyring, self._secrets, is_jump))
+                self._unanswered_since[login] = time.monotonic()
+                try:
+                    session.open(Authentication(login, self._keyring, self._secrets, is_jump))
+                finally:
+                    self._unanswered_since.pop(login, None)
         except UnknownKey as unknown:
             if not self._host_keys.ask_about(unknown):
                 raise
-            return self.log_in(login, is_jump)
+            return self.log_in(login, abandoned, is_jump)
         return session
+
+    def unanswered_seconds(self, login: Login) -> float:
+        """How long the host, or a jump host on the way to it, has been dialled in vain."""
+        since = self._unanswered_since.get(login)
+        if since is None:
+            return self.unanswered_seconds(login.jump) if login.jump else 0
+        if login.proxy or login.timeout:  # a command may be asking the user, and a deadline of theirs stands
+            return 0
+        return time.monotonic() - since
 
     def hang_up(self) -> None:
         with self._lock:
@@ -58,13 +79,13 @@ class Dialer:
             if jump.session:
                 jump.session.close()
 
-    def _jump(self, login: Login) -> Session:
+    def _jump(self, login: Login, abandoned: threading.Event) -> Session:
         with self._lock:
             jump = self._jumps[login]
         with jump.lock:
             if not (jump.session and jump.session.is_open) and time.monotonic() > jump.failed_at + FAILURE_SECONDS:
                 try:
-                    jump.session = self.log_in(login, is_jump=True)
+                    jump.session = self.log_in(login, abandoned, is_jump=True)
                 except Unreachable as error:
                     jump.session = None
                     jump.failure = error.cause.prefixed(f"its jump host {login.host}")

@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import threading
 
 import paramiko
 
@@ -39,9 +40,15 @@ class SshPipe:
         self._dialer = dialer
         self._session: Session | None = None
         self._channel: paramiko.Channel | None = None
+        self._closed = threading.Event()
 
     def open(self) -> None:
-        self._session = self._dialer.log_in(self._login)
+        self._session = self._dialer.log_in(self._login, self._closed)
+        if self._closed.is_set():
+            self._session.close()
+
+    def unanswered_seconds(self) -> float:
+        return 0 if self._session else self._dialer.unanswered_seconds(self._login)
 
     def sendall(self, content: bytes) -> None:
         assert self._session
@@ -65,5 +72,6 @@ class SshPipe:
         return ""
 
     def close(self) -> None:
+        self._closed.set()
         if self._session:
             self._session.close()

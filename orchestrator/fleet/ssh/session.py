@@ -4,6 +4,7 @@ import contextlib
 import logging
 import socket
 import threading
+from collections.abc import Callable
 
 import fabric
 import paramiko
@@ -50,7 +51,11 @@ class _Transport(paramiko.Transport):
 
 
 class Session:
-    def __init__(self, login: Login, host_keys: HostKeys, through: "Session | None") -> None:
+    def __init__(
+        self, login: Login, host_keys: HostKeys, through: "Session | None", on_answer: Callable[[], None]
+    ) -> None:
+        """`on_answer` is called when the host has shown its key, before the user is asked anything."""
+        self._on_answer = on_answer
         self._login = login
         self._host_keys = host_keys
         self._through = through
@@ -84,6 +89,7 @@ class Session:
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
         """The client is given no keys, so paramiko asks this about every host."""
+        self._on_answer()
         certificate = key.public_blob.key_blob if key.public_blob else None
         self._host_keys.verify(self._login, self._recorded, key.get_name(), key.asbytes(), certificate)
 

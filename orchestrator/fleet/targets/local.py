@@ -28,6 +28,9 @@ class ProcessPipe:
                 self._command, stdin=end, stdout=end, stderr=self._errors, start_new_session=True
             )
 
+    def unanswered_seconds(self) -> float:
+        return 0
+
     def sendall(self, content: bytes) -> None:
         self.socket.sendall(content)
 
