@@ -1,11 +1,14 @@
 """Faults on real processes. A run that is called ok must end with the very weights of an undisturbed one."""
 
+import json
 import signal
+import time
 
 import psutil
 import pytest
 
 from orchestrator.errors import DeployError, UsageError
+from orchestrator.runtime.transport.network import LEASE_MS
 from testbed.processes import worker_process
 from testbed.ring import BATCHES, BackgroundRun, ring_spec, weights_of
 from testbed.waiting import DEADLINE_SECONDS
@@ -87,6 +90,37 @@ def test_with_no_way_round_the_stream_waits_for_the_restart(ring, router):
     assert_undisturbed(ring, run.result())
 
 
+def flap(router):
+    """Three freezes that each just outlast a link's lease. The pauses are the fault, and wait for nothing."""
+    for _ in range(3):
+        router.suspend()
+        try:
+            time.sleep(LEASE_MS / 1000 + 0.7)
+        finally:
+            router.resume()
+        time.sleep(0.2)
+
+
+def test_idle_workers_hear_the_next_run_after_their_only_router_has_flapped(ring):
+    pids = ring.pids()
+    flap(psutil.Process(pids["r3"]))
+    result = ring.project().run()
+    assert_undisturbed(ring, result)
+    assert ring.pids() == pids and not any(entity.restarts for entity in result.entities.values())
+
+
+def test_a_run_goes_on_after_its_workers_only_router_has_flapped(ring):
+    pids = ring.pids()
+    router = psutil.Process(pids["r3"])
+    with mid_phase(ring) as run:
+        router.suspend()  # so that the work goes on into the first freeze
+    flap(router)
+    assert run.warning_about("no answer from")
+    assert_undisturbed(ring, run.result())
+    assert_undisturbed(ring, ring.project().run())
+    assert ring.pids() == pids
+
+
 def test_a_client_fails_over_from_a_frozen_router(ring):
     ring.spec["clients"]["c"]["router"] = ["r3", "r4"]
     ring.save().project().up()
@@ -98,9 +132,11 @@ def test_a_client_fails_over_from_a_frozen_router(ring):
 
 @pytest.mark.parametrize("entity", ["c1", "c2", "s1"])
 def test_a_death_is_noticed_by_name_and_the_phase_is_repeated(ring, entity):
+    restarts = ring.entities()[entity].restarts
     run = struck_in_mid_phase(ring, "kill", entity)
     assert run.warning_about(entity)
     assert_undisturbed(ring, run.result(), attempts=2)
+    assert ring.entities()[entity].restarts == restarts + 1
 
 
 def test_a_worker_that_dies_comes_back(ring):
@@ -163,6 +199,7 @@ def test_ctrl_c_stops_the_run_and_keeps_what_it_has(ring):
         operator.send_signal(signal.SIGINT)
         output, errors = operator.communicate(timeout=DEADLINE_SECONDS)
     assert operator.returncode == 130 and "stopped on request" in errors and '"complete": false' in output
+    assert json.loads(output)["code"] == "interrupted"
     assert_undisturbed(ring, ring.project().run())
 
 
