@@ -20,5 +20,7 @@ def strike(request: Request, entity: str, action: str) -> None:
         raise Refusal(f"{entity} has no process at the moment. `deploy status` shows its state.", "not_ready")
     number = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP, "restore": signal.SIGCONT}[action]
     if process:
-        for member in processes.family([process], tokens=[]):
+        family = processes.family([process], tokens=[])
+        # The parent comes first, or it would see its child die and count that as a restart of its own.
+        for member in sorted(family, key=lambda each: each[0] != process[0]):
             processes.send(member, number)

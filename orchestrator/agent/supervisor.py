@@ -62,6 +62,10 @@ class Supervisor:
         try:
             self._leave_agent()
             self._supervise()
+        except Exception:
+            import traceback
+
+            LogWriter(self._folder).note(f"its supervisor has failed:\n{traceback.format_exc().rstrip()}")
         finally:
             os._exit(0)
 
@@ -156,14 +160,14 @@ class Supervisor:
     def _spawn(self) -> int:
         os.chdir(self._environment["DEPLOY_RELEASE"])
         os.environ["PATH"] = self._environment.get("PATH", os.defpath)
-        return os.posix_spawnp(
-            self._arguments[0],
-            self._arguments,
-            self._environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, self._child_output, standard) for standard in (1, 2)],
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-            setsid=True,
-        )
+        command = self._arguments[0], self._arguments, self._environment
+        outputs = [(os.POSIX_SPAWN_DUP2, self._child_output, standard) for standard in (1, 2)]
+        defaults = signal.SIGPIPE, signal.SIGXFSZ
+        try:
+            return os.posix_spawnp(*command, file_actions=outputs, setsigdef=defaults, setsid=True)
+        except NotImplementedError:
+            # This Python was built for an old C library, as conda's is. A group also keeps its signals from us.
+            return os.posix_spawnp(*command, file_actions=outputs, setsigdef=defaults, setpgroup=0)
 
     def _is_ending(self) -> bool:
         return bool(self._signals - {signal.SIGCHLD})
