@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Literal
 
+SET_OPTION = "--set"
+
 # Programs rely on these, so a released one is never renamed. Each has a row in docs/errors.md.
 Code = Literal[
     # What you gave
@@ -125,14 +127,19 @@ class SpecProblem:
     """One mistake in a file that the user wrote."""
 
     file: str
-    line: int
+    line: int  # for an option, its position among those given
     key: str
     cause: str
     fix: str
 
+    @property
+    def place(self) -> str:
+        if self.file == SET_OPTION:
+            return f"{SET_OPTION} {self.key}"
+        return f"{self.file}:{self.line}: {self.key}" if self.key else f"{self.file}:{self.line}"
+
     def __str__(self) -> str:
-        key = f"{self.key}: " if self.key else ""
-        return f"{self.file}:{self.line}: {key}{self.cause}\n  fix: {self.fix}"
+        return f"{self.place}: {self.cause}\n  fix: {self.fix}"
 
 
 class SpecError(UsageError):

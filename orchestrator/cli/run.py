@@ -49,12 +49,17 @@ def report_run(result: "RunResult", as_json: bool) -> None:
     from orchestrator.cli.result_views import show_result
     from orchestrator.cli.terminal import stdout
 
+    failure = _failure(result)
     with reporting():
         if as_json:
-            print_json(result.to_json())
+            print_json({**result.to_json(), "code": failure.code} if failure else result.to_json())
         else:
             show_result(stdout, result)
-        if result.error and result.was_interrupted_here:
-            raise Interrupted(result.error)
-        if result.error:
-            raise DeployError(result.error, "run_failed")
+        if failure:
+            raise failure
+
+
+def _failure(result: "RunResult") -> DeployError | None:
+    if not result.error:
+        return None
+    return Interrupted(result.error) if result.was_interrupted_here else DeployError(result.error, "run_failed")

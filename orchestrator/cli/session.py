@@ -43,8 +43,11 @@ def reporting(as_json: bool = False, blank: Mapping[str, object] | None = None) 
             print_json({**(blank or {}), **error.to_json()})
         raise typer.Exit(error.exit_code) from None
     except KeyboardInterrupt:
-        print("\nInterrupted. `deploy status` shows what is running.", file=sys.stderr)
-        raise typer.Exit(Interrupted.exit_code) from None
+        interruption = Interrupted("Interrupted. `deploy status` shows what is running.")
+        print(f"\n{interruption}", file=sys.stderr)
+        if as_json:
+            print_json({**(blank or {}), **interruption.to_json()})
+        raise typer.Exit(interruption.exit_code) from None
 
 
 @contextmanager

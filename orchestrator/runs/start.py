@@ -22,7 +22,7 @@ from orchestrator.runs.device_data import DeviceData
 from orchestrator.runs.preparation import Preparation
 from orchestrator.spec.redaction import redact
 
-_BUSY = "a run is in progress on this cluster. Follow it with `deploy run --attach`, where Ctrl-C stops it."
+_BUSY = "a run is in progress on this cluster. Follow it with `deploy run --attach`, or stop it with `deploy cancel`."
 
 
 def require_not_busy(fleet: Fleet) -> None:

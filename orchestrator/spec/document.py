@@ -16,12 +16,11 @@ from typing import TypeVar
 
 import yaml
 
-from orchestrator.errors import SpecError, SpecProblem, UsageError
+from orchestrator.errors import SET_OPTION, SpecError, SpecProblem, UsageError
 
 T = TypeVar("T")
 KeyPath = tuple[str | int, ...]
 
-SET_OPTION = "--set"
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
@@ -90,8 +89,8 @@ class Document:
         return path in self._lines or any(each.path == path for each in self.overrides)
 
     def note(self, path: KeyPath, text: str) -> None:
-        place = self._problem(self.line(path), path, text, "")
-        self.notes.append(f"{place.file}:{place.line}: {place.key}: {text}")
+        place = self._problem(self.line(path), path, text, "").place
+        self.notes.append(f"{place}: {text}")
 
     def line(self, path: KeyPath) -> int:
         if origin := self._origin(path):

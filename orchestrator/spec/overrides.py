@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, TypeAdapter
 
-from orchestrator.errors import SpecError, SpecProblem
-from orchestrator.spec.document import SET_OPTION, Document, KeyPath, Override, suggest
+from orchestrator.errors import SET_OPTION, SpecError, SpecProblem
+from orchestrator.spec.document import Document, KeyPath, Override, suggest
 from orchestrator.spec.redaction import HIDDEN
 from orchestrator.spec.schema.cluster import Spec
 from orchestrator.spec.schema.fields import Arguments

@@ -93,7 +93,7 @@ def test_compile_gives_what_the_edited_spec_gives_and_leaves_the_file(small):
 def test_a_mistake_names_its_option(small, option, words):
     with pytest.raises(SpecError) as refusal:
         small.project().compile(small.folder / "out", set=["experiment.batch_size=8", option])
-    assert f"--set:2: {option.partition('=')[0]}: " in str(refusal.value) and words in str(refusal.value)
+    assert f"--set {option.partition('=')[0]}: " in str(refusal.value) and words in str(refusal.value)
 
 
 def test_settings_that_could_not_act_are_refused(small):
@@ -155,6 +155,7 @@ def test_a_run_records_its_settings_and_is_resumed_with_them(cluster):
     plan_experiment(cluster, {"streams": [stream("s1", "mlp")]}, {"streams": [stream("s2", "once")]})
     settings = {"experiment.phases.p0.epochs": 3, "experiment.phases.p1.epochs": 2}
     failed = cluster.json("run", *(f"--set={key}={value}" for key, value in settings.items()), code=1)
+    assert failed["code"] == "run_failed"
     assert failed["settings"] == settings and len(failed["phases"][0]["epoch_losses"]) == 3
     saved = yaml.safe_load((cluster.folder / failed["folder"] / "spec.yaml").read_text())
     assert [phase["epochs"] for phase in saved["experiment"]["phases"]] == [3, 2]

@@ -1,13 +1,16 @@
 """Failures have codes, and no code goes by a failure's words."""
 
 import ast
+import json
 import pickle
 import re
 import typing
 from pathlib import Path
 
 import pytest
+import typer
 
+from orchestrator.cli.session import reporting
 from orchestrator.errors import Cause, Code, DeployError, Interrupted, SpecError, SpecProblem, UsageError
 from orchestrator.fleet.parallel import DeviceErrors, on_each
 
@@ -74,6 +77,13 @@ def test_no_source_file_matches_on_a_failures_words():
 def test_the_docs_list_exactly_the_codes():
     listed = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/errors.md").read_text())
     assert sorted(listed) == sorted(CODES)
+
+
+def test_ctrl_c_under_json_prints_its_code(capsys):
+    with pytest.raises(typer.Exit) as ending, reporting(as_json=True, blank={"runs": []}):
+        raise KeyboardInterrupt
+    printed = json.loads(capsys.readouterr().out)
+    assert (ending.value.exit_code, printed["ok"], printed["code"], printed["runs"]) == (130, False, "interrupted", [])
 
 
 def test_a_failure_on_one_device_keeps_its_code_beside_the_steps():
