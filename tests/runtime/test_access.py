@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.compiler.release import release
+from orchestrator.compiler.release import builder
 from orchestrator.compiler.release.access import AccessLists
 from orchestrator.compiler.routes import Network
 from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
@@ -335,7 +335,7 @@ def test_two_routers_that_name_each_other_share_one_link(workspace, party):
 
 
 def test_more_devices_than_a_router_can_admit_are_refused(workspace, monkeypatch):
-    monkeypatch.setattr(release, "MAX_ADMITTED_DEVICES", 2)
+    monkeypatch.setattr(builder, "MAX_ADMITTED_DEVICES", 2)
     [(device, cause)] = workspace.save(small_spec("a", "b")).project().plan().obstacles
     assert device == "hub" and "3 devices dial router" in cause
 
