@@ -12,8 +12,9 @@ from orchestrator.protocol.aggregation import CHANGE, GRADIENT, WEIGHTS, Call, D
 from orchestrator.protocol.tensor_files import prefixed
 from orchestrator.runtime.aggregation.server_link import ServerLink
 from orchestrator.runtime.host import RuntimeFault
-from orchestrator.runtime.learning.shared_weights import PACKED, SharedWeights, Update
+from orchestrator.runtime.learning.shared_weights import PACKED, SharedWeights
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transforms.update import Update
 from orchestrator.runtime.worker.strategy import Strategy
 
 
@@ -121,15 +122,15 @@ class ServerBackedStrategy(Strategy):
     ) -> None:
         """Returns with the group's new weights."""
         reader = self.participant.reader
-        self.require_finite(update)
+        update = self.transformed(replace(update, weight=weight, round=self.directive.progress.round))
         tensors = prefixed(GRADIENT, update.gradients) | prefixed(CHANGE, update.changes)
         if turn is None:  # With several passes over a batch, its turn is over only after the last.
             turn = reader.position.turn if iterations else reader.position.turn - 1
         push = Push(
             matrix=WEIGHTS,
             upload=self._link.upload_of(tensors),
-            weight=weight,
-            round=self.directive.progress.round,
+            weight=update.weight,
+            round=update.round,
             turn=turn,
             iterations=iterations,
             batches=reader.batches_taken - self._taken_at_push,

@@ -3,7 +3,7 @@
 from orchestrator.runtime.aggregation.member import ServerBackedStrategy
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
-from orchestrator.runtime.learning.shared_weights import Update
+from orchestrator.runtime.transforms.update import Update
 from orchestrator.runtime.worker.reader import RoundReader
 
 
@@ -34,16 +34,10 @@ class RoundMember(ServerBackedStrategy):
         self._reader.stop()
         if was_in_round:  # The task has returned without asking for another batch.
             self._end_round()
-        elif participant.order.rows and not participant.learner.is_fixed and self.weights.changes():
+        elif participant.order.rows and not participant.learner.is_fixed and (changes := self.weights.changes()):
             # The task made them after the last round, and they are no step for a server to follow up.
-            self.push_update(self.final_update(), participant.order.rows, iterations=0)
+            self.push_update(Update(changes=changes), participant.order.rows, iterations=0)
         super().finish()
-
-    def round_update(self) -> Update:
-        return self.weights.trained_update()
-
-    def final_update(self) -> Update:
-        return Update(changes=self.weights.changes())
 
     def skip_through(self, turn: int) -> None:
         """It reads only for the rounds that it is drawn for, so there is nothing to skip."""
@@ -54,7 +48,7 @@ class RoundMember(ServerBackedStrategy):
 
     def _end_round(self) -> None:
         self.check_own_optimizer()
-        update = self.round_update()
+        update = self.weights.trained_update()
         if not self._has_trained:
             self._has_trained = self.participant.counts.iteration > 0 or any(x.any() for x in update.gradients.values())
         self.push_update(update, self.participant.order.rows, iterations=self._plan.turns_in_round)

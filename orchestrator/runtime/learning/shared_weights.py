@@ -1,7 +1,6 @@
 """What a member of a group exchanges: its gradients, what else has changed its tensors, and the group's values."""
 
 import math
-from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -10,24 +9,10 @@ from orchestrator.domain.tensor_names import FITTED
 from orchestrator.runtime.learning.late_tensors import LateTensors
 from orchestrator.runtime.learning.learner import Learner, saved_buffers
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transforms.update import Update
 
 PACKED = "(parameters)"  # A fixed module's parameters travel as one vector under this name, which is quicker.
 LEAST_WEIGHT = 2.0**-20  # of changes that come without rows. They count only if nobody else changed that tensor.
-
-
-@dataclass
-class Update:
-    gradients: Tensors = field(default_factory=dict)  # for the optimizer to step along
-    changes: Tensors = field(default_factory=dict)  # to be added as they are, such as to running statistics
-
-    def __bool__(self) -> bool:
-        return bool(self.gradients or self.changes)
-
-    def first_not_finite(self) -> str | None:
-        for name, tensor in (*self.gradients.items(), *self.changes.items()):
-            if not is_finite(tensor):
-                return name
-        return None
 
 
 def is_finite(tensor: Tensor) -> bool:

@@ -20,7 +20,8 @@ from orchestrator.runtime.learning.initial import new_module
 from orchestrator.runtime.learning.learner import Learner
 from orchestrator.runtime.learning.modes import batch_norms
 from orchestrator.runtime.learning.score_sums import Answers
-from orchestrator.runtime.learning.shared_weights import PACKED, Update
+from orchestrator.runtime.transforms.finite import RequireFinite
+from orchestrator.runtime.transforms.update import Transform, Update
 from orchestrator.runtime.worker.own_optimizer import OwnOptimizer
 from orchestrator.runtime.worker.participant import Participant
 
@@ -69,6 +70,7 @@ class Strategy:
     def begin(self) -> None:
         participant, learner = self.participant, self.participant.own_learner
         tensors = [*participant.matrices.values(), *(learner.parameters().values() if learner else ())]
+        self.transforms: list[Transform] = [RequireFinite(participant.log.divergence)]
         self.autosave = Autosave(sum(each.nbytes for each in tensors), time.monotonic())
         if learner and not participant.is_restartable:
             self.own_optimizer = OwnOptimizer(participant, self.allows_own_optimizer)
@@ -94,11 +96,11 @@ class Strategy:
         if self.own_optimizer:
             self.own_optimizer.check()
 
-    def require_finite(self, update: Update) -> None:
-        """Each member checks what it sends, so that the error names it and nothing of it reaches the others."""
-        if name := update.first_not_finite():
-            which = "" if name == PACKED else f" to {name}"
-            raise self.participant.log.divergence(f"its update{which} is not finite, so it was not applied")
+    def transformed(self, update: Update) -> Update:
+        """As it may leave the member."""
+        for transform in self.transforms:
+            update = transform(update)
+        return update
 
     def cut_batches(self) -> None:
         """For strategies whose every step is on rows of all members."""

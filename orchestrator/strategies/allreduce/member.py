@@ -17,8 +17,9 @@ from orchestrator.runtime.collective.links import CollectiveStrategy, DirectLink
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.serialization import from_file, to_file
-from orchestrator.runtime.learning.shared_weights import LEAST_WEIGHT, SharedWeights, Update, add_change, wide_type
+from orchestrator.runtime.learning.shared_weights import LEAST_WEIGHT, SharedWeights, add_change, wide_type
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transforms.update import Update
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
 
@@ -117,7 +118,7 @@ class AllReduce(CollectiveStrategy):
     def _exchange(self, update: Update, own: Signals) -> Signals:
         """Returns the sums of all members' signals."""
         participant = self.participant
-        self.require_finite(update)
+        update = self.transformed(update)
         tensors = prefixed(_GRADIENT, update.gradients) | prefixed(_CHANGE, update.changes)
         if own.iterations:
             own.batches, self._batches_counted = (

@@ -7,7 +7,7 @@ from orchestrator.runtime.aggregation.member import ServerBackedStrategy
 from orchestrator.runtime.aggregation.round_member import RoundMember
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.batch import Batch
-from orchestrator.runtime.learning.shared_weights import Update
+from orchestrator.runtime.transforms.update import Update
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
 

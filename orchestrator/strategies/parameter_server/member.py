@@ -6,7 +6,7 @@ from orchestrator.protocol.orders import MemberOrder
 from orchestrator.runtime.aggregation.member import ServerBackedStrategy
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.batch import Batch
-from orchestrator.runtime.learning.shared_weights import Update
+from orchestrator.runtime.transforms.update import Update
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
 

@@ -22,7 +22,7 @@ from orchestrator.runtime.learning import random_state
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.generated_module import parts_of
 from orchestrator.runtime.learning.learner import Learner
-from orchestrator.runtime.learning.shared_weights import Update
+from orchestrator.runtime.transforms.update import Update
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
 from orchestrator.strategies.pipeline.stages import own_stage
@@ -93,7 +93,7 @@ class Pipeline(CollectiveStrategy):
                 participant.record(batch, *outcome)
             parameters = learner.parameters()
             gradients = learner.gradients(parameters)
-            self.require_finite(Update(gradients))
+            self.transformed(Update(gradients))
             learner.updater.step(parameters, gradients, lr)
         participant.count_step()
         before = participant.counts.progress
