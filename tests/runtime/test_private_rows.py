@@ -111,7 +111,7 @@ def test_rows_keep_flowing_while_the_only_router_is_frozen(shared, undisturbed):
         # A checkpoint needs the router, so the worker is first brought to where it has room and waits for a batch.
         os.kill(source, signal.SIGSTOP)
         try:
-            wait_until(lambda: "for a batch" in ask_worker(shared, "w", "health")["activity"])
+            wait_until(lambda: "for a batch" in shared.entities()["c"].detail)
             os.kill(router, signal.SIGSTOP)
             before = batches_at(shared, "w")
             os.kill(source, signal.SIGCONT)
@@ -298,7 +298,7 @@ def test_a_plan_foresees_where_a_real_vote_is_counted(shared):
         listener = Party(shared, "other", "router").subscribe("to/far/*")
         try:
             assert shared.project().run().ok
-            assert any(b'"ballot"' in raw for key, raw in listener.heard if key == "to/far/late")
+            assert any(b'"Ballot"' in raw for key, raw in listener.heard if key == "to/far/late")
         finally:
             listener.close()
     finally:

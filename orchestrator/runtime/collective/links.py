@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import torch
 import torch.distributed as dist
 
+from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.message import Message
 from orchestrator.protocol.orders import MemberOrder
+from orchestrator.protocol.status import GroupStatus
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
@@ -123,6 +125,14 @@ class CollectiveStrategy(Strategy):
     def processor(self, offered: str) -> str:
         self.links.connect(offered)
         return super().processor(offered)
+
+    def begin(self) -> None:
+        super().begin()
+        self.show_rounds(self.participant.counts.progress)  # A resumed group may have no step left.
+
+    def show_rounds(self, progress: Progress) -> None:
+        each_way = (self.participant.counts.bytes or 0) // 2
+        self.participant.conversation.status.group = GroupStatus(progress.round, each_way, each_way)
 
     def advance(self) -> None:
         """Members make progress together only through their steps."""

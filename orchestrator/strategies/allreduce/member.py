@@ -11,7 +11,6 @@ from torch import Tensor
 
 from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.orders import MemberOrder
-from orchestrator.protocol.status import GroupStatus
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.collective.links import CollectiveStrategy, DirectLinks
 from orchestrator.runtime.host import Host
@@ -187,8 +186,7 @@ class AllReduce(CollectiveStrategy):
         participant.counts.consumed += round(signals.batches)
         epoch = participant.counts.consumed * team.epochs // max(1, team.planned)
         reached = Progress(before.iteration + 1, epoch, round=before.iteration + 1)
-        each_way = (participant.counts.bytes or 0) // 2
-        participant.conversation.status.group = GroupStatus(reached.round, bytes_up=each_way, bytes_down=each_way)
+        self.show_rounds(reached)
         self.reach(reached, bool(signals.autosaves) or self.autosave.is_due(before, reached, now=0))
 
     def _agree(self, new: Tensors) -> Tensors:

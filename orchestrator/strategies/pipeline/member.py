@@ -15,7 +15,6 @@ from orchestrator.domain.model import Model
 from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.fit import Fit
 from orchestrator.protocol.orders import MemberOrder
-from orchestrator.protocol.status import GroupStatus
 from orchestrator.runtime.collective.links import CollectiveStrategy, DirectLinks
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.learning import random_state
@@ -98,7 +97,7 @@ class Pipeline(CollectiveStrategy):
         participant.count_step()
         before = participant.counts.progress
         reached = Progress(before.iteration + 1, self.progress_by_rows().epoch, round=before.iteration + 1)
-        participant.conversation.status.group = GroupStatus(reached.round)
+        self.show_rounds(reached)
         self.reach(reached, self._is_autosave_due(before, reached))
 
     def _is_autosave_due(self, before: Progress, reached: Progress) -> bool:
