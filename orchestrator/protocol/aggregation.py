@@ -44,7 +44,7 @@ class Call(ToServer):
 
 @dataclass(frozen=True, kw_only=True)
 class Pull(Call):
-    pass
+    is_to_save: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -96,6 +96,17 @@ class MemberState:
     optimizer_file: str | None = None  # on its device, if the optimizer's state is not in the checkpoint
 
 
+@dataclass(frozen=True)
+class ExchangedBytes:
+    up: int = 0
+    down: int = 0
+    has_full_model: tuple[str, ...] = ()  # the members that have had all of the model's tensors
+    changing: int = 0  # the size of those that have ever changed, which are all that such members get
+
+
+_NO_BYTES = ExchangedBytes()
+
+
 @dataclass
 class ServerState:
     consumed: int = 0
@@ -105,8 +116,5 @@ class ServerState:
     turns: dict[str, int] = field(default_factory=dict)  # the latest that each member is done with
     dropped: dict[str, int] = field(default_factory=dict)
     missed: dict[str, RoundRanges] = field(default_factory=dict)
-    bytes_up: int = 0
-    bytes_down: int = 0
-    served: list[str] = field(default_factory=list)  # the members that have had all of the model's tensors
-    changing_bytes: int = 0  # of those that have ever changed, which are all that they get after that
+    exchanged: ExchangedBytes = _NO_BYTES
     optimizer_file: str | None = None

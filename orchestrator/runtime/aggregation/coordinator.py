@@ -18,6 +18,7 @@ from orchestrator.protocol.orders import TeamOrder
 from orchestrator.protocol.saved_state import OptimizerStorage, ServerState
 from orchestrator.protocol.status import GroupStatus
 from orchestrator.runtime.aggregation.attendance import Attendance
+from orchestrator.runtime.aggregation.byte_count import ByteCount
 from orchestrator.runtime.autosave import Autosave
 from orchestrator.runtime.host import RuntimeFault
 
@@ -45,7 +46,7 @@ class Coordinator:
         self.turns = Counter(saved.turns)  # the latest that each member is done with
         self.clocks = {matrix: Counter(counts) for matrix, counts in saved.clocks.items()}
         self.dropped = Counter(saved.dropped)
-        self.bytes_up, self.bytes_down = saved.bytes_up, saved.bytes_down
+        self.bytes = ByteCount(saved.exchanged, shards.reply_bytes)
         self.running = set(self.attendance.present)
         self.held: dict[str, Call] = {}
         self.parked: dict[str, aggregation.Barrier] = {}
@@ -61,9 +62,6 @@ class Coordinator:
         self.has_ended = False  # by its end trigger
         self.is_finished = False
         self._up_to_date: dict[str, set[str]] = {}  # for each matrix, the members that have its latest value
-        self._download_counted: dict[str, set[str]] = {}  # the same, without those that got it only for a check
-        self._has_full_model = set(saved.served)
-        self._changing_bytes = saved.changing_bytes
         self._is_check_done = False  # whether any member with rows has come back from the latest check
         self._matrix_bytes = 0
         self._autosave: Autosave | None = None
@@ -83,8 +81,8 @@ class Coordinator:
     def status(self) -> GroupStatus:
         return GroupStatus(
             rounds=self.progress.round,
-            bytes_up=self.bytes_up,
-            bytes_down=self.bytes_down,
+            bytes_up=self.bytes.up,
+            bytes_down=self.bytes.down,
             dropped=dict(self.dropped),
             missed=self.attendance.missed,
             turn=self.latest_turn,
@@ -94,7 +92,9 @@ class Coordinator:
     def on_call(self, member: str, call: Call) -> None:
         self.has_ended |= call.has_ended
         if isinstance(call, aggregation.Pull):
-            self._reply([member], call.matrix, is_counted=member not in self.at_check)
+            self._reply([member], call.matrix)
+            if not call.is_to_save:
+                self.bytes.add_download(member, str(call.matrix))
         elif isinstance(call, aggregation.Create):
             self._create(member, call)
         elif isinstance(call, aggregation.Declare) and not self.gathers_declarations:
@@ -112,9 +112,10 @@ class Coordinator:
         """The member now waits for an answer."""
         if isinstance(call, Push):
             self.consumed += call.batches
-            self.bytes_up += call.upload.size
             self._up_to_date_with(call.matrix).discard(member)
-            self._download_counted[str(call.matrix)].discard(member)
+            if call.upload.index:
+                self.bytes.up += call.upload.size
+                self.bytes.add_download(member, str(call.matrix))
             self.turns[member] = call.turn - 1
             self.on_push(member, call)
         elif isinstance(call, aggregation.Finish):
@@ -135,11 +136,11 @@ class Coordinator:
         self.attendance.leave(member, generation)
         for calls in (self.held, self.parked, self.sitting_out, self.declaring, self.returning):
             calls.pop(member, None)
-        for names in (self.running, self.finished, self.at_check, self.behind, self._has_full_model):
+        for names in (self.running, self.finished, self.at_check, self.behind):
             names.discard(member)
         for matrix in self._up_to_date:
             self._up_to_date[matrix].discard(member)
-            self._download_counted[matrix].discard(member)
+        self.bytes.forget(member)
         self.shards.command(aggregation.Forget(member, generation))
 
     def save(self, storage: OptimizerStorage) -> None:
@@ -152,10 +153,7 @@ class Coordinator:
             turns=dict(self.turns),
             dropped=dict(self.dropped),
             missed=self.attendance.missed,
-            bytes_up=self.bytes_up,
-            bytes_down=self.bytes_down,
-            served=sorted(self._has_full_model),
-            changing_bytes=self._reply_bytes(self._weights, is_first=False) if self._weights is not None else 0,
+            exchanged=self.bytes.state(),
         )
         self.shards.command(aggregation.Save(state, storage))
 
@@ -164,7 +162,7 @@ class Coordinator:
         lr = next((push.lr for push in pushes.values() if push.lr is not None), None)
         size = sum(push.share_of_step or 0 for push in pushes.values()) or 1
         self.shards.command(aggregation.Apply(matrix, [each for each in contributions if each.upload.index], lr, size))
-        self._up_to_date[matrix], self._download_counted[matrix] = set(), set()
+        self._up_to_date[matrix] = set()
         self.clocks.setdefault(matrix, Counter()).update(pushes.keys())
         for member, push in pushes.items():
             self.turns[member] = push.turn
@@ -273,6 +271,9 @@ class Coordinator:
             self.is_finished = True
             directive = replace(self._directive(self._weights), attendees=self.attendance.attendees())
             self._reply(self.attendance.present, self._weights, directive)
+            if self._weights is not None:
+                for member in self.attendance.present:
+                    self.bytes.add_download(member, WEIGHTS)
 
     def start_check(self, only: list[str] | None = None) -> None:
         """With all who are present or, while the others go on training, `only` some that are held."""
@@ -285,7 +286,7 @@ class Coordinator:
             is_automatic=self._autosave_called is not None,
             attendees=self.attendance.with_generations(only) if only else self.attendance.attendees(),
         )
-        self._reply(members, self._weights, directive, is_counted=False)
+        self._reply(members, self._weights, directive)
         self.is_check_due = self._is_check_done = False
         for name in members:
             for calls in (self.held, self.parked, self.sitting_out):
@@ -315,7 +316,7 @@ class Coordinator:
 
     def _create(self, member: str, call: aggregation.Create) -> None:
         matrix = str(call.matrix)
-        self._up_to_date[matrix], self._download_counted[matrix] = set(), set()
+        self._up_to_date[matrix] = set()
         self._matrix_bytes += call.upload.size
         self.shards.command(aggregation.CreateMatrix(matrix, member, call.upload, call.trainable))
         self._reply([member], None)
@@ -344,15 +345,13 @@ class Coordinator:
         return Directive(
             progress=self.progress,
             consumed=self.consumed,
-            bytes=self.bytes_up + self.bytes_down,
+            bytes=self.bytes.up + self.bytes.down,
             turn=self.latest_turn,
             clock=self.clock(matrix) if matrix else 0,
             is_over=self.is_over,
         )
 
-    def _reply(
-        self, members: list[str], matrix: str | None, directive: Directive | None = None, is_counted: bool = True
-    ) -> None:
+    def _reply(self, members: list[str], matrix: str | None, directive: Directive | None = None) -> None:
         """The matrix goes only to those who lack its latest value."""
         holders = set(members) if matrix is None else self._up_to_date_with(matrix)
         directive = directive or self._directive(matrix)
@@ -361,25 +360,6 @@ class Coordinator:
         if outdated := [name for name in members if name not in holders]:
             self.shards.command(aggregation.SendReplies(outdated, directive, matrix))
         holders.update(members)
-        if matrix is not None and is_counted:
-            self._count_download(members, matrix)
-
-    def _count_download(self, members: list[str], matrix: str) -> None:
-        """What a member gets only for a check is not counted, so the count does not depend on when checks come."""
-        uncounted = set(members) - self._download_counted[matrix]
-        if not uncounted:
-            return
-        if first_timers := uncounted - self._has_full_model:
-            self.bytes_down += len(first_timers) * self._reply_bytes(matrix, is_first=True)
-        self.bytes_down += len(uncounted - first_timers) * self._reply_bytes(matrix, is_first=False)
-        self._download_counted[matrix] |= uncounted
-        if matrix == WEIGHTS:
-            self._has_full_model |= uncounted
-
-    def _reply_bytes(self, matrix: str, is_first: bool) -> int:
-        """Shards that start from a checkpoint do not know yet which tensors change."""
-        size = self.shards.reply_bytes(matrix, is_first)
-        return max(size, self._changing_bytes) if matrix == WEIGHTS else size
 
 
 def _turn_of(barrier: aggregation.Barrier) -> int:

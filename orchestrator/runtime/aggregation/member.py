@@ -93,14 +93,15 @@ class ServerBackedStrategy(Strategy):
             self.barrier()
 
     def pull(self, name: str) -> Tensor:
-        if name not in self._fresh:
-            return self.latest(name)
-        self._fresh.remove(name)
+        if name in self._fresh:
+            self._fresh.remove(name)
+        elif name in self._created:  # Otherwise it is left from an earlier phase, and no task has changed it.
+            self._call(aggregation.Pull(matrix=name))
         return super().pull(name)
 
     def latest(self, name: str) -> Tensor:
-        if name in self._created:  # Otherwise it is left from an earlier phase, and no task has changed it.
-            self._call(aggregation.Pull(matrix=name))
+        if name in self._created:
+            self._call(aggregation.Pull(matrix=name, is_to_save=True))
         return super().latest(name)
 
     def push(self, name: str, change: Tensor) -> None:

@@ -132,7 +132,7 @@ class AllReduce(CollectiveStrategy):
                 break
             self._extend_layout(tensors, {})
         if signals.rows:  # Each member gives the tensors and gets them back, whichever way the backend routes them.
-            size = sum(place.nbytes for place in self._places.values())
+            size = sum(place.nbytes for key, place in self._places.items() if weights[key])
             participant.counts.bytes = (participant.counts.bytes or 0) + 2 * size * self.links.size
         self._apply(weights, signals)
         if signals.iterations:
