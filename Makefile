@@ -34,7 +34,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	pytorch=$$($(BIN)/python -c 'from testbed.materials import pytorch_folder; print(pytorch_folder())') && \
-		PYTHONPATH="$$pytorch" $(BIN)/mypy --config-file mypy-torch.toml
+		PYTHONPATH="$$pytorch" $(BIN)/mypy
 
 docs: install
 	$(BIN)/python docs/references.py

@@ -160,7 +160,7 @@ def test_checkpoints_that_nobody_fetched_are_replaced_on_the_device_and_resumed_
     cut_power(cluster)
     latest = max(folder.glob("checkpoints/p0/mlp/0*"))
     [collected] = cluster.project().down().collected
-    assert [path.name for path in collected.glob("checkpoints/p0/mlp/*")] == [latest.name]
+    assert [path.name for path in collected.glob("checkpoints/p0/mlp/*.safetensors")] == [latest.name]
     cluster.project().up()
     with cluster.start("run", "--resume") as operator:
         assert any(f"from mlp at iteration {int(latest.stem)}" in line for line in operator.stderr)

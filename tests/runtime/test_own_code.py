@@ -13,6 +13,7 @@ CODE = """
 import time, torch
 from torch import nn
 from torch.nn.utils import prune
+from orchestrator.protocol.streaming import OnLane
 
 class Turning(nn.Module):
     def __init__(self):
@@ -102,7 +103,7 @@ class ByHand:
 
 class Steals:
     def train(self, context):
-        context.reader._phase.take("batch")
+        context.reader.lanes._conversation.take(OnLane)
         list(context.reader)
 
 class Quotes:
