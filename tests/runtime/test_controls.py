@@ -71,9 +71,9 @@ def test_validation_gives_what_one_process_computes_and_does_not_change_the_trai
     assert [each["iteration"] for each in phase["validation"]["mlp"]] == [10, 20, 30, 32]
     top5 = (module(held[:, :-1]).topk(5).indices == held[:, -1:]).any(dim=1).float().mean().item()
     expected = {"loss": reference.loss(module, held).item(), "accuracy": reference.accuracy(module, held), "top5": top5}
-    assert phase["validation"]["mlp"][-1] == pytest.approx(
-        expected | {"iteration": 32, "epoch": 1, "round": None, "bytes": None}, rel=1e-5
-    )
+    last = phase["validation"]["mlp"][-1]
+    assert {key: last[key] for key in expected} == pytest.approx(expected, rel=1e-5)
+    assert (last["epoch"], last["round"], last["bytes"]) == (1, None, None)
     assert reference.distance(module, reference.trained(train(shared, **rows)[0], "mlp", "mlp")) == 0
 
     x = np.random.default_rng(0).normal(size=(400, 2))
