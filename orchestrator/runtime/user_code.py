@@ -12,10 +12,6 @@ from orchestrator.protocol.filenames import CODE_FOLDER, model_file
 from orchestrator.runtime.host import Host, RuntimeFault
 
 
-class OutdatedModel(RuntimeFault):
-    """The run has another model than the one that this process was started with."""
-
-
 class UserCode:
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -41,7 +37,7 @@ class UserCode:
         """A device that `run` could not reach still has the files of an earlier run's model."""
         if all(worker.model != model for worker in self._host.entity.workers):
             device = self._host.entity.device
-            raise OutdatedModel(
+            raise RuntimeFault(
                 f"{device} has an older {model.name} than this run, since `run` could not log in to it. "
                 f"Run again once it can, or with --without {device}."
             )

@@ -5,9 +5,11 @@ import pytest
 
 from orchestrator.errors import DeployError
 from testbed.processes import is_alive, worker_process
+from testbed.ring import BackgroundRun
 from testbed.waiting import wait_until
 from tests.support.events import run_with_warnings
 from tests.support.experiments import running, stream
+from tests.support.mid_phase import MidPhaseGate
 from tests.support.workspace import DIGITS, unique_name
 
 
@@ -70,6 +72,20 @@ def test_a_stopped_source_is_done_without_only_if_the_key_allows_it(shared):
             shared.project().run(set={"groups.fed.min_members": 2})
     finally:
         shared.project().up()
+
+
+def test_the_worker_of_a_thawed_client_joins_only_with_the_runs_model(workspace):
+    gate = MidPhaseGate(workspace.with_digits(federation()), "train").install()
+    workspace.project().up()
+    client = psutil.Process(workspace.pids()["c2"])
+    outdated = worker_process(client, "w2")
+    workspace.project().chaos("freeze", "c2")
+    with gate.holding(lambda: BackgroundRun(workspace.project, set={"models.m.optimizer.lr": 0.02})) as run:
+        outdated.resume()
+        client.resume()
+        run.warning_about("joins fed at its next round")
+        assert not is_alive(outdated)
+    assert trained(run.result()) == {"w1", "w2"}
 
 
 @pytest.mark.timeout(900)

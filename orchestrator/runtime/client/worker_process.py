@@ -16,11 +16,9 @@ from orchestrator.runtime.control import serve_control, worker_socket
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.transport.endpoint import Endpoint
 from orchestrator.runtime.transport.roles import Membership
-from orchestrator.runtime.user_code import OutdatedModel
 from orchestrator.runtime.worker.phase_worker import PhaseWorker
 
 IDLE_SECONDS = 1  # after this long without a phase, none is likely to follow at once
-RETIRE_SECONDS = 2  # for a client that was thawed with its workers to notice a new release
 
 
 class WorkerProcess:
@@ -33,7 +31,7 @@ class WorkerProcess:
         self._memory = MemoryKeeper()
         self._membership: Membership | None = None
         self._is_working = False
-        self._retiring = threading.Event()
+        self._is_retiring = False
         self._changed = threading.Event()
         self._sending = threading.Lock()
 
@@ -52,10 +50,6 @@ class WorkerProcess:
         try:
             self._memory.before_phase()
             self._phase_worker.serve(membership)
-        except OutdatedModel:
-            if self._retiring.wait(RETIRE_SECONDS):
-                os._exit(0)  # its successor has the run's model, and joins in its place
-            raise
         finally:
             self._is_working = False
 
@@ -69,7 +63,7 @@ class WorkerProcess:
         try:
             for line in self._client.makefile():
                 if line.strip() == RETIRE:
-                    self._retiring.set()
+                    self._is_retiring = True
                     self._changed.set()
                 elif line.strip() == ASK_HEALTH:
                     self._report(self._endpoint.health())
@@ -81,7 +75,7 @@ class WorkerProcess:
             self._changed.wait()
             self._changed.clear()
             self._beat_until_idle()
-            if self._retiring.is_set():
+            if self._is_retiring:
                 os._exit(0)
             if not self._changed.wait(IDLE_SECONDS):
                 self._memory.when_idle()
