@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import zenoh
 
@@ -18,12 +19,14 @@ from orchestrator.runtime.transport.echo import ECHO_PREFIX, Echoes
 from orchestrator.runtime.transport.network import open_client_session
 
 Deliver = Callable[[str, bytes, Route], None]  # gets the sender, the frame and its route
+_Announcement: TypeAlias = "zenoh.Subscriber[zenoh.Handler[zenoh.Sample]]"
 
 BUSY_FRAMES = 50  # from one sender, after which its key is worth a place in every router
 ECHO_SECONDS = 1  # the wait for one echo
 FRESH_SECONDS = 0.25  # an echo this recent still counts, however often health is asked
 CHECK_SECONDS = 15  # between round trips, when nobody asks
 FIRST_TRIES, MOST_TRIES = 5, 60  # echoes that may fail in a row, before the session is replaced
+RENEWAL_SECONDS = (5, 20)  # after a link has come back, by when the routers have found each other again
 NO_ECHO = "its router forwards nothing for it, so it will connect again. If this lasts, run `deploy up` for all devices"
 
 
@@ -37,6 +40,8 @@ class RoutedLinks:
         self._diagnosis = Diagnosis(host)
         self._connection: RouterConnection | None = None
         self._is_in_doubt = threading.Event()
+        self._link_changed = -math.inf
+        self._renewed = time.monotonic()
 
     @property
     def is_connected(self) -> bool:
@@ -66,12 +71,24 @@ class RoutedLinks:
 
     def _stay_connected(self) -> NoReturn:
         while True:
-            self._is_in_doubt.wait(CHECK_SECONDS)
+            self._is_in_doubt.wait(min(CHECK_SECONDS, self._seconds_to_renewal()))
             self._is_in_doubt.clear()
             try:
                 self._await_round_trip()
             except RuntimeFault as fault:
                 logging.error("%s: %s", self._name, fault)
+            if self._connection and self._seconds_to_renewal() <= 0:
+                self._renewed = time.monotonic()
+                self._connection.renew_declarations()
+
+    def _on_link_change(self) -> None:
+        self._link_changed = time.monotonic()
+        self._is_in_doubt.set()
+
+    def _seconds_to_renewal(self) -> float:
+        """What is declared while the routers' own links flap may never get past the first, which no echo shows."""
+        times = (self._link_changed + delay for delay in RENEWAL_SECONDS)
+        return min((each for each in times if each > self._renewed), default=math.inf) - time.monotonic()
 
     def _await_round_trip(self) -> None:
         """It counts tries and not seconds, so a pause of this process is not held against the session."""
@@ -80,7 +97,7 @@ class RoutedLinks:
         tries = max(FIRST_TRIES, self._host.crowd // 10)  # a crowded router is slow, and new sessions would not help
         while True:
             if self._connection is None:
-                self._connection = RouterConnection(self._host, self._name, self._deliver)
+                self._connection = RouterConnection(self._host, self._name, self._deliver, self._on_link_change)
             connection = self._connection
             if connection.echoes.heard_since(since, ECHO_SECONDS):
                 return
@@ -90,6 +107,7 @@ class RoutedLinks:
                 logging.warning("%s has a link to its router but gets no echo, so it connects again", self._name)
                 self._connection = None
                 connection.close()
+                self._on_link_change()
                 failures = 0
                 tries = max(tries, min(2 * tries, MOST_TRIES))
 
@@ -97,7 +115,7 @@ class RoutedLinks:
 class RouterConnection:
     """One Zenoh session, and what has been declared in it."""
 
-    def __init__(self, host: Host, name: str, deliver: Deliver) -> None:
+    def __init__(self, host: Host, name: str, deliver: Deliver, on_link_change: Callable[[], None]) -> None:
         self.session = open_client_session(host)
         self.echoes = Echoes(self.session, name)
         self.frames_received = 0
@@ -106,9 +124,10 @@ class RouterConnection:
         self._prefix = key(name, "")
         self._publishers: dict[tuple[str, bool], zenoh.Publisher] = {}
         self._heard: Counter[str] = Counter()
-        self._announced: list[object] = []
+        self._announced: list[_Announcement] = []
         self._stamps = zenoh.TimestampInstrumentationBuilder().set_route(True).build()
         self._subscriber = self.session.declare_subscriber(key(name, ANYONE), self._on_sample)
+        self._link_listener = self.session.info.declare_transport_events_listener(lambda event: on_link_change())
 
     @property
     def has_link(self) -> bool:
@@ -118,6 +137,20 @@ class RouterConnection:
         with contextlib.suppress(zenoh.ZError):  # it gave up waiting for the router
             self.session.close()  # type: ignore[no-untyped-call]
 
+    def renew_declarations(self) -> None:
+        """A router passes a subscription on only when it is new, so the old one has to go first."""
+        subscribers: list[zenoh.Subscriber[None] | _Announcement] = [self._subscriber, *self._announced]
+        self._announced = []
+        self._heard.clear()
+        self._publishers = {}  # each is declared again when it is next needed
+        for subscriber in subscribers:
+            with contextlib.suppress(zenoh.ZError):
+                subscriber.undeclare()  # type: ignore[no-untyped-call]
+        try:
+            self._subscriber = self.session.declare_subscriber(key(self._name, ANYONE), self._on_sample)
+        except zenoh.ZError as error:  # then no echo comes, and the session is replaced
+            logging.warning("%s could not subscribe again: %s", self._name, error)
+
     def send(self, peer: str, frame: bytes, is_urgent: bool) -> None:
         try:
             publisher = self._publishers.get((peer, is_urgent)) or self._declare(peer, is_urgent)
@@ -126,12 +159,12 @@ class RouterConnection:
             logging.warning("a frame to %s was not sent, and will be again if it matters: %s", peer, error)
 
     def _declare(self, peer: str, is_urgent: bool) -> zenoh.Publisher:
-        self._publishers[peer, is_urgent] = self.session.declare_publisher(
+        publisher = self._publishers[peer, is_urgent] = self.session.declare_publisher(
             key(peer, self._name),
             priority=zenoh.Priority.INTERACTIVE_HIGH if is_urgent else zenoh.Priority.DATA,
             congestion_control=zenoh.CongestionControl.DROP,
         )
-        return self._publishers[peer, is_urgent]
+        return publisher
 
     def _on_sample(self, sample: zenoh.Sample) -> None:
         address = str(sample.key_expr)
