@@ -216,8 +216,9 @@ class Topology:
                 dialled[router.name] = router.device
         return dialled
 
-    def identity(self, entity: Entity) -> str:
-        """Tells it from one on a device that could not be reached, which is left over or has older models."""
-        models = to_json({worker.name: worker.model for worker in entity.workers if not worker.is_server})
+    def identity(self, endpoint: str) -> str:
+        """Tells it from one on a device that could not be reached, which is left over or has an older model."""
+        entity = self.hosts[endpoint]
+        models = [to_json(each.model) for each in entity.workers if each.name == endpoint and not each.is_server]
         version = hashlib.sha256(json.dumps(models, sort_keys=True).encode()).hexdigest()[:16]
         return f"{self.devices[entity.device].ipv4}:{entity.port}:{version}"

@@ -159,7 +159,7 @@ class PhaseRecord(Scores):
     dropped: int = 0
     absent: list[str] = field(default_factory=list)  # the workers that were away at its end, or left out of it
     unscored: int = 0  # the rows that no present worker could predict
-    epoch_losses: list[float] = field(default_factory=list)
+    epoch_losses: list[float | None] = field(default_factory=list)
     counters: dict[str, float] = field(default_factory=dict)
     classes: dict[str, ClassScores] = field(default_factory=dict, metadata=SPARSE)
     confusion: list[list[int]] | None = field(default=None, metadata=SPARSE)

@@ -23,8 +23,8 @@ class Curve:
     rounds: list[int | None] = field(default_factory=list)  # that of each point, for a validation
 
     def by_round(self) -> list[tuple[int, float]]:
-        """The last point of each round. Empty if it has no rounds, or if each iteration is one."""
-        if not any(self.rounds) or self.rounds == [iteration for iteration, _ in self.points]:
+        """The last point of each round. Empty if it has no rounds."""
+        if not any(self.rounds):
             return []
         pairs = zip(self.rounds, self.points, strict=True)
         return list({number: value for number, (_, value) in pairs if number is not None}.items())
@@ -67,7 +67,9 @@ def headline(record: RunRecord) -> list[tuple[str, str]]:
         tiles += [(f"{SCORE_KINDS[key].title}, {name}", shown(scores[key], key)) for key in keys[:3]]
     if record.phases:
         tiles.append(("Batches done", figure(sum(phase.batches.done for phase in record.phases))))
-        tiles.append(("Batches lost", figure(sum(phase.batches.lost for phase in record.phases))))
+        are_complete = all(phase.complete for phase in record.phases)
+        title = "Batches lost" if are_complete else "Batches sent but not done"
+        tiles.append((title, figure(sum(phase.batches.lost for phase in record.phases))))
     if seconds := record.job.seconds if record.job else record.seconds:
         tiles.append(("Seconds", f"{seconds:,.1f}"))
     return tiles

@@ -32,7 +32,7 @@ class Host:
     links: dict[str, tuple[str, int]]
     dialled: dict[str, str]  # those of its `links` that it opens itself, with their devices
     local_peers: dict[str, frozenset[str]]  # for each of its endpoints, those that it reaches only within the device
-    identity: str
+    identities: dict[str, str]  # of its endpoints
     crowd: int  # how many endpoints its first router has, which only a timeout goes by
 
     @classmethod
@@ -50,7 +50,7 @@ class Host:
             links=topology.links(entity),
             dialled=topology.dialled(entity),
             local_peers=topology.local_peers(entity),
-            identity=topology.identity(entity),
+            identities={name: topology.identity(name) for name in entity.endpoints},
             crowd=sum(each.routers[:1] == entity.routers[:1] for each in topology.hosts.values()),
         )
 

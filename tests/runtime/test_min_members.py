@@ -297,3 +297,12 @@ def test_validations_that_lack_a_members_own_file_say_so_and_start_the_compariso
     curve = result.record["phases"][0]["validation"]["fed"]
     assert [each.get("absent") for each in curve] == [None] * 2 + [["w1"]] * (ROUNDS - 2)
     assert "do not compare with earlier ones" in run.warning_about("lack the own rows of w1")
+
+
+def test_a_member_that_was_frozen_past_the_end_of_a_run_takes_part_in_the_next_with_other_settings(stage):
+    stage.start({"rounds": ROUNDS, "streams": OWN_ROWS}, holds=("p0", 5), patience=600)
+    stage.freeze("w1")
+    assert stage.finish().record["phases"][0]["absent"] == ["w1"]
+    stage.thaw()
+    result = stage.start({"rounds": 2, "streams": OWN_ROWS}, group={"min_members": None, "local_epochs": 2}).result()
+    assert result.ok and result.record["phases"][0]["workers"]["w1"]["batches"]["done"] == 2 * 2 * 5

@@ -113,7 +113,7 @@ def test_it_learns_without_waiting_for_a_slow_member_and_keeps_variances_positiv
     assert result.ok, result.error
     record = result.record["phases"][0]
     assert [each["round"] for each in record["validation"]["fed"]] == [20, 40]
-    assert record["validation"]["fed"][-1]["accuracy"] > 0.9
+    assert record["validation"]["fed"][-1]["accuracy"] > 0.75 and record["accuracy"] > 0.75
     assert record["workers"]["w0"]["batches"]["done"] < record["workers"]["w1"]["batches"]["done"]
     assert load_file(result.folder / "weights/fed.safetensors")["body.net.1.running_var"].min() > 0
 

@@ -117,6 +117,8 @@ def test_each_round_draws_afresh_and_weighs_by_the_rows_held(shared, torch, frac
     phase = result.record["phases"][0]
     for name in MEMBERS:
         assert counts(phase["workers"][name]) == sum(name in each for each in rounds) * passes * len(batches_of(name))
+        if name in rounds[-1]:  # Curves stand on the group's iterations, as validations do.
+            assert phase["workers"][name]["curve"][-1][0] == 7 * passes * 7
     assert (phase["planned"], phase["skipped"], len(phase["epoch_losses"])) == (counts(phase), 0, 7 * passes)
 
 

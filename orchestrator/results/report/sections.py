@@ -60,11 +60,21 @@ def run_charts(run: ShownRun) -> list[Chart]:
     phases = {each.name: each for each in read_exp(json.loads(exp.read_bytes())).phases} if exp else {}
     charts = []
     for key, alike in charted_curves(run.record).items():
+        if key.along == "round" and all(
+            _has_a_round_each_iteration(run.record, key.phase, each.name) for each in alike
+        ):
+            continue
         subject = SCORE_KINDS[key.figure].title
         if key.figure != "loss" or key.along == "round":
             subject += f" on {_validated_rows(phases.get(key.phase))}"
         charts.append(line_chart(key.title(subject), _lines(alike), key.along))
     return charts
+
+
+def _has_a_round_each_iteration(record: RunRecord, phase: str, team: str) -> bool:
+    """Its chart by round would only repeat that by iteration."""
+    validations = next(each for each in record.phases if each.name == phase).validation[team]
+    return all(each.round == each.iteration for each in validations)
 
 
 def _lines(alike: list[Curve]) -> list[Line]:

@@ -68,7 +68,8 @@ def _assignments_of(host: Host) -> dict[str, Assignment]:
 def _narrowed(host: Host, worker: Worker) -> Host:
     entity = replace(host.entity, workers=(replace(worker, rank=0),))
     local_peers = {name: peers for name, peers in host.local_peers.items() if name == worker.name}
-    return replace(host, release=Path(), crowd=0, entity=entity, local_peers=local_peers)
+    identities = {worker.name: host.identities[worker.name]}
+    return replace(host, release=Path(), crowd=0, entity=entity, local_peers=local_peers, identities=identities)
 
 
 def _versions(release: Path, paths: list[Path]) -> frozenset[tuple[Path, int, int]]:

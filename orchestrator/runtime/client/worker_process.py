@@ -19,6 +19,7 @@ from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.phase_worker import PhaseWorker
 
 IDLE_SECONDS = 1  # after this long without a phase, none is likely to follow at once
+ABANDONED_SECONDS = 3  # A worker that was frozen or cut off has missed the end of its phase, and must not wait it out.
 
 
 class WorkerProcess:
@@ -86,6 +87,9 @@ class WorkerProcess:
         while idle_looks < 2:
             self._report()
             time.sleep(HEARTBEAT_SECONDS)
+            membership = self._membership
+            if membership and self._is_retiring and membership.silence > ABANDONED_SECONDS:
+                membership.close()
             idle_looks = 0 if self._current_phase() else idle_looks + 1
 
     def _report(self, health: Health | None = None) -> None:

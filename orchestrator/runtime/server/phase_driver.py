@@ -40,7 +40,7 @@ class PhaseDriver:
         self._phase = phase = self._reduced.phase
         roster = Roster(run.experiment, phase, run.topology)
         names = (*(stream.source for stream in phase.streams), *roster.team_of)
-        identities = {name: run.topology.identity(run.topology.hosts[name]) for name in names}
+        identities = {name: run.topology.identity(name) for name in names}
         self._leadership = leadership = endpoint.lead(identities, run.experiment.patience)
         orders = PhaseOrders(run, phase, roster)
         self._sources = Sources(leadership, orders)

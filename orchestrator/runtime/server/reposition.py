@@ -111,7 +111,9 @@ def _member(team: Team, name: str, saved: CheckpointNotes, history: History) -> 
         state.log.epochs = {number: loss for number, loss in state.log.epochs.items() if number < epoch}
     losses = [*history.losses.get(name, {}).values(), *state.log.epochs.values()]
     state.log.total = LossSum(sum(each.loss for each in losses), sum(each.rows for each in losses))
-    state.log.curve = [point for point in state.log.curve if point.iteration <= batches]
+    state.log.curve = [
+        point for point in state.log.curve if point.iteration <= (saved.progress.iteration if team.rounds else turn)
+    ]
     return state
 
 

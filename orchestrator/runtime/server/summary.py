@@ -76,7 +76,7 @@ class Summary:
         totals = [self._scores_of(name) for name in self._driver_of if name not in voting]
         totals += [vote.scores for vote in votes.values()]
         losses = summed(map(self._losses_of, self._driver_of))
-        means = list(_means(losses).values())
+        means = _means(losses)
         best = {}
         for driver in self._drivers:
             state = driver.evaluator.state
@@ -105,8 +105,8 @@ class Summary:
         means = _means(losses)
         worker = replace(
             worker,
-            loss=means[max(means)] if means else None,
-            epoch_losses=[means.get(epoch) for epoch in range(max(means, default=-1) + 1)],
+            loss=means[-1] if means else None,
+            epoch_losses=means,
             samples=sum(loss.rows for loss in losses.values()),
         )
         result = driver.results.get(name)
@@ -169,8 +169,10 @@ def _group(driver: TeamDriver) -> record.GroupRecord:
     )
 
 
-def _means(losses: EpochLosses) -> dict[int, float]:
-    return {epoch: losses[epoch].loss / losses[epoch].rows for epoch in sorted(losses) if losses[epoch].rows}
+def _means(losses: EpochLosses) -> list[float | None]:
+    """Up to the last epoch that has any. Each stands at its epoch."""
+    means = {epoch: each.loss / each.rows for epoch, each in losses.items() if each.rows}
+    return [means.get(epoch) for epoch in range(max(means, default=-1) + 1)]
 
 
 def _total(counts: list[record.Batches]) -> record.Batches:

@@ -136,7 +136,7 @@ class Endpoint:
             return False
         if self._membership and self._membership.outranks(number, generation):
             return False
-        return bytes(ping.body[1:]).decode() in ("", self._host.identity)
+        return bytes(ping.body[1:]).decode() in ("", self._host.identities.get(self.name))
 
     def _join(self, number: int, generation: int, leader: str) -> None:
         if self._membership:

@@ -32,6 +32,11 @@ class Membership(Conversation):
         self._incarnation = os.urandom(8).hex()
         self._pinged = self._ticked = time.monotonic()
 
+    @property
+    def silence(self) -> float:
+        """The leader's, in seconds in which this process could have heard it."""
+        return max(0.0, self._ticked - self._pinged)
+
     def outranks(self, number: int, generation: int) -> bool:
         """A thawed router can deliver an old invitation late. That must not displace a conversation in use."""
         if number == self.number:

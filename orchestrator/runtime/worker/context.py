@@ -107,7 +107,7 @@ class Context:
     def report_loss(self, loss: float, rows: int = 1) -> None:
         """A mean over that many rows, for the results and for triggers."""
         mean = float(torch.as_tensor(loss).detach())
-        self._participant.log.add_loss(self.reader.epoch, mean, rows, self.iteration + 1)
+        self._participant.log.add_loss(self.reader.epoch, mean, rows, self._participant.turn_in_hand)
 
     def add_counter(self, name: str, amount: float = 1) -> None:
         self._participant.log.count(name, amount, adds=True)

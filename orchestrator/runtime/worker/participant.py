@@ -40,6 +40,9 @@ class Participant:
     pushes: int = 0  # to matrices, since the start or a resume
 
     def __post_init__(self) -> None:
+        group = self.worker.group
+        may_miss_last_epoch = bool(group and group.traits.needs_rounds)  # The last round can end on older updates.
+        self._scores_every_epoch = bool(self.controls.end or self.worker.model.detector or may_miss_last_epoch)
         self._note_reading()
 
     @property
@@ -74,8 +77,12 @@ class Participant:
 
     def own_rate(self) -> float:
         """For a member whose steps are not in lockstep with its group's."""
-        turn_of_step = math.floor(self.counts.turn + self._turns_of_iteration())
-        return self.rate(turn_of_step - 1 - self.counts.extra_iterations)
+        return self.rate(self.turn_in_hand - 1 - self.counts.extra_iterations)
+
+    @property
+    def turn_in_hand(self) -> int:
+        """The team's iteration at which the member's next one ends."""
+        return math.floor(self.counts.turn + self._turns_of_iteration())
 
     def train(self, batch: Batch) -> None:
         """Take a step with the member's own optimizer."""
@@ -85,10 +92,10 @@ class Participant:
     def record(self, batch: Batch, loss: float, raw: Tensor) -> None:
         """The scores are those of the last epoch. With an end trigger, any epoch may turn out to be the last."""
         epoch, log = self.reader.epoch, self.log
-        log.add_loss(epoch, loss, len(batch.features), self.counts.iteration + 1)
-        if not (self.controls.end or self.worker.model.detector or self.reader.is_in_last_epoch):
+        log.add_loss(epoch, loss, len(batch.features), self.turn_in_hand)
+        if not (self._scores_every_epoch or self.reader.is_in_last_epoch):
             return
-        if epoch > log.state.scored_epoch and (self.controls.end or self.worker.model.detector):
+        if epoch > log.state.scored_epoch and self._scores_every_epoch:
             self.score_sums.restore({})
         log.state.scored_epoch = max(epoch, log.state.scored_epoch)
         self.score_sums.add_batch(batch, raw, loss)

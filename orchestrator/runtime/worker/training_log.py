@@ -61,6 +61,8 @@ class TrainingLog:
     def _plot(self, point: CurvePoint) -> None:
         """When the curve is full, its points merge in pairs."""
         curve = self.state.curve
+        if curve and point.iteration < curve[-1].iteration:  # A quick member can train twice from the same round.
+            point = point._replace(iteration=curve[-1].iteration)
         if curve and curve[-1].reports < self.state.stride:
             curve[-1] = _merged(curve[-1], point)
             return
