@@ -21,7 +21,7 @@ def to_json(value: object) -> object:
     if type(value) in _SCALARS:
         return value
     if isinstance(value, tuple | list):
-        return [to_json(item) for item in value]
+        return [item if type(item) in _SCALARS else to_json(item) for item in value]
     if isinstance(value, dict):
         return {key: to_json(item) for key, item in list(value.items())}
     return fields_to_json(value) if dataclasses.is_dataclass(value) else value
@@ -34,7 +34,7 @@ def fields_to_json(value: object) -> dict[str, object]:
     for name, default in _defaults(kind):
         item = getattr(value, name)
         if item != default:
-            fields[name] = to_json(item)
+            fields[name] = item if type(item) in _SCALARS else to_json(item)
     return fields
 
 
@@ -61,7 +61,8 @@ def _decoder(kind: Any, holder: type | None = None) -> _Decoder | None:
     if origin is tuple and arguments[-1] is not Ellipsis:
         return _tuple_of([_decoder(each, holder) for each in arguments])
     if origin in (tuple, list):
-        return _sequence_of(origin, _decoder(arguments[0], holder))
+        decode = _decoder(arguments[0], holder)
+        return None if origin is list and decode is None else _sequence_of(origin, decode)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return functools.partial(_dataclass, kind)
     if isinstance(kind, type) and issubclass(kind, tuple):  # a named tuple of plain values
@@ -82,6 +83,8 @@ def _dict_of(key_kind: type, decode: _Decoder | None) -> _Decoder:
 
 
 def _tuple_of(decoders: list[_Decoder | None]) -> _Decoder:
+    if not any(decoders):
+        return tuple
     return lambda items: tuple(decode(item) if decode else item for decode, item in zip(decoders, items, strict=True))
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 from orchestrator.domain.codec import fields_to_json, from_json
 
 _ALIGNMENT = 16  # of the payload, for the sake of its floats
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 _TYPES: dict[str, type["Message"]] = {}
 
 
@@ -35,11 +36,11 @@ class Received(Generic[M]):
 
 def encode(message: Message) -> bytes:
     """One line, which the payload follows."""
-    line = json.dumps([message.mailbox, type(message).__name__, fields_to_json(message)]).encode()
+    line = _ENCODER.encode([message.mailbox, type(message).__name__, fields_to_json(message)]).encode()
     return line + b" " * (-(len(line) + 1) % _ALIGNMENT) + b"\n"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Envelope:
     """A message that has arrived. It is decoded only when it is taken, since its class may be imported late."""
 
@@ -58,7 +59,7 @@ class Envelope:
 
     @property
     def is_leader_only(self) -> bool:
-        return any(name in _TYPES and _TYPES[name].is_leader_only for name in (self.mailbox, self.type_name))
+        return _TYPES.get(self.type_name, Message).is_leader_only or _TYPES.get(self.mailbox, Message).is_leader_only
 
     def open(self, expected: type[M]) -> Received[M]:
         message = from_json(_TYPES[self.type_name], self.fields)

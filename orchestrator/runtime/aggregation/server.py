@@ -62,13 +62,18 @@ class FirstServer:
         conversation = self._conversation
         while not coordinator.is_finished:
             received = conversation.poll(aggregation.ToServer, seconds=self._seconds_to_wait(coordinator))
-            coordinator.now = time.monotonic()
+            coordinator.now, progress = time.monotonic(), coordinator.progress
             if received:
                 self._on_message(coordinator, received)
             coordinator.settle()
-            for member in self._gate.allow(time.monotonic()):
-                conversation.send(member, aggregation.UploadAllowed())
-            conversation.status.group = coordinator.status()
+            if self._gate.has_queue:
+                for member in self._gate.allow(time.monotonic()):
+                    conversation.send(member, aggregation.UploadAllowed())
+            is_mid_round = (
+                received and isinstance(received.message, aggregation.Push) and progress == coordinator.progress
+            )
+            if not is_mid_round:
+                conversation.status.group = coordinator.status()
         conversation.send(
             conversation.leader, reports.GroupFinished(coordinator.status(), coordinator.attendance.attendees())
         )

@@ -24,6 +24,7 @@ class Shard:
         self._entries: dict[str, dict[str, tuple[str, str, list[int]]]] = {}  # their types and whole shapes
         self._moved: set[str] = set()  # the model's tensors that have ever changed
         self._snapshots: dict[tuple[str, bool], tuple[Index, bytes]] = {}
+        self._sizes: dict[tuple[str, bool, int], int] = {}  # of replies. They are asked for at every push.
         self._sums = Sums()
         self._steps = 0
         self._sent_at: dict[str, int] = {}  # the step whose weights each member has
@@ -53,7 +54,10 @@ class Shard:
 
     def reply_bytes(self, matrix: str, is_first: bool) -> int:
         """Of all shards together."""
-        return index_bytes(self._index(matrix, is_whole=is_first or matrix != WEIGHTS))
+        key = matrix, is_first or matrix != WEIGHTS, len(self._moved)
+        if key not in self._sizes:
+            self._sizes[key] = index_bytes(self._index(matrix, is_whole=key[1]))
+        return self._sizes[key]
 
     def _create(self, command: aggregation.CreateMatrix) -> None:
         [self._values[command.matrix]] = self._parts([Contribution(command.member, command.upload)])
@@ -72,6 +76,7 @@ class Shard:
                 values[name], entries[name] = parts[name], (name, dtype, shape)
                 self._moved.add(name)
         self._forget_snapshots(WEIGHTS)
+        self._sizes.clear()
         self._conversation.send(command.member, Reply(index=index), to_message(index, values))
 
     def _apply(self, command: aggregation.Apply) -> None:
@@ -111,8 +116,7 @@ class Shard:
         if command.matrix == WEIGHTS:
             self._sent_at.update(dict.fromkeys(command.members, self._steps))
         reply = Reply(command.directive, command.matrix, index)
-        for member in command.members:
-            self._conversation.send(member, reply, payload)
+        self._conversation.send_to_all(command.members, reply, payload)
 
     def _save(self, command: aggregation.Save) -> None:
         updater = self._aggregator.updater

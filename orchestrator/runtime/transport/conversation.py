@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from orchestrator.protocol.message import Envelope, Message, Received, encode
@@ -50,10 +50,12 @@ class Conversation:
     ) -> None:
         """Never blocks: callers bound what they queue. `is_awaited` hastens an `await_delivery` that follows."""
         header, flags = encode(message), (BATCH if is_batch else 0) | (WANTS_ACK if is_awaited else 0)
-        with self._changed:
-            if peer not in self._senders:
-                self._senders[peer] = Sender()
-            self._emit(peer, self._senders[peer].push(header, payload, flags, time.monotonic()))
+        self._queue(peer, header, payload, flags)
+
+    def send_to_all(self, peers: Iterable[str], message: Message, payload: bytes) -> None:
+        header = encode(message)
+        for peer in peers:
+            self._queue(peer, header, payload, flags=0)
 
     def take(self, kind: type[M], sender: str | None = None) -> Received[M]:
         """The next message in that mailbox. The wait ends with an exception once `check` finds it hopeless."""
@@ -139,6 +141,12 @@ class Conversation:
         with self._changed:
             for peer, sender in self._senders.items():
                 self._emit(peer, sender.on_tick(now))
+
+    def _queue(self, peer: str, header: bytes, payload: bytes, flags: int) -> None:
+        with self._changed:
+            if peer not in self._senders:
+                self._senders[peer] = Sender()
+            self._emit(peer, self._senders[peer].push(header, payload, flags, time.monotonic()))
 
     def _handle(self, peer: str, frame: Frame) -> bool:
         if frame.kind in (Kind.DATA, Kind.PROBE):
