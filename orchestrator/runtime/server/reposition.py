@@ -29,10 +29,10 @@ def after_absence(team: Team, name: str, saved: MemberState, last: Status | None
     if team.rounds:  # It leaves out the rest of the round that it was in, so that its next is of whole passes.
         in_round = team.rounds.batches[name]
         due = divide_up(passed, in_round) * in_round if in_round else 0
-    else:
+    else:  # It may have trained beyond that turn, but those updates never counted.
         due = turn * team.batches(name) // team.turns if team.is_paced else turn
-    taken = Counter(itertools.islice(interleave(team.counts[name]), max(passed, due)))
-    skipped = {source: count - done.get(source, 0) for source, count in taken.items()}
+    taken = Counter(itertools.islice(interleave(team.counts[name]), due))
+    skipped = {source: max(0, count - done.get(source, 0)) for source, count in taken.items()}
     state.position = Position(dict(taken), turn=_turn_after(team, name, taken.total()), skipped=skipped)
     if team.rounds:
         return state
