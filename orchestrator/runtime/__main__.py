@@ -1,5 +1,6 @@
 """Start one entity: `python -m orchestrator.runtime CLUSTER ENTITY`."""
 
+import faulthandler
 import importlib
 import logging
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 from orchestrator.runtime.host import Host, RuntimeFault
 
 logging.basicConfig(format="%(message)s", level=logging.INFO)
+faulthandler.enable()  # A crash in native code would otherwise leave no trace in the log.
 try:
     host = Host.load(Path(os.environ["DEPLOY_RELEASE"]), *sys.argv[1:])
     os.chdir(os.environ["DEPLOY_STATE"])
