@@ -30,6 +30,8 @@ LAYERS = [
     "protocol cache",
     "agent domain errors events locations storage wording",
 ]
+_SOURCE = ROOT / "orchestrator"
+PACKAGES = sorted({path.relative_to(_SOURCE).parts[0].removesuffix(".py") for path in _SOURCE.rglob("*.py")})
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
 ON_DEVICES = {
     "agent": set(),
@@ -49,7 +51,7 @@ def imported(package):
     return [[*filter(None, [getattr(node, "module", None)]), x.name] for node in nodes for x in node.names]
 
 
-@pytest.mark.parametrize("package", sorted({x.stem for x in (ROOT / "orchestrator").iterdir()} - {"py", "__pycache__"}))
+@pytest.mark.parametrize("package", PACKAGES)
 def test_imports_point_one_way(package):
     names = [".".join(parts).split(".") for parts in imported(package)]
     ours = {name[1] for name in names if name[0] == "orchestrator"} - {package}
