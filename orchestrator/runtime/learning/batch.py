@@ -31,7 +31,7 @@ def from_rows(payload: bytearray, data: Data) -> Batch:
 
 def from_records(payload: bytearray, data: Data, parse: Parse, width: int | None, is_private: bool) -> Batch:
     """Raw rows are lines of text, filled up with NULs. `width` is what the model takes, if that is known."""
-    size = 4 * data.width
+    size = data.row_bytes
     records = [payload[start : start + size].rstrip(b"\0").decode() for start in range(0, len(payload), size)]
     parsed = [parse(record) for record in records]
     if not all(isinstance(each, tuple) and len(each) == 2 for each in parsed):

@@ -43,7 +43,7 @@ class TriggerEvaluator:
         self.attendees: list[str] = []  # of the check in progress
         self._state_before = self.state  # that check
         self._validations: list[Validation] = []  # of that check, which go into the history once it is sure to count
-        self._stale_answers: set[str] = set()  # the servers that still owe one to an abandoned check
+        self._stale_answers: set[str] = set()  # those that still owe one to an abandoned check
         self._has_gaps_in_pools = False
         self._inbox: dict[str, deque[Received[reports.AtCheck]]] = defaultdict(deque)
         self._steps: Steps | None = None
