@@ -16,12 +16,13 @@ from orchestrator.fleet.targets.local import ProcessPipe
 _COMMAND = shlex.join(["python3", *PYTHON_ARGUMENTS])
 
 
-def ssh_pipe(login: Login, dialer: Dialer) -> Pipe:
+def ssh_pipe(login: Login, dialer: Dialer, command: str = _COMMAND) -> Pipe:
+    """`command` is run by the login's shell."""
     if _has_master(login):
         # OpenSSH's shared connection is used, since opening it may have taken a hardware key or Kerberos.
         options = ("-T", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-oRemoteCommand=none", "-oProxyCommand=false")
-        return ProcessPipe(["ssh", *options, "-S", str(login.control), *login.command[1:], _COMMAND], may_outlive=False)
-    return SshPipe(login, dialer)
+        return ProcessPipe(["ssh", *options, "-S", str(login.control), *login.command[1:], command], may_outlive=False)
+    return SshPipe(login, dialer, command)
 
 
 def _has_master(login: Login) -> bool:
@@ -35,8 +36,9 @@ def _has_master(login: Login) -> bool:
 
 
 class SshPipe:
-    def __init__(self, login: Login, dialer: Dialer) -> None:
+    def __init__(self, login: Login, dialer: Dialer, command: str) -> None:
         self._login = login
+        self._command = command
         self._dialer = dialer
         self._session: Session | None = None
         self._channel: paramiko.Channel | None = None
@@ -55,7 +57,7 @@ class SshPipe:
         try:
             if not self._channel:  # paramiko waits for this without a limit, so it happens under a call's deadline
                 self._channel = self._session.transport.open_session()
-                self._channel.exec_command(_COMMAND)
+                self._channel.exec_command(self._command)
             self._channel.sendall(memoryview(content))  # or it copies the rest after each packet
         except paramiko.SSHException as error:
             raise ConnectionError(error) from None
