@@ -11,6 +11,7 @@ from orchestrator.protocol.live_files import is_live
 from orchestrator.storage import short_hash
 
 CERTIFICATE = "certificate"  # a part of a unit's configuration
+SECRET = "the secret "  # starts the name of a part
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Unit:
     job: Job
     links: list[Link]  # those that the agent must try, because the process does not report on them
     configuration: dict[str, str]  # a hash of each part; when one changes, the process restarts
+
+    @property
+    def public_configuration(self) -> dict[str, str]:
+        """For a file that others may read. With a secret's hash, they could test guesses at its value."""
+        return {part: "" if part.startswith(SECRET) else digest for part, digest in self.configuration.items()}
 
     def for_agent(self) -> UnitRecord:
         return {
