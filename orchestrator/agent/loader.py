@@ -1,4 +1,4 @@
-"""The first code that a device runs: it imports the rest of the agent from memory. Any Python 3 can parse it."""
+"""What a device runs once its Python is chosen: it imports the rest of the agent from memory."""
 
 import sys
 
@@ -8,8 +8,6 @@ SOURCES: "dict[str, str]" = {}
 
 def boot(size: int, magic: bytes) -> None:
     """Each module follows as source, and as bytecode for a Python with that `magic` number."""
-    if sys.version_info < (3, 8):  # noqa: UP036
-        sys.exit("its python3 is " + sys.version.split()[0] + ", and deploy needs 3.8 or newer")
     import marshal
     import zlib
     from _frozen_importlib import ModuleSpec  # importlib's own names for these take longer to import than the agent

@@ -62,7 +62,7 @@ def logout_kills() -> bool:
 def launch_outside_session(slot: Slot, names: list[str]) -> None:
     _linger("outlive the login, since logind has KillUserProcesses=yes")
     scope = "systemd-run", "--user", "--scope", "--quiet", "--collect", f"--description=deploy {slot.cluster}"
-    code, output = _run(*scope, sys.executable, "-I", "-S", _save_starter(slot), *names)
+    code, output = _run(*scope, sys.executable, "-I", "-S", "-X", "utf8", _save_starter(slot), *names)
     if code:
         raise Refusal(
             f"logind would end the entities at logout, and systemd-run fails: {output}. Mend `systemd --user`.",

@@ -1,5 +1,6 @@
 """A spec with its counts expanded and its names resolved."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +38,8 @@ class Device:
     bind: str | None = None
     hardware: Hardware = field(default_factory=Hardware)
     processes: int = 1
+    python: str | None = None
+    home: str | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,19 @@ class Cluster:
         if name in self.devices:
             return [name]
         return [device for device in self.devices if re.fullmatch(rf"{re.escape(name)}\d+", device)]
+
+    def least_python(self, device: str) -> str:
+        """The oldest version on which all of the device's entities can run."""
+        if not self.playbook:
+            return "3"
+        return self.playbook.least_python(self._hosted.get(device, []))
+
+    @functools.cached_property
+    def _hosted(self) -> dict[str, list[Entity]]:
+        hosted: dict[str, list[Entity]] = {}
+        for entity in self.entities.values():
+            hosted.setdefault(entity.device, []).append(entity)
+        return hosted
 
     def raise_problems(self) -> None:
         if self.problems:

@@ -3,10 +3,18 @@
 from dataclasses import dataclass
 
 from orchestrator import locations
+from orchestrator.domain.topology import Entity
 from orchestrator.errors import SpecError
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.requirements import read_requirements
-from orchestrator.spec.schema.playbook import Payload, PlaybookSpec, Recipe
+from orchestrator.spec.schema.playbook import (
+    CUDA_CLIENT,
+    READING_SOURCE,
+    Payload,
+    PlaybookSpec,
+    Recipe,
+    version_numbers,
+)
 from orchestrator.spec.validation import validate
 
 
@@ -26,6 +34,19 @@ class Playbook:
         default = self.spec.entities.get("default", Recipe())
         own = self.spec.entities.get(kind, Recipe())
         return default.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+
+    def recipe_name(self, entity: Entity, has_gpu: bool) -> str:
+        if entity.cuda and has_gpu and CUDA_CLIENT in self.spec.entities:
+            return CUDA_CLIENT
+        if entity.file and READING_SOURCE in self.spec.entities:
+            return READING_SOURCE
+        return entity.kind
+
+    def least_python(self, entities: list[Entity]) -> str:
+        """The oldest version that will do on a device with these entities. It is asked before the device is seen."""
+        names = ["device"] if self.is_per_device else [self.recipe_name(each, has_gpu=True) for each in entities]
+        payloads = [self.spec, *map(self.recipe, set(names))] if names else []
+        return max((each.needs.python for each in payloads if each.needs.python), key=version_numbers, default="3")
 
     def place(self, kind: str, key: str) -> KeyPath:
         """Where the file sets `key` for this kind."""

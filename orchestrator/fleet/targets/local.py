@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 
-from orchestrator.fleet.bootstrap import PYTHON_ARGUMENTS
+from orchestrator.fleet.bootstrap import Launch
 
 
 class ProcessPipe:
@@ -54,8 +55,9 @@ class ProcessPipe:
         self._errors.close()
 
 
-def local_pipe() -> ProcessPipe:
+def local_pipe(launch: Launch = Launch()) -> ProcessPipe:  # noqa: B008 (it is frozen)
+    named = shutil.which(os.path.expanduser(launch.python)) if launch.python else None
     # With the interpreter behind the virtual environment, entities see none of its packages, and outlive its removal.
-    python = os.path.realpath(sys.executable)
+    python = named or os.path.realpath(sys.executable)
     # It is never killed, since it may be putting the previous release back when the pipe is closed.
-    return ProcessPipe([python, *PYTHON_ARGUMENTS], may_outlive=True)
+    return ProcessPipe([python, *launch.arguments()], may_outlive=True)

@@ -19,7 +19,7 @@ from orchestrator.fleet.targets.target import DeviceHost
 from orchestrator.storage import json_bytes, write_private
 from orchestrator.stored_formats import require_known_format
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,22 @@ class LastUp:
     without: tuple[str, ...] = ()
 
 
+class _StoredHost(TypedDict):
+    device: str
+    ssh: str | None
+    ssh_config: str | None
+    python: str | None
+    home: str | None
+
+
+_HostOfFormat1 = tuple[str, str | None, str | None]  # device, SSH destination and ssh_config
+
+
 class _StoredUp(TypedDict):
     format: int
     spec: str
     overlay: str | None
-    hosts: list[tuple[str, str | None, str | None]]  # device, SSH destination and ssh_config
+    hosts: list[_StoredHost | _HostOfFormat1]
     addresses: dict[str, str]
     without: list[str]
 
@@ -66,7 +77,7 @@ class LocalState:
         found = {}
         for path in sorted(self._folder.glob("up/*.json")):
             record = _read(path)
-            hosts = [DeviceHost(device, ssh, self._absolute(config)) for device, ssh, config in record["hosts"]]
+            hosts = [self._host(stored) for stored in record["hosts"]]
             overlay = self._absolute(record["overlay"])
             found[path.stem] = LastUp(overlay, hosts, record["addresses"], tuple(record["without"]))
         return found
@@ -81,7 +92,7 @@ class LocalState:
             "format": FORMAT,
             "spec": self._spec,
             "overlay": self._relative(last_up.overlay),
-            "hosts": [(host.device, host.ssh, self._relative(host.ssh_config)) for host in last_up.hosts],
+            "hosts": [self._stored(host) for host in last_up.hosts],
             "addresses": last_up.addresses,
             "without": list(last_up.without),
         }
@@ -89,6 +100,17 @@ class LocalState:
 
     def remove(self, target: str) -> None:
         (self._folder / "up" / f"{target}.json").unlink(missing_ok=True)
+
+    def _stored(self, host: DeviceHost) -> _StoredHost:
+        config = self._relative(host.ssh_config)
+        return {"device": host.device, "ssh": host.ssh, "ssh_config": config, "python": host.python, "home": host.home}
+
+    def _host(self, stored: _StoredHost | _HostOfFormat1) -> DeviceHost:
+        if not isinstance(stored, dict):
+            device, ssh, config = stored
+            return DeviceHost(device, ssh, self._absolute(config))
+        config_path = self._absolute(stored["ssh_config"])
+        return DeviceHost(stored["device"], stored["ssh"], config_path, stored["python"], stored["home"])
 
     def _relative(self, path: Path | None) -> str | None:
         if path is None:

@@ -10,6 +10,7 @@ from orchestrator.compiler.placement import place_locally, place_on_devices
 from orchestrator.compiler.release.platforms import Platform
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import UsageError
+from orchestrator.fleet.bootstrap import Launch
 from orchestrator.fleet.connection import Pipe
 from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.ssh.config import Settings, resolve, split_destination
@@ -30,6 +31,18 @@ class DeviceHost:
     device: str
     ssh: str | None = None
     ssh_config: Path | None = None
+    python: str | None = None
+    home: str | None = None
+
+    @property
+    def place(self) -> tuple[str, str | None, str | None]:
+        """When this changes, the device has moved, and its entities are to be found at the old place."""
+        return self.device, self.ssh, self.home
+
+    @property
+    def where(self) -> str:
+        machine = self.ssh or "this machine"
+        return f"{machine}, in {self.home}" if self.home else machine
 
 
 class Target:
@@ -48,6 +61,9 @@ class Target:
 
     def pipe(self, host: DeviceHost) -> Pipe:
         raise NotImplementedError
+
+    def launch(self, host: DeviceHost) -> Launch:
+        return Launch(host.python, self.cluster.least_python(host.device), host.home)
 
     def hang_up(self) -> None:
         """Close what the pipes share."""
@@ -87,10 +103,10 @@ class LocalTarget(Target):
         return f"{count(len(self.cluster.devices), 'device')} simulated on this machine"
 
     def hosts(self) -> list[DeviceHost]:
-        return [DeviceHost(device) for device in self.cluster.devices]
+        return [DeviceHost(name, python=each.python, home=each.home) for name, each in self.cluster.devices.items()]
 
     def pipe(self, host: DeviceHost) -> Pipe:
-        return local_pipe()
+        return local_pipe(self.launch(host))
 
     def provision(self, events: UserInterface) -> None:
         if limited := [name for name, device in self.cluster.devices.items() if device.hardware != Hardware()]:
@@ -119,7 +135,7 @@ class DialledTarget(Target):
         self._dialer: Dialer | None = None
         self._jump_settings: dict[tuple[str, ...], Settings] = {}
 
-    def dial(self, destination: str, config: Path | None) -> Pipe:
+    def dial(self, destination: str, config: Path | None, launch: Launch = Launch()) -> Pipe:  # noqa: B008
         login = resolve(destination, config, self._jump_settings)
         with self._lock:
             # Fabric is slow to import, and OpenSSH is asked about the other devices meanwhile.
@@ -130,7 +146,7 @@ class DialledTarget(Target):
             if self._dialer is None:
                 host_keys = HostKeys(self._credentials.accept_new_host_keys, self._credentials.events)
                 self._dialer = Dialer(host_keys, self._credentials.secrets)
-        return ssh_pipe(login, self._dialer)
+        return ssh_pipe(login, self._dialer, launch.remote_command())
 
     def hang_up(self) -> None:
         if self._dialer:
@@ -147,10 +163,13 @@ class SshTarget(DialledTarget):
 
     def hosts(self) -> list[DeviceHost]:
         self._require_addresses()
-        return [DeviceHost(name, device.ssh, self.cluster.ssh_config) for name, device in self.cluster.devices.items()]
+        config = self.cluster.ssh_config
+        return [
+            DeviceHost(name, each.ssh, config, each.python, each.home) for name, each in self.cluster.devices.items()
+        ]
 
     def pipe(self, host: DeviceHost) -> Pipe:
-        return self.dial(str(host.ssh), host.ssh_config)
+        return self.dial(str(host.ssh), host.ssh_config, self.launch(host))
 
     def place(self, found: dict[str, str]) -> Topology:
         self._require_addresses()

@@ -75,7 +75,9 @@ class Devices:
             ssh = destinations[index] if destinations else ipv4
             if ssh and spec.user and "@" not in ssh:
                 ssh = f"{spec.user}@{ssh}"
-            self.devices[member] = Device(member, ipv4, ssh, spec.bind, hardware, spec.processes or 1)
+            self.devices[member] = Device(
+                member, ipv4, ssh, spec.bind, hardware, spec.processes or 1, spec.python, spec.home
+            )
             self._origins[member] = document, key
 
     def _overlay_member(self, name: str, spec: DeviceSpec, document: Document) -> None:
@@ -94,6 +96,8 @@ class Devices:
             bind=after.bind or before.bind,
             hardware=_limited(before.hardware, spec),
             processes=spec.processes or before.processes,
+            python=spec.python or before.python,
+            home=spec.home or before.home,
         )
 
     def _report_unknown(self, name: str, document: Document) -> None:

@@ -1,5 +1,6 @@
 """The keys of a spec and of a devices file. The docstrings are what an editor shows."""
 
+import re
 import shlex
 from typing import Annotated
 
@@ -28,12 +29,32 @@ from orchestrator.spec.schema.model import ModelSpec
 from orchestrator.spec.schema.quantities import Delay, Memory, PacketLoss, Rate
 
 MAX_DEVICES = 10_000
+_SPECIAL_IN_QUOTES = "!\\"  # to tcsh and to fish, which may be the login's shell
 
 
 def _on_device(path: str) -> str:
     if not path.startswith(("/", "~/")):
         raise mistake(f"'{path}' could be anywhere on the device", "start it with / or ~/")
     return path
+
+
+def _without(characters: str, path: str) -> str:
+    if odd := next((each for each in path if each in characters or not each.isprintable()), None):
+        raise mistake(f"this path cannot hold {odd!r}", "choose another, or make a link to it and name that")
+    return path
+
+
+def _interpreter(text: str) -> str:
+    if re.fullmatch(r"\d[\d.]*", text):
+        raise mistake(f"'{text}' is a version, not a program", "write its name, as in python3.11, or its path")
+    if re.fullmatch(r"\w[\w.+-]*", text):
+        return text
+    return _on_device(_without(_SPECIAL_IN_QUOTES, text))
+
+
+def _home(path: str) -> str:
+    """A colon would split the path where it stands in PYTHONPATH."""
+    return _on_device(_without(_SPECIAL_IN_QUOTES + ":", path)).rstrip("/") or "/"
 
 
 def _command(value: object) -> object:
@@ -54,6 +75,10 @@ class DeviceSpec(Section):
     """The login, where `ssh` names none."""
     bind: ListenAddress | None = None
     """The address to listen on, for a device behind NAT. May be 0.0.0.0. Defaults to `ipv4`."""
+    python: Annotated[str, AfterValidator(_interpreter)] | None = None
+    """Its Python: a path from / or ~/, or a name on its PATH. Left out, python3, or a newer one if that is too old."""
+    home: Annotated[str, AfterValidator(_home)] | None = None
+    """The folder for all of deploy's files on it, from / or ~/. Defaults to ~/.local/state/deploy."""
     processes: int | None = Field(None, ge=1, le=1024)
     """Under torchrun, how many ranks it runs. Defaults to 1."""
     cpus: float | None = Field(None, ge=0.01)

@@ -14,6 +14,10 @@ def _version(text: str) -> str:
     return text
 
 
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
 SCRIPT = "{{ script }}"  # an argument that stands for the spec's script and its arguments
 CUDA_CLIENT = "cuda_client"  # the recipe for a client that asks for CUDA on a device with a GPU
 READING_SOURCE = "reading_source"  # the one for a source with a `file` of its own
