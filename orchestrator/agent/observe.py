@@ -15,7 +15,8 @@ from .status import describe, running_tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from orchestrator.protocol.agent_calls import DeviceReport, Facts, LockRequest, ReleaseReport
+    from orchestrator.protocol.agent_calls import DeviceReport, LockRequest, ReleaseReport
+    from orchestrator.protocol.facts import Facts
 
     from .request import Request
     from .slot import Slot

@@ -7,6 +7,8 @@ An *entity* is a process that a device runs for the cluster. Its *unit* says how
 
 from typing import Literal, TypedDict
 
+from orchestrator.protocol.facts import Facts
+
 EntityState = Literal[
     "starting", "waiting", "ready", "unresponsive", "restarting", "dead", "running", "finished", "failed"
 ]
@@ -83,21 +85,6 @@ class ReleaseFile(TypedDict):
     sha256: str
     version: str
     executable: bool
-
-
-class Facts(TypedDict):
-    python: list[int]
-    system: str
-    machine: str
-    kernel: str
-    bits: int
-    glibc: list[int] | None
-    free_bytes: int
-    memory: int
-    has_systemd: bool
-    has_gpu: bool
-    clock: float
-    ssh_address: str | None  # the address at which this login reached the device
 
 
 class ReleaseReport(TypedDict):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import Cause
-from orchestrator.protocol.agent_calls import Facts
+from orchestrator.protocol.facts import Facts
 from orchestrator.spec.schema.playbook import Needs
 
 if TYPE_CHECKING:  # packaging is slow to import, and a playbook without requirements needs none of it
