@@ -36,6 +36,7 @@ def prepare(slot: Slot, release: str, job: Command) -> tuple[list[str], dict[str
     environment.update(
         PYTHONPATH=os.pathsep.join([release, *map(slot.environment, job["environments"])]),
         PYTHONUNBUFFERED="1",
+        PYTHONUTF8="1",  # names and values are sent as UTF-8, whatever the login's locale
         DEPLOY_RELEASE=release,
         DEPLOY_DATA=slot.path("data"),
     )
