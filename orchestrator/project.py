@@ -8,18 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
-from orchestrator.api.checks import check_spec, naming_settings
 from orchestrator.api.open_ports import open_port_problems
 from orchestrator.api.selection import Choices, Selection, select
 from orchestrator.api.spec_origin import DEFAULT_FILE, SpecOrigin, write_built_spec
-from orchestrator.compiler.build import Checked
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.api_server import device_with_run, require_no_run
-from orchestrator.fleet.apply.teardown import Teardown
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.inspect.logs import LogLine, read_logs
-from orchestrator.fleet.inspect.status import Status, read_status, warn_of_expiry
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.targets.target import Credentials
@@ -31,6 +25,10 @@ if TYPE_CHECKING:
     from orchestrator.api.doctor import Diagnosis
     from orchestrator.api.following import Following, Started
     from orchestrator.api.ownership import Ownership
+    from orchestrator.compiler.build import Checked
+    from orchestrator.fleet.apply.teardown import Teardown
+    from orchestrator.fleet.inspect.logs import LogLine
+    from orchestrator.fleet.inspect.status import Status
     from orchestrator.fleet.plan.plan import Plan
     from orchestrator.results.record import RunResult
     from orchestrator.runs.handle import Connect, RunHandle
@@ -99,6 +97,8 @@ class Project:
         return self
 
     def __exit__(self, *failure: object) -> None:
+        from orchestrator.fleet.api_server import device_with_run
+
         owned = self._blocks.pop()
         if not owned.is_whole and not owned.added:
             return
@@ -192,6 +192,7 @@ class Project:
 
     def rollback(self, *, force: bool = False, timeout: float = READY_SECONDS, wait: float = 0) -> list[Change]:
         """Go back to what ran before the last change. Doing so twice returns to where it was."""
+        from orchestrator.fleet.api_server import require_no_run
         from orchestrator.fleet.apply.rollback import roll_back
 
         chosen = self._select(without=None)
@@ -216,6 +217,7 @@ class Project:
         `resume` goes on from the checkpoints of the latest run, or of the one that it names.
         """
         from orchestrator.api.following import Following
+        from orchestrator.fleet.inspect.status import warn_of_expiry
 
         if not attach:
             with self._started(read_settings(set), resume, without, wait) as (following, run, _):
@@ -291,6 +293,8 @@ class Project:
         return diagnose(self._select(only=only), self._events)
 
     def logs(self, only: Names = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
+        from orchestrator.fleet.inspect.logs import read_logs
+
         with self._select(only=only, without=None).fleet() as fleet:
             yield from read_logs(fleet, lines, follow, self._events)
 
@@ -330,8 +334,10 @@ class Project:
         self, settings: Sequence[Setting], resume: bool | File, without: Names | None, wait: float
     ) -> Iterator[tuple[Following, Started, Connect]]:
         """Starts a run. The connections stay open within the block, so that following it takes no second login."""
+        from orchestrator.api.checks import naming_settings
         from orchestrator.api.following import Following
         from orchestrator.api.running import RunStarter, can_spare
+        from orchestrator.fleet.inspect.status import warn_of_expiry
 
         earlier = resume if isinstance(resume, bool) else Path(resume)
         if earlier:
@@ -376,6 +382,8 @@ class Project:
         return [*(each for each in inherited if not each.is_secret), *given]
 
     def _status_reader(self, chosen: Selection, fleet: Fleet) -> Callable[[], Status]:
+        from orchestrator.fleet.inspect.status import read_status, warn_of_expiry
+
         playbook = chosen.cluster.playbook
         declared = None if chosen.cluster.problems else chosen.place(fleet, self._events)
         warn_of_expiry(fleet, self._events)
@@ -402,6 +410,8 @@ class Project:
             self._events.warning(text)
 
     def _check(self, chosen: Selection, *, to_start: bool = False, to_run: bool = False) -> Checked:
+        from orchestrator.api.checks import check_spec
+
         checked = check_spec(chosen, to_start=to_start, to_run=to_run)
         for text in checked.warnings():
             self._warn(text)

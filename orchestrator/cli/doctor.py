@@ -13,8 +13,8 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check this machine and every device, and say how to mend each failure."""
+    from orchestrator.cli.diagnosis_view import show_diagnosis
     from orchestrator.cli.terminal import stdout
-    from orchestrator.cli.views import show_diagnosis
 
     with reporting(as_json, {"checks": []}), opened(spec, on, devices, accept_keys) as project:
         found = project.doctor(only=only or ())

@@ -1,27 +1,29 @@
-"""Plans, statuses and diagnoses as tables."""
+"""Plans and statuses as tables."""
+
+from __future__ import annotations
 
 import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.api.doctor import FAILED, OK, WARNING, Diagnosis
 from orchestrator.cli.printable import printable
 from orchestrator.cli.tables import Cell, columns, print_table
-from orchestrator.fleet.inspect.status import Status
 from orchestrator.fleet.plan.change import Change
-from orchestrator.fleet.plan.plan import Plan
 from orchestrator.wording import count, size, some
+
+if TYPE_CHECKING:
+    from orchestrator.fleet.inspect.status import Status
+    from orchestrator.fleet.plan.plan import Plan
 
 _ACTIONS = {"push": "cyan", "switch": "cyan", "start": "green", "restart": "yellow", "stop": "red"}
 _STATES = {"ready": "green", "starting": "yellow", "waiting": "yellow", "stopped": "dim"}
 _STATES |= {"running": "green", "finished": "green"}
-_RESULTS = {OK: "green", WARNING: "yellow", FAILED: "red"}
 _WEAK_POINTS_SHOWN = 3
-_DEVICES_IN_FULL = 5
 
 
 def show_compiled(console: Console, plan: Plan) -> None:
@@ -129,21 +131,3 @@ def _live_view(status: Status, height: int | None) -> Text:
         lines.append(Text(f"and {hidden:,} more"))
     lines += [Text(printable(f"{name}: {' '.join(why.split())}"), "red") for name, why in status.unreachable.items()]
     return Text("\n", no_wrap=bool(height), overflow="ellipsis").join(lines)
-
-
-def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:
-    rows: list[list[Cell]] = []
-    groups = [(name, [*own]) for name, own in itertools.groupby(diagnosis.findings, lambda each: each.device)]
-    for device, findings in groups:
-        if len(groups) > _DEVICES_IN_FULL and (well := [each for each in findings if each.result == OK]):
-            rows.append([device, count(len(well), "check"), (OK, "green"), ""])
-            device = ""
-            findings = [each for each in findings if each.result != OK]
-        for index, each in enumerate(findings):
-            rows.append(
-                ["" if index else device, each.check, (each.result, _RESULTS[each.result]), printable(each.found)]
-            )
-            if each.fix:
-                rows.append(["", "", "", (printable(f"Fix: {each.fix}"), "bold")])
-    print_table(console, rows, ["Device", "Check", "Result", "Found"])
-    console.print(f"\n{diagnosis.rows()[0]}.")
