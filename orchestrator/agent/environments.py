@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 
 from . import commands
 from .records import MANIFEST
 from .releases import environments_of
-from .slot import remove_file, take_lock
+from .request import STALL_SECONDS
+from .slot import Refusal, remove_file, take_lock
 from .transfer import receive, remove_tree
 
 TYPE_CHECKING = False
@@ -18,15 +20,14 @@ if TYPE_CHECKING:
 
     from .request import Request
 
-INSTALL_SECONDS = 3600
-CHECK_SECONDS = 600
+CHECK_SECONDS = 3600  # It only ends a hang: the first import of PyTorch compiles thousands of files.
 _claims: dict[str, IO[str]] = {}
 
 
 def claim(request: Request, name: str) -> bool:
     """Whether the caller should send it. Devices that share a disk install it once: the others wait here."""
     folder = request.slot.environment(name)
-    lock = take_lock(folder + ".lock", INSTALL_SECONDS, request.pause)
+    lock = _await_lock(request, folder + ".lock")
     if os.path.isdir(folder):
         lock.close()
         return False
@@ -38,7 +39,7 @@ def install(request: Request, name: str, wheels: list[AttachedFile], check: Comm
     """The wheels are attached. The environment gets its name only once it is whole and has passed its check."""
     folder = request.slot.environment(name)
     draft = folder + ".draft"
-    with _claims.pop(name):
+    with _claims.pop(name) as request.awaited_lock:
         try:
             remove_tree(draft)
             paths = [os.path.join(draft, wheel["name"]) for wheel in wheels]
@@ -62,12 +63,24 @@ def remove_unused(request: Request, names: list[str]) -> None:
 
     slot = request.slot
     # Devices that share a disk come here at the same moment; whichever is last sees that nothing is in use.
-    with take_lock(os.path.join(slot.home, "purge.lock"), 600, request.pause):
+    with _await_lock(request, os.path.join(slot.home, "purge.lock")) as request.awaited_lock:
         manifests = glob.glob(os.path.join(glob.escape(slot.home), "*", "*", "*", "*", "*", MANIFEST.name))
         used = {name for path in manifests for name in environments_of(os.path.dirname(path))}
         for name in names:
             if name not in used:
                 _remove(request, slot.environment(name))
+
+
+def _await_lock(request: Request, path: str) -> IO[str]:
+    """It waits for as long as the holder makes progress."""
+    touched = None
+    while True:
+        try:
+            return take_lock(path, STALL_SECONDS / 2, request.pause)
+        except Refusal:
+            before, touched = touched, os.stat(path).st_mtime_ns
+            if touched == before:
+                raise
 
 
 def _remove(request: Request, folder: str) -> None:
@@ -83,10 +96,22 @@ def _remove(request: Request, folder: str) -> None:
     remove_file(folder + ".lock")
 
 
+class _Wheel(io.FileIO):
+    """Each read is progress, since one library in it may take minutes to unpack."""
+
+    def __init__(self, path: str, request: Request) -> None:
+        super().__init__(path)
+        self._request = request
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._request.tick()
+        return super().read(size)
+
+
 def _unpack(request: Request, wheel: str, folder: str) -> None:
     import zipfile
 
-    with zipfile.ZipFile(wheel) as archive:
+    with _Wheel(wheel, request) as file, zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
             top, _, rest = member.filename.partition("/")
             if top.endswith(".data") and rest.startswith(("purelib/", "platlib/")):
@@ -96,4 +121,3 @@ def _unpack(request: Request, wheel: str, folder: str) -> None:
                 unix_mode = member.external_attr >> 16
                 if unix_mode & 0o100:
                     os.chmod(path, 0o700)
-                request.tick()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from .request import Request
 
-TIDYING_SECONDS = 60  # how long to wait for an agent that is clearing up after a lost operator
+ENDING = "a command that is ending"  # Its agent has lost the operator, and is clearing up.
 
 
 class NamedLock:
@@ -28,10 +28,8 @@ class NamedLock:
         """Returns who has it, if the wait was in vain."""
         start = time.monotonic()
         while (other := self._try(holder)) is not None:
-            is_tidying = not other  # an agent that has lost its operator empties the file
-            limit = seconds + TIDYING_SECONDS if is_tidying and seconds else seconds
-            if time.monotonic() - start >= limit:
-                return other or "a command that is ending"
+            if time.monotonic() - start >= seconds:
+                return other or ENDING
             pause(0.02)
         return None
 
@@ -76,6 +74,12 @@ def take(request: Request, holder: str, seconds: float, lease_seconds: int) -> s
         held.append(lock)
         set_lease(lease_seconds)
     return other
+
+
+def disown() -> None:
+    """The next command then waits for the locks, instead of being refused."""
+    for lock in held:
+        lock.disown()
 
 
 def release(request: Request | None = None) -> None:

@@ -14,7 +14,7 @@ import signal
 import sys
 
 from . import locks
-from .request import Request, read_line, send
+from .request import Request, greet, read_line, send
 from .slot import Refusal, Slot
 
 TYPE_CHECKING = False
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 
 _ENDINGS = signal.SIGALRM, signal.SIGHUP, signal.SIGTERM
+login_umask = 0o077  # as it was before the agent made its own files private
 
 
 def ping(request: Request) -> None:
@@ -37,11 +38,12 @@ def ping(request: Request) -> None:
 
 
 def serve() -> None:
-    os.umask(0o077)
+    global login_umask
+    login_umask = os.umask(0o077)
     for number in _ENDINGS:
         signal.signal(number, _on_operator_lost)
     try:
-        send({"tick": True})
+        greet(on_lost=locks.disown)
         while True:
             line = read_line()
             if line.strip():  # an empty one only shows that the operator is there
@@ -88,8 +90,7 @@ def _leave() -> None:
     signal.alarm(0)
     for number in _ENDINGS:
         signal.signal(number, lambda *signalled: None)
-    for lock in locks.held:
-        lock.disown()
+    locks.disown()
     if deployments := sys.modules.get(f"{__package__}.deployments"):
         for slot in list(deployments.unconfirmed.values()):
             deployments.revert(Request(slot, is_heard=False))

@@ -1,7 +1,8 @@
-"""One channel to one device's agent. Every wait on it has a deadline."""
+"""One channel to one device's agent. A call may take any time, as long as the device is heard and makes progress."""
 
 import contextlib
 import json
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
-from orchestrator.agent.request import MARK, Request
+from orchestrator.agent.request import MARK, STALL_SECONDS, Request
 from orchestrator.compiler.output.files import File
 from orchestrator.errors import DeployError
 from orchestrator.fleet.bootstrap import packed_agent
@@ -26,6 +27,7 @@ NOTICE_SECONDS = 4
 LEASE_SECONDS = 45  # a device frees its lock after so long without a word from us
 CHUNK = 256 << 10
 _KEEPALIVES_PER_LEASE = 9
+_SMALL_REQUEST = 32 << 10  # Every pipe takes so many bytes without blocking.
 _MAX_BANNER = 1 << 20  # how much a login script may print
 _MAX_REPLY = 1 << 30
 
@@ -36,7 +38,7 @@ class Unreachable(DeployError):
 
 class Pipe(Protocol):
     """A byte stream to a python3 on the device. `open` keeps its own deadlines. `close` may come from any thread, and
-    ends any blocked call."""
+    ends any blocked call. After the first `sendall`, one thread may send while another receives."""
 
     def open(self) -> None: ...
     def unanswered_seconds(self) -> float: ...  # how long `open` has waited for a first sign of the host
@@ -71,11 +73,13 @@ class Connection:
         self._buffer = bytearray()
         self._has_answered = False
         self._has_timed_out = False
+        self._has_stalled = False
         self._last_progress: float | None = None  # None while nothing is awaited
-        self._last_sent = time.monotonic()
         self._turn = threading.Lock()  # one call at a time
+        self._sending = threading.Lock()  # A keepalive must not fall within a request.
         self._closed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._keep_alive, daemon=True).start()
 
     def open(self) -> None:
         self._pipe.open()
@@ -112,18 +116,44 @@ class Connection:
             "named": dict(call.named),
             "size": sum(file.size for file in call.files),
         }
-        self._last_progress = time.monotonic()
-        try:
-            with self._turn:
-                preamble = b"" if self._has_answered else self._packed_agent
-                self._send(preamble + json.dumps(header).encode() + b"\n")
-                self._send_files(call.files, call.on_sent)
+        line = json.dumps(header).encode() + b"\n"
+        with self._turn:
+            self._last_progress = time.monotonic()
+            try:
+                if len(line) + header["size"] > _SMALL_REQUEST:
+                    return self._send_while_listening(line, call)
+                with self._sending:
+                    self._send(self._preamble() + line)
+                    self._send_files(call.files, call.on_sent)
                 return self._result(call)
-        except (OSError, EOFError):
-            self.is_lost = True
-            raise self._lost(f"in the step {call.operation}") from None
-        finally:
-            self._last_progress = None
+            except (OSError, EOFError):
+                self.is_lost = True
+                raise self._lost(f"in the step {call.operation}") from None
+            finally:
+                self._last_progress = None
+
+    def _preamble(self) -> bytes:
+        return b"" if self._has_answered else self._packed_agent
+
+    def _send_while_listening(self, line: bytes, call: Call[R]) -> R:
+        """A send can block for long on a slow link or a slow disk, and then only the device's beats show life."""
+        outcomes: queue.SimpleQueue[R | Exception] = queue.SimpleQueue()
+
+        def listen() -> None:
+            try:
+                outcomes.put(self._result(call))
+            except Exception as error:
+                outcomes.put(error)
+
+        with self._sending:
+            self._send(self._preamble())
+            threading.Thread(target=listen, daemon=True).start()
+            self._send(line)
+            self._send_files(call.files, call.on_sent)
+        outcome = outcomes.get()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def close(self) -> None:
         self._closed.set()
@@ -133,7 +163,7 @@ class Connection:
         """In chunks, so that a slow link is not taken for a silent device."""
         for start in range(0, len(content), CHUNK):
             self._pipe.sendall(content[start : start + CHUNK])
-            self._last_sent = self._last_progress = time.monotonic()
+            self._last_progress = time.monotonic()
 
     def _send_files(self, files: Sequence[File], on_sent: Callable[[int], None]) -> None:
         try:
@@ -151,8 +181,12 @@ class Connection:
             self._read_through(MARK, _MAX_BANNER)
             self._has_answered = True
             reply = json.loads(self._read_through(b"\n", _MAX_REPLY))
-            if "tick" not in reply:
+            if "stalled" not in reply:
                 break
+            if reply["stalled"] > STALL_SECONDS:
+                self._has_stalled = True
+                self.close()
+                raise EOFError
         if "error" in reply:
             raise DeployError(reply["error"], reply["code"])
         while len(self._buffer) < reply["size"]:
@@ -184,6 +218,9 @@ class Connection:
         return content
 
     def _lost(self, when: str) -> Unreachable:
+        if self._has_stalled:
+            cause = f"it answers, but has made no progress for {STALL_SECONDS} s {when}"
+            return Unreachable(cause, "connection_lost", "Check its disk, and try again.")
         if self._has_timed_out:
             fix = "Check its power and network, and try again."
             return Unreachable(f"no answer for {SILENCE_SECONDS} s {when}", "connection_lost", fix)
@@ -207,15 +244,16 @@ class Connection:
             if silence > SILENCE_SECONDS:
                 self._has_timed_out = True
                 self.close()
-            elif self._has_answered and time.monotonic() - self._last_sent > LEASE_SECONDS / _KEEPALIVES_PER_LEASE:
+
+    def _keep_alive(self) -> None:
+        """It goes on during a call, whose work or reply may take longer than the lease."""
+        while not self._closed.wait(LEASE_SECONDS / _KEEPALIVES_PER_LEASE):
+            if self._has_answered and not self.is_lost:
                 self._send_keepalive()
 
     def _send_keepalive(self) -> None:
-        if self._turn.acquire(blocking=False):
-            self._last_sent = time.monotonic()
-            with contextlib.suppress(OSError, EOFError):  # the next call finds that out
-                self._pipe.sendall(b"\n")
-            self._turn.release()
+        with self._sending, contextlib.suppress(OSError, EOFError):  # the next call finds that out
+            self._pipe.sendall(b"\n")
 
 
 def _chunks(files: Sequence[File]) -> Iterator[bytes]:

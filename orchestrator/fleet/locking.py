@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from orchestrator.agent import locks
+from orchestrator.agent.request import STALL_SECONDS
 from orchestrator.errors import DeployError
 from orchestrator.fleet import connection
 from orchestrator.fleet.user_interface import UserInterface
@@ -31,6 +32,11 @@ class Claim:
     def take(self, place: str, attempt: Callable[[float], str | None]) -> None:
         """`attempt` waits so many seconds for the lock, and returns who has it if that was in vain."""
         other = attempt(GRACE_SECONDS)
+        if other == locks.ENDING:
+            self._events.step(f"Waiting for {place} to clear up after the last command")
+            deadline = time.monotonic() + STALL_SECONDS
+            while other == locks.ENDING and time.monotonic() < deadline:
+                other = attempt(GRACE_SECONDS)
         if other and (left := self._deadline - time.monotonic()) > 0:
             self._events.step(f"Waiting for {other}")
             other = attempt(left)
