@@ -227,8 +227,8 @@ class Connection:
         said = "\n    ".join(self._pipe.errors().strip().splitlines()[-15:])
         if not self._has_answered:
             said = said or self._buffer[-500:].decode(errors="replace").strip() or "it said nothing"
-            fix = "A device needs python3 on its login's PATH."
-            return Unreachable(f"python3 did not start there: {said}\n", "no_python", fix)
+            fix = "A device needs python3 on its login's PATH, or a Python that works in its key `python`."
+            return Unreachable(f"Python did not start there: {said}\n", "no_python", fix)
         last_words = f". It said:\n    {said}" if said else ""
         return Unreachable(f"the connection closed {when}{last_words}", "connection_lost", "Try again.")
 
