@@ -7,7 +7,7 @@ raises for a member that must start again. So nothing of a member's earlier atte
 import logging
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
@@ -39,6 +39,9 @@ class Conversation:
         self.wait: Wait | None = None
         self._transmit = transmit
         self._changed = threading.Condition()
+        # Waking a thread that waits for something else would cost each round a turn of the interpreter lock.
+        self._awaited_mailboxes: Counter[str] = Counter()
+        self._awaited_deliveries: Counter[str] = Counter()  # by peer
         self._generations: dict[str, int] = {}  # of the peers whose own differs from ours
         self._senders: dict[str, Sender] = {}
         self._receivers: dict[str, Receiver] = {}
@@ -69,7 +72,9 @@ class Conversation:
         with self._changed:
             queues = self._mail.setdefault(kind.mailbox, {})
             if seconds:
+                self._awaited_mailboxes[kind.mailbox] += 1
                 self._changed.wait_for(lambda: not self.is_open or (sender in queues if sender else queues), seconds)
+                self._awaited_mailboxes[kind.mailbox] -= 1
             if not self.is_open:
                 raise Ended
             sender = sender or next(iter(queues), None)
@@ -84,7 +89,9 @@ class Conversation:
         """Until `peer` has all that was sent to it."""
         with self._changed:
             while self.is_open and peer in self._senders and not self._senders[peer].is_idle:
+                self._awaited_deliveries[peer] += 1
                 self._changed.wait(CHECK_SECONDS)
+                self._awaited_deliveries[peer] -= 1
 
     def renew(self, peer: str, generation: int) -> None:
         """Forget all that is on its way to or from `peer`, and hear only that generation of it from now on."""
@@ -156,7 +163,7 @@ class Conversation:
         elif sender := self._senders.get(peer):
             react = sender.on_ack if frame.kind == Kind.ACK else sender.on_gap
             self._emit(peer, react(frame.number, frame.value, time.monotonic()))
-            if sender.is_idle:
+            if self._awaited_deliveries.get(peer) and sender.is_idle:
                 self._changed.notify_all()
         return False
 
@@ -176,7 +183,8 @@ class Conversation:
             logging.warning("a %s from %s was dropped, because only the leader may send one", envelope.type_name, peer)
             return False
         self._mail.setdefault(envelope.mailbox, {}).setdefault(peer, deque()).append(envelope)
-        self._changed.notify_all()
+        if self._awaited_mailboxes.get(envelope.mailbox):
+            self._changed.notify_all()
         return bool(frame.value & BATCH)
 
     def _hears(self, peer: str, frame: Frame) -> bool:
