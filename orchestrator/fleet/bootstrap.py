@@ -44,9 +44,6 @@ class Launch:
         return f"/bin/sh -c {shlex.quote(_START_ANY_PYTHON)} {quoted} {shlex.join(self.arguments())}"
 
 
-PYTHON_ARGUMENTS = Launch().arguments()
-
-
 def packed_agent() -> bytes:
     """What to send first to a Python that was started with a Launch's arguments."""
     with _PACKING:  # all connections open at once, and one packing serves them all

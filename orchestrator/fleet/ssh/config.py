@@ -55,8 +55,10 @@ def split_destination(destination: str) -> tuple[str, str, str]:
     return user, host, port
 
 
-def resolve(destination: str, config: Path | None, seen: dict[tuple[str, ...], Settings]) -> Login:
-    """`seen` keeps OpenSSH's answers, so that it is asked once about a jump host."""
+def resolve(
+    destination: str, config: Path | None, seen: dict[tuple[str, ...], Settings], options: tuple[str, ...] = ()
+) -> Login:
+    """`seen` keeps OpenSSH's answers, so that it is asked once about a jump host. `options` are as for `ssh -o`."""
     user, alias, port = split_destination(destination)
     ssh = ("ssh", *_option("-F", config))
 
@@ -77,7 +79,8 @@ def resolve(destination: str, config: Path | None, seen: dict[tuple[str, ...], S
         hop = *_option("-J", earlier_hops), f"ssh://{last_hop.removeprefix('ssh://')}"
         return replace(login, jump=follow(hop, depth + 1))
 
-    return follow((*_option("-l", user), *_option("-p", port), alias), depth=0)
+    own_options = (f"-o{option}" for option in options)
+    return follow((*_option("-l", user), *_option("-p", port), *own_options, alias), depth=0)
 
 
 def _option(flag: str, value: str | Path | None) -> tuple[str, ...]:

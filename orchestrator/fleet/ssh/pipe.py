@@ -1,22 +1,18 @@
 """One raw channel carries the agent and all its requests."""
 
-import shlex
 import subprocess
 import threading
 
 import paramiko
 
-from orchestrator.fleet.bootstrap import PYTHON_ARGUMENTS
 from orchestrator.fleet.connection import Pipe
 from orchestrator.fleet.ssh.config import Login
 from orchestrator.fleet.ssh.dialer import Dialer
 from orchestrator.fleet.ssh.session import Session
 from orchestrator.fleet.targets.local import ProcessPipe
 
-_COMMAND = shlex.join(["python3", *PYTHON_ARGUMENTS])
 
-
-def ssh_pipe(login: Login, dialer: Dialer, command: str = _COMMAND) -> Pipe:
+def ssh_pipe(login: Login, dialer: Dialer, command: str) -> Pipe:
     """`command` is run by the login's shell."""
     if _has_master(login):
         # OpenSSH's shared connection is used, since opening it may have taken a hardware key or Kerberos.
