@@ -40,6 +40,7 @@ class Device:
     processes: int = 1
     python: str | None = None
     home: str | None = None
+    ssh_options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

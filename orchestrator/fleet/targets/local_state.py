@@ -38,6 +38,7 @@ class _StoredHost(TypedDict):
     ssh_config: str | None
     python: str | None
     home: str | None
+    ssh_options: list[str]
 
 
 _HostOfFormat1 = tuple[str, str | None, str | None]  # device, SSH destination and ssh_config
@@ -103,14 +104,23 @@ class LocalState:
 
     def _stored(self, host: DeviceHost) -> _StoredHost:
         config = self._relative(host.ssh_config)
-        return {"device": host.device, "ssh": host.ssh, "ssh_config": config, "python": host.python, "home": host.home}
+        return {
+            "device": host.device,
+            "ssh": host.ssh,
+            "ssh_config": config,
+            "python": host.python,
+            "home": host.home,
+            "ssh_options": list(host.ssh_options),
+        }
 
     def _host(self, stored: _StoredHost | _HostOfFormat1) -> DeviceHost:
         if not isinstance(stored, dict):
             device, ssh, config = stored
             return DeviceHost(device, ssh, self._absolute(config))
         config_path = self._absolute(stored["ssh_config"])
-        return DeviceHost(stored["device"], stored["ssh"], config_path, stored["python"], stored["home"])
+        return DeviceHost(
+            stored["device"], stored["ssh"], config_path, stored["python"], stored["home"], tuple(stored["ssh_options"])
+        )
 
     def _relative(self, path: Path | None) -> str | None:
         if path is None:

@@ -33,6 +33,7 @@ class DeviceHost:
     ssh_config: Path | None = None
     python: str | None = None
     home: str | None = None
+    ssh_options: tuple[str, ...] = ()
 
     @property
     def place(self) -> tuple[str, str | None, str | None]:
@@ -135,8 +136,14 @@ class DialledTarget(Target):
         self._dialer: Dialer | None = None
         self._jump_settings: dict[tuple[str, ...], Settings] = {}
 
-    def dial(self, destination: str, config: Path | None, launch: Launch = Launch()) -> Pipe:  # noqa: B008
-        login = resolve(destination, config, self._jump_settings)
+    def dial(
+        self,
+        destination: str,
+        config: Path | None,
+        launch: Launch = Launch(),  # noqa: B008
+        options: tuple[str, ...] = (),
+    ) -> Pipe:
+        login = resolve(destination, config, self._jump_settings, options)
         with self._lock:
             # Fabric is slow to import, and OpenSSH is asked about the other devices meanwhile.
             from orchestrator.fleet.ssh.dialer import Dialer
@@ -165,11 +172,12 @@ class SshTarget(DialledTarget):
         self._require_addresses()
         config = self.cluster.ssh_config
         return [
-            DeviceHost(name, each.ssh, config, each.python, each.home) for name, each in self.cluster.devices.items()
+            DeviceHost(name, each.ssh, config, each.python, each.home, each.ssh_options)
+            for name, each in self.cluster.devices.items()
         ]
 
     def pipe(self, host: DeviceHost) -> Pipe:
-        return self.dial(str(host.ssh), host.ssh_config, self.launch(host))
+        return self.dial(str(host.ssh), host.ssh_config, self.launch(host), host.ssh_options)
 
     def place(self, found: dict[str, str]) -> Topology:
         self._require_addresses()

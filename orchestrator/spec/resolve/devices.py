@@ -70,13 +70,14 @@ class Devices:
             destinations = None
         first_address = IPv4Address(spec.ipv4) if spec.ipv4 else None
         hardware = _limited(Hardware(), spec)
+        options = tuple(spec.ssh_options or ())
         for index, member in enumerate(members):
             ipv4 = str(first_address + index) if first_address else None
             ssh = destinations[index] if destinations else ipv4
             if ssh and spec.user and "@" not in ssh:
                 ssh = f"{spec.user}@{ssh}"
             self.devices[member] = Device(
-                member, ipv4, ssh, spec.bind, hardware, spec.processes or 1, spec.python, spec.home
+                member, ipv4, ssh, spec.bind, hardware, spec.processes or 1, spec.python, spec.home, options
             )
             self._origins[member] = document, key
 
@@ -98,6 +99,7 @@ class Devices:
             processes=spec.processes or before.processes,
             python=spec.python or before.python,
             home=spec.home or before.home,
+            ssh_options=after.ssh_options or before.ssh_options,
         )
 
     def _report_unknown(self, name: str, document: Document) -> None:

@@ -57,6 +57,12 @@ def _home(path: str) -> str:
     return _on_device(_without(_SPECIAL_IN_QUOTES + ":", path)).rstrip("/") or "/"
 
 
+def _ssh_option(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]\w*[ =].+", text):
+        raise mistake(f"'{text}' is not a setting of OpenSSH", "write Keyword=value")
+    return text
+
+
 def _command(value: object) -> object:
     try:
         return shlex.split(value) if isinstance(value, str) else value
@@ -73,6 +79,8 @@ class DeviceSpec(Section):
     """[user@]host[:port] or an ssh_config alias; a list of them for a counted device. Defaults to `ipv4`."""
     user: Name | None = None
     """The login, where `ssh` names none."""
+    ssh_options: list[Annotated[Text, AfterValidator(_ssh_option)]] | None = None
+    """Settings for OpenSSH, as after `ssh -o`: [IdentityFile=~/.ssh/lab, ProxyJump=gate]."""
     bind: ListenAddress | None = None
     """The address to listen on, for a device behind NAT. May be 0.0.0.0. Defaults to `ipv4`."""
     python: Annotated[str, AfterValidator(_interpreter)] | None = None
