@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from orchestrator.api.ownership import Ownership
     from orchestrator.compiler.build import Checked
     from orchestrator.fleet.apply.teardown import Teardown
+    from orchestrator.fleet.inspect.download import Fetched
+    from orchestrator.fleet.inspect.execution import Execution, OutputLine
     from orchestrator.fleet.inspect.logs import LogLine
     from orchestrator.fleet.inspect.status import Status
     from orchestrator.fleet.plan.plan import Plan
@@ -298,6 +300,41 @@ class Project:
         with self._select(only=only, without=None).fleet() as fleet:
             yield from read_logs(fleet, lines, follow, self._events)
 
+    def exec(
+        self,
+        command: Sequence[File],
+        *,
+        only: Names = (),
+        without: Names = (),
+        timeout: float | None = None,
+        on_line: Callable[[OutputLine], None] | None = None,
+    ) -> Execution:
+        """Run a command on all devices at once. Failures there, and unreachable devices, are part of the result.
+
+        `on_line` hears each line as it comes, from any thread but never from two at once.
+        """
+        from orchestrator.api.visits import command_words, unsurveyed_fleet
+        from orchestrator.fleet.inspect.execution import execute
+
+        if not (words := command_words(command)):
+            raise UsageError("there is no command to run. Put it after `--`, as in `deploy exec -- df -h`.")
+        with unsurveyed_fleet(self._select_to_visit(only, without)) as fleet:
+            return execute(fleet, words, timeout, on_line, self._events)
+
+    def ssh_command(self, device: str, command: Sequence[File] = (), *, terminal: bool = False) -> list[str]:
+        """The arguments, for `subprocess.run`, that open a shell on a device or run `command` there."""
+        from orchestrator.api.visits import command_words, login_command
+
+        return login_command(self._select(), device, command_words(command), terminal)
+
+    def fetch(
+        self, path: File, out: File = "fetched", *, only: Names = (), without: Names = (), force: bool = False
+    ) -> Fetched:
+        """Copy a file or folder from each device into `out`/<device>. Failures on devices are part of the result."""
+        from orchestrator.api.visits import fetch
+
+        return fetch(self._select_to_visit(only, without), os.fspath(path), Path(out), self._events, replaces=force)
+
     def down(
         self,
         *,
@@ -384,10 +421,9 @@ class Project:
     def _status_reader(self, chosen: Selection, fleet: Fleet) -> Callable[[], Status]:
         from orchestrator.fleet.inspect.status import read_status, warn_of_expiry
 
-        playbook = chosen.cluster.playbook
         declared = None if chosen.cluster.problems else chosen.place(fleet, self._events)
         warn_of_expiry(fleet, self._events)
-        return lambda: read_status(fleet, declared, playbook is not None and playbook.is_per_device)
+        return lambda: read_status(fleet, declared)
 
     def _select(
         self,
@@ -403,6 +439,10 @@ class Project:
         for name in chosen.local_state.earlier_names():
             self._warn(f"{name} is still up from this file. To stop it, put that `name` back and run `deploy down`")
         return chosen
+
+    def _select_to_visit(self, only: Names, without: Names) -> Selection:
+        """The devices that the last `up` left out stay out, unless `only` names them."""
+        return self._select(only=only, without=without if only or without else None, must_work=False)
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:

@@ -14,6 +14,8 @@ from orchestrator.cli import (
     data,
     doctor,
     down,
+    exec_,
+    fetch,
     graph,
     import_,
     init,
@@ -24,10 +26,12 @@ from orchestrator.cli import (
     run,
     runs,
     schema,
+    ssh,
     status,
     up,
 )
 from orchestrator.cli.completion_script import require_own_script
+from orchestrator.cli.trailing_command import WithTrailingCommand
 
 app = typer.Typer(
     help="Turn one YAML file into a running distributed-ML cluster, run experiments on it, and take it away again.",
@@ -46,6 +50,9 @@ for verb in (
     cancel.cancel,
     status.status,
     logs.logs,
+    exec_.exec_,
+    ssh.ssh,
+    fetch.fetch,
     down.down,
     rollback.rollback,
     doctor.doctor,
@@ -56,7 +63,8 @@ for verb in (
     chaos.chaos,
     schema.schema,
 ):
-    app.command(verb.__name__.rstrip("_"))(verb)
+    parser = WithTrailingCommand if verb in (exec_.exec_, ssh.ssh) else None
+    app.command(verb.__name__.rstrip("_"), cls=parser)(verb)
 
 
 def _print_version(asked: bool) -> None:

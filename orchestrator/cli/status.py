@@ -15,6 +15,7 @@ def status(
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="A live view with CPU and memory, until Ctrl-C.")
     ] = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless every entity is ready.")] = False,
     only: Only = None,
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
@@ -22,11 +23,12 @@ def status(
     """Ask the devices what is running."""
     from orchestrator.cli.terminal import stdout
     from orchestrator.cli.views import show_live, show_status
-    from orchestrator.fleet.parallel import DeviceErrors
 
     with reporting(as_json, {"entities": []}), opened(spec, on, devices, accept_keys) as project:
         if watch and as_json:
             raise UsageError("--json prints one object, so it cannot watch. Drop one of the two.")
+        if watch and check:
+            raise UsageError("--check looks once, so it cannot watch. Drop one of the two.")
         if watch:
             with contextlib.suppress(KeyboardInterrupt):
                 show_live(stdout, project.watch(only=only or ()))
@@ -34,8 +36,8 @@ def status(
         result = project.status(only=only or ())
     with reporting():
         if as_json:
-            print_json(result.to_json())
+            print_json(result.to_json(check))
         else:
             show_status(stdout, result)
-        if result.unreachable:
-            raise DeviceErrors("not every device can be reached", result.unreachable.items(), "unreachable")
+        if failure := result.failure(check):
+            raise failure

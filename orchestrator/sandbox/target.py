@@ -3,6 +3,7 @@
 import shutil
 from functools import cached_property
 from ipaddress import IPv4Network
+from pathlib import Path
 
 from orchestrator import locations
 from orchestrator.compiler.placement import place_in_containers
@@ -53,14 +54,18 @@ class DockerTarget(DialledTarget):
         return [DeviceHost(device) for device in self.cluster.devices]
 
     def pipe(self, host: DeviceHost) -> Pipe:
-        container = self._container(host.device)
+        return self.dial(host.device, self.ssh_config_for(host.device))
+
+    def ssh_config_for(self, device: str) -> Path:
+        """The file by which OpenSSH reaches the device's container under the device's name."""
+        container = self._container(device)
         if container.trouble:
             raise Unreachable(
-                f"its container is {container.trouble}", "unreachable", f"Run `deploy chaos restore {host.device}`."
+                f"its container is {container.trouble}", "unreachable", f"Run `deploy chaos restore {device}`."
             )
         if not self._access.is_pinned(container):
             self._access.await_and_pin(self._engine, container)
-        return self.dial(host.device, self._access.ssh_config)
+        return self._access.ssh_config
 
     def place(self, found: dict[str, str]) -> Topology:
         return place_in_containers(self.cluster, self._addresses)

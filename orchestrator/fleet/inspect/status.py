@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 
 from orchestrator.compiler.release.renewal import RENEWAL
 from orchestrator.domain.topology import KINDS, Topology
-from orchestrator.errors import Cause
+from orchestrator.errors import Cause, DeployError, SpecError, SpecProblem
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.parallel import failures_to_json
+from orchestrator.fleet.parallel import DeviceErrors, failures_to_json
 from orchestrator.protocol.agent_calls import EntityReport
 from orchestrator.tabular import Tabular
 from orchestrator.wording import some
@@ -35,22 +35,42 @@ class EntityStatus:
 class Status(Tabular):
     entities: list[EntityStatus]
     unreachable: dict[str, Cause]
+    unready: list[EntityStatus]
+    spec_problems: list[SpecProblem]  # with any, it is not known which entities there should be
+
+    @property
+    def ready(self) -> bool:
+        return self.failure(check=True) is None
+
+    def failure(self, check: bool) -> DeployError | None:
+        """Without `check`, only a device that cannot be reached is one."""
+        if self.unreachable:
+            return DeviceErrors("not every device can be reached", self.unreachable.items(), "unreachable")
+        if check and self.unready:
+            states = [(each.device, f"{each.name} is {each.state}") for each in self.unready]
+            return DeviceErrors("not every entity is ready. See `deploy logs`, or run `deploy up`", states, "not_ready")
+        if check and self.spec_problems:
+            return SpecError(self.spec_problems)
+        return None
 
     def rows(self) -> tuple[str, list[dict[str, object]]]:
         ready = sum(entity.state == "ready" for entity in self.entities)
         return f"{ready} of {len(self.entities)} ready", [asdict(entity) for entity in self.entities]
 
-    def to_json(self) -> dict[str, object]:
+    def to_json(self, check: bool = False) -> dict[str, object]:
+        failure = self.failure(check)
         return {
-            "ok": not self.unreachable,
-            "code": "unreachable" if self.unreachable else None,
+            **(failure.to_json() if failure else {"ok": True, "code": None}),
+            "ready": self.ready,
             "entities": [asdict(entity) for entity in self.entities],
             "unreachable": failures_to_json(self.unreachable.items()),
         }
 
 
-def read_status(fleet: Fleet, declared: Topology | None, per_device: bool) -> Status:
+def read_status(fleet: Fleet, declared: Topology | None) -> Status:
     """`declared` adds the entities that should be there and are not, or that nobody can vouch for."""
+    cluster = fleet.target.cluster
+    per_device = cluster.playbook is not None and cluster.playbook.is_per_device
     hosted = declared.by_device() if declared else {}
     entities = []
     for device in fleet.hosts:
@@ -67,7 +87,16 @@ def read_status(fleet: Fleet, declared: Topology | None, per_device: bool) -> St
         rows = [row for row in rows if fleet.includes(device, row.name)]
         entities += sorted(rows, key=lambda row: _KIND_ORDER.index(row.kind))
     entities += [_row(stray.device, entity) for stray in fleet.strays for entity in stray.entities.values()]
-    return Status(entities, dict(fleet.unreachable))
+    unready = [each for each in entities if not _is_in_order(each, fleet)]
+    return Status(entities, dict(fleet.unreachable), unready, cluster.problems)
+
+
+def _is_in_order(entity: EntityStatus, fleet: Fleet) -> bool:
+    """A job is never ready. It is in order while its device is up, unless it has failed."""
+    playbook = fleet.target.cluster.playbook
+    if entity.state == "stopped" and playbook and playbook.spec.job:
+        return fleet.observations[entity.device].deployment is not None
+    return entity.state in ("ready", "running", "finished")
 
 
 def warn_of_expiry(fleet: Fleet, events: Events) -> None:
