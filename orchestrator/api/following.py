@@ -45,9 +45,11 @@ class Following:
             store, run = latest_run(self._fleet, require_inventory(self._fleet))
             return store, run.name
         self._fleet.require_all("the job cannot be followed")
+        if job := uncollected_job(self._fleet):
+            return job
         if not any(seen.entities for seen in self._fleet.observations.values()):
             raise DeployError("there is no job to attach to. Start one with `deploy run`.", "no_run")
-        return uncollected_job(self._fleet) or about_new_run(self._chosen)
+        return about_new_run(self._chosen)
 
     def in_progress(self) -> Started | None:
         if self._chosen.runs_a_job and job_state(self._fleet) == "running":

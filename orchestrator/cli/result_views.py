@@ -8,7 +8,7 @@ from orchestrator.cli.printable import printable
 from orchestrator.cli.tables import Cell, print_table
 from orchestrator.protocol.record import SCORE_KINDS, Batches, PhaseRecord, RunRecord, Scores
 from orchestrator.results.figures import absences, scores_in, settings_text
-from orchestrator.results.record import RunResult
+from orchestrator.results.record import JOB_FILES_FOLDER, RunResult
 from orchestrator.wording import count, figure, size
 
 if TYPE_CHECKING:
@@ -74,6 +74,9 @@ def show_result(console: Console, result: RunResult) -> None:
         print_table(console, routers, ["Router", "Messages", "Batches", "Bytes"], right=(1, 2, 3))
     console.print()
     _show_groups(console, record)
+    if files := result.files:
+        total = size(sum(file.stat().st_size for file in files))
+        console.print(f"The job wrote {count(len(files), 'file')}, {total}: see {result.folder / JOB_FILES_FOLDER}.")
     kept = "Results" if result.ok else "Partial results"
     console.print(f"{kept} are in {result.folder}, and `deploy report` makes a page of them.")
 

@@ -18,6 +18,7 @@ from orchestrator.stored_formats import require_known_format
 from orchestrator.tabular import pandas
 
 RECORD_FILE = "record.json"
+JOB_FILES_FOLDER = "files"  # what a playbook's job has written, in a folder for each device
 
 
 def new_run_name() -> str:
@@ -76,6 +77,11 @@ class RunResult:
     @property
     def entities(self) -> dict[str, EntityUsage]:
         return self.typed.entities
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that a playbook's job has written."""
+        return sorted(path for path in (self.folder / JOB_FILES_FOLDER).rglob("*") if path.is_file())
 
     def phase(self, name: str) -> PhaseRecord:
         if found := next((phase for phase in self.phases if phase.name == name), None):

@@ -105,6 +105,10 @@ class Collector:
             result = follower.collect()
         except OSError as error:
             return dict.fromkeys(self._fleet.connections, self._unsaved("the job's output", error))
+        if follower.unsaved:
+            return {
+                device: f"the job's files were not collected: {cause}" for device, cause in follower.unsaved.items()
+            }
         self.collected.append(result.folder)
         return {}
 

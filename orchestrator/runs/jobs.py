@@ -1,5 +1,6 @@
 """Start a playbook's job on every device, and follow it to its end."""
 
+import itertools
 import math
 import shutil
 import time
@@ -9,20 +10,23 @@ from typing import Literal
 
 from orchestrator.agent import jobs, lifecycle
 from orchestrator.agent.status import JOB
-from orchestrator.errors import DeployError
+from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.inspect.download import Download, download_from_each
 from orchestrator.fleet.inspect.logs import POLL_SECONDS
 from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
 from orchestrator.fleet.plan.plan import Plan
 from orchestrator.protocol.agent_calls import LogCursor
 from orchestrator.protocol.env_values import hide_values
+from orchestrator.protocol.filenames import CODE_FOLDER
 from orchestrator.protocol.record import JobRecord, JobState, RunAbout
 from orchestrator.protocol.record_json import part_from_json, part_to_json
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.record import RunResult, new_run_name
+from orchestrator.results.record import JOB_FILES_FOLDER, RunResult, new_run_name
 from orchestrator.runs.follower import StillRunning
 from orchestrator.runs.record_fold import blank_record
+from orchestrator.storage import sync
 
 _ACTIVE = ("starting", "running")
 _BUSY = "the job is still running. Follow it with `deploy run --attach`, or stop it with `deploy cancel`."
@@ -56,8 +60,10 @@ def start_job(plan: Plan, fleet: Fleet, about: RunAbout) -> None:
 
 
 def uncollected_job(fleet: Fleet) -> RunAbout | None:
-    """The job whose whole output no operator has."""
-    found, _ = attempt(_job_states(fleet), lambda name: fleet.connections[name].call(jobs.uncollected))
+    """The job whose whole output no operator has. One that was stopped is no entity any more, but may be among them."""
+    playbook = fleet.target.cluster.playbook
+    devices = fleet.connections if playbook and playbook.spec.job else _job_states(fleet)
+    found, _ = attempt(devices, lambda name: fleet.connections[name].call(jobs.uncollected))
     return next((part_from_json(RunAbout, about) for about in found.values() if about), None)
 
 
@@ -96,6 +102,7 @@ class JobFollower:
         self._devices = {name: _DeviceJob() for name in fleet.connections}
         self._start = time.monotonic()
         self._is_lost = False
+        self.unsaved: dict[str, Cause] = {}  # why a device still has the only copy of some files
 
     def follow(self) -> RunResult:
         """As `wait`, but Ctrl-C stops the job."""
@@ -141,19 +148,42 @@ class JobFollower:
         return self._finish(error)
 
     def _finish(self, error: str | None) -> RunResult:
+        seconds = time.monotonic() - self._start
+        if not self._is_lost:
+            self._fetch_files()
+        is_collected = not self._is_lost and not self.unsaved
+        was_stopped = error == _STOPPED
+        if self.unsaved:
+            causes = "".join(f"\n  {device}: {cause}" for device, cause in self.unsaved.items())
+            advice = "not all of the job's files are here. Mend the cause, and run `deploy run --attach`"
+            error = f"{error}\n  Also, {advice}{causes}" if error else advice + causes
         states = {name: JobState(job.state) for name, job in self._devices.items()}
         record = replace(
             blank_record(self._about),
             ok=error is None,
             error=error,
-            interrupted=error == _STOPPED,
-            collected=not self._is_lost,
-            job=JobRecord(time.monotonic() - self._start, states),
+            interrupted=was_stopped,
+            collected=is_collected,
+            job=JobRecord(seconds, states),
         )
         result = self.folder.finish(record)
-        if not self._is_lost:
+        if is_collected:
             attempt(self._devices, lambda name: self._fleet.connections[name].call(jobs.mark_collected))
         return result
+
+    def _fetch_files(self) -> None:
+        def prepare(device: str) -> Download:
+            connection = self._fleet.connections[device]
+            listing = connection.call(jobs.outputs, code_folder=CODE_FOLDER)
+            # Trying again would not help with these, so they must not keep the next job from starting.
+            listing["skipped"] |= {name: f"it cannot be read: {why}" for name, why in listing["unreadable"].items()}
+            listing["unreadable"] = {}
+            return Download(connection, listing, self.folder.path / JOB_FILES_FOLDER, self._events, replaces=True)
+
+        fetched = download_from_each(self._devices, prepare)
+        self.unsaved = fetched.errors
+        for path in itertools.chain(*fetched.files.values()):  # a purge may remove the device's copy right after this
+            sync(path)
 
     def _look_at_all(self) -> str | None:
         """Returns why a device could not be asked."""
