@@ -5,7 +5,7 @@ As under `torch.optim`, a tensor without a gradient is left alone, and each tens
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import torch
 from torch import Tensor
@@ -23,6 +23,16 @@ class _AdamTensors(NamedTuple):
     mean: Tensor
     square: Tensor
     steps: Tensor
+
+
+class _AdamOptions(TypedDict):
+    lr: float
+    beta1: float
+    beta2: float
+    weight_decay: float
+    eps: float
+    amsgrad: bool
+    maximize: bool
 
 
 class GradientOptimizer(ABC):
@@ -47,7 +57,7 @@ class GradientOptimizer(ABC):
 class Adam(GradientOptimizer):
     def step(self, weights: Tensors, gradients: Tensors, lr: float, lag: float) -> None:
         # The fused kernel rounds narrower types differently from `torch.optim`'s default, and needs plain strides.
-        fused: list[_AdamTensors] = []
+        fused: dict[torch.device, list[_AdamTensors]] = {}
         plain: list[_AdamTensors] = []
         for name, gradient in gradients.items():
             weight = weights[name]
@@ -56,16 +66,35 @@ class Adam(GradientOptimizer):
                 state["steps"] = torch.zeros((), dtype=torch.float32, device=weight.device)
             tensors = _AdamTensors(weight, gradient, state["mean"], state["square"], state["steps"])
             if weight.dtype == torch.float32 and weight.is_contiguous() and gradient.is_contiguous():
-                fused.append(tensors)
+                fused.setdefault(weight.device, []).append(tensors)
             else:
                 plain.append(tensors)
-        if fused:
-            self._step_group(fused, lr, lag, is_fused=True)
+        options = self._options(lr, lag)
+        for group in fused.values():
+            self._step_fused(group, options)
         if plain:
-            self._step_group(plain, lr, lag, is_fused=False)
+            self._step_plainly(plain, options)
 
-    def _step_group(self, group: list[_AdamTensors], lr: float, lag: float, *, is_fused: bool) -> None:
+    def _options(self, lr: float, lag: float) -> _AdamOptions:
         settings = self.settings
+        return {
+            "lr": lr / (1 + lag) ** 0.5,
+            "beta1": (settings.beta1 or 0.0) / (1 + lag),  # Lag acts as momentum, and both together overshoot.
+            "beta2": settings.beta2 or 0.0,
+            "weight_decay": settings.weight_decay or 0.0,
+            "eps": settings.eps or 0.0,
+            "amsgrad": False,
+            "maximize": False,
+        }
+
+    def _step_fused(self, group: list[_AdamTensors], options: _AdamOptions) -> None:
+        """These are the kernels that `adam(fused=True)` calls. For a small model, it takes twice their time on top."""
+        weights, gradients, means, squares, steps = zip(*group, strict=True)
+        kernel = torch._fused_adamw_ if self.settings.type == "adamw" else torch._fused_adam_
+        torch._foreach_add_(steps, 1)
+        kernel(weights, gradients, means, squares, (), steps, **options)
+
+    def _step_plainly(self, group: list[_AdamTensors], options: _AdamOptions) -> None:
         weights, gradients, means, squares, steps = map(list, zip(*group, strict=True))
         adam(
             weights,
@@ -75,16 +104,10 @@ class Adam(GradientOptimizer):
             [],
             steps,
             foreach=False,
-            fused=is_fused,
-            has_complex=not is_fused and any(weight.is_complex() for weight in weights),
-            decoupled_weight_decay=settings.type == "adamw",
-            amsgrad=False,
-            beta1=(settings.beta1 or 0.0) / (1 + lag),  # Lag acts as momentum, and both together overshoot.
-            beta2=settings.beta2 or 0.0,
-            lr=lr / (1 + lag) ** 0.5,
-            weight_decay=settings.weight_decay or 0.0,
-            eps=settings.eps or 0.0,
-            maximize=False,
+            fused=False,
+            has_complex=any(weight.is_complex() for weight in weights),
+            decoupled_weight_decay=self.settings.type == "adamw",
+            **options,
         )
 
 
