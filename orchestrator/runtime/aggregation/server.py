@@ -51,8 +51,8 @@ class FirstServer:
         self.generation = conversation.generation
 
     def command(self, command: aggregation.Command) -> None:
-        for other in self._others:
-            self._conversation.send(other, command)
+        if self._others:  # A lone server spares itself the encoding.
+            self._conversation.send_to_all(self._others, command, b"")
         self._shard.obey(command)
 
     def reply_bytes(self, matrix: str, is_first: bool) -> int:

@@ -57,6 +57,10 @@ class SharedWeights:
             self._fixed_buffers = {name: x for name, x in buffers.items() if not name.startswith(FITTED)}
         self.base: Tensors = {}  # the group's value of each tensor that is watched
         self.note_agreed(self.tensors())
+        self._packed_base: Tensor | None = None  # The base of each parameter is then a view of this vector.
+        if learner.is_fixed and watches_parameters:
+            self._packed_base = self._vector(self.base)
+            self.base.update(self._views(self._packed_base))
         late.on_adopted = self.note_agreed
 
     def tensors(self) -> Tensors:
@@ -78,8 +82,12 @@ class SharedWeights:
         """After steps of the member's own. The group's weights minus the member's serve as a pseudo-gradient."""
         self._late.adopt_new()
         trainable = self._learner.trainable()
-        differences = {name: self.base[name].to(wide_type(x.dtype)) - x.detach() for name, x in trainable.items()}
-        return Update(self.packed(differences), self.changes(leaving_out=trainable))
+        if self._packed_base is None:
+            differences = {name: self.base[name].to(wide_type(x.dtype)) - x.detach() for name, x in trainable.items()}
+        else:
+            vector = self._vector(trainable)
+            differences = {PACKED: torch.sub(self._packed_base, vector, out=vector)}
+        return Update(differences, self.changes(leaving_out=trainable))
 
     def changes(self, leaving_out: Tensors | None = None) -> Tensors:
         """What a forward pass or a task has done to the tensors since the group's values came."""
@@ -93,6 +101,9 @@ class SharedWeights:
 
     def load(self, values: Tensors) -> None:
         """Take the group's values. A tensor without one goes back to the last that the group had."""
+        if self._packed_base is not None and PACKED in values:
+            self._packed_base.copy_(values[PACKED])
+            values = {name: value for name, value in values.items() if name != PACKED}
         values = self.unpacked(values)
         device = self._learner.device
         own = self.tensors() if self._learner.is_fixed else self._late.present()
@@ -117,13 +128,19 @@ class SharedWeights:
         if not self._learner.is_fixed:
             return tensors
         parameters = self._learner.parameters()
-        vector = torch.cat([tensors[name].detach().reshape(-1) for name in parameters])
-        return {PACKED: vector} | {name: x for name, x in tensors.items() if name not in parameters}
+        return {PACKED: self._vector(tensors)} | {name: x for name, x in tensors.items() if name not in parameters}
 
     def unpacked(self, tensors: Tensors) -> Tensors:
         if PACKED not in tensors:
             return tensors
+        return self._views(tensors[PACKED]) | {name: x for name, x in tensors.items() if name != PACKED}
+
+    def _vector(self, tensors: Tensors) -> Tensor:
+        """Those of `tensors` that have the names of parameters, end to end."""
+        with torch.no_grad():
+            return torch.cat([tensors[name].flatten() for name in self._learner.parameters()])
+
+    def _views(self, vector: Tensor) -> Tensors:
         parameters = self._learner.parameters()
-        others = {name: x for name, x in tensors.items() if name != PACKED}
-        parts = tensors[PACKED].split([each.numel() for each in parameters.values()])
-        return {name: part.view(x.shape) for (name, x), part in zip(parameters.items(), parts, strict=True)} | others
+        parts = vector.split_with_sizes([each.numel() for each in parameters.values()])
+        return {name: part.view_as(x) for (name, x), part in zip(parameters.items(), parts, strict=True)}
