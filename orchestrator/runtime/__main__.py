@@ -1,6 +1,7 @@
 """Start one entity: `python -m orchestrator.runtime CLUSTER ENTITY`."""
 
 import faulthandler
+import gc
 import importlib
 import logging
 import os
@@ -12,10 +13,14 @@ from orchestrator.runtime.host import Host, RuntimeFault
 
 logging.basicConfig(format="%(message)s", level=logging.INFO)
 faulthandler.enable()  # A crash in native code would otherwise leave no trace in the log.
+gc.disable()  # Imports make little garbage, and looking for it takes a seventh of the time to import PyTorch.
 try:
     host = Host.load(Path(os.environ["DEPLOY_RELEASE"]), *sys.argv[1:])
     os.chdir(os.environ["DEPLOY_STATE"])
-    importlib.import_module(f"orchestrator.runtime.entities.{host.entity.kind}").main(host)
+    entity = importlib.import_module(f"orchestrator.runtime.entities.{host.entity.kind}")
+    gc.freeze()
+    gc.enable()
+    entity.main(host)
 except RuntimeFault as fault:
     logging.error("%s", fault)
 except Exception:
