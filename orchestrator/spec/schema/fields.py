@@ -26,6 +26,11 @@ from pydantic_core import CoreSchema, PydanticCustomError
 from orchestrator.domain.codes import RESERVED_PORT, name_of
 from orchestrator.spec.document import Unquoted, suggest
 
+PLAIN_PIN = re.compile(
+    r"[a-z0-9]+(-[a-z0-9]+)*==[0-9]+(\.[0-9]+)*(\+cpu)?"
+    r'(; (sys_platform|platform_machine|python_version) (==|!=|>=|<) "[a-z0-9_.]+")?'
+)
+
 
 def mistake(cause: str, fix: str) -> PydanticCustomError:
     return PydanticCustomError("mistake", "{cause}", {"cause": cause, "fix": fix})
@@ -155,7 +160,9 @@ def _destination(text: str) -> str:
 
 
 def pinned(text: str) -> str:
-    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+    if PLAIN_PIN.fullmatch(text):
+        return text  # Every command reads the playbook's pins, and the full parser is slow to import.
+    from packaging.requirements import InvalidRequirement, Requirement
 
     try:
         pins = list(Requirement(text).specifier)
