@@ -3,15 +3,13 @@
 `DEPLOY_GUARD_CLUSTERS=14` draws 616 of them in place of the usual 88.
 """
 
-import json
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.guard.draws import TEAMS, draw_cluster
-from tests.support.experiments import counts, running
+from tests.support.experiments import as_if_killed, counts, running
 from tests.support.workspace import unique_name
 
 CLUSTERS, EXPERIMENTS = int(os.environ.get("DEPLOY_GUARD_CLUSTERS", "2")), 4
@@ -75,15 +73,7 @@ def run(workspace, team, experiment):
 
 
 def resumed_from_a_middle_checkpoint(workspace, result):
-    """As if the run had been killed there."""
-    folder = shutil.copytree(result.folder, workspace.folder / "killed" / result.folder.name)
-    record = result.record | {"ok": False, "error": "killed", "phases": []}
-    (folder / "record.json").write_text(json.dumps(record))
-    for team in folder.glob("checkpoints/train/*"):
-        files = sorted(team.glob("0*"))
-        for later in files[len(files) // 2 + 1 :]:
-            later.unlink()
-    resumed = workspace.project().run(resume=folder)
+    resumed = workspace.project().run(resume=as_if_killed(workspace, result))
     assert resumed.ok, resumed.error
     return resumed
 

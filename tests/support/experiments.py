@@ -57,11 +57,15 @@ def counts(part):
     return part["batches"]["done"]
 
 
-def as_if_killed(workspace, result, keeps):
-    """A copy of a finished run, as if it had been killed in its first phase after so many checkpoints of each team."""
+def as_if_killed(workspace, result, keeps=None):
+    """A copy of a finished run, as if it had been killed in its first phase after so many checkpoints of each team.
+
+    Without a number, it is killed after each team's middle checkpoint.
+    """
     folder = shutil.copytree(result.folder, workspace.folder / "killed" / result.folder.name)
     (folder / "record.json").write_text(json.dumps(result.record | {"ok": False, "error": "killed", "phases": []}))
     for team in folder.glob("checkpoints/*/*"):
-        for later in sorted(team.glob("0*"))[keeps:]:
+        files = sorted(team.glob("0*"))
+        for later in files[len(files) // 2 + 1 if keeps is None else keeps :]:
             later.unlink()
     return folder
