@@ -11,6 +11,7 @@ from dataclasses import replace
 import zenoh
 
 from orchestrator.runtime.host import Host
+from orchestrator.runtime.transport.echo import ECHO_PREFIX
 from orchestrator.runtime.transport.network import client_config, zenoh_id
 from testbed.waiting import DEADLINE_SECONDS
 from tests.support.workspace import ROOT, wait_until
@@ -94,7 +95,10 @@ def _serve():
             print(json.dumps(words), flush=True)
 
     def on_sample(sample):
-        say("sample", str(sample.key_expr), sample.payload.to_bytes().hex())
+        address = str(sample.key_expr)
+        # A router's answers to the real entity's echoes come at times of their own.
+        if not address.rpartition("/")[2].startswith(ECHO_PREFIX):
+            say("sample", address, sample.payload.to_bytes().hex())
 
     lock, session, subscribers, made = threading.Lock(), None, [], []
     for line in sys.stdin:
