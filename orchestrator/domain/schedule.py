@@ -7,11 +7,13 @@ import math
 import random
 import weakref
 from array import array
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 ENDLESS = 1 << 30  # epochs, for a lane whose worker says when it has had enough
+RECENT_ORDERS, RECENT_ROWS = 64, 1 << 20  # the most that a source keeps of orders that no lane is in
 
 
 def divide_up(dividend: int, divisor: int) -> int:
@@ -100,6 +102,8 @@ class RowOrders:
         self._schedule = schedule
         self._orders: weakref.WeakValueDictionary[tuple[int, int], array[int]] = weakref.WeakValueDictionary()
         self._in_use: dict[int, array[int]] = {}
+        # Lanes drift apart by several short epochs, and each would shuffle again what another has left.
+        self._recent: deque[array[int]] = deque(maxlen=min(RECENT_ORDERS, RECENT_ROWS // max(1, schedule.rows)))
 
     def rows(self, slot: Slot) -> Sequence[int]:
         schedule, share = self._schedule, self._schedule.share(slot.target)
@@ -110,6 +114,7 @@ class RowOrders:
         if order is None:
             order = self._orders[share.start, slot.epoch] = array("I", share)
             random.Random(f"{schedule.seed}/{slot.epoch}/{share.start}").shuffle(order)
+            self._recent.append(order)
         self._in_use[slot.target] = order
         return order[batch]
 
