@@ -1,13 +1,16 @@
 """The loss-free window and the batch schedule, without a network."""
 
+import heapq
+import itertools
 import random
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.domain.schedule import RowOrders, Schedule, interleave
-from orchestrator.runtime.transport.window import CHUNK, RECEIVE_BUDGET, Kind, Receiver, Sender
+from orchestrator.runtime.transport.window import CHUNK, QUEUEING_SECONDS, RECEIVE_BUDGET, Kind, Receiver, Sender
 
 
 def transfer(messages, random_state, loss=0.0, disorder=0.0, delay=0.05):
@@ -71,3 +74,43 @@ def test_each_row_is_scheduled_once_or_under_casting_once_for_each_worker(policy
 
 def test_sources_are_mixed_evenly():
     assert "".join(interleave({"a": 4, "b": 2, "c": 0})) == "aabaab"
+
+
+def over_a_link(size, rate, round_trip, senders=1):
+    """Each sender's message, over one ideal link. Returns the bytes a second, and the longest wait in its queue."""
+    pairs = [(Sender(), Receiver()) for _ in range(senders)]
+    arrivals, order, free, longest_queue, unfinished = [], itertools.count(), 0.0, 0.0, senders
+
+    def transmit(pair, frames, now):
+        nonlocal free, longest_queue
+        for frame in frames:
+            free = max(free, now) + len(frame.body) / rate
+            longest_queue = max(longest_queue, free - now)
+            heapq.heappush(arrivals, (free + round_trip / 2, next(order), pair, frame))
+
+    for pair in pairs:
+        transmit(pair, pair[0].push(b"h", bytes(size), 0, 0), 0)
+    while unfinished:
+        now, _, (sender, receiver), frame = heapq.heappop(arrivals)
+        if frame.kind == Kind.ACK:
+            transmit((sender, receiver), sender.on_ack(frame.number, frame.value, now), now)
+            continue
+        unfinished -= frame.kind == Kind.DATA and receiver.on_data(frame) is not None
+        if answer := receiver.reply(frame, RECEIVE_BUDGET):
+            heapq.heappush(arrivals, (now + round_trip / 2, next(order), (sender, receiver), answer))
+    return senders * size / now, longest_queue
+
+
+@pytest.mark.parametrize("round_trip", [0.001, 0.1, 0.25, 0.3, 0.6, 1.2])
+@pytest.mark.parametrize("rate", [250e3, 1.25e6, 12.5e6])
+def test_a_long_link_is_kept_busy_and_its_queue_short(rate, round_trip):
+    reached, longest_queue = over_a_link(60_000_000, rate, round_trip)
+    assert reached > 0.5 * min(rate, RECEIVE_BUDGET / round_trip)
+    assert longest_queue < 1
+
+
+@pytest.mark.parametrize(("rate", "senders"), [(50e3, 1), (1.25e6, 20), (1.25e6, 32)])
+@pytest.mark.parametrize("round_trip", [0.001, 0.6])
+def test_a_narrow_or_crowded_link_is_not_taken_for_a_long_one(rate, senders, round_trip):
+    one_frame_each = senders * CHUNK / rate
+    assert over_a_link(2_000_000, rate, round_trip, senders)[1] < one_frame_each + 2 * QUEUEING_SECONDS

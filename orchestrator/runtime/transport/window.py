@@ -12,7 +12,8 @@ from typing import NamedTuple
 CHUNK = 60_000  # fits one Zenoh batch
 RECEIVE_BUDGET = 2 << 20  # bytes in flight to one endpoint, from all its peers together
 FIRST_PROBE, LONGEST_PROBE = 0.2, 1.0
-QUEUEING_SECONDS = 0.3  # a slower round trip shrinks the window, so heartbeats never wait long behind data
+QUEUEING_SECONDS = 0.3  # what the window may add to a round trip, so that heartbeats never wait long behind data
+LONGEST_DISTANCE = 1.5  # Seconds. A round trip beyond this is always taken for the queue of other senders.
 _FRAME_COST = 200  # what a frame takes of the window, beyond its body
 
 
@@ -45,6 +46,8 @@ class Sender:
         self._in_flight = self._unasked = self._attempt = 0
         self._window = self._granted = CHUNK
         self._timed: tuple[int, float] | None = None
+        self._distance = LONGEST_DISTANCE  # the shortest round trip so far, which no smaller window would shorten
+        self._sounded: float | None = None  # when the probe that measures it was sent
         self._heard, self._probe_after = 0.0, FIRST_PROBE
 
     @property
@@ -64,10 +67,11 @@ class Sender:
 
     def on_ack(self, expected: int, granted: int, now: float) -> list[Frame]:
         self._granted = granted
+        if self._sounded is not None:
+            self._distance = min(self._distance, now - self._sounded)
         self._release(expected, now)
         if self._timed and expected > self._timed[0]:
-            is_queueing = now - self._timed[1] > QUEUEING_SECONDS
-            self._window = max(CHUNK, self._window // 2) if is_queueing else min(2 * self._window, RECEIVE_BUDGET)
+            self._resize(round_trip=now - self._timed[1])
             self._timed = None
         return self._fill(now)
 
@@ -79,6 +83,7 @@ class Sender:
         self._queued.extendleft(reversed(self._unacked))
         self._unacked.clear()
         self._in_flight, self._window, self._timed, self._probe_after = 0, CHUNK, None, FIRST_PROBE
+        self._distance = LONGEST_DISTANCE  # The frames may take another route now.
         return self._fill(now)
 
     def on_tick(self, now: float) -> list[Frame]:
@@ -86,6 +91,13 @@ class Sender:
             return []
         self._heard, self._probe_after = now, min(2 * self._probe_after, LONGEST_PROBE)
         return [Frame(Kind.PROBE, self._first + len(self._unacked), self._attempt)]
+
+    def _resize(self, round_trip: float) -> None:
+        """Towards the window that keeps the link busy with QUEUEING_SECONDS of data waiting, at most twofold."""
+        self._distance = min(self._distance, round_trip)
+        wanted = self._distance + QUEUEING_SECONDS
+        factor = 2.0 if round_trip < wanted / 2 else max(0.5, wanted / round_trip)
+        self._window = min(max(CHUNK, int(factor * self._window)), RECEIVE_BUDGET)
 
     def _release(self, expected: int, now: float) -> None:
         while self._first < expected:
@@ -97,9 +109,13 @@ class Sender:
                 self._queued.popleft()  # it was about to be resent, and has arrived by another route
 
     def _fill(self, now: float) -> list[Frame]:
-        frames, limit = [], min(self._window, self._granted)
+        frames: list[Frame] = []
+        limit = min(self._window - self._window % CHUNK, self._granted)  # Any part of a chunk would admit all of it.
         if not self._unacked:
             self._heard = now
+        if self._sounded is None and self._queued:  # Ahead of all data, a probe takes only the time of the way itself.
+            self._sounded = now
+            frames.append(Frame(Kind.PROBE, self._first, self._attempt))
         while self._queued and self._in_flight < limit:
             flags, body = item = self._queued.popleft()
             number = self._first + len(self._unacked)
