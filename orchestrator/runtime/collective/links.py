@@ -13,6 +13,7 @@ from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.message import Message
 from orchestrator.protocol.orders import MemberOrder
 from orchestrator.protocol.status import GroupStatus
+from orchestrator.runtime.collective.keepalive import keep_alive, open_sockets
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
@@ -91,6 +92,7 @@ class DirectLinks:
         self._store.set(f"gpu/{self.rank}", own)
         gpus = {self._store.get(f"gpu/{rank}") for rank in range(self.size)}
         self.uses_nccl = len(gpus - {b""}) == self.size and dist.is_nccl_available()
+        earlier_sockets = open_sockets()
         dist.init_process_group(
             "nccl" if self.uses_nccl else _BACKEND,
             store=self._store,
@@ -99,6 +101,8 @@ class DirectLinks:
             timeout=self._timeout,
             pg_options=None if self.uses_nccl else self._address,
         )
+        # A member that is cut off must be named by the main server first, and TCP retries at ever longer intervals.
+        keep_alive(open_sockets() - earlier_sockets, silence_seconds=2 * self._conversation.lease)
         self._conversation.status.backend = "nccl" if self.uses_nccl else "gloo"
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
