@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import ssl
+import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import zenoh
@@ -11,6 +12,7 @@ from orchestrator.runtime.host import Host
 from orchestrator.runtime.transport.network import handshake_seconds, zenoh_id
 
 ANSWER_SECONDS = 1
+CONNECT_SECONDS = 2
 _NOT_ADMITTED = "it does not admit this device. Run `deploy up` for the whole cluster"
 
 
@@ -19,6 +21,8 @@ class Diagnosis:
         self._host = host
         self._pool = ThreadPoolExecutor(16)
         self._handshakes: dict[str, Future[str | None]] = {}
+        self._started: dict[str, float] = {}  # of each router's latest handshake
+        self._usual_seconds: dict[str, float] = {}  # what the last one that ended took, if it worked
 
     def trouble(self, session: zenoh.Session | None) -> str | None:
         """What is wrong with the entity's links, to its spare routers too, or None if all work."""
@@ -31,7 +35,7 @@ class Diagnosis:
             return None
         wait(handshakes.values(), ANSWER_SECONDS)
         for router, handshake in handshakes.items():
-            failure = handshake.result() if handshake.done() else "no answer"
+            failure = handshake.result() if handshake.done() else self._why_unfinished(router)
             if failure:
                 address, port = host.links[router]
                 return f"its link to {router} at {address}:{port} is down: {failure}"
@@ -41,18 +45,31 @@ class Diagnosis:
 
     def _start_handshake(self, router: str) -> Future[str | None]:
         if router not in self._handshakes or self._handshakes[router].done():
-            self._handshakes[router] = self._pool.submit(_handshake, self._host, router)
+            self._started[router] = time.monotonic()
+            self._handshakes[router] = self._pool.submit(self._timed_handshake, router)
         return self._handshakes[router]
+
+    def _timed_handshake(self, router: str) -> str | None:
+        failure = _handshake(self._host, router)
+        self._usual_seconds[router] = 0 if failure else time.monotonic() - self._started[router]
+        return failure
+
+    def _why_unfinished(self, router: str) -> str | None:
+        """With a router that is far away, no handshake ends within the time for an answer."""
+        is_overdue = time.monotonic() - self._started[router] > 2 * self._usual_seconds.get(router, 0)
+        return "no answer" if is_overdue else None
 
 
 def _handshake(host: Host, router: str) -> str | None:
     address, port = host.links[router]
+    started = time.monotonic()
     try:
-        with socket.create_connection((address, port), timeout=ANSWER_SECONDS) as plain:
+        with socket.create_connection((address, port), timeout=CONNECT_SECONDS) as plain:
+            round_trip = time.monotonic() - started
             plain.settimeout(handshake_seconds(host))  # it may outlast the health check that started it
             context = host.tls(ssl.PROTOCOL_TLS_CLIENT)
             with context.wrap_socket(plain, server_hostname=address) as secured:
-                if _is_refused(secured):
+                if _is_refused(secured, round_trip):
                     return _NOT_ADMITTED
     except ssl.SSLCertVerificationError as error:
         return f"its certificate was refused ({error.verify_message})"
@@ -63,9 +80,9 @@ def _handshake(host: Host, router: str) -> str | None:
     return None
 
 
-def _is_refused(connection: ssl.SSLSocket) -> bool:
+def _is_refused(connection: ssl.SSLSocket, round_trip: float) -> bool:
     """Under TLS 1.3 a router's verdict on our certificate comes only after the handshake."""
-    connection.settimeout(ANSWER_SECONDS / 2)
+    connection.settimeout(round_trip + ANSWER_SECONDS / 2)
     with contextlib.suppress(OSError):
         connection.sendall(bytes(2))  # an empty Zenoh batch, at which a router that admits us hangs up
     try:

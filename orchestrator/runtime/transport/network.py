@@ -1,6 +1,7 @@
 """A Zenoh session that follows the comm map exactly, under mutual TLS."""
 
 import base64
+import contextlib
 import hashlib
 import json
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from orchestrator.runtime.transport.admission import Admission
 from orchestrator.runtime.transport.echo import serve_echoes
 
 LEASE_MS = 3000
+# A handshake takes four round trips, and each packet that is lost a second or more.
+HANDSHAKE_SECONDS = 10
 # A router must never be the one to give up on a handshake. If its deadline falls in the last step, the dialler is left
 # with a link that is kept alive and carries nothing. A busy device can reach Zenoh's own 10 s.
 ACCEPT_MS = 3_600_000
@@ -32,19 +35,26 @@ def zenoh_id(name: str) -> str:
 
 
 def handshake_seconds(host: Host) -> float:
-    """How long to wait for a router that is slow.
+    """How long to wait for a router that is far away, or slow.
 
     It accepts nobody for 0.1 s after each handshake that is broken off. If its entities gave up and dialled again
     faster than that, it would never catch up. Each may have two under way: its session's, and a diagnosis.
     """
-    return max(LEASE_MS / 1000, 0.3 * host.crowd)
+    return max(HANDSHAKE_SECONDS, 0.3 * host.crowd)
 
 
 def open_client_session(host: Host) -> zenoh.Session:
     """This waits until one of the entity's routers answers."""
     # Any other device's certificate is valid too, so one that took a router's address must get nothing.
     routers = AccessList(tuple(Grant(device, (), is_inverted=True) for device in set(host.dialled.values())))
-    return _open(client_config(host), {"access_control": access_control(routers)})
+    settings: dict[str, object] = {"access_control": access_control(routers)}
+    if len(host.dialled) > 1:
+        # With another router to try, it should not wait long for one that is frozen. That only suits near routers,
+        # so it becomes patient if none of them has answered in time.
+        hasty = {"transport/unicast/open_timeout": LEASE_MS, "connect/timeout_ms": LEASE_MS * (len(host.dialled) + 1)}
+        with contextlib.suppress(RuntimeFault):
+            return _open(client_config(host), settings | hasty)
+    return _open(client_config(host), settings)
 
 
 def open_router_session(host: Host, admission: Admission) -> zenoh.Session:
@@ -74,8 +84,7 @@ def client_config(host: Host) -> dict[str, object]:
 def _config(host: Host, trusted: bytes) -> dict[str, object]:
     key = str(host.release / KEY_FILE)
     certificate = str(host.release / CERTIFICATE_FILE)
-    # With another router to try, it must not wait long for one that is frozen.
-    open_timeout = round(1000 * handshake_seconds(host)) if len(host.links) == 1 else LEASE_MS
+    open_timeout = round(1000 * handshake_seconds(host))
     return {
         "mode": "client",
         "listen": {"endpoints": []},

@@ -23,6 +23,7 @@ _Announcement: TypeAlias = "zenoh.Subscriber[zenoh.Handler[zenoh.Sample]]"
 
 BUSY_FRAMES = 50  # from one sender, after which its key is worth a place in every router
 ECHO_SECONDS = 1  # the wait for one echo
+HEALTH_SECONDS = 2  # for an answer about its health, with an echo from a far router. Who asks waits little longer.
 FRESH_SECONDS = 0.25  # an echo this recent still counts, however often health is asked
 CHECK_SECONDS = 15  # between round trips, when nobody asks
 FIRST_TRIES, MOST_TRIES = 5, 60  # echoes that may fail in a row, before the session is replaced
@@ -53,13 +54,13 @@ class RoutedLinks:
         threading.Thread(target=self._stay_connected, daemon=True).start()
 
     def trouble(self) -> str | None:
-        connection = self._connection
+        asked, connection = time.monotonic(), self._connection
         if cause := self._diagnosis.trouble(connection.session if connection else None):
             return cause
         if connection is None:
             return "it is connecting to its router"
         frames = connection.frames_received
-        if connection.echoes.heard_since(time.monotonic() - FRESH_SECONDS, ECHO_SECONDS):
+        if connection.echoes.heard_since(asked - FRESH_SECONDS, asked + HEALTH_SECONDS - time.monotonic()):
             return None
         self._is_in_doubt.set()
         is_only_busy = connection.frames_received > frames
