@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import time
 
+from . import processes
 from .logs import tail
 from .records import read_state
 from .status import describe, dial
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
     from .slot import Slot
 
 LOG_LINES = 20
+LOADING_CPU_SECONDS = 60  # A process that has computed for longer is in an endless loop, and not loading.
+_SAMPLES = 5
+_STATE, _USER_TICKS, _SYSTEM_TICKS = 0, 11, 12  # the fields of /proc/PID/stat, counted from after the name
 
 
 def wait(request: Request, links: dict[str, list[Link]], fresh: list[str], seconds: float) -> list[UnreadyEntity]:
@@ -39,6 +44,26 @@ def wait(request: Request, links: dict[str, list[Link]], fresh: list[str], secon
             return unready
         pending = [entity["name"] for entity in unready]
         request.pause(min(0.05, 0.003 + waited / 5))
+
+
+def is_loading(request: Request, names: list[str]) -> bool:
+    """Whether one of these entities is kept from being ready only by the processor or the disk. Only Linux tells."""
+    states = [read_state(request.slot.entity(name)) for name in names]
+    # One that crashes again and again is always loading.
+    roots = [process for state in states if (process := state.get("process")) and not state["restarts"]]
+    family = processes.family(roots, tokens=[])
+    busy_samples = 0
+    for _ in range(_SAMPLES):
+        request.pause(0.1)
+        busy_samples += any(_is_busy(pid) for pid, _ in family)
+    return busy_samples > _SAMPLES / 2
+
+
+def _is_busy(pid: int) -> bool:
+    fields = processes.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields or fields[_STATE] not in (b"R", b"D"):  # running, or waiting for the disk
+        return False
+    return int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS]) < LOADING_CPU_SECONDS * os.sysconf("SC_CLK_TCK")
 
 
 def _check(

@@ -1,9 +1,11 @@
 """A device or a link that is only slow is waited for, and one that is silent or stuck is still found."""
 
 import contextlib
+import copy
 import itertools
 import os
 import signal
+import sys
 import threading
 import time
 import zipfile
@@ -11,17 +13,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.agent import commands, data_cache, environments, locks, serve, stored_runs
+from orchestrator.agent import commands, data_cache, environments, locks, serve, status, stored_runs
 from orchestrator.agent.request import Request
 from orchestrator.agent.slot import Refusal, Slot
 from orchestrator.compiler.output.files import File
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet import connection
+from orchestrator.fleet.apply import readiness
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.targets.local import local_pipe
+from orchestrator.runtime import control
 from testbed.links import narrow_link
 from testbed.waiting import wait_until
+from tests.support.workspace import WEB_PLAYBOOK
 
 SILENCE = 3  # seconds, in place of both the operator's limit and the device's lease
 
@@ -203,3 +208,39 @@ def test_a_push_outlasts_the_silence_limit_while_the_window_of_ssh_drains(web, l
     with narrow_link(edge, "2mbit"):
         web.project().up()
     assert (edge.slot(web.spec["name"], "edge") / "current/bundle.bin").read_bytes() == content
+
+
+def with_prelude(workspace, code):
+    """Its web servers run `code` before they listen."""
+    playbook = copy.deepcopy(WEB_PLAYBOOK)
+    program = f"import runpy, time\n{code}\nrunpy.run_module('http.server', run_name='__main__')"
+    playbook["entities"]["default"]["command"][1:3] = ["-c", program]
+    workspace.with_web(playbook).spec |= {"devices": {"hub": {}}, "routers": {"r1": {"device": "hub"}}}
+    return workspace.save().project()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a process is loading")
+def test_the_timeout_of_up_does_not_count_the_time_that_entities_take_to_load(workspace):
+    with_prelude(workspace, "end = time.monotonic() + 4\nwhile time.monotonic() < end: pass").up(timeout=2)
+    assert {entity.state for entity in workspace.entities().values()} == {"ready"}
+
+
+@pytest.mark.parametrize("code", ["while True: time.sleep(0.1)", "while True: pass"], ids=["idle", "looping"])
+def test_an_entity_that_never_listens_is_still_given_up(workspace, monkeypatch, code):
+    if code.endswith("pass"):
+        monkeypatch.setattr(readiness, "LOADING_SECONDS", 2)
+    with pytest.raises(DeployError, match="not every entity is ready after 1 s"):
+        with_prelude(workspace, code).up(timeout=1)
+
+
+def test_an_entity_that_waits_for_its_disk_is_waited_for(tmp_path, monkeypatch):
+    def start():
+        time.sleep(2.5)  # The pause is the fault.
+        return [1, 2]
+
+    monkeypatch.setattr(control, "BEAT_SECONDS", 0.1)
+    monkeypatch.chdir(tmp_path)
+    control.serve_control({"start": start, "health": start}, lengthy=["start"])
+    assert status.ask(str(tmp_path), {"operation": "start"}, seconds=1.5) == [1, 2]
+    with pytest.raises(TimeoutError):
+        status.ask(str(tmp_path), {"operation": "health"}, seconds=0.5)

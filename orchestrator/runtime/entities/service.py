@@ -11,5 +11,5 @@ from orchestrator.runtime.transport.endpoint import Endpoint
 
 def bring_up(host: Host, endpoint: Endpoint, **operations: Callable[..., object]) -> None:
     MetricsPort(host, lambda: {endpoint.name: endpoint.counters}, os.getpid()).serve_in_background()
-    serve_control({"health": endpoint.health, **operations})
+    serve_control({"health": endpoint.health, **operations}, lengthy=operations)
     endpoint.connect()
