@@ -450,9 +450,9 @@ class Project:
             self._events.warning(text)
 
     def _check(self, chosen: Selection, *, to_start: bool = False, to_run: bool = False) -> Checked:
-        from orchestrator.api.checks import check_spec
+        from orchestrator.api.checks import check_spec, warnings_of_secrets
 
         checked = check_spec(chosen, to_start=to_start, to_run=to_run)
-        for text in checked.warnings():
+        for text in (*checked.warnings(), *warnings_of_secrets(chosen.cluster)):
             self._warn(text)
         return checked

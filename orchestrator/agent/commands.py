@@ -8,12 +8,14 @@ import sys
 import time
 
 from . import oom, processes
+from .masking import Mask
 from .records import LAST_STEP
 from .slot import Refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import IO
 
     from orchestrator.protocol.agent_calls import Command, ReaderReply
 
@@ -83,14 +85,19 @@ def run(request: Request, job: Command, release: str, purpose: str, seconds: flo
         finally:
             processes.end(roots=[], tokens=[token], pause=time.sleep)
         if code != 0:
-            output.seek(max(0, os.fstat(output.fileno()).st_size - 4000))
             outcome = f"did not finish in {seconds:.0f} s" if code is None else describe_exit(code)
             if code in oom.KILLED and watch.claim():
                 outcome = describe_oom_kill("it")
-            last = "".join(f"\n    {line}" for line in output.read().decode(errors="replace").splitlines()[-20:])
+            last = "".join(f"\n    {line}" for line in _last_lines(output, Mask(job.get("masked", {}))))
             raise Refusal(f"{purpose} {outcome}. Its last output:{last or ' none'}", "command_failed")
         output.seek(0)
         return output.read().rstrip().rpartition(b"\n")[2]
+
+
+def _last_lines(output: IO[bytes], mask: Mask) -> list[str]:
+    """Far more is masked than is shown, so that no part of a secret is left where the text was cut."""
+    output.seek(max(0, os.fstat(output.fileno()).st_size - (1 << 20)))
+    return mask.apply(output.read())[-4000:].decode(errors="replace").splitlines()[-20:]
 
 
 def ask(request: Request, job: Command, question: Mapping[str, object]) -> ReaderReply:

@@ -7,7 +7,7 @@ import select
 import signal
 
 from . import commands, processes, releases, services
-from .records import HISTORY, STATE, UNDO, UNIT, read_state
+from .records import HISTORY, LAST_STEP, STATE, UNDO, UNIT, read_state
 from .slot import Refusal, remove_file
 from .status import JOB, describe
 from .supervisor import RETIRE, Supervisor
@@ -43,6 +43,7 @@ def stop(request: Request, names: list[str] | None) -> list[str]:
             services.configure(request, text=None)
             HISTORY.remove(slot.root)
             UNDO.remove(slot.root)
+            LAST_STEP.remove(slot.root)  # it may hold a secret
             names = slot.entity_names()
         return _stop(request, names)
 

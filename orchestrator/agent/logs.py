@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import time
 
+from .masking import Mask
+from .records import UNIT
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from orchestrator.protocol.agent_calls import LogCursor, LogTail
@@ -19,12 +22,15 @@ class LogWriter:
     def __init__(self, folder: str) -> None:
         self._path = os.path.join(folder, "log")
         self._partial = b""
+        unit = UNIT.read(folder)
+        self._mask = Mask(unit.get("masked", {}) if unit else {})
 
     def note(self, text: str) -> None:
+        self._partial += self._mask.flush()
         self.write((b"\n" if self._partial else b"") + f"[deploy] {text}\n".encode())
 
     def write(self, output: bytes) -> None:
-        *lines, self._partial = (self._partial + output).split(b"\n")
+        *lines, self._partial = (self._partial + self._mask.feed(output)).split(b"\n")
         if len(self._partial) > LINE_BYTES:
             lines.append(self._partial)
             self._partial = b""

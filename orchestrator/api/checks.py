@@ -8,6 +8,8 @@ from orchestrator.api.selection import Selection
 from orchestrator.compiler.build import Checked, check
 from orchestrator.errors import UsageError
 from orchestrator.fleet.parallel import DeviceErrors
+from orchestrator.protocol.env_values import SHORTEST_SECRET, stand_ins
+from orchestrator.spec.cluster import Cluster
 
 
 def check_spec(chosen: Selection, *, to_start: bool = False, to_run: bool = False) -> Checked:
@@ -17,10 +19,27 @@ def check_spec(chosen: Selection, *, to_start: bool = False, to_run: bool = Fals
         if any(override.path == ("name",) for override in document.overrides):
             raise UsageError("--set name: `status` and `down` find a cluster by its name. Change it in the spec.")
         document.problems += open_port_problems(chosen)
+    if to_start or (to_run and chosen.runs_a_job):
+        report_missing_secrets(chosen.cluster)
     checked = check(chosen.cluster, to_run, to_start)
     if to_run and not checked.playbook.spec.job:
         _require_experiment(checked, document.label)
     return checked
+
+
+def report_missing_secrets(cluster: Cluster) -> None:
+    for name, secret in cluster.code.secrets.items():
+        if not secret.value:
+            cause = f"the variable {secret.variable} is not set on this machine, or is empty"
+            cluster.document.report(("env", name), cause, f"export {secret.variable} before this command")
+
+
+def warnings_of_secrets(cluster: Cluster) -> list[str]:
+    return [
+        f"the secret {name} has under {SHORTEST_SECRET} characters, so it is not hidden where a process prints it"
+        for name, secret in cluster.code.secrets.items()
+        if secret.value and not stand_ins({name: secret.value})
+    ]
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from typing import Literal
 
 from orchestrator import locations
 from orchestrator.agent import ports
+from orchestrator.api.checks import report_missing_secrets
 from orchestrator.api.open_ports import open_port_problems
 from orchestrator.api.selection import Selection
 from orchestrator.compiler.build import check
@@ -66,6 +67,7 @@ class Diagnosis(Tabular):
 def diagnose(chosen: Selection, events: Events) -> Diagnosis:
     findings = list(_operator(chosen))
     chosen.cluster.document.problems += open_port_problems(chosen)
+    report_missing_secrets(chosen.cluster)
     try:
         checked = check(chosen.cluster, needs_models=True)
         findings.append(Finding(HERE, "spec", OK, count(len(chosen.cluster.entities), "entity", "entities")))

@@ -16,7 +16,11 @@ Link = tuple[str, str, int]  # a router's name, address and port
 LogCursor = tuple[str, int]  # how a log file starts, and how much of it has been read
 
 
-class Command(TypedDict):
+class _Secretive(TypedDict, total=False):
+    masked: dict[str, str]  # what stands in its output for each form of a secret
+
+
+class Command(_Secretive):
     command: list[str]
     env: dict[str, str]
     environments: list[str]  # the folders of packages that it can import, by name

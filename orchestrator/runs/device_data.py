@@ -110,7 +110,7 @@ class DeviceData:
     def _ask(self, source: str, reading: Reading, topic: str, details: Mapping[str, object]) -> object:
         entity = self._entities[source]
         job = self._releases[entity.device].units[source].job
-        job = replace(job, command=[PYTHON, "-S", "-m", "orchestrator.datasets"])
+        job = replace(job, command=[PYTHON, "-S", "-m", "orchestrator.datasets"], secrets={})
         question = {
             "source": source,
             "file": entity.file,

@@ -8,7 +8,7 @@ from orchestrator.agent import amendments
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.release.builder import with_checksums
 from orchestrator.compiler.release.keys import Keys
-from orchestrator.compiler.release.release import CERTIFICATE, Release
+from orchestrator.compiler.release.release import CERTIFICATE, SECRET, Release, Unit
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import Cause
 from orchestrator.events import Events
@@ -18,7 +18,7 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.fleet.plan.plan import changed_parts
 from orchestrator.fleet.plan.planner import build_releases
-from orchestrator.protocol.agent_calls import UnreadyEntity
+from orchestrator.protocol.agent_calls import EntityReport, UnreadyEntity
 from orchestrator.protocol.filenames import access_file
 from orchestrator.protocol.live_files import LAYOUT_FILE, workers_file
 from orchestrator.runs.quorum import Attendance, Quorum
@@ -143,7 +143,7 @@ class Preparation:
                 running = self._fleet.observations[device].entities.get(name)
                 if running is None:
                     stopped[name] = Absence(device, "dead", f"{name} is not running")
-                elif parts := [part for part in changed_parts(unit, running) if part != CERTIFICATE]:
+                elif parts := self._stale_parts(unit, running):
                     stale.append((device, f"{name} has changed: {some(parts)}"))
                 elif self._admits_others(device, name):
                     stale.append((device, f"{name} admits other devices or entities than the spec has"))
@@ -156,6 +156,12 @@ class Preparation:
                 failures[-1] = device, f"{cause}. {advice}"
             raise DeviceErrors(summary, failures, "out_of_date")
         self._absent |= stopped
+
+    def _stale_parts(self, unit: Unit, running: EntityReport) -> list[str]:
+        """A run does without a secret's variable, as long as the entity has some value for it."""
+        unset = {SECRET + name for name, secret in self._checked.cluster.code.secrets.items() if not secret.value}
+        excused = {CERTIFICATE, *unset.intersection(running["configuration"])}
+        return [part for part in changed_parts(unit, running) if part not in excused]
 
     def _admits_others(self, device: str, router: str) -> bool:
         """A run may change the workers on a router's list, and leave devices out. Only `up` lets a new one in."""

@@ -92,6 +92,6 @@ def versions(releases: Mapping[str, Release]) -> Versions:
 
 
 def start_run(checked: Checked, api: ApiServer, number: int, request: RunRequest, about: RunAbout) -> None:
-    env_names = list(checked.cluster.code.env)
+    env_names = [*checked.cluster.code.env, *checked.cluster.code.secrets]
     if not api.call("start", number=number, request=to_json(request), about=part_to_json(about), env_names=env_names):
         raise DeployError(_BUSY, "run_in_progress")

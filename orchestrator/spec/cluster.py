@@ -13,6 +13,7 @@ from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.schema.experiment import ExperimentSpec, PhaseSpec
 from orchestrator.spec.schema.model import ModelSpec
+from orchestrator.spec.secrets import Secret
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class OwnCode:
     requirements: tuple[str, ...]
     script: tuple[str, ...]
     env: dict[str, str]
+    secrets: dict[str, Secret]  # the rest of `env`
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from orchestrator.compiler.release.access import MAX_ADMITTED_DEVICES, AccessLis
 from orchestrator.compiler.release.commands import Commands
 from orchestrator.compiler.release.keys import Keys
 from orchestrator.compiler.release.platforms import Platform
-from orchestrator.compiler.release.release import CERTIFICATE, Environment, Job, Release, Unit, digest_of
+from orchestrator.compiler.release.release import CERTIFICATE, SECRET, Environment, Job, Release, Unit, digest_of
 from orchestrator.compiler.routes import Network
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.configuration import layout, link_configuration, own_configuration, worker_configuration
@@ -66,6 +66,8 @@ class ReleaseBuilder:
         self._runtime = runtime_files(*DEVICE_PACKAGES) if self._has_runtime else {}
         self._gathered: dict[str, dict[str, File]] = {}
         self._digests = {"runtime": digest_of(self._runtime), "code": digest_of(checked.code)}
+        secrets = checked.cluster.code.secrets
+        self._secrets = {name: secret.value for name, secret in secrets.items() if secret.value}
         self._own = Payload(requirements=list(checked.cluster.code.requirements))
 
     def build(self, device: str, platform: Platform, *, has_gpu: bool) -> Release:
@@ -102,7 +104,7 @@ class ReleaseBuilder:
                 release.units[entity.name] = self._unit(release, device, platform, entity, recipe)
         if spec.when_ready and self._topology.entities[MAIN_SERVER].device == device:
             command = self._commands.command(spec.when_ready.command, ("when_ready", "command"), device, None)
-            step = Job(command, self._checked.cluster.code.env, list(release.environments))
+            step = Job(command, self._checked.cluster.code.env, list(release.environments), self._secrets)
             release = replace(release, when_ready=step)
         return release
 
@@ -173,6 +175,7 @@ class ReleaseBuilder:
             command=self._commands.command(recipe.command or [], place("command"), device, entity),
             env=self._commands.env(recipe.env, place("env"), device, entity),
             environments=[],
+            secrets=self._secrets,
         )
         configuration = {}
         payloads: list[tuple[Payload, KeyPath]] = [(self._playbook.spec, ("check",)), (recipe, place("check"))]
@@ -194,7 +197,7 @@ class ReleaseBuilder:
                 check = None
                 if payload.check:
                     command = self._commands.command(payload.check, check_path, device, entity)
-                    check = Job(command, job.env, list(job.environments))
+                    check = Job(command, job.env, list(job.environments), self._secrets)
                 release.environments[environment] = Environment(environment, platform, pins, installed, check)
                 installed += pins
         configuration |= self._configuration(release, job, recipe.ready, entity)
@@ -229,6 +232,8 @@ class ReleaseBuilder:
             if not (self._has_runtime and ready == "health"):
                 parts |= self._worker_parts(entity)
         parts |= {"command": [job.command, job.env, ready], "requirements": job.environments}
+        for name, secret in self._checked.cluster.code.secrets.items():
+            parts[SECRET + name] = [self._topology.name, name, secret.value]
         texts = [*job.command, *job.env.values()]
         for name, document in self._documents.items():
             if not entity or any(name in text for text in texts):

@@ -7,6 +7,7 @@ from orchestrator.compiler.output.files import File
 from orchestrator.compiler.release.platforms import Platform
 from orchestrator.errors import Cause
 from orchestrator.protocol.agent_calls import Command, Link, UnitRecord
+from orchestrator.protocol.env_values import stand_ins
 from orchestrator.protocol.live_files import is_live
 from orchestrator.storage import short_hash
 
@@ -17,11 +18,15 @@ SECRET = "the secret "  # starts the name of a part
 @dataclass(frozen=True)
 class Job:
     command: list[str]
-    env: dict[str, str] = field(repr=False)  # it may hold secrets
+    env: dict[str, str] = field(repr=False)  # it may hold a secret that is written in the spec
     environments: list[str]
+    secrets: dict[str, str] = field(repr=False)  # the rest of its environment
 
     def for_agent(self) -> Command:
-        return {"command": self.command, "env": self.env, "environments": self.environments}
+        command: Command = {"command": self.command, "env": self.env | self.secrets, "environments": self.environments}
+        if self.secrets:
+            command["masked"] = stand_ins(self.secrets)
+        return command
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Unit:
     ready: str
     job: Job
     links: list[Link]  # those that the agent must try, because the process does not report on them
-    configuration: dict[str, str]  # a hash of each part; when one changes, the process restarts
+    configuration: dict[str, str] = field(repr=False)  # a hash of each part; when one changes, the process restarts
 
     @property
     def public_configuration(self) -> dict[str, str]:
@@ -53,7 +58,8 @@ class Unit:
         return {part: "" if part.startswith(SECRET) else digest for part, digest in self.configuration.items()}
 
     def for_agent(self) -> UnitRecord:
-        return {
+        command = self.job.for_agent()
+        record: UnitRecord = {
             "name": self.name,
             "kind": self.kind,
             "ipv4": self.ipv4,
@@ -62,10 +68,13 @@ class Unit:
             "ready": self.ready,
             "links": self.links,
             "configuration": self.configuration,
-            "command": self.job.command,
-            "env": self.job.env,
-            "environments": self.job.environments,
+            "command": command["command"],
+            "env": command["env"],
+            "environments": command["environments"],
         }
+        if "masked" in command:
+            record["masked"] = command["masked"]
+        return record
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class DevicePlan:
     def wanted(self) -> str:
         """A hash of what is to be done. Keys that `up` has yet to make are left out."""
         files = {name: file.version for name, file in self.release.files.items() if not name.startswith("tls/")}
-        units = {name: unit.configuration | {CERTIFICATE: ""} for name, unit in self.release.units.items()}
+        units = {name: unit.public_configuration | {CERTIFICATE: ""} for name, unit in self.release.units.items()}
         return short_hash([files, units, self.release.service, [(each.entity, each.action) for each in self.changes]])
 
 

@@ -12,6 +12,7 @@ from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.resolve.requirements import read_requirements
 from orchestrator.spec.schema.cluster import Spec
 from orchestrator.spec.schema.playbook import SCRIPT
+from orchestrator.spec.secrets import read_secrets, written_values
 
 
 def find_code(document: Document, spec: Spec, models: dict[str, Model], playbook: Playbook | None) -> OwnCode:
@@ -32,7 +33,8 @@ def find_code(document: Document, spec: Spec, models: dict[str, Model], playbook
             document.report(("script",), f"'{script}' is not a file in the spec's folder", "move it there")
         else:
             finder.add_path(("script",), script)
-    return OwnCode(tuple(finder.entries), tuple(requirements), tuple(spec.script or ()), spec.env)
+    env, secrets = written_values(spec.env), read_secrets(spec.env)
+    return OwnCode(tuple(finder.entries), tuple(requirements), tuple(spec.script or ()), env, secrets)
 
 
 def _check_launch(document: Document, playbook: Playbook, has_script: bool) -> None:

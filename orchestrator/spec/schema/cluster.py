@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from orchestrator.domain import codes
+from orchestrator.spec.schema.env import EnvValue
 from orchestrator.spec.schema.experiment import Epochs, ExperimentSpec
 from orchestrator.spec.schema.fields import (
     Destinations,
@@ -173,8 +174,8 @@ class Spec(DevicesFile):
     """Files and folders that your own code needs. Modules that it imports from beside the spec are found."""
     requirements: Requirements = Field(default_factory=list)
     """Python packages that your own code needs, as name==version, with all that they depend on."""
-    env: dict[Name, Text] = Field(default_factory=dict)
-    """Environment variables for every process. The devices store them in plain text; results hide them."""
+    env: dict[Name, EnvValue] = Field(default_factory=dict)
+    """Environment variables for every process. For a secret, write {from_env: VARIABLE} in place of the value."""
     network: Annotated[str, *one_of(["untrusted", "trusted"])] = "untrusted"
     """trusted accepts links between the devices that are not encrypted."""
     autostart: bool = False
