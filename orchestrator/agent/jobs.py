@@ -24,9 +24,10 @@ if TYPE_CHECKING:
 
 
 WORK_FOLDER = "work"  # in the job's own folder. What a run writes there comes home with it.
+UNCOLLECTED_FILE = "uncollected.json"  # there until an operator has all the output
 _BEGAN = "began"  # an empty file, whose time is by the same clock as those of the job's files
 _ALL_LINES = 1 << 21
-_UNCOLLECTED: RecordFile[Uncollected] = RecordFile("uncollected.json")  # there until an operator has all the output
+_UNCOLLECTED: RecordFile[Uncollected] = RecordFile(UNCOLLECTED_FILE)
 
 
 def start(request: Request, unit: UnitRecord, about: dict[str, object]) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.agent import lifecycle
 from orchestrator.errors import DeployError
+from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.targets.target import DeviceHost, Target
 from orchestrator.runs.collector import Collector
@@ -31,6 +32,7 @@ def empty_containers(fleet: Fleet, devices: Iterable[str], collector: Collector)
     """Returns why one still has the only copy of a run."""
     target = docker_target(fleet.target)
     failures: dict[str, str] = {}
+    woken: dict[str, Connection] = {}
     for device in devices:
         try:
             if not target.has_uncollected_runs(device):
@@ -42,6 +44,9 @@ def empty_containers(fleet: Fleet, devices: Iterable[str], collector: Collector)
                 if cause := collector.collect({store: store.runs()}).get(store):
                     failures[device] = cause
             store.await_followers(FOLLOWER_SECONDS)
+            woken[device] = store.connection
         except DeployError as error:
             failures[device] = f"its runs were not collected: {error}"
+    if woken:
+        failures |= collector.collect_job(among=woken)
     return failures

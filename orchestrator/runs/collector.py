@@ -3,7 +3,7 @@
 What reads a record is imported only when there is one to read, since `up` mostly has none.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.apply.teardown import device_names
+from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.runs.run_store import RunStore, StoredRun
@@ -92,19 +93,19 @@ class Collector:
         self.collect_earlier(inventory)
         return store, latest.name
 
-    def collect_job(self) -> dict[str, str]:
+    def collect_job(self, among: Mapping[str, Connection] | None = None) -> dict[str, str]:
         """Its output so far, which the next job or a purge would remove. Returns why devices still have theirs."""
         from orchestrator.runs.jobs import JobFollower, uncollected_job
 
-        job = uncollected_job(self._fleet)
+        job = uncollected_job(self._fleet, among)
         if not job:
             return {}
         try:
-            follower = JobFollower(job, self._fleet, self._runs, Events())
+            follower = JobFollower(job, self._fleet, self._runs, Events(), among)
             self._events.step(f"Collecting the job's output into {follower.folder.path}")
             result = follower.collect()
         except OSError as error:
-            return dict.fromkeys(self._fleet.connections, self._unsaved("the job's output", error))
+            return dict.fromkeys(among or self._fleet.connections, self._unsaved("the job's output", error))
         if follower.unsaved:
             return {
                 device: f"the job's files were not collected: {cause}" for device, cause in follower.unsaved.items()

@@ -4,6 +4,7 @@ import itertools
 import math
 import shutil
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -12,6 +13,7 @@ from orchestrator.agent import jobs, lifecycle
 from orchestrator.agent.status import JOB
 from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
+from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.inspect.download import Download, download_from_each
 from orchestrator.fleet.inspect.logs import POLL_SECONDS
@@ -27,6 +29,8 @@ from orchestrator.results.record import JOB_FILES_FOLDER, RunResult, new_run_nam
 from orchestrator.runs.follower import StillRunning
 from orchestrator.runs.record_fold import blank_record
 from orchestrator.storage import sync
+
+Connections = Mapping[str, Connection]  # by device
 
 _ACTIVE = ("starting", "running")
 _BUSY = "the job is still running. Follow it with `deploy run --attach`, or stop it with `deploy cancel`."
@@ -59,11 +63,12 @@ def start_job(plan: Plan, fleet: Fleet, about: RunAbout) -> None:
     fleet.unlock()
 
 
-def uncollected_job(fleet: Fleet) -> RunAbout | None:
+def uncollected_job(fleet: Fleet, among: Connections | None = None) -> RunAbout | None:
     """The job whose whole output no operator has. One that was stopped is no entity any more, but may be among them."""
     playbook = fleet.target.cluster.playbook
-    devices = fleet.connections if playbook and playbook.spec.job else _job_states(fleet)
-    found, _ = attempt(devices, lambda name: fleet.connections[name].call(jobs.uncollected))
+    connections = among or fleet.connections
+    devices = connections if among or (playbook and playbook.spec.job) else _job_states(fleet)
+    found, _ = attempt(devices, lambda name: connections[name].call(jobs.uncollected))
     return next((part_from_json(RunAbout, about) for about in found.values() if about), None)
 
 
@@ -89,8 +94,13 @@ class _DeviceJob:
 
 
 class JobFollower:
-    def __init__(self, about: RunAbout, fleet: Fleet, runs: Path, events: Events) -> None:
-        """It reads the output from its start. So if another follower has the job's folder, it takes a new one."""
+    def __init__(
+        self, about: RunAbout, fleet: Fleet, runs: Path, events: Events, among: Connections | None = None
+    ) -> None:
+        """It reads the output from its start. So if another follower has the job's folder, it takes a new one.
+
+        `among` stands in for the fleet's own connections.
+        """
         try:
             (runs / Path(about.run).name).mkdir(parents=True)
         except FileExistsError:
@@ -99,9 +109,11 @@ class JobFollower:
         self._about = about
         self._fleet = fleet
         self._events = events
-        self._devices = {name: _DeviceJob() for name in fleet.connections}
+        self._connections = among or fleet.connections
+        self._devices = {name: _DeviceJob() for name in self._connections}
         self._start = time.monotonic()
         self._is_lost = False
+        self._is_over = False
         self.unsaved: dict[str, Cause] = {}  # why a device still has the only copy of some files
 
     def follow(self) -> RunResult:
@@ -109,11 +121,14 @@ class JobFollower:
         try:
             return self.wait()
         except KeyboardInterrupt:
+            if self._is_over:
+                self._events.warning("the job is over, and its files are not all here. `deploy run --attach` gets them")
+                raise
             self._events.step("Stopping the job")
         # An interrupt may have left a request half done.
         connected, _ = attempt(self._devices, lambda name: self._fleet.connect(self._fleet.hosts[name]))
         self._is_lost = len(connected) < len(self._devices)
-        self._fleet.connections = connected
+        self._connections = self._fleet.connections = connected
         self._stop()
         return replace(self._finish(_STOPPED), was_interrupted_here=True)
 
@@ -148,6 +163,7 @@ class JobFollower:
         return self._finish(error)
 
     def _finish(self, error: str | None) -> RunResult:
+        self._is_over = True
         seconds = time.monotonic() - self._start
         if not self._is_lost:
             self._fetch_files()
@@ -168,12 +184,12 @@ class JobFollower:
         )
         result = self.folder.finish(record)
         if is_collected:
-            attempt(self._devices, lambda name: self._fleet.connections[name].call(jobs.mark_collected))
+            attempt(self._devices, lambda name: self._connections[name].call(jobs.mark_collected))
         return result
 
     def _fetch_files(self) -> None:
         def prepare(device: str) -> Download:
-            connection = self._fleet.connections[device]
+            connection = self._connections[device]
             listing = connection.call(jobs.outputs, code_folder=CODE_FOLDER)
             # Trying again would not help with these, so they must not keep the next job from starting.
             listing["skipped"] |= {name: f"it cannot be read: {why}" for name, why in listing["unreadable"].items()}
@@ -209,7 +225,7 @@ class JobFollower:
 
     def _look(self, device: str) -> None:
         job = self._devices[device]
-        progress = self._fleet.connections[device].call(jobs.look, cursor=job.cursor)
+        progress = self._connections[device].call(jobs.look, cursor=job.cursor)
         lines = [hide_values(line, self._fleet.target.cluster.code.env) for line in progress["lines"]]
         texts = [line[_STAMP_WIDTH:] for line in lines]
         for text in texts:
@@ -219,8 +235,8 @@ class JobFollower:
         self._devices[device] = _DeviceJob(progress["state"], progress["detail"], progress["cursor"], last_lines)
 
     def _stop(self) -> None:
-        active = [name for name in self._fleet.connections if self._devices[name].state in (*_ACTIVE, "unknown")]
-        stopped, lost = attempt(active, lambda name: self._fleet.connections[name].call(lifecycle.stop, names=[name]))
+        active = [name for name in self._connections if self._devices[name].state in (*_ACTIVE, "unknown")]
+        stopped, lost = attempt(active, lambda name: self._connections[name].call(lifecycle.stop, names=[name]))
         self._is_lost |= bool(lost)
         for name in stopped:
             self._devices[name].state = "stopped"

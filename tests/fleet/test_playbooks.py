@@ -109,6 +109,7 @@ dist.init_process_group("gloo")
 total = torch.tensor([dist.get_rank() + 1.0])
 dist.all_reduce(total)
 print(f"{GREETING} from {dist.get_rank()} of {dist.get_world_size()}: {total.item()} {sys.argv[1:]}\\n", end="")
+torch.save(total, f"total{dist.get_rank()}.pt")
 if "fail" in sys.argv:
     assert dist.get_rank() != 2, "rank 2 gives up"
     time.sleep(600)
@@ -130,6 +131,9 @@ def test_torchrun_runs_the_users_script_on_two_hosts(workspace, lab):
     for device, rank in (("first", 0), ("second", 1), ("second", 2)):
         assert f"{device}: hello from {rank} of 3: 6.0 ['{{{{ a }}}}; $b']" in done.stderr
     assert "hello from 0" in (workspace.folder / json.loads(done.stdout)["folder"] / "logs/first.log").read_text()
+    result = workspace.project().runs()[-1]
+    brought = [path.relative_to(result.folder / "files").as_posix() for path in result.files]
+    assert brought == ["first/total0.pt", "second/total1.pt", "second/total2.pt"]
     assert {each.state for each in workspace.entities().values()} == {"finished"} and workspace.changes() == {}
 
     workspace.spec["script"] = "train.py fail"
