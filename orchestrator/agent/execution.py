@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import select
 import signal
-import subprocess
 import time
 
 from . import processes, serve
@@ -38,6 +37,8 @@ NOT_FOUND, NOT_RUNNABLE, SIGNALLED = 127, 126, 128  # as a shell reports them
 
 class Execution:
     def __init__(self, command: list[str], folder: str, device: str) -> None:
+        import subprocess
+
         self._token = os.urandom(16).hex()
         environment = {"PYTHONUNBUFFERED": "1", **os.environ, DEVICE_VARIABLE: device, processes.TOKEN: self._token}
         private = os.umask(serve.login_umask)
@@ -63,11 +64,9 @@ class Execution:
         self._guard = self._fork_guard()
 
     def progress(self) -> Progress:
-        if not self._open_pipes:
-            try:  # noqa: SIM105 (contextlib is slow to import)
-                self._process.wait(WAIT_SECONDS)
-            except subprocess.TimeoutExpired:
-                pass
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not self._open_pipes and self._process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.01)
         code = self._process.poll()  # asked before the output is read, so that an ended command's is whole
         output = {self._stdout: b"", self._stderr: b""}
         for pipe in select.select(self._open_pipes, [], [], WAIT_SECONDS if self._open_pipes else 0)[0]:
