@@ -85,7 +85,7 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # as in an ASCII locale
-    gc.set_threshold(100_000)  # importing makes no garbage, and collections would take a tenth of a short command
+    gc.set_threshold(300_000)  # importing makes no garbage, and collections would take a tenth of a short command
     atexit.register(gc.freeze)
     if "--install-completion" in sys.argv[1:]:
         require_own_script()
