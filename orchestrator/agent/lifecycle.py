@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import select
 import signal
 
 from . import commands, processes, releases, services
 from .records import HISTORY, LAST_STEP, STATE, UNDO, UNIT, read_state
 from .slot import Refusal, remove_file
 from .status import JOB, describe
-from .supervisor import RETIRE, Supervisor
+from .supervisor import RETIRE, Supervisor, await_records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
     from .processes import Identity
     from .request import Request
     from .slot import Slot
-
-LAUNCH_SECONDS = 10
 
 
 def start(request: Request, units: list[UnitRecord], release: str | None = None) -> None:
@@ -69,9 +66,7 @@ def launch(slot: Slot, names: list[str]) -> None:
     for name in names:
         if unit := UNIT.read(slot.entity(name)):
             pipes.append(_supervise(slot, unit))
-    for pipe in pipes:
-        select.select([pipe], [], [], LAUNCH_SECONDS)
-        os.close(pipe)
+    await_records(pipes)
 
 
 def _start_all(slot: Slot, units: list[UnitRecord]) -> None:

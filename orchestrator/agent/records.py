@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         restarts: int
         exit: str  # how it last ended, in words
         is_oom: bool
+        failure: str  # the exception that ended the supervisor itself
         code: int  # only a job has one, once it has ended
 
     class Manifest(TypedDict):

@@ -81,6 +81,8 @@ def _job_outcome(record: ProcessState) -> Condition:
 def _unsupervised_state(record: ProcessState, is_running: bool) -> Condition:
     if "code" in record:
         return _job_outcome(record)
+    if "failure" in record:
+        return Condition("dead", f"its supervisor has failed: {record['failure']}")
     if is_of_earlier_boot(record.get("supervisor")):
         return Condition("dead", "the device has rebooted")
     if is_running:

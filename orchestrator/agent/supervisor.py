@@ -12,7 +12,7 @@ from . import oom, processes
 from .commands import describe_exit, describe_oom_kill
 from .logs import LogWriter
 from .records import STATE
-from .slot import listing, remove_file
+from .slot import Refusal, listing, remove_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30
 STEADY_SECONDS = 10  # a run this long resets the back-off
+RECORD_SECONDS = 10
 RETIRE = signal.SIGUSR1  # restart nothing more, and exit once the children are gone
 CHILD_EXITS_FOLDER = "child-exits"  # an entity puts a file here for each process of its own that it restarts
 _SET_CHILD_SUBREAPER = 36
@@ -51,9 +52,10 @@ class Supervisor:
         self._signals: set[int] = set()
         self._state: ProcessState = {"restarts": 0}
         self._exits: dict[int, int] = {}
+        self._has_left_agent = False
 
     def detach(self) -> int:
-        """Start in the background. The returned pipe closes once the supervisor is on record."""
+        """Start in the background. The returned pipe is for `await_records`."""
         _prctl()  # loaded once, before any fork
         reader, writer = os.pipe()
         if os.fork():
@@ -62,12 +64,20 @@ class Supervisor:
         try:
             self._leave_agent()
             self._supervise()
-        except Exception:
-            import traceback
-
-            LogWriter(self._folder).note(f"its supervisor has failed:\n{traceback.format_exc().rstrip()}")
+        except BaseException as error:
+            self._report_failure(error, agent=writer)
         finally:
             os._exit(0)
+
+    def _report_failure(self, error: BaseException, agent: int) -> None:
+        import traceback
+
+        failure = f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
+        trace = traceback.format_exc().rstrip().encode(errors="backslashreplace").decode()
+        LogWriter(self._folder).note(f"its supervisor has failed:\n{trace}")
+        self._record({"failure": failure})
+        if not self._has_left_agent:  # The disk may be the cause, and then neither of those was written.
+            os.write(agent, f"the supervisor of {os.path.basename(self._folder)} has failed: {failure}".encode())
 
     def _leave_agent(self) -> None:
         os.setsid()
@@ -84,6 +94,7 @@ class Supervisor:
         for standard in range(3):
             os.dup2(null, standard)
         os.closerange(3, 4096)
+        self._has_left_agent = True
         self._wakeup, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -202,6 +213,17 @@ class Supervisor:
             STATE.write(self._folder, self._state)
         except OSError:
             pass  # a full disk must not take the entity down
+
+
+def await_records(pipes: list[int]) -> None:
+    """Each pipe closes once its supervisor is on record, or says why it never will be."""
+    failures = []
+    for pipe in pipes:
+        if select.select([pipe], [], [], RECORD_SECONDS)[0]:
+            failures.append(os.read(pipe, 4096).decode(errors="replace"))
+        os.close(pipe)
+    if failure := next(filter(None, failures), None):
+        raise Refusal(f"{failure}. Check the device's disk and limits, then try again.", "not_ready")
 
 
 def _take_child_exits(folder: str) -> list[ChildExit]:
