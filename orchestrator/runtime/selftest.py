@@ -1,21 +1,44 @@
 """One real training step, run when a device's environment is installed. The argument is cpu or cuda."""
 
+import multiprocessing
+import os
 import sys
 
 try:
     import numpy  # noqa: F401
     import torch
 except ImportError as missing:
-    raise SystemExit(f"{missing}. For CUDA, install PyTorch and NumPy for the device's own python3.") from None
+    fix = (
+        f"For CUDA, install PyTorch and NumPy for {sys.executable}, or name another interpreter with the key `python`."
+    )
+    raise SystemExit(f"{missing}. {fix}") from None
 
-from orchestrator.domain.experiment import Data
-from orchestrator.domain.model import Foreign, Loss, Model, Optimizer
-from orchestrator.runtime.learning.batch import Batch
-from orchestrator.runtime.learning.learner import Learner
-from orchestrator.runtime.learning.serialization import from_file, to_file
+from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.pytorch_build import require_usable
 
 
 def main(device: str) -> None:
+    try:
+        require_usable()
+    except RuntimeFault as fault:
+        raise SystemExit(str(fault)) from None
+    # A worker is a fork of a process that has imported PyTorch, which not every system can stand.
+    worker = multiprocessing.get_context("fork").Process(target=_train, args=[device])
+    worker.start()
+    worker.join()
+    if worker.exitcode and worker.exitcode < 0:
+        os.kill(os.getpid(), -worker.exitcode)  # so that the agent names the signal
+    sys.exit(worker.exitcode)
+
+
+def _train(device: str) -> None:
+    # These may not load under a PyTorch that is too old, so they wait for that check.
+    from orchestrator.domain.experiment import Data
+    from orchestrator.domain.model import Foreign, Loss, Model, Optimizer
+    from orchestrator.runtime.learning.batch import Batch
+    from orchestrator.runtime.learning.learner import Learner
+    from orchestrator.runtime.learning.serialization import from_file, to_file
+
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit(f"PyTorch {torch.__version__} here cannot use the GPU. Install a build that suits its driver.")
     module = torch.nn.ModuleDict({"body": torch.nn.Linear(64, 8)})

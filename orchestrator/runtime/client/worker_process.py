@@ -14,6 +14,7 @@ from orchestrator.runtime.client.memory import MemoryKeeper
 from orchestrator.runtime.client.reports import ASK_HEALTH, HEARTBEAT_SECONDS, RETIRE, CurrentPhase, Report
 from orchestrator.runtime.control import serve_control, worker_socket
 from orchestrator.runtime.host import Host
+from orchestrator.runtime.pytorch_build import require_usable
 from orchestrator.runtime.transport.endpoint import Endpoint
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.phase_worker import PhaseWorker
@@ -24,6 +25,7 @@ ABANDONED_SECONDS = 3  # A worker that was frozen or cut off has missed the end 
 
 class WorkerProcess:
     def __init__(self, host: Host, worker: Worker, client: socket.socket) -> None:
+        require_usable()  # The device's own PyTorch may have changed since `up` tried it.
         if host.entity.threads:
             torch.set_num_threads(host.entity.threads)
         self._client = client
