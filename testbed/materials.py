@@ -21,15 +21,22 @@ from orchestrator.storage import short_hash, write_whole
 MLXTEND = "mlxtend==0.25.0"
 
 
+def pytorch_pins(platform):
+    lines = locations.bundled("playbooks", "pytorch.txt").read_text().splitlines()[1:]
+    return tuple(line.partition(";")[0] for line in lines if platform.applies(Requirement(line)))
+
+
+def fetch_pytorch(platform, indexes):
+    return Wheels(indexes, Events()).fetch(Environment("", platform, pytorch_pins(platform), (), None))
+
+
 def pytorch_folder():
     """For PYTHONPATH: the very wheels that workers get."""
     platform = Platform.from_facts(facts(str(Path.home())))
-    lines = locations.bundled("playbooks", "pytorch.txt").read_text().splitlines()[1:]
-    pins = tuple(line.partition(";")[0] for line in lines if platform.applies(Requirement(line)))
-    folder = locations.cache("pytorch", short_hash([pins, platform.python]))
+    folder = locations.cache("pytorch", short_hash([pytorch_pins(platform), platform.python]))
     if not folder.exists():
         indexes = yaml.safe_load(locations.bundled("playbooks", "native", "playbook.yaml").read_text())["indexes"]
-        for wheel in Wheels(indexes, Events()).fetch(Environment("", platform, pins, (), None)):
+        for wheel in fetch_pytorch(platform, indexes):
             with zipfile.ZipFile(wheel.file.source) as archive:
                 archive.extractall(folder.with_suffix(".draft"))
         folder.with_suffix(".draft").rename(folder)
