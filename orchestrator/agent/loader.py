@@ -1,9 +1,26 @@
 """What a device runs once its Python is chosen: it imports the rest of the agent from memory."""
 
+import os
 import sys
+import time
 
 PACKAGE = "deploy_agent"
 SOURCES: "dict[str, str]" = {}
+_PIECE_BYTES = 16 << 10
+
+
+def _receive(size: int) -> bytes:
+    """It shows life meanwhile, so that a slow link is not taken for a silent device."""
+    began = time.monotonic()
+    content = b""
+    while len(content) < size:
+        piece = sys.stdin.buffer.read(min(size - len(content), _PIECE_BYTES))
+        if not piece:
+            sys.exit(1)
+        content += piece
+        if time.monotonic() - began > 1:
+            os.write(1, b"\n")
+    return content
 
 
 def boot(size: int, magic: bytes) -> None:
@@ -13,7 +30,7 @@ def boot(size: int, magic: bytes) -> None:
     from _frozen_importlib import ModuleSpec  # importlib's own names for these take longer to import than the agent
     from _frozen_importlib_external import MAGIC_NUMBER
 
-    sources, compiled = marshal.loads(zlib.decompress(sys.stdin.buffer.read(size)))
+    sources, compiled = marshal.loads(zlib.decompress(_receive(size)))
 
     class FromMemory:
         def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":

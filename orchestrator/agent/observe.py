@@ -6,9 +6,10 @@ import os
 import sys
 import time
 
-from . import locks
+from . import locks, services
+from .interpreter import PROBLEM
 from .processes import read
-from .records import HISTORY, MANIFEST, SERVICE
+from .records import HISTORY, MANIFEST
 from .releases import damaged_files
 from .slot import listing
 from .status import describe, running_tokens
@@ -28,7 +29,6 @@ def observe(request: Request, lock: LockRequest | None) -> DeviceReport:
     """With `lock`, it takes the device's lock first if it can."""
     slot = request.slot
     held_by = locks.take(request, **lock) if lock else None
-    service = SERVICE.read(slot.root)
     history = HISTORY.read(slot.root) or {}
     reports = [describe(slot, name) for name in slot.entity_names()]
     siblings = [slot.sibling(name) for name in listing(os.path.dirname(slot.root)) if name != slot.device]
@@ -38,7 +38,7 @@ def observe(request: Request, lock: LockRequest | None) -> DeviceReport:
         "deployment": history.get("number"),
         "up_since": history.get("up_since"),
         "party": history.get("party", []),
-        "service": service["text"] if service and os.path.exists(service["link"]) else None,
+        "service": services.installed(slot),
         "release": _release(slot),
         "environments": [name for name in listing(slot.environment("")) if "." not in name],
         "entities": [report for report in reports if report],
@@ -67,6 +67,9 @@ def facts(home: str) -> Facts:
     connection = os.environ.get("SSH_CONNECTION", "").split()
     return {
         "python": list(sys.version_info[:3]),
+        "executable": sys.executable,
+        "python_problem": os.environ.get(PROBLEM),
+        "is_free_threaded": "t" in sys.abiflags,
         "system": sys.platform,
         "machine": system.machine,
         "kernel": system.release,
@@ -75,10 +78,14 @@ def facts(home: str) -> Facts:
         "free_bytes": disk.f_bavail * disk.f_frsize,
         "memory": _memory(),
         "has_systemd": os.path.isdir("/run/systemd/system"),
-        "has_gpu": any(map(os.path.exists, _GPU_NODES)),
+        "has_gpu": has_gpu(),
         "clock": time.time(),
         "ssh_address": connection[2] if len(connection) == 4 else None,
     }
+
+
+def has_gpu() -> bool:
+    return any(map(os.path.exists, _GPU_NODES))
 
 
 def _memory() -> int:

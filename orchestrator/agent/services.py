@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import zlib
 
 from . import commands, processes
 from .records import SERVICE
@@ -22,23 +23,42 @@ _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop
 def configure(request: Request, text: str | None) -> None:
     """Have the slot's entities started at boot, or with no `text`, not any more."""
     slot = request.slot
-    if installed := SERVICE.read(slot.root):
-        remove_file(installed["link"])
-        remove_file(installed["unit"])
+    if earlier := SERVICE.read(slot.root):
+        remove_file(earlier["link"])
+        remove_file(earlier["unit"])
         SERVICE.remove(slot.root)
     if text:
         _linger("start at boot")
         folder = os.path.expanduser("~/.config/systemd/user")
-        name = f"deploy-{slot.cluster}:{slot.device}.service"
+        name = _unit_name(slot)
         path = os.path.join(folder, name)
         link = os.path.join(folder, "default.target.wants", name)
-        filled = text.replace(commands.PYTHON, _quoted(sys.executable)).replace(STARTER, _quoted(_save_starter(slot)))
+        filled = _filled(text, _save_starter(slot))
         SERVICE.write(slot.root, {"text": text, "unit": path, "link": link})
         os.makedirs(os.path.dirname(link), exist_ok=True)
         with open(path, "w", encoding="utf-8") as file:
             file.write(filled)
         if not os.path.lexists(link):
             os.symlink(path, link)
+
+
+def installed(slot: Slot) -> str | None:
+    """The `text` of the slot's service. If that would now give another file, as under another Python, the file's."""
+    service = SERVICE.read(slot.root)
+    if not (service and os.path.exists(service["link"])):
+        return None
+    written = processes.read(service["link"]).decode(errors="replace")
+    return service["text"] if written == _filled(service["text"], slot.path("starter")) else written
+
+
+def _unit_name(slot: Slot) -> str:
+    """While a device moves to another `home`, it has a slot in each, and each has a service."""
+    home = f":{zlib.crc32(os.fsencode(slot.home)):08x}" if os.environ.get("DEPLOY_HOME") else ""
+    return f"deploy-{slot.cluster}:{slot.device}{home}.service"
+
+
+def _filled(text: str, starter: str) -> str:
+    return text.replace(commands.PYTHON, _quoted(sys.executable)).replace(STARTER, _quoted(starter))
 
 
 def logout_kills() -> bool:
@@ -114,7 +134,7 @@ def _run(*command: str) -> tuple[int, str]:
     import subprocess
 
     try:
-        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=20)
+        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=300)
     except (OSError, subprocess.TimeoutExpired) as error:
         return 1, str(error)
     return done.returncode, (done.stderr if done.returncode else done.stdout).strip().rstrip(".")

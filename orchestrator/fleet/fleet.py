@@ -35,6 +35,8 @@ class Observation:
     environments: list[str]
     entities: dict[str, EntityReport]
     siblings: dict[str, list[str]]  # the tokens of entities on the same machine, under our other device names
+    python: str = "/usr/bin/python3"  # the interpreter's path. This is a new container's.
+    python_problem: str | None = None  # why it is not the one that the spec names
     has_gpu: bool = False
     has_systemd: bool = False
     memory: int = 0
@@ -76,6 +78,8 @@ def observe(connection: Connection, device: str | None = None, lock: LockRequest
         siblings=reply["siblings"],
         damaged=release["damaged"] if release else [],
         expires=release["expires"] if release else None,
+        python=facts["executable"],
+        python_problem=facts["python_problem"],
         has_gpu=facts["has_gpu"],
         has_systemd=facts["has_systemd"],
         memory=facts["memory"],
@@ -111,8 +115,8 @@ class Fleet:
         self._dialled: dict[DeviceHost, Connection] = {}
         self.everyone = {host.device: host for host in target.hosts()}  # also those that --only leaves out
         self.hosts = {name: host for name, host in self.everyone.items() if only is None or name in only}
-        current = {(host.device, host.ssh) for host in self.hosts.values()}
-        self._retired = [host for host in earlier_hosts if only is None and (host.device, host.ssh) not in current]
+        current = {host.place for host in self.hosts.values()}
+        self._retired = [host for host in earlier_hosts if only is None and host.place not in current]
         self.connections: dict[str, Connection] = {}
         self.observations: dict[str, Observation] = {}
         self.unreachable: dict[str, Cause] = {}

@@ -3,8 +3,14 @@
 from typing import TypedDict
 
 
-class Facts(TypedDict):
+class _Rare(TypedDict, total=False):
+    is_free_threaded: bool  # such a Python has wheels of its own
+
+
+class Facts(_Rare):
     python: list[int]
+    executable: str
+    python_problem: str | None  # why this is not the Python that the spec names
     system: str
     machine: str
     kernel: str

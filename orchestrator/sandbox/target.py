@@ -9,7 +9,7 @@ from orchestrator import locations
 from orchestrator.compiler.placement import place_in_containers
 from orchestrator.compiler.release.platforms import Platform
 from orchestrator.domain.topology import Topology
-from orchestrator.errors import DeployError
+from orchestrator.errors import DeployError, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.connection import Pipe, Unreachable
 from orchestrator.fleet.parallel import on_each
@@ -31,7 +31,7 @@ from orchestrator.sandbox.engine import Engine, endpoint
 from orchestrator.sandbox.limits import require_support
 from orchestrator.sandbox.subnet import assign_addresses, choose_subnet, host_routes
 from orchestrator.spec.cluster import Cluster, Hardware
-from orchestrator.wording import count
+from orchestrator.wording import count, some
 
 
 class DockerTarget(DialledTarget):
@@ -54,7 +54,7 @@ class DockerTarget(DialledTarget):
         return [DeviceHost(device) for device in self.cluster.devices]
 
     def pipe(self, host: DeviceHost) -> Pipe:
-        return self.dial(host.device, self.ssh_config_for(host.device))
+        return self.dial(host.device, self.ssh_config_for(host.device), self.launch(host))
 
     def ssh_config_for(self, device: str) -> Path:
         """The file by which OpenSSH reaches the device's container under the device's name."""
@@ -79,6 +79,11 @@ class DockerTarget(DialledTarget):
         return Platform(image.PYTHON, "linux", self._architecture, bits=64, version=image.GLIBC)
 
     def changes(self) -> list[Change]:
+        if chosen := [name for name, device in self.cluster.devices.items() if device.python or device.home]:
+            raise UsageError(
+                f"a container has one Python and one home, so {some(chosen)} cannot have the keys `python` and `home` "
+                "on Docker. Move them to a --devices file, beside the real addresses."
+            )
         changes = [
             Change(device, None, "stop", "its container goes, since the device has left the spec, or is left out")
             for device in self._containers

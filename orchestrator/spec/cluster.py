@@ -134,7 +134,10 @@ class Cluster:
         """The oldest version on which all of the device's entities can run."""
         if not self.playbook:
             return "3"
-        return self.playbook.least_python(self._hosted.get(device, []))
+        return self.playbook.least_python(self.hosted(device))
+
+    def hosted(self, device: str) -> list[Entity]:
+        return self._hosted.get(device, [])
 
     @functools.cached_property
     def _hosted(self) -> dict[str, list[Entity]]:

@@ -11,6 +11,11 @@ requirements:
 indexes:
   torch: https://download.pytorch.org/whl/cpu
 
+wheel_platforms:
+  eclipse-zenoh: [manylinux_2_17_x86_64, manylinux_2_17_i686, manylinux_2_28_aarch64, manylinux_2_17_armv7l, linux_armv6l,
+                  macosx_10_12_x86_64, macosx_11_0_arm64]
+  torch: [manylinux_2_28_x86_64, manylinux_2_28_aarch64, macosx_14_0_arm64]
+
 entities:
   default:
     command: ["{{ python }}", -S, -m, orchestrator.runtime, "{{ cluster }}", "{{ entity.name }}"]
@@ -19,6 +24,8 @@ entities:
       # Or glibc hands a step's buffers back to the kernel, and the next step faults them in again.
       MALLOC_MMAP_THRESHOLD_: "16777216"
       MALLOC_TRIM_THRESHOLD_: "33554432"
+      # Or macOS aborts a worker, which is a fork, when it first touches Objective-C. It reads this only at a start.
+      OBJC_DISABLE_INITIALIZE_FORK_SAFETY: "YES"
     ready: health
   client:
     needs: {bits: 64, glibc: "2.28"}
@@ -27,10 +34,18 @@ entities:
     check: ["{{ python }}", -S, -m, orchestrator.runtime.selftest, cpu]
   reading_source:
     needs: {python: "3.11", bits: 64, glibc: "2.28"}
-    requirements: [numpy==2.4.6, pillow==13.0.0, polars==2.2.0, polars-runtime-32==2.2.0, xxhash==4.1.0]
-  # A CUDA build has to suit the device's driver, so the device's own is used.
+    requirements:
+      - numpy==2.4.6; python_version < "3.15"
+      - numpy==2.5.5; python_version >= "3.15"
+      - pillow==13.0.0
+      - polars==2.2.0
+      # The usual runtime dies of an illegal instruction without AVX2, and this one reads CSV as fast.
+      - polars-runtime-compat==2.2.0; platform_machine == "x86_64"
+      - polars-runtime-32==2.2.0; platform_machine != "x86_64"
+      - xxhash==4.1.0
+  # A CUDA build has to suit the device's driver, so the device's own is used. Without -S, its Python finds that.
   cuda_client:
-    command: [python3, -m, orchestrator.runtime, "{{ cluster }}", "{{ entity.name }}"]
+    command: ["{{ python }}", -m, orchestrator.runtime, "{{ cluster }}", "{{ entity.name }}"]
     needs: {bits: 64, glibc: "2.28"}
     requirements: [safetensors==0.8.0]
-    check: [python3, -m, orchestrator.runtime.selftest, cuda]
+    check: ["{{ python }}", -m, orchestrator.runtime.selftest, cuda]

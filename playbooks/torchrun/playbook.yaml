@@ -5,6 +5,8 @@ files: [launch.py]
 requirements: [-r ../pytorch.txt]
 indexes:
   torch: https://download.pytorch.org/whl/cpu
+wheel_platforms:
+  torch: [manylinux_2_28_x86_64, manylinux_2_28_aarch64, macosx_14_0_arm64]
 
 job:
   command:

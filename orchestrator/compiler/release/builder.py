@@ -23,7 +23,7 @@ from orchestrator.protocol.agent_calls import Link
 from orchestrator.protocol.filenames import CERTIFICATE_FILE, access_file, issuers_file, model_file
 from orchestrator.protocol.live_files import LAYOUT_FILE, workers_file
 from orchestrator.spec.document import KeyPath
-from orchestrator.spec.schema.playbook import CUDA_CLIENT, READING_SOURCE, DeviceRecipe, Payload
+from orchestrator.spec.schema.playbook import DeviceRecipe, Payload
 from orchestrator.storage import json_bytes, short_hash
 from orchestrator.templating import render
 
@@ -70,7 +70,7 @@ class ReleaseBuilder:
         self._secrets = {name: secret.value for name, secret in secrets.items() if secret.value}
         self._own = Payload(requirements=list(checked.cluster.code.requirements))
 
-    def build(self, device: str, platform: Platform, *, has_gpu: bool) -> Release:
+    def build(self, device: str, platform: Platform, *, python: str, has_gpu: bool) -> Release:
         spec = self._playbook.spec
         hosted = self._hosted[device]
         release = Release(
@@ -95,15 +95,15 @@ class ReleaseBuilder:
         for entity in hosted:
             self._add_files(release, entity)
         if spec.job:
-            release = replace(release, job=self._unit(release, device, platform, None, "device"))
+            release = replace(release, job=self._unit(release, device, platform, python, None, "device"))
         elif spec.per_device:
-            release.units[device] = self._unit(release, device, platform, None, "device")
+            release.units[device] = self._unit(release, device, platform, python, None, "device")
         else:
             for entity in hosted:
-                recipe = self._recipe_name(entity, has_gpu)
-                release.units[entity.name] = self._unit(release, device, platform, entity, recipe)
+                recipe = self._playbook.recipe_name(entity, has_gpu)
+                release.units[entity.name] = self._unit(release, device, platform, python, entity, recipe)
         if spec.when_ready and self._topology.entities[MAIN_SERVER].device == device:
-            command = self._commands.command(spec.when_ready.command, ("when_ready", "command"), device, None)
+            command = self._commands.command(spec.when_ready.command, ("when_ready", "command"), device, python, None)
             step = Job(command, self._checked.cluster.code.env, list(release.environments), self._secrets)
             release = replace(release, when_ready=step)
         return release
@@ -153,27 +153,21 @@ class ReleaseBuilder:
         release.files[access_file(router)] = File.of(json_bytes(to_json(access)))
         release.files[issuers_file(router)] = File.of(b"".join(issuers))
 
-    def _recipe_name(self, entity: Entity, has_gpu: bool) -> str:
-        recipes = self._playbook.spec.entities
-        if entity.cuda and has_gpu and CUDA_CLIENT in recipes:
-            return CUDA_CLIENT
-        if entity.file and READING_SOURCE in recipes:
-            return READING_SOURCE
-        return entity.kind
-
     def _model_files(self, model: str) -> dict[str, File]:
         names = model_file(model), model_file(model, ".pt")
         return {name: self._compiled[name] for name in names if name in self._compiled}
 
-    def _unit(self, release: Release, device: str, platform: Platform, entity: Entity | None, recipe_name: str) -> Unit:
+    def _unit(
+        self, release: Release, device: str, platform: Platform, python: str, entity: Entity | None, recipe_name: str
+    ) -> Unit:
         """Without an `entity`, the device's one process. Its files and packages are added to `release`."""
         name = entity.name if entity else device
         kind = entity.kind if entity else "device"
         recipe = self._playbook.recipe(recipe_name)
         place = functools.partial(self._playbook.place, recipe_name)
         job = Job(
-            command=self._commands.command(recipe.command or [], place("command"), device, entity),
-            env=self._commands.env(recipe.env, place("env"), device, entity),
+            command=self._commands.command(recipe.command or [], place("command"), device, python, entity),
+            env=self._commands.env(recipe.env, place("env"), device, python, entity),
             environments=[],
             secrets=self._secrets,
         )
@@ -184,19 +178,19 @@ class ReleaseBuilder:
             release.files.update(self._checked.code)
             configuration["your code"] = self._digests["code"]
         installed: tuple[str, ...] = ()
+        named_python = self._checked.cluster.devices[device].python
         for payload, check_path in payloads:
-            if shortfall := platform.shortfall(payload.needs):
-                fix = f"Upgrade the device, or move {name} to another."
-                release.shortfalls.append(Cause(f"{name} needs {shortfall}", shortfall.code, fix))
+            if shortfall := platform.shortfall(payload.needs, name, named_python or "python3"):
+                release.shortfalls.append(shortfall)
             for entry in payload.files:
                 release.files.update(self._gather(entry))
                 configuration[f"file {entry}"] = self._digests[f"file {entry}"]
             if pins := tuple(pin for pin in _pins(payload, platform) if pin not in installed):
-                environment = short_hash([sorted(pins), platform.python[:2], platform.platform_tags()[0]])
+                environment = short_hash([sorted(pins), *platform.wheel_key])
                 job.environments.insert(0, environment)
                 check = None
                 if payload.check:
-                    command = self._commands.command(payload.check, check_path, device, entity)
+                    command = self._commands.command(payload.check, check_path, device, python, entity)
                     check = Job(command, job.env, list(job.environments), self._secrets)
                 release.environments[environment] = Environment(environment, platform, pins, installed, check)
                 installed += pins

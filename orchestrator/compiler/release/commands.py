@@ -5,7 +5,7 @@ import functools
 from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from orchestrator.agent.commands import PYTHON, RELEASE
+from orchestrator.agent.commands import RELEASE
 from orchestrator.domain.topology import MAIN_SERVER, Entity, Topology
 from orchestrator.errors import SpecError
 from orchestrator.protocol.filenames import CODE_FOLDER, document_file
@@ -36,14 +36,15 @@ class Commands:
             "cluster": topology.name,
             "release": RELEASE,
             "code": f"{RELEASE}/{CODE_FOLDER}",
-            "python": PYTHON,
             "devices": str(len(topology.devices)),
             "main_server": {"ipv4": topology.devices[main.device].ipv4, "port": main.port},
             **{prefix: f"{RELEASE}/{document_file(prefix, topology.name)}" for prefix in ("dc", "conn", "exp")},
         }
 
-    def command(self, templates: list[str], path: KeyPath, device: str, entity: Entity | None) -> list[str]:
-        variables = self._variables(device, entity)
+    def command(
+        self, templates: list[str], path: KeyPath, device: str, python: str, entity: Entity | None
+    ) -> list[str]:
+        variables = self._variables(device, python, entity)
         arguments: list[str] = []
         for index, text in enumerate(templates):
             if text == SCRIPT:
@@ -52,16 +53,20 @@ class Commands:
                 arguments.append(self._render(text, (*path, index), variables))
         return arguments
 
-    def env(self, templates: dict[str, str], path: KeyPath, device: str, entity: Entity | None) -> dict[str, str]:
+    def env(
+        self, templates: dict[str, str], path: KeyPath, device: str, python: str, entity: Entity | None
+    ) -> dict[str, str]:
         """The spec's own `env` overrides the playbook's."""
-        variables = self._variables(device, entity)
+        variables = self._variables(device, python, entity)
         rendered = {key: self._render(text, (*path, key), variables) for key, text in templates.items()}
         return rendered | self._cluster.code.env
 
-    def _variables(self, device: str, entity: Entity | None) -> dict[str, object]:
+    def _variables(self, device: str, python: str, entity: Entity | None) -> dict[str, object]:
         """All that a template may name."""
         address = self._topology.devices[device]
         variables = dict(self._common)
+        # With the path itself in a command, another Python restarts it, and `rollback` goes back to the earlier one.
+        variables["python"] = python
         variables["device"] = {
             "name": device,
             "ipv4": address.ipv4,

@@ -17,11 +17,13 @@ from orchestrator.cache import WHEELS
 from orchestrator.compiler.output.files import File
 from orchestrator.compiler.release.platforms import Platform, dotted
 from orchestrator.compiler.release.release import Environment
-from orchestrator.errors import DeployError
+from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
+from orchestrator.fleet.apply.missing_wheels import diagnose, no_wheel
 from orchestrator.wording import some
 
-DOWNLOAD_SECONDS = 3600
+# A package that needs the first is content with the second.
+_STAND_INS = {"polars-runtime-32": "polars-runtime-compat"}
 
 
 @dataclass(frozen=True)
@@ -67,46 +69,59 @@ class Wheels:
         return self._indexes.get(canonicalize_name(pin.name), "")
 
     def _cached(self, pin: Requirement, platform: Platform) -> Path | None:
-        ranks = _tag_ranks(platform)
-        fitting = []
-        for path in self._folder.glob("*.whl"):
-            try:
-                name, version, _, tags = parse_wheel_filename(unquote(path.name))  # curl saves + as %2B
-            except ValueError:
-                continue
-            if name == canonicalize_name(pin.name) and pin.specifier.contains(version, prereleases=True):
-                fitting += [(ranks[tag], path) for tag in tags if tag in ranks]
-        if not fitting:
+        best = _best_in_cache(pin, platform)
+        if best is None:
             return None
-        _, best = min(fitting)
         WHEELS.lease(best.name).keep_for(self)
         return best if best.exists() else None  # Another command may have pruned it just before the lease.
 
     def _download(self, pins: list[Requirement], platform: Platform, source: list[str]) -> None:
-        wanted = some(map(str, pins))
+        """It has no deadline of its own, since pip gives up on a silent index."""
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            log = Path(scratch, "pip.log")
             command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-input", "--disable-pip-version-check"]
-            command += ["--no-deps", "--only-binary=:all:", "--dest", scratch, *source]
-            command += ["--implementation", "cp", "--python-version", dotted(platform.python)]
+            command += ["--no-deps", "--only-binary=:all:", "--dest", scratch, "--log", str(log), *source]
+            command += ["--implementation", "cp", "--python-version", dotted(platform.python), "--abi", platform.abi]
             command += [f"--platform={tag}" for tag in platform.platform_tags()]
-            try:
-                done = subprocess.run(
-                    [*command, *map(str, pins)], capture_output=True, text=True, timeout=DOWNLOAD_SECONDS
-                )
-            except subprocess.TimeoutExpired:
-                raise DeployError(
-                    f"fetching {wanted} took over an hour. Put the wheels into {self._folder}.", "packages"
-                ) from None
+            command += map(str, pins)
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
             if done.returncode:
+                if log.exists() and (cause := diagnose(pins, platform, log.read_text(errors="replace"))):
+                    raise DeployError(cause.what, cause.code, cause.fix)
                 said = "".join(f"\n    {line[:300]}" for line in done.stderr.strip().splitlines()[-3:])
                 raise DeployError(
-                    f"cannot fetch {wanted} for {platform}. pip said:{said}\n"
+                    f"cannot fetch {some(map(str, pins))} for {platform}. pip said:{said}\n"
                     f"  Check this machine's network and pip settings, or put the wheels into {self._folder}.",
                     "packages",
                 )
-            for path in Path(scratch).iterdir():
+            for path in Path(scratch).glob("*.whl"):
                 WHEELS.lease(path.name).keep_for(self)
                 path.replace(self._folder / path.name)
+
+
+def known_to_lack(environment: Environment, wheel_platforms: dict[str, list[str]]) -> list[Cause]:
+    """By the playbook's word, which needs no network. A wheel that the user has put into the cache overrules it."""
+    platform = environment.platform
+    published = {canonicalize_name(name): tags for name, tags in wheel_platforms.items()}
+    causes = []
+    for pin in map(Requirement, environment.requirements):
+        tags = published.get(canonicalize_name(pin.name))
+        if tags and set(tags).isdisjoint(platform.platform_tags()) and not _best_in_cache(pin, platform):
+            causes.append(no_wheel(pin, platform, tags))
+    return causes
+
+
+def _best_in_cache(pin: Requirement, platform: Platform) -> Path | None:
+    ranks = _tag_ranks(platform)
+    fitting = []
+    for path in WHEELS.path.glob("*.whl"):
+        try:
+            name, version, _, tags = parse_wheel_filename(unquote(path.name))  # curl saves + as %2B
+        except ValueError:
+            continue
+        if name == canonicalize_name(pin.name) and pin.specifier.contains(version, prereleases=True):
+            fitting += [(ranks[tag], path) for tag in tags if tag in ranks]
+    return min(fitting)[1] if fitting else None
 
 
 @functools.cache
@@ -128,10 +143,11 @@ def _inspect(path: Path, pin: Requirement, pins: list[Requirement], platform: Pl
             metadata = email.parser.BytesHeaderParser().parsebytes(archive.read(name))
     except (zipfile.BadZipFile, StopIteration):
         raise DeployError(f"{path} is damaged. Delete it, and it will be fetched again.", "damaged_file") from None
-    pinned = {canonicalize_name(each.name): next(iter(each.specifier)).version for each in pins}
+    pinned: dict[str, str] = {canonicalize_name(each.name): next(iter(each.specifier)).version for each in pins}
     unmet = []
     for need in map(Requirement, metadata.get_all("Requires-Dist", [])):
-        version = pinned.get(canonicalize_name(need.name))
+        needed = canonicalize_name(need.name)
+        version = pinned.get(needed) or pinned.get(_STAND_INS.get(needed, ""))
         applies = any(platform.applies(need, extra) for extra in ("", *pin.extras))
         if applies and (version is None or not need.specifier.contains(version, prereleases=True)):
             unmet.append(f"{need.name}{need.specifier}")

@@ -1,6 +1,7 @@
 """Compile for the devices as they were found."""
 
 import functools
+from dataclasses import replace
 
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.exposure import find_exposures
@@ -11,13 +12,19 @@ from orchestrator.domain.topology import Topology
 from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.plan.change import Change
+from orchestrator.fleet.plan.fitness import shortfalls
 from orchestrator.fleet.plan.plan import DevicePlan, Plan, plan_device
 
 
 def build_releases(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> dict[str, Release]:
     autostart = checked.cluster.autostart and fleet.target.name == "ssh"
     builder = ReleaseBuilder(checked, topology, keys, autostart=autostart)
-    return {name: builder.build(name, seen.platform, has_gpu=seen.has_gpu) for name, seen in fleet.observations.items()}
+    releases = {}
+    for name, seen in fleet.observations.items():
+        release = builder.build(name, seen.platform, python=seen.python, has_gpu=seen.has_gpu)
+        causes = shortfalls(checked.cluster.devices[name], seen, release, checked.playbook.spec)
+        releases[name] = replace(release, shortfalls=causes)
+    return releases
 
 
 def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> Plan:

@@ -1,11 +1,12 @@
 """Where a cluster runs: how its devices are reached, and which addresses they get."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.agent.observe import has_gpu
 from orchestrator.compiler.placement import place_locally, place_on_devices
 from orchestrator.compiler.release.platforms import Platform
 from orchestrator.domain.topology import Topology
@@ -107,7 +108,10 @@ class LocalTarget(Target):
         return [DeviceHost(name, python=each.python, home=each.home) for name, each in self.cluster.devices.items()]
 
     def pipe(self, host: DeviceHost) -> Pipe:
-        return local_pipe(self.launch(host))
+        launch = self.launch(host)
+        if not launch.python and any(entity.cuda for entity in self.cluster.hosted(host.device)) and has_gpu():
+            launch = replace(launch, python="python3")  # The one on the PATH has the user's own PyTorch.
+        return local_pipe(launch)
 
     def provision(self, events: UserInterface) -> None:
         if limited := [name for name, device in self.cluster.devices.items() if device.hardware != Hardware()]:
@@ -136,13 +140,7 @@ class DialledTarget(Target):
         self._dialer: Dialer | None = None
         self._jump_settings: dict[tuple[str, ...], Settings] = {}
 
-    def dial(
-        self,
-        destination: str,
-        config: Path | None,
-        launch: Launch = Launch(),  # noqa: B008
-        options: tuple[str, ...] = (),
-    ) -> Pipe:
+    def dial(self, destination: str, config: Path | None, launch: Launch, options: tuple[str, ...] = ()) -> Pipe:
         login = resolve(destination, config, self._jump_settings, options)
         with self._lock:
             # Fabric is slow to import, and OpenSSH is asked about the other devices meanwhile.

@@ -71,6 +71,8 @@ class PlaybookSpec(Payload):
     """Ship deploy's own runtime and its certificates, which `deploy run` needs."""
     indexes: dict[str, Text] = Field(default_factory=dict)
     """The package index for a requirement that the default index lacks."""
+    wheel_platforms: dict[str, list[Text]] = Field(default_factory=dict)
+    """The platform tags for which a requirement has wheels, so that `plan` can refuse another with no network."""
     entities: dict[Annotated[str, *one_of(["default", *KINDS, CUDA_CLIENT, READING_SOURCE])], Recipe] = Field(
         default_factory=dict
     )
