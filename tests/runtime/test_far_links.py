@@ -78,3 +78,19 @@ def test_an_all_reduce_goes_on_after_a_pause_that_a_firewall_would_forget(worksp
     command = [*inside, *DEPLOY, "up", "--on", "local", "--run"]
     done = subprocess.run(command, cwd=workspace.folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_an_entity_that_starts_while_its_first_router_is_down_takes_the_spare(workspace):
+    spec = {
+        "name": unique_name(),
+        "devices": {"hub": {}},
+        "main_server": {"router": "r1"},
+        "routers": {"r1": {"device": "hub"}, "r2": {"device": "hub", "links": ["r1"]}},
+        "sources": {"s": {"device": "hub", "router": ["r2", "r1"]}},
+    }
+    project = workspace.save(spec).project()
+    project.up()
+    project.down(only=["r2"])
+    project.chaos("kill", "s")
+    log = workspace.slot("hub") / "entities/s/log"
+    wait_until(lambda: log.read_text().count("s is connected") == 2)

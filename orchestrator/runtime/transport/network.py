@@ -1,10 +1,11 @@
 """A Zenoh session that follows the comm map exactly, under mutual TLS."""
 
 import base64
-import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import zenoh
@@ -48,13 +49,23 @@ def open_client_session(host: Host) -> zenoh.Session:
     # Any other device's certificate is valid too, so one that took a router's address must get nothing.
     routers = AccessList(tuple(Grant(device, (), is_inverted=True) for device in set(host.dialled.values())))
     settings: dict[str, object] = {"access_control": access_control(routers)}
-    if len(host.dialled) > 1:
-        # With another router to try, it should not wait long for one that is frozen. That only suits near routers,
-        # so it becomes patient if none of them has answered in time.
-        hasty = {"transport/unicast/open_timeout": LEASE_MS, "connect/timeout_ms": LEASE_MS * (len(host.dialled) + 1)}
-        with contextlib.suppress(RuntimeFault):
-            return _open(client_config(host), settings | hasty)
-    return _open(client_config(host), settings)
+    order = deque(host.dialled)
+    if len(order) < 2:
+        return _open(client_config(host), settings)
+    # With another router to try, a session should not wait long for one that is frozen. That only suits near routers.
+    deadlines = {"transport/unicast/open_timeout": LEASE_MS, "connect/timeout_ms": 2 * LEASE_MS}
+    has_been_patient = False
+    while True:
+        started = time.monotonic()
+        try:
+            return _open(client_config(host), settings | deadlines | {"connect/endpoints": _endpoints(host, order)})
+        except RuntimeFault:
+            if time.monotonic() - started < deadlines["connect/timeout_ms"] / 1000:  # It failed for another cause.
+                raise
+        deadlines = {"connect/timeout_ms": round(1000 * handshake_seconds(host))}
+        if has_been_patient:
+            order.rotate(-1)  # While it opens a session, Zenoh dials only the first router. Later it tries them all.
+        has_been_patient = True
 
 
 def open_router_session(host: Host, admission: Admission) -> zenoh.Session:
@@ -89,7 +100,7 @@ def _config(host: Host, trusted: bytes) -> dict[str, object]:
         "mode": "client",
         "listen": {"endpoints": []},
         "connect": {
-            "endpoints": ["tls/{}:{}".format(*host.links[router]) for router in host.dialled],
+            "endpoints": _endpoints(host, host.dialled),
             "timeout_ms": -1,
             "exit_on_failure": False,
             "retry": {"period_init_ms": 20, "period_max_ms": 500, "period_increase_factor": 1.5},
@@ -114,6 +125,10 @@ def _config(host: Host, trusted: bytes) -> dict[str, object]:
             },
         },
     }
+
+
+def _endpoints(host: Host, routers: Iterable[str]) -> list[str]:
+    return ["tls/{}:{}".format(*host.links[router]) for router in routers]
 
 
 def _open(common: Mapping[str, object], settings: Mapping[str, object]) -> zenoh.Session:
