@@ -136,7 +136,21 @@ class Lab:
             finally:
                 server.terminate()
 
-    def _serve(self, host, port, *own):
+    @contextlib.contextmanager
+    def machine(self, host, home, *settings):
+        """An sshd on port 2222, whose logins have this home, and a host name and process ids of their own."""
+        apart = ["unshare", "--pid", "--uts", "--mount-proc", "--fork", "--kill-child"]
+        apart += ["sh", "-c", 'echo "$0" > /proc/sys/kernel/hostname && exec "$@"', host.alias]
+        before = host.pids()
+        with self._serve(host, 2222, *settings, home=home, within=apart) as server:
+            try:
+                wait_until(lambda: accepts(host.ipv4, 2222))
+                yield
+            finally:
+                server.kill()
+        wait_until(lambda: host.pids() <= before)
+
+    def _serve(self, host, port, *own, home=None, within=()):
         folder = host.home.parent
         settings = [*own, f"Port {port}", *(f"HostKey {folder / kind}" for kind in host.keys)]
         settings += [f"AuthorizedKeysFile {self.folder}/authorized_keys", "StrictModes no", "PidFile none"]
@@ -144,10 +158,10 @@ class Lab:
         (folder / f"sshd_config{port}").write_text("\n".join(settings) + "\n")
         script = (
             f"mount --bind {shlex.quote(str(self.folder))}/passwd /etc/passwd && "
-            f"mount --bind {shlex.quote(str(host.home))} /home && "
+            f"mount --bind {shlex.quote(str(home or host.home))} /home && "
             f"exec {SSHD} -D -E {shlex.quote(str(folder))}/log -f {shlex.quote(str(folder))}/sshd_config{port}"
         )
-        return subprocess.Popen(["ip", "netns", "exec", host.namespace, "sh", "-c", script])
+        return subprocess.Popen(["ip", "netns", "exec", host.namespace, *within, "sh", "-c", script])
 
 
 def _free_subnet():

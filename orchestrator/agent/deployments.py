@@ -59,22 +59,32 @@ def commit(request: Request, release: str | None, start: list[UnitRecord], may_r
     lifecycle.start(request, start, release)
 
 
-def confirm(request: Request, number: int | None, about: DeploymentScope, prunes_environments: bool) -> None:
-    """`number` orders the deployments of the cluster. A mere repair has none."""
+def confirm(
+    request: Request, number: int | None, about: DeploymentScope, *, has_previous: bool, prunes_environments: bool
+) -> None:
+    """`number` orders the deployments of the cluster. A mere repair has none.
+
+    `has_previous` says whether what ran before is something that `rollback` can go back to.
+    """
     slot = request.slot
     if number and os.path.isdir(slot.root):
-        _add_to_history(slot, number, about)
-    UNDO.remove(slot.root)
-    unconfirmed.pop(slot.root, None)
+        _add_to_history(slot, number, about, has_previous)
+    keep(request)
     freed = releases.prune(slot)
     if freed and prunes_environments:
         environments.remove_unused(request, freed)
 
 
-def _add_to_history(slot: Slot, number: int, scope: DeploymentScope) -> None:
+def keep(request: Request) -> None:
+    """What runs now stays, even if the operator is lost."""
+    UNDO.remove(request.slot.root)
+    unconfirmed.pop(request.slot.root, None)
+
+
+def _add_to_history(slot: Slot, number: int, scope: DeploymentScope, has_previous: bool) -> None:
     earlier = HISTORY.read(slot.root) or {}
     previous: Deployment | None = None
-    if undo := UNDO.read(slot.root):
+    if has_previous and (undo := UNDO.read(slot.root)):
         previous = {**undo["before"], "entities": earlier.get("entities", [])}
     HISTORY.write(slot.root, {"up_since": number, **earlier, **scope, "number": number, "previous": previous})
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 
-from . import commands, processes, releases, services
+from . import commands, machines, processes, releases, services
 from .records import HISTORY, LAST_STEP, STATE, UNDO, UNIT, read_state
 from .slot import Refusal, remove_file
 from .status import JOB, describe
@@ -35,14 +35,22 @@ def stop(request: Request, names: list[str] | None) -> list[str]:
     slot = request.slot
     if not os.path.isdir(slot.root):
         return []
-    with slot.lock(request.pause):
+    try:
+        lock = slot.lock(request.pause)
+    except OSError:
+        # A failing disk turns read-only. The records have to stay then, but the processes do not.
+        names = slot.entity_names() if names is None else names
+        started = _end_processes(request, names)
+        machines.await_supervisors(list(map(slot.entity, names)), request.pause)
+        return started
+    with lock:
+        stopped = _stop(request, slot.entity_names() if names is None else names)
         if names is None:
             services.configure(request, text=None)
             HISTORY.remove(slot.root)
             UNDO.remove(slot.root)
             LAST_STEP.remove(slot.root)  # it may hold a secret
-            names = slot.entity_names()
-        return _stop(request, names)
+        return stopped
 
 
 def revive(request: Request) -> list[str]:
@@ -53,7 +61,10 @@ def revive(request: Request) -> list[str]:
         for name in slot.entity_names():
             unit = UNIT.read(slot.entity(name))
             report = describe(slot, name)
-            if unit and report and report["state"] == "dead" and unit["kind"] != JOB:
+            if not unit or not report or report["state"] != "dead" or unit["kind"] == JOB:
+                continue
+            # Machines that share a home share their systemd units too.
+            if not report["runs_on"] and not machines.was_started_elsewhere(slot.entity(name)):
                 dead[name] = unit
         _stop(request, list(dead))
         _start_all(slot, list(dead.values()))
@@ -91,6 +102,20 @@ def _supervise(slot: Slot, unit: UnitRecord) -> int:
 
 
 def _stop(request: Request, names: list[str]) -> list[str]:
+    started = _end_processes(request, names)
+    folders = list(map(request.slot.entity, names))
+    for folder in folders:
+        UNIT.remove(folder)  # this ends a supervisor on another machine
+    machines.await_supervisors(folders, request.pause)
+    for folder in folders:
+        STATE.remove(folder)
+        remove_file(os.path.join(folder, machines.LOCK_FILE))
+        remove_file(os.path.join(folder, "control.sock"))
+    return started
+
+
+def _end_processes(request: Request, names: list[str]) -> list[str]:
+    """Those on this machine. Returns the entities that had been started."""
     started: list[str] = []
     supervisors: list[Identity] = []
     children: list[Identity] = []
@@ -115,9 +140,4 @@ def _stop(request: Request, names: list[str]) -> list[str]:
         pids = ", ".join(str(pid) for pid, _ in sorted(survivors))
         fix = "It may be stuck on a disk or belong to another user: check it."
         raise Refusal(f"process {pids} outlived SIGKILL. {fix}", "not_stopped")
-    for name in names:
-        folder = request.slot.entity(name)
-        UNIT.remove(folder)
-        STATE.remove(folder)
-        remove_file(os.path.join(folder, "control.sock"))
     return started

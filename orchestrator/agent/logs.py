@@ -27,7 +27,7 @@ class LogWriter:
 
     def note(self, text: str) -> None:
         self._partial += self._mask.flush()
-        self.write((b"\n" if self._partial else b"") + f"[deploy] {text}\n".encode())
+        self.write((b"\n" if self._partial else b"") + f"[deploy] {text}\n".encode(errors="surrogateescape"))
 
     def write(self, output: bytes) -> None:
         *lines, self._partial = (self._partial + self._mask.feed(output)).split(b"\n")

@@ -36,6 +36,8 @@ def read(path: str) -> bytes:
 
 _HAS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _BOOT = read("/proc/sys/kernel/random/boot_id").decode().strip()
+# Containers on one kernel share the boot, but each counts its own process ids.
+NAMESPACE = os.readlink("/proc/self/ns/pid") if os.path.islink("/proc/self/ns/pid") else ""
 
 
 def _from_proc(only: int | None, with_environments: bool) -> dict[int, Row]:

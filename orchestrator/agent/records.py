@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 
+from .processes import NAMESPACE
 from .slot import FORMAT, Refusal, remove_file, write_record
 
 TYPE_CHECKING = False
@@ -18,9 +19,15 @@ if TYPE_CHECKING:
 
     T = TypeVar("T", bound=Mapping[str, object])
 
+    class Machine(TypedDict):
+        name: str
+        id: str
+        namespace: str  # in which its process ids count
+
     class ProcessState(TypedDict, total=False):
         """What a supervisor knows of its entity."""
 
+        machine: Machine
         supervisor: Identity | None
         adopts: bool  # whether the entity's orphans become the supervisor's children
         process: Identity | None
@@ -112,6 +119,8 @@ USAGE_BASELINE: RecordFile[UsageBaseline] = RecordFile("usage.json")
 def read_state(folder: str) -> ProcessState:
     """Empty if the entity has no supervisor on record. Its identities are tuples again, which JSON lacks."""
     state = STATE.read(folder) or {}
+    if "machine" in state and state["machine"]["namespace"] != NAMESPACE:
+        state["supervisor"] = state["process"] = None  # here, those ids are other processes'
     if supervisor := state.get("supervisor"):
         state["supervisor"] = supervisor[0], supervisor[1]
     if process := state.get("process"):

@@ -4,7 +4,7 @@
 <home>/locks/                                one for each slot that a command is changing
 <home>/<realm>/<cluster>/<device>/
     staged/<name>/  releases/<name>/  current -> releases/<name>
-    entities/<name>/  unit.json, state.json, log
+    entities/<name>/  unit.json, state.json, supervisor.lock, log
     data/<name>  data_hashes/<name>  history.json  undo.json
 """
 

@@ -6,6 +6,7 @@ import json
 import os
 import time
 
+from .machines import supervising_machine
 from .processes import is_alive, is_of_earlier_boot
 from .records import UNIT, read_state
 
@@ -55,8 +56,11 @@ def describe(slot: Slot, name: str) -> EntityReport | None:
     record = read_state(folder)
     process = record.get("process")
     is_running = is_alive(process)
+    runs_on = None
     if is_alive(record.get("supervisor")):
         condition = _supervised_state(folder, unit, record, is_running=is_running)
+    elif runs_on := supervising_machine(folder):
+        condition = Condition("dead", f"it runs on {runs_on}, which shares this home")
     else:  # it may just have recorded a job's end, so the record is read again
         condition = _unsupervised_state(read_state(folder), is_running=is_running)
     return {
@@ -69,6 +73,7 @@ def describe(slot: Slot, name: str) -> EntityReport | None:
         "state": condition.state,
         "detail": condition.detail,
         "pid": process[0] if process and is_running else None,
+        "runs_on": runs_on,
         "restarts": record.get("restarts", 0),
         "unready_workers": condition.unready_workers,
     }

@@ -8,7 +8,7 @@ import select
 import signal
 import time
 
-from . import oom, processes
+from . import machines, oom, processes
 from .commands import describe_exit, describe_oom_kill
 from .logs import LogWriter
 from .records import STATE
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30
 STEADY_SECONDS = 10  # a run this long resets the back-off
-RECORD_SECONDS = 10
+RECORD_SECONDS = 300
 RETIRE = signal.SIGUSR1  # restart nothing more, and exit once the children are gone
 CHILD_EXITS_FOLDER = "child-exits"  # an entity puts a file here for each process of its own that it restarts
 _SET_CHILD_SUBREAPER = 36
@@ -89,6 +89,7 @@ class Supervisor:
         prctl = _prctl()
         self._state["adopts"] = prctl is not None and prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
         self._state["supervisor"] = processes.identify(os.getpid())
+        self._state["machine"] = machines.this_machine()
         STATE.write(self._folder, self._state)  # this must not fail quietly: nobody could stop it without a record
         null = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
@@ -100,6 +101,7 @@ class Supervisor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         self._output, self._child_output = os.pipe()
         self._log = LogWriter(self._folder)
+        self._post = machines.Post(self._folder)
 
     def _supervise(self) -> None:
         delay = FIRST_DELAY
@@ -189,7 +191,10 @@ class Supervisor:
 
     def _pause(self, seconds: float) -> None:
         """Wait for output or a signal."""
-        readable = select.select([self._wakeup, self._output], [], [], max(0, seconds))[0]
+        seconds = min(max(0, seconds), machines.LOOK_SECONDS)
+        readable = select.select([self._wakeup, self._output], [], [], seconds)[0]
+        if self._post.is_lost():
+            self._signals.add(signal.SIGTERM)
         if self._wakeup in readable:
             os.read(self._wakeup, 4096)
         self._reap()

@@ -5,11 +5,11 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from orchestrator import locations
-from orchestrator.agent import ports
+from orchestrator.agent import home, ports
 from orchestrator.api.checks import report_missing_secrets
 from orchestrator.api.open_ports import open_port_problems
 from orchestrator.api.selection import Selection
@@ -20,9 +20,11 @@ from orchestrator.domain.topology import Entity
 from orchestrator.errors import Cause, Code, DeployError, SpecError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet, Observation
+from orchestrator.fleet.homes import HOME_CODES, HomeReport, explain, try_home
 from orchestrator.fleet.parallel import attempt
+from orchestrator.fleet.plan.needs import PYTORCH_DISK, disk_needed, files_needed, is_essential
 from orchestrator.fleet.plan.obstacles import CLOCK_REFUSAL, CLOCK_WARNING, other_keys, taken_ports
-from orchestrator.fleet.plan.plan import DevicePlan, Plan
+from orchestrator.fleet.plan.plan import Plan
 from orchestrator.fleet.plan.planner import make_plan
 from orchestrator.tabular import Tabular
 from orchestrator.wording import count, size
@@ -32,10 +34,8 @@ Result = Literal["ok", "warning", "failed"]
 OK: Result = "ok"
 WARNING: Result = "warning"
 FAILED: Result = "failed"
+_RESERVING_SECONDS = 10  # for all devices together
 # What deploy's own runtime takes, with small models.
-_PYTORCH_DISK = 1_100_000_000
-_PACKAGE_DISK = 60_000_000
-_SPARE_DISK = 20_000_000
 _ENTITY_MEMORY = 25_000_000
 _PYTORCH_MEMORY = 220_000_000
 _BYTES_PER_PARAMETER = 16  # the weight, its gradient and Adam's two moments
@@ -103,7 +103,7 @@ def _operator(chosen: Selection) -> Iterator[Finding]:
     cache = locations.cache("data").absolute()
     free = shutil.disk_usage(next(folder for folder in cache.parents if folder.exists())).free
     fix = "Make room, or set DEPLOY_CACHE."
-    yield _judge(HERE, "disk", f"{size(free)} free", is_well=free > _PYTORCH_DISK, fix=fix, severity=WARNING)
+    yield _judge(HERE, "disk", f"{size(free)} free", is_well=free > PYTORCH_DISK, fix=fix, severity=WARNING)
     if chosen.target.name != "local":
         version = _ssh_version()
         yield _judge(HERE, "ssh", version or "there is none", is_well=bool(version), fix="Install the OpenSSH client.")
@@ -118,17 +118,21 @@ def _ssh_version() -> str | None:
 
 def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Finding]:
     """There is no `plan` when the spec has mistakes."""
+    homes, untried = attempt(fleet.connections, lambda name: try_home(fleet.connections[name]))
     for name, host in fleet.hosts.items():
         if name in fleet.unreachable:
             cause = fleet.unreachable[name]
-            yield _failure(name, "python" if cause.code == "no_python" else "login", cause)
+            subject = "home" if cause.code in HOME_CODES else "login"
+            yield _failure(name, "python" if cause.code == "no_python" else subject, cause)
         elif name not in fleet.connections:
             yield Finding(name, "login", WARNING, "it has no container yet", "`deploy up` makes one.")
         else:
             seen = fleet.observations[name]
             yield Finding(name, "login", OK, host.ssh or fleet.target.name)
             yield from _platform(name, seen, plan.devices[name].release.shortfalls if plan else [])
-            yield from _room(name, seen, plan, is_native)
+            yield from _home(name, homes[name], plan) if name in homes else [_failure(name, "home", untried[name])]
+            yield _disk(name, fleet, plan)  # one device at a time, since they may share a disk
+            yield _memory(name, seen, plan, is_native)
             yield from _dates(name, seen, uses_certificates=is_native)
             if plan and plan.devices[name].release.service:
                 found = "systemd runs" if seen.has_systemd else "there is no systemd"
@@ -150,21 +154,37 @@ def _platform(name: str, seen: Observation, shortfalls: list[Cause]) -> Iterator
             yield Finding(name, subject, OK, found)
 
 
-def _room(name: str, seen: Observation, plan: Plan | None, is_native: bool) -> Iterator[Finding]:
-    disk = _disk_needed(plan.devices[name]) if plan else 0
-    fix = f"It needs about {size(disk)}. Make room."
-    yield _judge(name, "disk", f"{size(seen.free_bytes)} free", is_well=seen.free_bytes > disk, fix=fix)
+def _home(name: str, report: HomeReport, plan: Plan | None) -> Iterator[Finding]:
+    for ability, cause in report.problems.items():
+        finding = _failure(name, "home", cause)
+        is_fatal = is_essential(ability, plan.devices[name].release) if plan else ability == "write"
+        yield finding if is_fatal else replace(finding, result=WARNING, code=None)
+    if not report.problems:
+        yield Finding(name, "home", OK, report.path)
+
+
+def _disk(name: str, fleet: Fleet, plan: Plan | None) -> Finding:
+    free = fleet.observations[name].free_bytes
+    needed = disk_needed(plan.devices[name]) if plan else 0
+    advice = f"It needs about {size(needed)}."
+    if free <= needed:
+        return Finding(name, "disk", FAILED, f"{size(free)} free", f"{advice} Make room.", "disk_full")
+    if plan:
+        seconds = _RESERVING_SECONDS / len(fleet.connections)
+        try:
+            failure = fleet.connections[name].call(home.try_room, needed, files_needed(plan.devices[name]), seconds)
+        except DeployError as error:
+            return _failure(name, "disk", error.cause)
+        if failure:
+            cause = explain(failure)
+            return Finding(name, "disk", FAILED, cause.what, f"{advice} {cause.fix}", cause.code)
+    return Finding(name, "disk", OK, f"{size(free)} free")
+
+
+def _memory(name: str, seen: Observation, plan: Plan | None, is_native: bool) -> Finding:
     memory = sum(map(_memory_needed, plan.topology.by_device()[name])) if plan and is_native else 0
     fix = f"Its entities need about {size(memory)}. Move some to another device."
-    yield _judge(name, "memory", size(seen.memory), is_well=seen.memory > memory, fix=fix)
-
-
-def _disk_needed(device: DevicePlan) -> int:
-    needed = _SPARE_DISK + sum(device.release.files[file].size for file in device.send)
-    for environment in device.install:
-        has_pytorch = any(pin.startswith("torch==") for pin in environment.requirements)
-        needed += _PYTORCH_DISK if has_pytorch else _PACKAGE_DISK
-    return needed
+    return _judge(name, "memory", size(seen.memory), is_well=seen.memory > memory, fix=fix)
 
 
 def _memory_needed(entity: Entity) -> int:

@@ -6,6 +6,7 @@ from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet, observe
 from orchestrator.fleet.parallel import attempt
 from orchestrator.fleet.plan.plan import Plan
+from orchestrator.fleet.strays import is_running
 from orchestrator.runs.collector import run_stores, take_inventory
 
 
@@ -24,7 +25,7 @@ class Ownership:
         self._up_since = set()
         entities = [each for seen in fleet.observations.values() for each in seen.entities.values()]
         entities += [each for stray in fleet.strays for each in stray.entities.values()]
-        alive = {each["name"] for each in entities if each["pid"] or each["state"] != "dead"}
+        alive = {each["name"] for each in entities if is_running(each)}
         # A job's cluster is up without any process.
         is_job = any(device.release.job for device in plan.devices.values())
         is_installed = is_job and any(seen.deployment for seen in fleet.observations.values())

@@ -8,13 +8,15 @@ from orchestrator.api.ownership import Ownership
 from orchestrator.api.selection import Selection
 from orchestrator.compiler.build import Checked
 from orchestrator.domain.topology import API_SERVER
-from orchestrator.errors import UsageError
+from orchestrator.errors import Cause, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.apply.apply import apply
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.homes import try_home
 from orchestrator.fleet.locking import Claim
-from orchestrator.fleet.parallel import DeviceErrors
+from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.fleet.plan.change import Change
+from orchestrator.fleet.plan.needs import is_essential
 from orchestrator.fleet.plan.obstacles import Consent, find_obstacles
 from orchestrator.fleet.plan.plan import Plan
 from orchestrator.fleet.plan.planner import make_plan
@@ -22,6 +24,8 @@ from orchestrator.fleet.plan.saved_plan import SavedPlan
 from orchestrator.runs.collector import Collector, Inventory
 from orchestrator.runs.run_store import RunStore
 from orchestrator.wording import some
+
+_REFUSED = "not every device can take its part, so nothing was changed"
 
 
 class Rollout:
@@ -49,16 +53,29 @@ class Rollout:
             plan = self._feasible_plan(fleet, None if groundwork else saved)
             plan = replace(plan, groundwork=groundwork + plan.groundwork)
             self._events.planned(plan)
+            # Packages take long to send, so a home that could not use them is refused first.
+            if problems := _home_problems(plan, fleet, [name for name, each in plan.devices.items() if each.install]):
+                raise DeviceErrors(_REFUSED, problems, "refused")
             self._collect_endangered_runs(plan, fleet)
             if ownership:
                 ownership.note_plan(plan, fleet)
+            hosts = [host for host in chosen.last_up.hosts if host not in fleet.old_addresses]
+            chosen = replace(chosen, last_up=replace(chosen.last_up, hosts=hosts))
             chosen.remember(fleet.hosts.values(), plan.topology)
             self._keys().save()
-            apply(plan, fleet, self._checked.playbook.spec, self._events, timeout=timeout, rolls_back=rolls_back)
+            self._apply(plan, fleet, timeout, rolls_back)
             chosen.remember([*fleet.hosts.values(), *fleet.unreachable_retired], plan.topology, is_done=True)
             if ownership:
                 ownership.note_outcome(fleet)
             return plan
+
+    def _apply(self, plan: Plan, fleet: Fleet, timeout: float, rolls_back: bool) -> None:
+        try:
+            apply(plan, fleet, self._checked.playbook.spec, self._events, timeout=timeout, rolls_back=rolls_back)
+        except DeviceErrors as error:
+            failed = [name for name, text in error.failures if isinstance(text, Cause) and name in plan.devices]
+            problems = _home_problems(plan, fleet, [name for name in failed if not fleet.connections[name].is_lost])
+            raise DeviceErrors(error.summary, [*error.failures, *problems], error.code) from None
 
     def _provision(self, saved: SavedPlan | None, ownership: Ownership | None) -> list[Change]:
         chosen = self._chosen
@@ -104,15 +121,30 @@ class Rollout:
         if saved:
             saved.require_same(plan)
         if plan.obstacles:
-            raise DeviceErrors("not every device can take its part, so nothing was changed", plan.obstacles, "refused")
+            raise DeviceErrors(_REFUSED, plan.obstacles, "refused")
         return plan
 
     def _plan(self, fleet: Fleet) -> Plan:
         plan = make_plan(self._checked, self._chosen.place(fleet, self._events), fleet, self._keys())
         for host, cause in fleet.unreachable_retired.items():
-            self._events.warning(f"{host.device} has left the spec, and may still run entities at {host.ssh}: {cause}")
+            now = fleet.everyone.get(host.device)
+            fate = f"has moved to {now.where}" if now else "has left the spec"
+            self._events.warning(
+                f"{host.device} {fate}, and may still run entities at {host.where}: {cause} "
+                "If that host is gone for good: `deploy down --forget`"
+            )
         uses_tls = self._checked.playbook.spec.runtime
         return replace(plan, obstacles=find_obstacles(plan, fleet, self._consent, self._events, uses_tls=uses_tls))
+
+
+def _home_problems(plan: Plan, fleet: Fleet, devices: list[str]) -> list[tuple[str, Cause]]:
+    reports, _ = attempt(devices, lambda name: try_home(fleet.connections[name]))
+    return [
+        (name, cause)
+        for name, report in reports.items()
+        for ability, cause in report.problems.items()
+        if is_essential(ability, plan.devices[name].release)
+    ]
 
 
 def _require_collected(failures: dict[str, str]) -> None:

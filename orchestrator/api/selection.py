@@ -58,7 +58,7 @@ class Selection:
         # A container that left the spec is Compose's to remove.
         earlier = [] if self.target.makes_devices else self.last_up.hosts
         earlier = [host for host in earlier if host.device not in self.cluster.left_out]
-        return Fleet(self.target, earlier, at_next_up, self.only, claim, can_spare)
+        return Fleet(self.target, earlier, at_next_up, self.only, claim, can_spare, self.last_up.addresses)
 
     def keys(self) -> "Keys":
         from orchestrator.compiler.release.keys import Keys  # slow to import

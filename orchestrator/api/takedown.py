@@ -22,7 +22,10 @@ def take_down(chosen: Selection, claim: Claim, events: Events, *, purge: bool, f
     is_whole = not chosen.only and not chosen.cluster.left_out
     dismantles = is_whole and chosen.target.makes_devices
     purges = purge and not chosen.target.makes_devices
-    with chosen.fleet(claim=claim) as fleet:
+    unpurged: dict[str, Cause] = {}
+    fleet = chosen.fleet(claim=claim)
+    fleet.needs_locks = False  # entities have to stop even where the disk has turned read-only
+    with fleet:
         if not force:
             require_no_run(fleet)
         places = device_names(fleet)
@@ -40,8 +43,9 @@ def take_down(chosen: Selection, claim: Claim, events: Events, *, purge: bool, f
             attempt(inventory, lambda store: store.await_followers(FOLLOWER_SECONDS))
         done = Teardown(stopped, collected=collector.collected)
         if purges:
-            done.purged, unpurged = remove_files(reached, spared=() if forget else uncollected)
-            lost |= unpurged
+            # Another host may share the files by which a later `down` finds what has not stopped.
+            unstopped = {device for connection in lost for device in places[connection]} | {*fleet.unreachable}
+            done.purged, unpurged = remove_files(reached, spared=unstopped if forget else {*unstopped, *uncollected})
     if uncollected and not forget:
         summary = (
             f"the files on {some(uncollected)} are kept, since they may be the only copy of a run. Mend the cause and "
@@ -53,7 +57,14 @@ def take_down(chosen: Selection, claim: Claim, events: Events, *, purge: bool, f
         summary = f"entities may still be running on {some(failures)}. Run `deploy down` again"
         well = ((name, Remark("its entities are stopped")) for name in fleet.connections if name not in failures)
         raise DeviceErrors(summary, [*failures.items(), *well], "not_stopped")
-    if is_whole:
+    if unpurged:
+        summary = f"all entities are stopped, but the files on {some(unpurged)} were not removed"
+        causes = [(device, fleet.unlocked.get(device, cause)) for device, cause in unpurged.items()]
+        raise DeviceErrors(summary, causes, "device_failed")
+    still_on_record = {device: cause for device, cause in fleet.unlocked.items() if device in stopped}
+    for device, cause in still_on_record.items():
+        events.warning(f"{device}: its entities are stopped, but stay on record until the next `down`, since {cause}")
+    if is_whole and not still_on_record:
         chosen.forget()
     return done
 
@@ -81,5 +92,7 @@ def _failures(fleet: Fleet, lost: dict[Connection, Cause], forget: bool) -> dict
     failures: dict[str, str] = {**fleet.unreachable, **{each.device: cause for each, cause in lost.items()}}
     if not forget:
         for host, cause in fleet.unreachable_retired.items():
-            failures[f"{host.device} (once at {host.ssh})"] = f"{cause} If it is gone for good: `deploy down --forget`."
+            failures[f"{host.device} (once at {host.where})"] = (
+                f"{cause} If it is gone for good: `deploy down --forget`."
+            )
     return failures

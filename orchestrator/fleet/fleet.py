@@ -1,18 +1,20 @@
 """Open connections to a cluster's devices, and what each device said of itself."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import Self
 
 from orchestrator.agent import locks
 from orchestrator.agent.observe import observe as observe_device
 from orchestrator.compiler.release.platforms import Platform
-from orchestrator.errors import Cause
+from orchestrator.errors import Cause, DeployError
 from orchestrator.fleet.connection import Connection
+from orchestrator.fleet.homes import HOME_CODES, try_home
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.parallel import DeviceErrors, Remark, allow_open_files, attempt, on_each
+from orchestrator.fleet.strays import Stray, find_strays, runs_here
 from orchestrator.fleet.targets.target import DeviceHost, Target
 from orchestrator.protocol.agent_calls import EntityReport, LockRequest
 
@@ -47,16 +49,6 @@ class Observation:
     party: list[str] = field(default_factory=list)  # the devices that the last deployment changed
     service: str | None = None  # what its systemd service was made from
     held_by: str | None = None  # who has the lock that was asked for
-
-
-@dataclass(frozen=True)
-class Stray:
-    """Entities under a device name or on a host that the spec no longer has."""
-
-    connection: Connection
-    device: str
-    entities: dict[str, EntityReport]
-    authority: str | None
 
 
 def observe(connection: Connection, device: str | None = None, lock: LockRequest | None = None) -> Observation:
@@ -100,26 +92,36 @@ class Fleet:
         only: Only | None = None,
         claim: Claim | None = None,
         can_spare: CanSpare | None = None,
+        earlier_ipv4: Mapping[str, str] | None = None,
     ) -> None:
         """With a `claim`, it holds each device's lock until it is closed.
 
-        `earlier_hosts` are those of the last `up`, which may still run entities. With `at_next_up`, a container that
-        `up` would replace counts as not there yet.
+        `earlier_hosts` are those of the last `up`, which may still run entities, and `earlier_ipv4` the addresses that
+        it gave the devices. With `at_next_up`, a container that `up` would replace counts as not there yet.
         """
         self.target = target
         self.only = only
         self.claim = claim
+        self.needs_locks = True  # if not, a device whose home cannot hold a lock is still of use
         self._absent = target.absent(at_next_up)
         self._can_spare = can_spare
         self._opened: list[Connection] = []
         self._dialled: dict[DeviceHost, Connection] = {}
+        self._seen: dict[DeviceHost, Observation] = {}
+        self._earlier_hosts = earlier_hosts
+        self._earlier_ipv4 = earlier_ipv4 or {}
         self.everyone = {host.device: host for host in target.hosts()}  # also those that --only leaves out
         self.hosts = {name: host for name, host in self.everyone.items() if only is None or name in only}
         current = {host.place for host in self.hosts.values()}
-        self._retired = [host for host in earlier_hosts if only is None and host.place not in current]
+        chosen = (host for host in earlier_hosts if only is None or (host.device in only and not only[host.device]))
+        self._retired = [host for host in chosen if host.place not in current]
         self.connections: dict[str, Connection] = {}
         self.observations: dict[str, Observation] = {}
         self.unreachable: dict[str, Cause] = {}
+        self.unlocked: dict[str, Cause] = {}
+        # Each host that a device has left is in one of these three.
+        self.former: dict[DeviceHost, Connection] = {}
+        self.old_addresses: list[DeviceHost] = []  # of machines that are now reached in another way
         self.unreachable_retired: dict[DeviceHost, Cause] = {}
         self.strays: list[Stray] = []
 
@@ -159,26 +161,23 @@ class Fleet:
     def require_all(self, consequence: str, offers_without: bool = False) -> None:
         if not self.unreachable:
             return
-        summary = f"not every device can be reached, so {consequence}"
+        were_reached = all(cause.code in HOME_CODES for cause in self.unreachable.values())
+        summary = f"not every device can {'take its part' if were_reached else 'be reached'}, so {consequence}"
         if offers_without and self.connections:
             options = " ".join(f"--without {name}" for name in (*self.target.cluster.left_out, *self.unreachable))
             summary += f". To go on with the rest, pass {options}"
         reached = [(name, Remark("it was reached")) for name in self.connections]
-        raise DeviceErrors(summary, [*self.unreachable.items(), *reached], "unreachable")
+        raise DeviceErrors(summary, [*self.unreachable.items(), *reached], "refused" if were_reached else "unreachable")
 
     def found_addresses(self) -> dict[str, str]:
         return {name: seen.ssh_address for name, seen in self.observations.items() if seen.ssh_address}
 
     def _survey(self) -> None:
-        def visit(host: DeviceHost) -> tuple[Connection, Observation]:
-            connection = self.connect(host)
-            lock = self.claim.request(seconds=0) if self.claim and host not in self._retired else None
-            return connection, observe(connection, lock=lock)
-
         allow_open_files(4 * len(self.hosts) + 256)
         present = [host for name, host in self.hosts.items() if name not in self._absent]
         visited = [*present, *self._retired]
-        reached, failures = attempt(visited, visit, self._gives_up_on if self._can_spare else None)
+        may_give_up = self._can_spare or self._retired
+        reached, failures = attempt(visited, self._visit, self._gives_up_on if may_give_up else None)
         for host in visited:
             if host not in reached and host not in failures:
                 self._dialled[host].close()
@@ -186,34 +185,65 @@ class Fleet:
                 failures[host] = Cause(f"no answer to SSH within {EARLY_SECONDS} s", "unreachable", fix)
         for name, host in self.hosts.items():
             if host in reached:
-                self.connections[name], self.observations[name] = reached[host]
+                self.connections[name], self.observations[name] = reached[host], self._seen[host]
             elif name in self._absent:
-                self.observations[name] = self._blank([seen for _, seen in reached.values()])
+                self.observations[name] = self._blank([self._seen[other] for other in reached])
             else:
                 self.unreachable[name] = failures[host]
-        self.unreachable_retired = {host: failures[host] for host in self._retired if host in failures}
+        for host in self._retired:
+            if host in reached:
+                self.former[host] = reached[host]
+            elif self._is_old_address(host):
+                self.old_addresses.append(host)
+            else:
+                self.unreachable_retired[host] = failures[host]
         if self.claim and any(seen.held_by for seen in self.observations.values()):
             self._wait_for_locks(self.claim)
-            for name, connection in self.connections.items():
-                reached[self.hosts[name]] = connection, self.observations[name]
-        if self.only is None:
-            self._find_strays(reached)
+        self._find_strays()
+
+    def _visit(self, host: DeviceHost) -> Connection:
+        connection = self.connect(host)
+        lock = self.claim.request(seconds=0) if self.claim and host not in self._retired else None
+        try:
+            self._seen[host] = observe(connection, lock=lock)
+        except DeployError as error:
+            if not lock or error.code not in HOME_CODES:
+                raise
+            problems = try_home(connection).problems
+            cause = problems.get("write") or problems.get("locks") or error.cause
+            if self.needs_locks:
+                raise DeployError(cause.what, cause.code, cause.fix) from None
+            self.unlocked[host.device] = cause
+            self._seen[host] = observe(connection)
+        return connection
+
+    def _is_old_address(self, retired: DeviceHost) -> bool:
+        """Whether only the way to the device has changed: its new address has what the last `up` put at this one."""
+        earlier = [host for host in self._earlier_hosts if host.device == retired.device]  # the latest is the first
+        now = self.hosts.get(retired.device)
+        if not now or now not in self._seen or retired != earlier[0] or now.place in (host.place for host in earlier):
+            return False
+        seen = self._seen[now]
+        is_up = bool(seen.deployment or seen.entities)
+        return is_up and all(each["ipv4"] == self._earlier_ipv4.get(now.device) for each in seen.entities.values())
 
     def _gives_up_on(self, unfinished: list[DeviceHost], failed: list[DeviceHost]) -> bool:
         """Only on hosts that are silent. One that has answered may be busy, or waiting for a password."""
-        assert self._can_spare
         for host in unfinished:
             if host not in self._dialled or self._dialled[host].unanswered_seconds() < EARLY_SECONDS:
                 return False
-        return self._can_spare([host.device for host in (*unfinished, *failed) if host not in self._retired])
+        if self._can_spare:
+            return self._can_spare([host.device for host in (*unfinished, *failed) if host not in self._retired])
+        return all(host in self._retired and self._is_old_address(host) for host in unfinished)
 
     def _wait_for_locks(self, claim: Claim) -> None:
         """Another command has some of them. It may change the devices, so they are observed again."""
         self.unlock()
-        claim.take_in_order(self.connections)
+        claim.take_in_order({name: each for name, each in self.connections.items() if name not in self.unlocked})
         self.observations |= on_each(
             self.connections, lambda name: observe(self.connections[name]), "nothing was changed"
         )
+        self._seen |= {host: observe(connection) for host, connection in self.former.items()}
 
     def _blank(self, others: list[Observation]) -> Observation:
         """What a simulated device will be once it exists. They are all alike, and share their environments."""
@@ -229,19 +259,30 @@ class Fleet:
             siblings={},
         )
 
-    def _find_strays(self, reached: dict[DeviceHost, tuple[Connection, Observation]]) -> None:
-        # Several hosts may be one machine, so entities are told apart by their tokens.
-        known = {entity["token"] for seen in self.observations.values() for entity in seen.entities.values()}
+    def _find_strays(self) -> None:
+        placed = [entity for seen in self.observations.values() for entity in seen.entities.values()]
+        sightings = [
+            Stray(self.former[host], host.device, self._seen[host].entities, self._seen[host].authority)
+            for host in self.former
+        ]
+        if self.only is None:
+            running = [*placed, *(entity for each in sightings for entity in each.entities.values())]
+            sightings += self._siblings({entity["token"] for entity in running if runs_here(entity)})
+        self.strays = find_strays(placed, sightings)
+        for stray in self.strays:
+            if stray.shares_slot and (seen := self.observations.get(stray.device)):
+                # The new host has them only on record. Its systemd has yet to be prepared, too.
+                own = {name: entity for name, entity in seen.entities.items() if name not in stray.entities}
+                self.observations[stray.device] = replace(seen, entities=own, service=None)
 
-        def add(connection: Connection, device: str, seen: Observation) -> None:
-            unknown = {name: entity for name, entity in seen.entities.items() if entity["token"] not in known}
-            if unknown:
-                self.strays.append(Stray(connection, device, unknown, seen.authority))
-                known.update(entity["token"] for entity in unknown.values())
-
-        for host, (connection, seen) in reached.items():
-            add(connection, host.device, seen)
+    def _siblings(self, known: set[str]) -> Iterator[Stray]:
+        """What runs on the same machines under other device names, besides the entities with the `known` tokens."""
+        visited = [(self.connections[name], self.observations[name]) for name in self.connections]
+        visited += [(connection, self._seen[host]) for host, connection in self.former.items()]
+        for connection, seen in visited:
             for sibling, tokens in seen.siblings.items():
                 is_in_spec = sibling in self.target.cluster.left_out or sibling in self.unreachable
                 if not is_in_spec and not known.issuperset(tokens):
-                    add(connection, sibling, observe(connection, sibling))
+                    found = observe(connection, sibling)
+                    known.update(tokens)
+                    yield Stray(connection, sibling, found.entities, found.authority)

@@ -65,6 +65,7 @@ class EntityReport(_Load):
     state: EntityState
     detail: str
     pid: int | None
+    runs_on: str | None  # the name of another machine, which shares the home and has its processes
     restarts: int
     unready_workers: dict[str, UnreadyWorker]  # if there are any, they are all that keeps it from being ready
 
@@ -143,6 +144,18 @@ class DeploymentScope(TypedDict, total=False):
 class PortProblem(TypedDict):
     what: str
     fix: str
+
+
+class HomeFailure(TypedDict):
+    ability: str  # what was tried, such as "symlinks"
+    path: str
+    error: str  # the system's name for it, such as EROFS
+    text: str
+
+
+class HomeTrial(TypedDict):
+    home: str
+    failures: list[HomeFailure]
 
 
 class LogTail(TypedDict):

@@ -123,7 +123,7 @@ def test_a_certificate_near_its_end_is_pointed_out_and_renewed(workspace, monkey
 def test_doctor_checks_everything_before_anything_runs_and_gives_each_fix(web, lab, firewall):
     hub, edge, _ = lab.hosts
     checks = web.json("doctor")["checks"]
-    expected = ["login", "python", "platform", "disk", "memory", "clock", "ports", "link to r1"]
+    expected = ["login", "python", "platform", "home", "disk", "memory", "clock", "ports", "link to r1"]
     assert [each["check"] for each in checks if each["device"] == "edge" and each["result"] == "ok"] == expected
     assert not edge.slot(web.spec["name"], "edge").exists()
 

@@ -29,12 +29,19 @@ def roll_back(fleet: Fleet, timeout: float, events: Events) -> list[Change]:
         raise DeployError(
             "no release came before this one since the cluster was last down. See `deploy plan`.", "no_previous_release"
         )
+    changed = [name for name, seen in fleet.observations.items() if seen.deployment == latest]
+    if moved := [name for name in changed if name not in previous]:
+        raise DeployError(
+            f"the previous release had {some(moved)} on another host, so nothing was changed. Run `deploy up` with "
+            "the spec as it was.",
+            "no_previous_release",
+        )
     wanted = {name: previous.get(name, each["current"]) for name, each in histories.items()}
     placed = {name for each in wanted.values() for name in each["units"]}
     if lacking := sorted({name for each in previous.values() for name in each["entities"]} - placed):
         raise DeployError(
-            f"the previous release had {some(lacking)} on a device that has left the spec or is left out, so nothing "
-            "was changed. Run `deploy up` with that device, and the spec as it was.",
+            f"the previous release had {some(lacking)} on a device that has left the spec, has moved or is left out, "
+            "so nothing was changed. Run `deploy up` with that device, and the spec as it was.",
             "no_previous_release",
         )
     if damaged := [(name, some(histories[name]["damaged"])) for name in previous if histories[name]["damaged"]]:

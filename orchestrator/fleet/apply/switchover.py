@@ -8,9 +8,10 @@ from orchestrator.agent import commands, deployments, lifecycle, serve
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.apply.readiness import await_ready
-from orchestrator.fleet.connection import LEASE_SECONDS, Connection
-from orchestrator.fleet.fleet import Fleet, Stray
+from orchestrator.fleet.connection import LEASE_SECONDS
+from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
+from orchestrator.fleet.strays import Stray
 from orchestrator.protocol.agent_calls import Command, Deployment, DeploymentScope, Link, UnitRecord
 from orchestrator.protocol.live_files import LAYOUT_FILE
 from orchestrator.wording import count
@@ -49,28 +50,39 @@ class Switchover:
             name in self._latest.party and fleet.observations[name].deployment != self._latest.deployment
             for name in self._party()
         )
+        is_deployed = any(seen.deployment for seen in fleet.observations.values())
+        self._has_previous = self._is_change and is_deployed
+        # If the command is lost, devices go back by themselves: after a first `up`, to running nothing.
+        self._may_revert = self._is_change or not is_deployed
+        # These have moved within a shared home. Their old host has what ran before, so it is the one to go back.
+        self._handed_over: set[str] = set()
         has_live_files = any(LAYOUT_FILE in (seen.files or {}) for seen in fleet.observations.values())
         if has_live_files and self._is_change and not self._is_catching_up and not fleet.only:
             # Runs may change every device's live files, so all must note what a rollback goes back to.
             self._moving = moves
 
     def perform(self, strays: Sequence[Stray], *, rolls_back: bool) -> None:
-        may_revert = self._is_change and any(each.deployment for each in self._fleet.observations.values())
+        self._handed_over = {stray.device for stray in strays if stray.shares_slot}
         try:
-            self._switch(strays, may_revert)
+            self._switch(strays)
         except DeviceErrors as error:
-            if may_revert and rolls_back:
+            if self._has_previous and rolls_back:
                 raise self._revert(strays, error) from None
-            advice = "Mend the cause and run `deploy up` again, or `deploy down`"
-            if may_revert:
+            if self._has_previous:
                 self._confirm(strays)
                 advice = "Mend the cause and run `deploy up` again, or `deploy rollback`"
+            else:
+                self._keep_for_inspection(strays)
+                advice = "Mend the cause and run `deploy up` again, or `deploy down`"
             raise DeviceErrors(f"{error.summary}. {advice}", error.failures, error.code) from None
         self._confirm(strays)
 
-    def _switch(self, strays: Sequence[Stray], may_revert: bool) -> None:
+    def _reverts(self, device: str) -> bool:
+        return self._may_revert and device not in self._handed_over
+
+    def _switch(self, strays: Sequence[Stray]) -> None:
         # Everything that stops does so before anything starts, since a port may pass between devices on one machine.
-        self._stop(strays, may_revert)
+        self._stop(strays)
         fresh = [unit["name"] for move in self._moving.values() for unit in move.start]
         if fresh:
             self._events.step(f"Starting {count(len(fresh), 'entity', 'entities')}")
@@ -78,7 +90,7 @@ class Switchover:
         def commit(name: str) -> None:
             move = self._moving[name]
             self._fleet.connections[name].call(
-                deployments.commit, release=move.release, start=move.start, may_revert=may_revert
+                deployments.commit, release=move.release, start=move.start, may_revert=self._reverts(name)
             )
 
         on_each(self._moving, commit, "not every device switched to the new release")
@@ -89,31 +101,29 @@ class Switchover:
             # A router that kept running may have dropped its links, to load an access list, after others had answered.
             await_ready(links, self._fleet, self._timeout, fresh)
         self._run_steps({name: move.step for name, move in self._moves.items()}, again=bool(fresh))
-        if may_revert:  # one that has been waiting for the others may have been lost meanwhile
+        if self._has_previous:  # one that has been waiting for the others may have been lost meanwhile
             on_each(
                 self._moving,
                 lambda name: self._fleet.connections[name].call(serve.ping),
                 "not every device is still there",
             )
 
-    def _stop(self, strays: Sequence[Stray], may_revert: bool) -> None:
-        places: dict[Connection, dict[str, list[str]]] = {}
-        for stray in strays:
-            places.setdefault(stray.connection, {})[stray.device] = list(stray.entities)
-        for name, move in self._moving.items():
-            running = self._fleet.observations[name].entities
+    def _stop(self, strays: Sequence[Stray]) -> None:
+        def stop_stray(index: int) -> None:
+            stray = strays[index]
+            stray.connection.call_as(stray.device, deployments.begin, [*stray.entities], may_revert=self._may_revert)
+
+        def stop_own(device: str) -> None:
+            move = self._moving[device]
+            running = self._fleet.observations[device].entities
             if names := [*move.stop, *(unit["name"] for unit in move.start if unit["name"] in running)]:
-                places.setdefault(self._fleet.connections[name], {})[name] = names
+                self._fleet.connections[device].call(deployments.begin, names, may_revert=self._reverts(device))
 
-        def stop(connection: Connection) -> None:
-            for device, names in places[connection].items():
-                connection.call_as(device, deployments.begin, stop=names, may_revert=may_revert)
-
-        _, failures = attempt(places, stop)
+        # Strays come first. In a shared home, their device's new host would remove the records that find them.
+        failures = [(strays[index].device, why) for index, why in attempt(range(len(strays)), stop_stray)[1].items()]
+        failures = failures or list(attempt(self._moving, stop_own)[1].items())
         if failures:
-            raise DeviceErrors(
-                "not every old entity stopped", ((each.device, why) for each, why in failures.items()), "not_stopped"
-            )
+            raise DeviceErrors("not every old entity stopped", failures, "not_stopped")
 
     def _run_steps(self, steps: dict[str, Command | None], again: bool) -> None:
         jobs = {name: step for name, step in steps.items() if step}
@@ -142,20 +152,40 @@ class Switchover:
         if not self._fleet.only:
             about["entities"] = [name for move in self._moves.values() for name in move.links]
         prunes = not self._fleet.target.makes_devices
+        is_first = self._is_catching_up and all(
+            seen.up_since in (None, number) for seen in self._fleet.observations.values()
+        )
+
+        def confirm(name: str) -> None:
+            self._fleet.connections[name].call(
+                deployments.confirm,
+                number if name in party else None,
+                about,
+                has_previous=self._has_previous and not is_first and name not in self._handed_over,
+                prunes_environments=prunes,
+            )
+
         on_each(
             dict.fromkeys([*party, *self._moving]),
-            lambda name: self._fleet.connections[name].call(
-                deployments.confirm, number=number if name in party else None, about=about, prunes_environments=prunes
-            ),
+            confirm,
             "the new release was ready, but a device that did not hear so goes back. Run `deploy up` again",
         )
         for stray in strays:
-            stray.connection.call_as(stray.device, lifecycle.stop, names=None)
+            if not stray.shares_slot:
+                stray.connection.call_as(stray.device, lifecycle.stop, names=None)
+
+    def _keep_for_inspection(self, strays: Sequence[Stray]) -> None:
+        """A release that failed, with none before it, stays as it is. It is no deployment."""
+        places = [(self._fleet.connections[name], name) for name in self._moving]
+        places += [(stray.connection, stray.device) for stray in strays]
+        reachable = [(connection, device) for connection, device in places if not connection.is_lost]
+        attempt(reachable, lambda place: place[0].call_as(place[1], deployments.keep))
 
     def _revert(self, strays: Sequence[Stray], error: DeviceErrors) -> DeviceErrors:
         self._events.step("Putting the previous release back")
         reachable = [name for name in self._moves if not self._fleet.connections[name].is_lost]
-        restored, failures = attempt(reachable, lambda name: self._fleet.connections[name].call(deployments.revert))
+        own = [name for name in reachable if name not in self._handed_over]
+        restored, failures = attempt(own, lambda name: self._fleet.connections[name].call(deployments.revert))
         outcomes: dict[str, str] = {name: cause.prefixed("it did not go back") for name, cause in failures.items()}
         outcomes |= {
             name: f"it goes back by itself, within {LEASE_SECONDS} s" for name in self._moving if name not in reachable

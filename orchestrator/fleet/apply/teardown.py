@@ -1,7 +1,7 @@
 """Stop what `up` started, on every device that can be reached."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,13 @@ class Teardown:
     collected: list[Path] = field(default_factory=list)  # the folders of runs that nobody had followed to their end
 
 
+@dataclass(frozen=True)
+class _StopOrder:
+    connection: Connection
+    device: str
+    names: Iterable[str] | None  # None takes the whole device down
+
+
 def device_names(fleet: Fleet) -> DeviceNames:
     """For each connection, the device names under which its machine may have files of the cluster."""
     names: DeviceNames = defaultdict(list)
@@ -32,29 +39,53 @@ def device_names(fleet: Fleet) -> DeviceNames:
         claimed.update(earlier)
     for stray in fleet.strays:
         names[stray.connection].append(stray.device)
+    for host, connection in fleet.former.items():
+        if host.device not in names[connection]:
+            names[connection].append(host.device)
     return dict(names)
 
 
 def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str]], dict[Connection, Cause]]:
     """Returns the entities that were stopped on each device, and where some may still run."""
     stopped: dict[str, list[str]] = {}
+    failures: dict[Connection, Cause] = {}
 
-    def stop(connection: Connection) -> None:
-        for device in places[connection]:
-            chosen = fleet.only[device] if fleet.only else None
-            if names := connection.call_as(device, lifecycle.stop, names=None if chosen is None else sorted(chosen)):
-                stopped.setdefault(device, []).extend(names)
+    def stop(orders: list[_StopOrder]) -> None:
+        unstopped = {device for connection in failures for device in places[connection]}
+        shared = unstopped & {stray.device for stray in fleet.strays if stray.shares_slot}
 
-    _, failures = attempt(places, stop)
+        def stop_on(connection: Connection) -> None:
+            for order in orders:
+                if order.connection is connection and order.device not in shared:
+                    names = None if order.names is None else sorted(order.names)
+                    for name in connection.call_as(order.device, lifecycle.stop, names):
+                        if name not in stopped.setdefault(order.device, []):
+                            stopped[order.device].append(name)
+
+        failures.update(attempt((each.connection for each in orders if each.connection not in failures), stop_on)[1])
+
+    everywhere = [
+        _StopOrder(connection, device, fleet.only[device] if fleet.only else None)
+        for connection, devices in places.items()
+        for device in devices
+    ]
+    # Hosts that have the processes come first. Another that shares their home would remove the records that find them.
+    stop([_StopOrder(stray.connection, stray.device, stray.entities) for stray in fleet.strays])
+    stop([each for each in everywhere if fleet.connections.get(each.device) is each.connection])
+    stop([each for each in everywhere if fleet.connections.get(each.device) is not each.connection])
     return dict(sorted(stopped.items())), failures
 
 
-def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dict[Connection, Cause]]:
-    """Returns whether there were any, and where that failed."""
+def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dict[str, Cause]]:
+    """Returns whether there were any, and the devices on which that failed."""
+    hosts: dict[str, list[Connection]] = defaultdict(list)
+    for connection, devices in places.items():
+        for device in devices:
+            hosts[device].append(connection)
 
-    def remove(connection: Connection) -> list[bool]:
-        devices = [device for device in places[connection] if device not in spared]
-        return [connection.call_as(device, purge.purge) for device in devices]
+    def remove(device: str) -> list[bool]:
+        # A device's hosts take turns, since they may share a home.
+        return [connection.call_as(device, purge.purge) for connection in hosts[device]]
 
-    found, failures = attempt(places, remove)
-    return any(any(on_machine) for on_machine in found.values()), failures
+    found, failures = attempt((device for device in hosts if device not in spared), remove)
+    return any(any(on_hosts) for on_hosts in found.values()), failures

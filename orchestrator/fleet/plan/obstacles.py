@@ -12,6 +12,7 @@ from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
 from orchestrator.fleet.plan.plan import Plan, changed_parts, is_broken
+from orchestrator.fleet.strays import is_running
 from orchestrator.protocol.live_files import workers_file
 from orchestrator.wording import some
 
@@ -77,8 +78,7 @@ def other_keys(plan: Plan, fleet: Fleet) -> Obstacles:
     return [
         (name, cause)
         for name, authority, entities in slots
-        if authority not in (None, plan.authority)
-        and any(entity["state"] != "dead" or entity["pid"] for entity in entities.values())
+        if authority not in (None, plan.authority) and any(map(is_running, entities.values()))
     ]
 
 

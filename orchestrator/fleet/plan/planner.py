@@ -53,13 +53,18 @@ def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) ->
     if restart_all or sends_live_files:
         devices = plan_all(restart_all, sends_live_files)
     strays = [
-        Change(stray.device, name, "stop", "its device has left the spec, or moved")
+        Change(stray.device, name, "stop", _whereabouts(stray.device, fleet))
         for stray in fleet.strays
         for name in stray.entities
     ]
     groundwork = fleet.target.changes() + strays
     exposures = find_exposures(topology, checked.experiment)
     return Plan(topology, checked.files(topology), keys.fingerprint, devices, groundwork, fleet.unreachable, exposures)
+
+
+def _whereabouts(device: str, fleet: Fleet) -> str:
+    host = fleet.everyone.get(device)
+    return f"its device moves to {host.where}" if host else "its device has left the spec"
 
 
 def _reason_to_restart_all(devices: dict[str, DevicePlan], fleet: Fleet) -> str | None:
