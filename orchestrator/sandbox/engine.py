@@ -1,13 +1,15 @@
 """The Docker engine: its SDK to inspect and to stage faults, and its CLI to build and for Compose."""
 
+import json
 import os
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from docker.context import ContextAPI
+from docker.context.config import get_current_context_name
 from docker.errors import DockerException
 
 import docker
@@ -17,13 +19,57 @@ API_SECONDS = 60
 _WITHOUT = "or simulate without Docker: --on local"
 
 
-def endpoint() -> str:
-    """Where the SDK and the CLI will both look for the engine."""
+@dataclass(frozen=True)
+class Endpoint:
+    address: str
+    tls: dict[str, str] = field(default_factory=dict)  # the variables that give the SDK a context's certificates
+
+
+def find_endpoint() -> Endpoint:
+    """Where the `docker` command looks for the engine, so that the SDK looks there too."""
+    if not os.environ.get("DOCKER_CONTEXT") and get_current_context_name() == "default":
+        return Endpoint(os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock")
+    # The SDK takes a context that it cannot find for the default one, and finds none unless there is a config.json.
+    done = _docker(["context", "inspect", "--format", "{{json .}}"], API_SECONDS, errors_to=subprocess.PIPE)
+    if done.returncode:
+        fix = "Name one from `docker context ls`, in DOCKER_CONTEXT or with `docker context use`."
+        raise DeployError(f"Docker cannot use its context: {done.stderr.strip()}", "docker_unavailable", fix)
+    context = json.loads(done.stdout)
+    engine = context["Endpoints"]["docker"]
+    if context["Name"] == "default" or not context["TLSMaterial"]:
+        return Endpoint(engine["Host"])
+    certificates = os.path.join(context["Storage"]["TLSPath"], "docker")
+    verifies = "" if engine["SkipTLSVerify"] else "1"
+    return Endpoint(engine["Host"], {"DOCKER_CERT_PATH": certificates, "DOCKER_TLS_VERIFY": verifies})
+
+
+def _require_command() -> None:
+    if not shutil.which("docker"):
+        raise DeployError(
+            "there is no `docker` command", "docker_unavailable", f"Install Docker with its Compose plugin, {_WITHOUT}."
+        )
+
+
+def _docker(arguments: list[str], seconds: float, errors_to: int) -> subprocess.CompletedProcess[str]:
+    _require_command()
+    # COMPOSE_FILE and its kin, meant for the user's own projects, must not reach ours.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("COMPOSE_")}
     try:
-        context = ContextAPI.get_current_context()
-    except DockerException:
-        context = None
-    return os.environ.get("DOCKER_HOST") or (context and context.Host) or "unix:///var/run/docker.sock"
+        return subprocess.run(
+            ["docker", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors_to,
+            env=environment,
+            cwd="/",  # nor may a .env file
+            errors="replace",
+            text=True,
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        raise DeployError(
+            f"`docker {arguments[0]}` did not finish in {seconds:.0f} s", "docker_failed", "Check `docker info`."
+        ) from None
 
 
 def _is_forbidden(error: BaseException | None) -> bool:
@@ -34,8 +80,9 @@ def _is_forbidden(error: BaseException | None) -> bool:
 
 
 class Engine:
-    def __init__(self) -> None:
-        self.endpoint = endpoint()
+    def __init__(self, endpoint: Endpoint | None = None) -> None:
+        endpoint = endpoint or find_endpoint()
+        self.endpoint = endpoint.address
         self._has_compose = False
         where = urlsplit(self.endpoint)
         if where.scheme in ("tcp", "ssh") and where.hostname not in ("127.0.0.1", "localhost"):
@@ -43,16 +90,12 @@ class Engine:
                 f"the Docker engine at {self.endpoint} is on another machine, and simulated devices are reached on "
                 "127.0.0.1",
                 "docker_unavailable",
-                "Unset DOCKER_HOST, or switch with `docker context use`.",
+                "Unset DOCKER_HOST and DOCKER_CONTEXT, or switch with `docker context use`.",
             )
-        if not shutil.which("docker"):
-            raise DeployError(
-                "there is no `docker` command",
-                "docker_unavailable",
-                f"Install Docker with its Compose plugin, {_WITHOUT}.",
-            )
+        _require_command()
+        variables = {**os.environ, **endpoint.tls, "DOCKER_HOST": self.endpoint}
         try:
-            self._api = docker.from_env(timeout=API_SECONDS).api
+            self._api = docker.from_env(timeout=API_SECONDS, environment=variables).api
         except (DockerException, OSError) as error:
             if _is_forbidden(error):
                 fix = "Join the docker group (`sudo usermod -aG docker $USER`) and log in again"
@@ -84,24 +127,7 @@ class Engine:
             )
 
     def attempt(self, arguments: list[str], seconds: float) -> subprocess.CompletedProcess[str]:
-        # COMPOSE_FILE and its kin, meant for the user's own projects, must not reach ours.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("COMPOSE_")}
-        try:
-            return subprocess.run(
-                ["docker", *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=environment,
-                cwd="/",  # nor may a .env file
-                errors="replace",
-                text=True,
-                timeout=seconds,
-            )
-        except subprocess.TimeoutExpired:
-            raise DeployError(
-                f"`docker {arguments[0]}` did not finish in {seconds:.0f} s", "docker_failed", "Check `docker info`."
-            ) from None
+        return _docker(arguments, seconds, errors_to=subprocess.STDOUT)
 
     def run(self, arguments: list[str], seconds: float, purpose: str, fix: str) -> None:
         done = self.attempt(arguments, seconds)

@@ -27,10 +27,11 @@ from orchestrator.sandbox.containers import (
     list_subnets,
     network_name,
 )
-from orchestrator.sandbox.engine import Engine, endpoint
+from orchestrator.sandbox.engine import Endpoint, Engine, find_endpoint
 from orchestrator.sandbox.limits import require_support
 from orchestrator.sandbox.subnet import assign_addresses, choose_subnet, host_routes
 from orchestrator.spec.cluster import Cluster, Hardware
+from orchestrator.storage import write_private
 from orchestrator.wording import count, some
 
 
@@ -46,9 +47,11 @@ class DockerTarget(DialledTarget):
         # This is not beside the spec, so that every checkout can log in.
         self._folder = locations.home("docker", self._project).absolute()
         self._access = Access(self._folder)
+        self._engine_file = self._folder / "engine"
 
     def describe(self) -> str:
-        return f"{count(len(self.cluster.devices), 'device')} as containers of {self._project}, at {endpoint()}"
+        devices = count(len(self.cluster.devices), "device")
+        return f"{devices} as containers of {self._project}, at {self._endpoint.address}"
 
     def hosts(self) -> list[DeviceHost]:
         return [DeviceHost(device) for device in self.cluster.devices]
@@ -105,6 +108,7 @@ class DockerTarget(DialledTarget):
         if not self.changes():
             return
         self._access.make_key()
+        write_private(self._engine_file, self._endpoint.address.encode())
         services = self._services()
         existing = self._containers
         new = [
@@ -175,9 +179,23 @@ class DockerTarget(DialledTarget):
         devices = self.cluster.devices.items()
         return {device: Service(device, self._addresses[device], name, key, each.hardware) for device, each in devices}
 
+    def _require_same_engine(self) -> None:
+        """Another engine has none of the containers, so `down` would end well and leave them running."""
+        made_at = self._engine_file.read_text(encoding="utf-8") if self._engine_file.exists() else None
+        if made_at and made_at != self._endpoint.address:
+            raise DeployError(
+                f"its containers were made by the Docker engine at {made_at}, and not at {self._endpoint.address}",
+                "docker_unavailable",
+                f"Switch back, with DOCKER_CONTEXT or DOCKER_HOST. If that engine is gone, delete {self._engine_file}.",
+            )
+
+    @cached_property
+    def _endpoint(self) -> Endpoint:
+        return find_endpoint()
+
     @cached_property
     def _engine(self) -> Engine:
-        return Engine()
+        return Engine(self._endpoint)
 
     @cached_property
     def _architecture(self) -> str:
@@ -189,6 +207,8 @@ class DockerTarget(DialledTarget):
         containers = list_containers(self._engine, self._project)
         if containers:
             self._access.write_config(containers)
+        else:
+            self._require_same_engine()
         return containers
 
     @cached_property
