@@ -1,7 +1,8 @@
-"""Runs torchrun, in a folder that outlasts releases: `launch.py ADDRESS TORCHRUN_ARGUMENTS...`."""
+"""Runs torchrun, in a folder that outlasts releases: `launch.py BIND_ADDRESS TORCHRUN_ARGUMENTS...`."""
 
 from __future__ import annotations
 
+import argparse
 import fcntl
 import os
 import shutil
@@ -18,7 +19,7 @@ _GET_ADDRESS = 0x8915  # Linux's SIOCGIFADDR
 
 
 def interface_with(address: str) -> str | None:
-    """Left alone, Gloo advertises the host's name, which peers often cannot resolve."""
+    """The interface whose first address this is."""
     names = [name for _, name in socket.if_nameindex()]
     if address.startswith("127."):
         return names[0]  # the loopback interface comes first
@@ -33,14 +34,34 @@ def interface_with(address: str) -> str | None:
     return None
 
 
-def main(address: str, *arguments: str) -> None:
+def is_own(address: str) -> bool:
+    """Behind NAT it is not."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind((address, 0))
+        except OSError:
+            return False
+    return True
+
+
+def direct_gloo(address: str, given: argparse.Namespace) -> None:
+    """Left alone, Gloo advertises the address of the host's name, which on Debian is 127.0.1.1."""
+    if "GLOO_SOCKET_IFNAME" in os.environ:
+        return
+    if interface := interface_with(address):
+        os.environ["GLOO_SOCKET_IFNAME"] = interface
+    elif is_own(address):
+        given.training_script_args = [address, given.training_script, *given.training_script_args]
+        given.training_script = str(Path(__file__).with_name("rank.py"))
+
+
+def main(bind: str, *arguments: str) -> None:
     work = Path(os.environ["DEPLOY_STATE"], "work")
     shutil.copytree(Path(__file__).with_name("code"), work, dirs_exist_ok=True)
     os.chdir(work)
-    if interface := interface_with(address):
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     print(f"working in {work}", flush=True)
     given = run.parse_args(list(arguments))
+    direct_gloo(given.local_addr if bind == "0.0.0.0" else bind, given)
     # The first node's torchrun would close the store while the others still wait on it at their exit.
     store = None
     if given.node_rank == 0:

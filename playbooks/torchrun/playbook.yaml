@@ -1,7 +1,7 @@
 # Your own script, under torchrun on every device. `deploy up` installs it, and `deploy run` launches it.
 unencrypted: true
 needs: {python: "3.10", bits: 64, glibc: "2.28"}
-files: [launch.py]
+files: [launch.py, rank.py]
 requirements: [-r ../pytorch.txt]
 indexes:
   torch: https://download.pytorch.org/whl/cpu

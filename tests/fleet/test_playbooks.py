@@ -102,10 +102,12 @@ def test_stock_is_started_configured_restarted_as_one_and_stopped(workspace, lab
 
 
 SCRIPT = """
-import sys, time, torch, torch.distributed as dist
+import os, subprocess, sys, time, torch, torch.distributed as dist
 from helper import GREETING
 
 dist.init_process_group("gloo")
+listening = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
+print("".join(f"Gloo is at {line.split()[3]}\\n" for line in listening if f"pid={os.getpid()}," in line), end="")
 total = torch.tensor([dist.get_rank() + 1.0])
 dist.all_reduce(total)
 print(f"{GREETING} from {dist.get_rank()} of {dist.get_world_size()}: {total.item()} {sys.argv[1:]}\\n", end="")
@@ -117,9 +119,23 @@ dist.destroy_process_group()
 """
 
 
+@pytest.fixture
+def second_address(lab, firewall):
+    """One more on host1's interface. No other host can dial its first."""
+    dialler, host, _ = lab.hosts
+    address = host.ipv4.rpartition(".")[0] + ".200"
+    host.run("ip", "address", "add", f"{address}/24", "dev", "eth0")
+    firewall(host, f"ip saddr {dialler.ipv4} ip daddr {host.ipv4} tcp flags == syn reject with tcp reset")
+    yield address
+    host.run("ip", "address", "delete", f"{address}/24", "dev", "eth0")
+
+
 @pytest.mark.timeout(1800)
-def test_torchrun_runs_the_users_script_on_two_hosts(workspace, lab):
-    devices = {"second": {"ssh": "host1", "processes": 2}, "first": {"ssh": "host0"}}
+def test_torchrun_runs_the_users_script_on_two_hosts(workspace, lab, second_address):
+    devices = {
+        "second": {"ssh": "host1", "processes": 2, "ipv4": second_address},
+        "first": {"ssh": "host0", "bind": "0.0.0.0"},
+    }
     spec = {"name": unique_name(), "playbook": "torchrun", "devices": devices, "main_server": {"device": "first"}}
     workspace.write("config", lab.ssh_config())
     workspace.write("train.py", SCRIPT)
@@ -130,6 +146,8 @@ def test_torchrun_runs_the_users_script_on_two_hosts(workspace, lab):
     done = workspace.cli("up", "--run", "--json")
     for device, rank in (("first", 0), ("second", 1), ("second", 2)):
         assert f"{device}: hello from {rank} of 3: 6.0 ['{{{{ a }}}}; $b']" in done.stderr
+    gloo = set(re.findall(r"(\w+): Gloo is at ([\d.]+)", done.stderr))
+    assert gloo == {("first", lab.hosts[0].ipv4), ("second", second_address)}
     assert "hello from 0" in (workspace.folder / json.loads(done.stdout)["folder"] / "logs/first.log").read_text()
     result = workspace.project().runs()[-1]
     brought = [path.relative_to(result.folder / "files").as_posix() for path in result.files]
