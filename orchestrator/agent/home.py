@@ -7,6 +7,7 @@ import fcntl
 import os
 import time
 
+from .services import UNITS_FOLDER
 from .transfer import remove_tree, sync
 
 TYPE_CHECKING = False
@@ -20,11 +21,12 @@ _RESERVED_AT_ONCE = 16 << 20
 
 def try_out(request: Request) -> HomeTrial:
     slot = request.slot
-    failures: list[HomeFailure] = []
     for path in (slot.root, slot.environment(""), os.path.join(slot.home, "locks")):
-        if failure := _try_writing(_nearest(path)):
+        if failure := try_writing(path):
             return {"home": slot.home, "failures": [failure]}
-    folder = _scratch_folder(_nearest(slot.home))
+    failures: list[HomeFailure] = []
+    folder = _scratch_path(_nearest(slot.home))
+    os.mkdir(folder)
     try:
         file = os.path.join(folder, "file")
         with open(file, "w") as written:
@@ -37,6 +39,27 @@ def try_out(request: Request) -> HomeTrial:
     finally:
         remove_tree(folder)
     return {"home": slot.home, "failures": failures}
+
+
+def try_writing(folder: str) -> HomeFailure | None:
+    folder = _nearest(folder)
+    path = _scratch_path(folder)
+    try:
+        file = open(path, "xb", buffering=0)  # noqa: SIM115
+        try:
+            with file:
+                file.write(os.urandom(8192))
+            sync(path)  # a file server reports a quota only now
+        finally:
+            os.unlink(path)
+    except OSError as error:
+        return _failure("write", folder, error)
+    return None
+
+
+def try_service_folder(request: Request) -> HomeFailure | None:
+    """systemd's folder is in the login's own home, wherever the device's `home` is."""
+    return try_writing(os.path.expanduser(UNITS_FOLDER))
 
 
 def try_room(request: Request, size: int, files: int, seconds: float) -> HomeFailure | None:
@@ -81,25 +104,8 @@ def _nearest(path: str) -> str:
     return path
 
 
-def _scratch_folder(parent: str) -> str:
-    folder = os.path.join(parent, f".deploy-trial.{os.urandom(4).hex()}")
-    os.mkdir(folder)
-    return folder
-
-
-def _try_writing(folder: str) -> HomeFailure | None:
-    path = os.path.join(folder, f".deploy-trial.{os.urandom(4).hex()}")
-    try:
-        file = open(path, "xb", buffering=0)  # noqa: SIM115
-        try:
-            with file:
-                file.write(os.urandom(8192))
-            sync(path)  # a file server reports a quota only now
-        finally:
-            os.unlink(path)
-    except OSError as error:
-        return _failure("write", folder, error)
-    return None
+def _scratch_path(folder: str) -> str:
+    return os.path.join(folder, f".deploy-trial.{os.urandom(4).hex()}")
 
 
 def _lock(file: str) -> None:
@@ -145,6 +151,12 @@ def _keep_private(file: str) -> None:
         raise OSError(f"a file that is made private has the mode {mode:o}")
 
 
+def _make_temporary_file(file: str) -> None:
+    import tempfile
+
+    tempfile.TemporaryFile().close()
+
+
 _TRIALS = {
     "privacy": _keep_private,
     "locks": _lock,
@@ -152,4 +164,5 @@ _TRIALS = {
     "hard links": _hard_link,
     "programs": _execute,
     "sockets": _listen,
+    "temporary files": _make_temporary_file,
 }

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .slot import Slot
 
 STARTER = "\0starter\0"
+UNITS_FOLDER = "~/.config/systemd/user"
 _EMPTY_LIST = "as 0"  # as busctl prints it
 _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
 
@@ -29,7 +30,7 @@ def configure(request: Request, text: str | None) -> None:
         SERVICE.remove(slot.root)
     if text:
         _linger("start at boot")
-        folder = os.path.expanduser("~/.config/systemd/user")
+        folder = os.path.expanduser(UNITS_FOLDER)
         name = _unit_name(slot)
         path = os.path.join(folder, name)
         link = os.path.join(folder, "default.target.wants", name)
@@ -90,8 +91,17 @@ def launch_outside_session(slot: Slot, names: list[str]) -> None:
         )
 
 
+def linger_needed(request: Request, autostart: bool) -> str | None:
+    """The login's name, if `up` would have to turn its lingering on."""
+    return _user() if (autostart or logout_kills()) and not _lingers() else None
+
+
+def _lingers() -> bool:
+    return os.path.exists(f"/var/lib/systemd/linger/{_user()}")
+
+
 def _linger(purpose: str) -> None:
-    if not os.path.exists(f"/var/lib/systemd/linger/{_user()}"):
+    if not _lingers():
         code, output = _run("loginctl", "--no-ask-password", "enable-linger")
         if code:
             fix = f"Run `sudo loginctl enable-linger {_user()}` there."

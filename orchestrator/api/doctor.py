@@ -3,13 +3,14 @@
 import platform
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from orchestrator import locations
-from orchestrator.agent import home, ports
+from orchestrator.agent import home, ports, services
 from orchestrator.api.checks import report_missing_secrets
 from orchestrator.api.open_ports import open_port_problems
 from orchestrator.api.selection import Selection
@@ -100,7 +101,13 @@ def _judge(device: str, subject: str, found: str, *, is_well: bool, fix: str, se
 
 def _operator(chosen: Selection) -> Iterator[Finding]:
     yield Finding(HERE, "python", OK, f"{platform.python_version()} on {platform.system()} {platform.machine()}")
+    if (encoding := sys.getfilesystemencoding()) != "utf-8":
+        fix = "If your files' names are in UTF-8, set PYTHONUTF8=1."
+        yield Finding(HERE, "locale", WARNING, f"file names are read as {encoding}", fix)
     cache = locations.cache("data").absolute()
+    for folder, otherwise in ((chosen.local_state.keys.parent, "move the project"), (cache, "set DEPLOY_CACHE")):
+        if failure := home.try_writing(str(folder)):
+            yield replace(_failure(HERE, "files", explain(failure, otherwise)), code="file_error")
     free = shutil.disk_usage(next(folder for folder in cache.parents if folder.exists())).free
     fix = "Make room, or set DEPLOY_CACHE."
     yield _judge(HERE, "disk", f"{size(free)} free", is_well=free > PYTORCH_DISK, fix=fix, severity=WARNING)
@@ -119,6 +126,7 @@ def _ssh_version() -> str | None:
 def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Finding]:
     """There is no `plan` when the spec has mistakes."""
     homes, untried = attempt(fleet.connections, lambda name: try_home(fleet.connections[name]))
+    services_found, _ = attempt(homes, lambda name: list(_systemd(name, fleet, plan)))
     for name, host in fleet.hosts.items():
         if name in fleet.unreachable:
             cause = fleet.unreachable[name]
@@ -134,9 +142,7 @@ def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Findi
             yield _disk(name, fleet, plan)  # one device at a time, since they may share a disk
             yield _memory(name, seen, plan, is_native)
             yield from _dates(name, seen, uses_certificates=is_native)
-            if plan and plan.devices[name].release.service:
-                found = "systemd runs" if seen.has_systemd else "there is no systemd"
-                yield _judge(name, "autostart", found, is_well=seen.has_systemd, fix="Remove `autostart`.")
+            yield from services_found.get(name, [])
     if plan:
         for name, cause in other_keys(plan, fleet):
             yield _failure(name, "keys", cause)
@@ -147,7 +153,7 @@ def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Findi
 def _platform(name: str, seen: Observation, shortfalls: list[Cause]) -> Iterator[Finding]:
     failures = {"python" if cause.code == "no_python" else "platform": cause for cause in shortfalls}
     system = str(seen.platform).partition(" on ")[2]
-    for subject, found in (("python", dotted(seen.platform.python)), ("platform", system)):
+    for subject, found in (("python", f"{dotted(seen.platform.python)} at {seen.python}"), ("platform", system)):
         if subject in failures:
             yield _failure(name, subject, failures[subject])
         else:
@@ -207,6 +213,20 @@ def _dates(name: str, seen: Observation, uses_certificates: bool) -> Iterator[Fi
         else:
             found = f"{days:.0f} days left"
             yield _judge(name, "certificate", found, is_well=days > RENEWAL.days, fix=fix, severity=WARNING)
+
+
+def _systemd(name: str, fleet: Fleet, plan: Plan | None) -> Iterator[Finding]:
+    connection = fleet.connections[name]
+    has_systemd = fleet.observations[name].has_systemd
+    autostart = bool(plan and plan.devices[name].release.service)
+    if autostart and (failure := connection.call(home.try_service_folder)):
+        yield _failure(name, "autostart", explain(failure, otherwise="remove `autostart`"))
+    elif autostart:
+        found = "systemd runs" if has_systemd else "there is no systemd"
+        yield _judge(name, "autostart", found, is_well=has_systemd, fix="Remove `autostart`.")
+    if has_systemd and (user := connection.call(services.linger_needed, autostart)):
+        found = "entities need the login to linger, which `up` turns on only if logind lets it"
+        yield Finding(name, "linger", WARNING, found, f"Run `sudo loginctl enable-linger {user}` there.")
 
 
 def _ports(fleet: Fleet, plan: Plan) -> Iterator[Finding]:

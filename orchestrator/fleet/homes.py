@@ -44,12 +44,16 @@ def try_home(connection: Connection) -> HomeReport:
     return HomeReport(trial["home"], {failure["ability"]: explain(failure) for failure in trial["failures"]})
 
 
-def explain(failure: HomeFailure) -> Cause:
+def explain(failure: HomeFailure, otherwise: str = "give the device another `home`") -> Cause:
+    """`otherwise` is the way out for those who cannot mend it."""
+    if failure["ability"] == "temporary files":
+        fix = "Make /tmp writable, or set TMPDIR for the login."
+        return Cause(f"it cannot make a temporary file: {failure['text']}", "device_file_error", fix)
     if failure["ability"] in _LACKS and failure["error"] not in _FULL:
         lack, remedy = _LACKS[failure["ability"]]
         what = f"{lack}: {failure['text']}"
     else:
         what, remedy = _WRITE_ERRORS.get(failure["error"], (f"cannot be written: {failure['text']}", "Check its disk"))
     is_full = failure["error"] in _FULL or failure["ability"] == "inodes"
-    fix = f"{remedy}, or give the device another `home`."
+    fix = f"{remedy}, or {otherwise}."
     return Cause(f"{failure['path']} {what}", "disk_full" if is_full else "device_file_error", fix)

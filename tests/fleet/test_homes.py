@@ -1,6 +1,8 @@
 """Homes as people have them. `doctor` and `up` name what one lacks, and `down` works all the same."""
 
+import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +13,7 @@ from orchestrator.errors import DeployError
 from testbed.hosts import UID, run
 from tests.conftest import unavailable
 from tests.support.wheels import make_wheel, use_only
-from tests.support.workspace import WEB_PLAYBOOK, is_running, wait_until
+from tests.support.workspace import DEPLOY, WEB_PLAYBOOK, is_running, wait_until
 
 
 @pytest.fixture
@@ -142,6 +144,31 @@ def test_doctor_finds_a_folder_that_sudo_left_and_a_file_in_the_way(web, lab):
     ]
 
 
+def test_doctor_tries_the_folders_outside_the_home_too(workspace, disk, monkeypatch):
+    read_only = "for d in /tmp /var/tmp /; do mount --rbind $d $d && mount -o remount,bind,ro $d; done"
+    inside = f'{read_only}; cd /proc; unset TMPDIR; exec {sys.executable} "$@"'
+    script = workspace.write("python", f'#!/bin/sh\nexec unshare --mount sh -c {shlex.quote(inside)} sh "$@"\n')
+    script.chmod(0o755)
+    workspace.spec["devices"]["edge"]["python"] = str(script)
+    workspace.save().write("web.yaml", WEB_PLAYBOOK | {"when_ready": {"command": ["true"]}})
+    workspace.spec["main_server"]["device"] = "edge"
+    [failure] = complaints(workspace.save())
+    assert "cannot make a temporary file" in failure.found and "TMPDIR" in failure.fix
+
+    monkeypatch.setenv("DEPLOY_CACHE", str(script / "cache"))
+    [here] = [each for each in workspace.project().doctor().findings if each.check == "files"]
+    assert (here.result, here.found) == ("failed", f"{script} is a file, where a folder is needed")
+
+
+def test_doctor_tries_systemds_folder_for_autostart(web, lab):
+    (folder := lab.hosts[1].home / ".config").mkdir()
+    try:
+        found = {each.device: each.found for each in complaints(web.save(web.spec | {"autostart": True}))}
+    finally:
+        folder.rmdir()
+    assert found["edge"] == "/home/.config is not writable by the login"
+
+
 @pytest.fixture(scope="module")
 def latin1(lab):
     """The variables that select a real Latin-1 locale."""
@@ -169,3 +196,15 @@ def test_a_latin_1_login_takes_any_file_name_value_and_argument(web, lab, latin1
         wait_until(lambda: f"{TEXT} {TEXT} {TEXT}" in [line.text for line in web.project().logs()])
         assert web.changes() == {} and (lab.hosts[0].home / TEXT).exists()
         web.project().down(purge=True)
+
+
+def test_doctor_tells_an_operator_under_latin_1_why_a_file_is_not_found(workspace, latin1):
+    def doctor(**variables):
+        env = os.environ | latin1 | variables
+        done = subprocess.run([*DEPLOY, "doctor", "--json"], cwd=workspace.folder, env=env, capture_output=True)
+        return {each["check"]: each for each in json.loads(done.stdout)["checks"] if each["result"] != "ok"}
+
+    workspace.with_web(WEB_PLAYBOOK | {"files": [f"{TEXT}.txt"]}).write(f"{TEXT}.txt", TEXT)
+    found = doctor()
+    assert "there is no file" in found["spec"]["found"] and "PYTHONUTF8=1" in found["locale"]["fix"]
+    assert not doctor(PYTHONUTF8="1").keys() & {"spec", "locale"}

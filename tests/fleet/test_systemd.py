@@ -66,6 +66,8 @@ def test_entities_outlive_a_logout_that_kills_and_return_after_a_reboot(workspac
     def processes():
         return device.exec_run("pgrep -c -u pi -f http.server").output.strip()
 
+    [linger] = [each for each in workspace.project().doctor().findings if each.check == "linger"]
+    assert linger.result == "warning" and "sudo loginctl enable-linger pi" in linger.fix
     with pytest.raises(DeployError, match=r"KillUserProcesses.*sudo loginctl enable-linger pi"):
         workspace.project().up()
     device.exec_run("loginctl enable-linger pi")

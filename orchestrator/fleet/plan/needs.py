@@ -28,6 +28,8 @@ def is_essential(ability: str, release: Release) -> bool:
         return is_native or has_executables or any(map(_has_pytorch, release.environments.values()))
     if ability == "sockets":
         return any(unit.ready == "health" for unit in release.units.values())
+    if ability == "temporary files":  # checks and steps write their output to one
+        return bool(release.when_ready or any(each.check for each in release.environments.values()))
     return ability != "privacy"
 
 
