@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_network
 from pathlib import PurePosixPath
 
+from orchestrator.agent.jobs import UNCOLLECTED_FILE
 from orchestrator.agent.stored_runs import COLLECTED
 from orchestrator.domain.topology import API_SERVER
 from orchestrator.protocol.filenames import RUNS_FOLDER
@@ -56,7 +57,8 @@ def has_uncollected_runs(engine: Engine, container: Container) -> bool:
     with engine.api("list a container's files") as api:
         paths = {change["Path"] for change in api.diff(container.id) or ()}
     runs = [path for path in paths if PurePosixPath(path).match(f"entities/{API_SERVER}/{RUNS_FOLDER}/*")]
-    return any(f"{run}/{COLLECTED}" not in paths for run in runs)
+    has_job = any(PurePosixPath(path).match(f"entities/*/{UNCOLLECTED_FILE}") for path in paths)
+    return has_job or any(f"{run}/{COLLECTED}" not in paths for run in runs)
 
 
 def has_volumes(engine: Engine, project: str) -> bool:

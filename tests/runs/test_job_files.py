@@ -9,13 +9,13 @@ from orchestrator.fleet.inspect.download import Download
 from tests.support.workspace import wait_until
 
 
-def job(workspace, script):
+def job(workspace, script, on="local"):
     """It works where torchrun's does, beside a copy of the user's files."""
     start = 'cd "$DEPLOY_STATE/work" && cp -Rp "$1/." . && '
     workspace.with_web({"job": {"command": ["sh", "-c", start + script, "sh", "{{ code }}", "{{ device.name }}"]}})
     workspace.write("train.py", "")
     workspace.write("notes.txt", "mine")
-    project = workspace.save(workspace.spec | {"files": ["train.py", "notes.txt"]}).project()
+    project = workspace.save(workspace.spec | {"files": ["train.py", "notes.txt"]}).project(on=on)
     project.up()
     return project
 
@@ -57,3 +57,12 @@ def test_files_that_cannot_be_saved_are_kept_there_until_they_can(workspace, mon
     project.down(purge=True)
     assert files_of(project.runs()[-1]) == {"hub/model.pt": "hub\n", "edge/model.pt": "edge\n"}
     assert not workspace.slot("hub").exists()
+
+
+def test_a_container_is_not_replaced_with_the_only_copy(workspace, engine):
+    project = job(workspace, "echo $2 > model.pt", on="docker")
+    project.start()
+    wait_until(lambda: {each.state for each in workspace.entities().values()} == {"finished"})
+    workspace.spec["devices"]["edge"]["memory"] = "200M"
+    workspace.save().project().up()
+    assert [files_of(run) for run in project.runs()] == [{"edge/model.pt": "edge\n"}]
