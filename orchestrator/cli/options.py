@@ -39,7 +39,10 @@ Wait = Annotated[
     float, typer.Option(min=0, max=86_400, metavar="SECONDS", help="How long to wait for another command's lock.")
 ]
 Timeout = Annotated[
-    float, typer.Option(min=0, max=86_400, metavar="SECONDS", help="How long entities may take to be ready.")
+    float,
+    typer.Option(
+        min=0, max=86_400, metavar="SECONDS", help="How long entities may take to be ready, apart from loading."
+    ),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Go ahead even if it disturbs a run in progress.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]

@@ -1,5 +1,6 @@
 """Get a cluster that is up ready for a run: give its devices the run's models and groups, and see who is there."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ from orchestrator.compiler.release.builder import with_checksums
 from orchestrator.compiler.release.keys import Keys
 from orchestrator.compiler.release.release import CERTIFICATE, SECRET, Release, Unit
 from orchestrator.domain.topology import Topology
-from orchestrator.errors import Cause
+from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
-from orchestrator.fleet.apply.readiness import find_unready, last_log_lines, why_unready
+from orchestrator.fleet.apply.readiness import ReadyClock, find_unready, last_log_lines, why_unready
 from orchestrator.fleet.apply.transfer import send
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, attempt
@@ -232,6 +233,7 @@ class Preparation:
 
     def _await_ready(self) -> None:
         started = time.monotonic()
+        clock = ReadyClock(self._fleet)
         pending = self.topology.entities.keys() - self._absent.keys()
         is_announced = False
         while unready := self._unready(pending):
@@ -242,7 +244,10 @@ class Preparation:
                     self._absent |= unready
                     return
             else:
-                self._require_hope(unready, waited)
+                for device in {each.device for each in unready.values()} & self._fleet.connections.keys():
+                    with contextlib.suppress(DeployError):  # The next look finds a device that is lost.
+                        clock.look(device, sorted(pending), READY_SECONDS)
+                self._require_hope(unready, clock.waited)
             if waited > NOTICE_SECONDS and not is_announced:
                 self._events.step(f"Waiting for {some(unready)} to be ready")
                 is_announced = True
