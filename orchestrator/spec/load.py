@@ -24,7 +24,7 @@ def load_cluster(path: Path, devices_file: Path | None = None) -> Cluster:
 
 def resolve_cluster(document: Document, devices_file: Path | None) -> Cluster:
     spec = validate(document, Spec, _STAND_INS)
-    overlay = _load_overlay(devices_file, document) if devices_file else None
+    overlay = _load_overlay(devices_file, document, spec) if devices_file else None
     if overlay:
         report_overlaid_settings(document, overlay.document)
     devices = Devices(DevicesDocument(document, spec), overlay)
@@ -53,9 +53,12 @@ def resolve_cluster(document: Document, devices_file: Path | None) -> Cluster:
     return cluster
 
 
-def _load_overlay(path: Path, spec: Document) -> DevicesDocument:
+def _load_overlay(path: Path, spec_document: Document, spec: Spec) -> DevicesDocument:
+    from orchestrator.spec.inventory.overlay import read_overlay  # only --devices needs it
+
     try:
-        document = Document(path)
+        document = read_overlay(path, spec.devices)
+        spec_document.notes += document.notes
         return DevicesDocument(document, validate(document, DevicesFile))
     except SpecError as error:
-        raise SpecError(spec.problems + error.problems) from None
+        raise SpecError(spec_document.problems + error.problems) from None

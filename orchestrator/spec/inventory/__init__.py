@@ -1,0 +1,1 @@
+"""An Ansible inventory as the `--devices` file."""
