@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.fleet.ssh import session
+from orchestrator.fleet.ssh import config as ssh_config
 from testbed.hosts import PASSWORD, Lab, make_key, run
 from tests.support.terminal import AtTerminal
 from tests.support.workspace import fetch, wait_until
@@ -100,8 +100,8 @@ def test_a_user_certificate_works_beside_its_key_by_name_and_in_the_agent(web, l
     ("options", "line", "cause"),
     [
         ((), "", None),
-        (("-n", "another"), "", "its certificate is for another"),
-        (("-V", "-2d:-1d"), "", "its certificate has expired"),
+        (("-n", "another"), "", "name is not a listed principal"),
+        (("-V", "-2d:-1d"), "", "does not count: expired"),
         ((), "@revoked *", "revoked"),
     ],
 )
@@ -192,7 +192,7 @@ def test_any_login_shell_and_what_it_prints_are_harmless(web, lab, user, script,
 
 
 def test_a_login_that_freezes_ends_at_its_deadline_and_the_others_go_on(web, lab, firewall, monkeypatch):
-    monkeypatch.setattr(session, "HANDSHAKE_SECONDS", 3)
+    monkeypatch.setattr(ssh_config, "LOGIN_SECONDS", 3)
     firewall(lab.hosts[1], "tcp dport 22 quota over 300 bytes drop")
     status = web.project().status()
     assert list(status.unreachable) == ["edge"] and "no answer while logging in" in status.unreachable["edge"]

@@ -7,7 +7,7 @@ import pytest
 from orchestrator.events import Events
 from orchestrator.fleet import fleet as fleet_module
 from orchestrator.fleet.fleet import Fleet
-from orchestrator.fleet.ssh import session
+from orchestrator.fleet.ssh import config
 from orchestrator.fleet.targets.target import Credentials, SshTarget
 from orchestrator.spec.load import load_cluster
 from tests.support.experiments import one_device
@@ -18,7 +18,7 @@ from tests.support.workspace import unique_name
 def survey(workspace, monkeypatch):
     """Gives the cause for a device whose port accepts connections and says nothing."""
     monkeypatch.setattr(fleet_module, "EARLY_SECONDS", 0.2)
-    monkeypatch.setattr(session, "HANDSHAKE_SECONDS", 2)
+    monkeypatch.setattr(config, "LOGIN_SECONDS", 2)
 
     def run(setting, can_spare):
         address = f"HostName 127.0.0.1\nPort {listener.getsockname()[1]}"

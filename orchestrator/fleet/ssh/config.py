@@ -1,21 +1,23 @@
 """Resolve a destination with `ssh -G`, so that it means here exactly what it means to OpenSSH."""
 
-import getpass
 import os
 import re
 import shlex
 import socket
 import subprocess
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.fleet.connection import Unreachable
 
 Settings = dict[str, list[str]]  # what `ssh -G` prints. A keyword may have several values.
 
+LOGIN_SECONDS = 20  # of silence, after which a login is given up
 MAX_JUMPS = 8
 _RESOLVING = threading.Semaphore(8)  # each takes a process and three pipes
+# Fabric would pass over these, and they decide how a host is reached or whether it is trusted.
+_NOT_PLAIN = ("proxycommand", "bindaddress", "bindinterface", "knownhostscommand", "revokedhostkeys", "certificatefile")
 
 
 @dataclass(frozen=True)
@@ -24,28 +26,40 @@ class Login:
     host: str
     port: int
     user: str
-    key_alias: str | None
+    key_name: str  # the host's name in known_hosts
     known_hosts: tuple[Path, ...]
     strictness: str  # true, ask, accept-new or false
     identities: tuple[Path, ...]
-    certificates: tuple[Path, ...]
     identities_only: bool
-    agent: str | None  # its socket
-    methods: frozenset[str]
+    agent: str | None = field(repr=False)  # its socket, which is another in each of the user's sessions
     may_ask: bool
     jump: "Login | None"
-    proxy: tuple[str, ...] | None
+    has_proxy: bool
+    family: str  # any, inet or inet6
+    is_plain: bool  # whether the settings leave it to a key, and ask for nothing that only OpenSSH does
     control: Path | None  # the socket of a shared OpenSSH connection
     timeout: float | None
 
     @property
-    def key_name(self) -> str:
-        """The host's name in known_hosts."""
-        return self.key_alias or (self.host if self.port == 22 else f"[{self.host}]:{self.port}")
+    def name(self) -> str:
+        return f"{self.user}@{self.host}"
 
     @property
     def by_hand(self) -> str:
         return shlex.join(self.command)
+
+    def addresses(self) -> list[tuple[socket.AddressFamily, tuple[object, ...]]]:
+        """IPv4 first: the address that a device sees itself reached at is the one its peers will dial."""
+        wanted = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}.get(self.family, socket.AF_UNSPEC)
+        try:
+            found = socket.getaddrinfo(self.host, self.port, wanted, socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise self.unreachable(getattr(error, "strerror", None) or str(error)) from None
+        return sorted(((each[0], each[4]) for each in found), key=lambda each: each[0] != socket.AF_INET)
+
+    def unreachable(self, cause: str) -> Unreachable:
+        fix = f"Check that `{self.by_hand}` works."
+        return Unreachable(f"cannot reach {self.host} port {self.port}: {cause}", "unreachable", fix)
 
 
 def split_destination(destination: str) -> tuple[str, str, str]:
@@ -76,7 +90,7 @@ def resolve(
         if "proxyjump" not in settings:
             return login
         earlier_hops, _, last_hop = _expand(settings["proxyjump"][0], login).rpartition(",")
-        hop = *_option("-J", earlier_hops), f"ssh://{last_hop.removeprefix('ssh://')}"
+        hop = *_option("-o", earlier_hops and f"ProxyJump={earlier_hops}"), f"ssh://{last_hop.removeprefix('ssh://')}"
         return replace(login, jump=follow(hop, depth + 1))
 
     own_options = (f"-o{option}" for option in options)
@@ -107,62 +121,36 @@ def _ask_openssh(command: tuple[str, ...]) -> Settings:
 
 def _login(command: tuple[str, ...], settings: Settings) -> Login:
     first = {key: values[0] for key, values in settings.items()}
-    login = Login(
+    host, port = first["hostname"], int(first["port"])
+    agent = first.get("identityagent", "SSH_AUTH_SOCK")
+    # ssh -G joins these paths with spaces, and a path may hold some.
+    lists = (first.get(key, "none") for key in ("userknownhostsfile", "globalknownhostsfile"))
+    files = [os.devnull if file == "none" else file for text in lists for file in re.split(r" (?=[/~])", text)]
+    takes_keys = first["pubkeyauthentication"] not in ("no", "false")
+    prefers_keys = first.get("preferredauthentications", "publickey").startswith("publickey")
+    return Login(
         command=command,
-        host=first["hostname"],
-        port=int(first["port"]),
+        host=host,
+        port=port,
         user=first["user"],
-        key_alias=first.get("hostkeyalias"),
-        known_hosts=(),
+        key_name=first.get("hostkeyalias", host if port == 22 else f"[{host}]:{port}"),
+        known_hosts=tuple(Path(os.path.expanduser(file)) for file in files),
         strictness=first["stricthostkeychecking"],
-        identities=(),
-        certificates=(),
+        identities=tuple(Path(os.path.expanduser(file)) for file in settings.get("identityfile", [])),
         identities_only=first["identitiesonly"] == "yes",
-        agent=None,
-        methods=_methods(first),
+        agent=os.environ.get(agent) if agent == "SSH_AUTH_SOCK" else agent,
         may_ask=first["batchmode"] != "yes",
         jump=None,
-        proxy=None,
+        has_proxy="proxycommand" in first,
+        family=first["addressfamily"],
+        is_plain=takes_keys and prefers_keys and first.keys().isdisjoint(_NOT_PLAIN),
         control=Path(first["controlpath"]) if "controlpath" in first else None,
         timeout=float(first["connecttimeout"]) if first["connecttimeout"].isdigit() else None,
     )
 
-    def paths(texts: list[str]) -> tuple[Path, ...]:
-        return tuple(Path(os.path.expanduser(os.path.expandvars(_expand(text, login)))) for text in texts)
-
-    agent = first.get("identityagent", "SSH_AUTH_SOCK")
-    agent = os.environ.get(agent, "") if agent == "SSH_AUTH_SOCK" else agent
-    # ssh -G joins these paths with spaces, and a path may hold some.
-    lists = (first.get(key, "none") for key in ("userknownhostsfile", "globalknownhostsfile"))
-    files = [os.devnull if file == "none" else file for text in lists for file in re.split(r" (?=[/~])", text)]
-    proxy = first.get("proxycommand")
-    return replace(
-        login,
-        known_hosts=paths(files),
-        identities=paths(settings.get("identityfile", [])),
-        certificates=paths(settings.get("certificatefile", [])),
-        agent=None if agent in ("none", "") else str(paths([agent])[0]),
-        proxy=("/bin/sh", "-c", f"exec {_expand(proxy, login)}") if proxy else None,
-    )
-
-
-def _methods(settings: dict[str, str]) -> frozenset[str]:
-    """The ways to log in that the settings allow."""
-    switches = {
-        "publickey": "pubkeyauthentication",
-        "password": "passwordauthentication",
-        "keyboard-interactive": "kbdinteractiveauthentication",
-    }
-    preferred = settings.get("preferredauthentications", ",".join(switches)).split(",")
-    switched_off = {method for method, switch in switches.items() if settings.get(switch) in ("no", "false")}
-    return frozenset(preferred) - switched_off
-
 
 def _expand(text: str, login: Login) -> str:
-    """Fill in the % tokens of ssh_config."""
-    alias = login.command[-1].removeprefix("ssh://")
-    here = socket.gethostname()
-    tokens = {"h": login.host, "p": login.port, "r": login.user, "n": split_destination(alias)[1], "%": "%"}
-    tokens |= {"d": Path.home(), "u": getpass.getuser(), "i": os.getuid(), "l": here, "L": here.partition(".")[0]}
-    tokens["k"] = login.key_alias or tokens["n"]
+    """Fill in the % tokens of ProxyJump."""
+    alias = split_destination(login.command[-1].removeprefix("ssh://"))[1]
+    tokens = {"h": login.host, "p": login.port, "r": login.user, "n": alias, "%": "%"}
     return re.sub(r"%(.)", lambda match: str(tokens.get(match[1], match[0])), text)

@@ -16,7 +16,7 @@ class Secrets:
         self._events = events
         self._proven: dict[str, str] = {}
         self._given_up: set[str] = set()
-        self._asking = threading.Lock()
+        self._asking = threading.RLock()  # a one-time code may be asked for while a password is being tried
 
     def can_ask(self) -> bool:
         return bool(self._askpass()) or self._events.can_ask()
@@ -40,6 +40,11 @@ class Secrets:
         """For what cannot be used twice, such as a one-time code."""
         with self._asking:
             return self._answer(question, is_secret)
+
+    def show(self, text: str) -> None:
+        """Not in the middle of a question."""
+        with self._asking:
+            self._events.step(text)
 
     def begin(self) -> None:
         """A new command may ask again for what the last one gave up on."""

@@ -1,27 +1,30 @@
-"""One SSH login, opened by Fabric. Each of its waits has a deadline."""
+"""The plain login, by Fabric: a host key that is on record, and a key that needs no question. It starts no process."""
 
 import contextlib
 import logging
+import math
 import socket
-import threading
+import time
 from collections.abc import Callable
+from typing import Self
 
 import fabric
 import paramiko
 
-from orchestrator.fleet.connection import Unreachable
-from orchestrator.fleet.ssh.authentication import Authentication
-from orchestrator.fleet.ssh.certificates import SUFFIX
+from orchestrator.fleet.ssh import config
 from orchestrator.fleet.ssh.config import Login
-from orchestrator.fleet.ssh.host_keys import AUTHORITY, Entry, HostKeys
+from orchestrator.fleet.ssh.host_keys import Entry
 from orchestrator.fleet.targets.local import ProcessPipe
 
 CONNECT_SECONDS = 10
-HANDSHAKE_SECONDS = 20
-CLOSE_SECONDS = 2
 MAX_ADDRESSES = 3  # that are tried, of a name that has several
+_USUAL_SERVERS = ("SSH-2.0-OpenSSH", "SSH-2.0-dropbear")
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or its thread prints tracebacks
+
+
+class NotPlain(Exception):
+    """The host answers, and Fabric does not get in. OpenSSH may, or will say why not."""
 
 
 class _QuickAckSocket(socket.socket):
@@ -34,135 +37,115 @@ class _QuickAckSocket(socket.socket):
         return content
 
 
-class _Transport(paramiko.Transport):
-    recorded: list[Entry]
-
-    @property
-    def preferred_keys(self) -> list[str]:
-        """A kind of key that is on record comes first, or a host with several would seem to have changed."""
-        kinds = {entry.kind for entry in self.recorded if not entry.marker.startswith("@")}
-        trusts_authority = any(entry.marker == AUTHORITY for entry in self.recorded)
-
-        def rank(kind: str) -> tuple[bool, bool]:
-            plain = "ssh-rsa" if "rsa" in kind else kind.removesuffix(SUFFIX)
-            return kind.endswith(SUFFIX) != trusts_authority, plain not in kinds
-
-        return sorted(super().preferred_keys, key=rank)
-
-
 class Session:
-    def __init__(
-        self, login: Login, host_keys: HostKeys, through: "Session | None", on_answer: Callable[[], None]
-    ) -> None:
-        """`on_answer` is called when the host has shown its key, before the user is asked anything."""
-        self._on_answer = on_answer
+    def __init__(self, login: Login, command: str, recorded: list[Entry], on_answer: Callable[[], None]) -> None:
+        """`on_answer` is called when the host has shown its key."""
         self._login = login
-        self._host_keys = host_keys
-        self._through = through
-        self._socket: socket.socket | None = None
-        self._proxy: ProcessPipe | None = None
-        self._connection: fabric.Connection | None = None
+        self._command = command
+        self._recorded = recorded
+        self._on_answer = on_answer
+        self._opened = contextlib.ExitStack()
+        self._channel: paramiko.Channel | None = None
 
-    def open(self, authentication: Authentication) -> None:
+    def open(self, keys: list[paramiko.PKey], tunnel: list[str] | None) -> Self:
         login = self._login
+        self._keys = keys
+        # A config of its own, and empty: Fabric's is not safe to share, and misreads some ssh_config lines.
+        empty = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
+        line = self._dial(tunnel)
+        self._asked_at = time.monotonic()
+        options = {"sock": line, "auth_strategy": self, "transport_factory": self._make_transport}
+        self._connection = fabric.Connection(login.host, login.user, login.port, empty, connect_kwargs=options)
+        self._connection.connect_timeout = config.LOGIN_SECONDS
+        self._connection.client.set_missing_host_key_policy(self)
+        self._opened.callback(self._connection.client.close)
+        self._opened.callback(_shut_down, line)
         try:
-            self._recorded = self._host_keys.recorded(login)
-            options = {"sock": self._dial(), "auth_strategy": authentication, "transport_factory": self._make_transport}
-            # A config of its own, and empty: Fabric's is not safe to share, and misreads some ssh_config lines.
-            config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
-            self._connection = fabric.Connection(
-                login.host, login.user, login.port, config, connect_timeout=HANDSHAKE_SECONDS, connect_kwargs=options
-            )
-            self._connection.client.set_missing_host_key_policy(self)
             self._connection.open()
-        except (OSError, EOFError, UnicodeError, paramiko.SSHException) as error:
-            cause = (self._proxy and self._proxy.errors().strip()) or self._explain(error)
+        except BaseException as error:
             self.close()
-            raise Unreachable(
-                f"cannot reach {login.host} port {login.port}: {cause}",
-                "unreachable",
-                f"Check that `{login.by_hand}` works.",
-            ) from None
-        except BaseException:
-            self.close()
-            raise
+            if not isinstance(error, OSError | EOFError | UnicodeError | paramiko.SSHException):
+                raise
+            if self._is_silent():
+                raise login.unreachable("no answer while logging in") from None
+            raise NotPlain from None
+        return self
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
         """The client is given no keys, so paramiko asks this about every host."""
         self._on_answer()
-        certificate = key.public_blob.key_blob if key.public_blob else None
-        self._host_keys.verify(self._login, self._recorded, key.get_name(), key.asbytes(), certificate)
+        if not any(entry.key == key.asbytes() for entry in self._recorded):
+            raise NotPlain
 
-    @property
-    def transport(self) -> paramiko.Transport:
-        assert self._connection
-        return self._connection.transport
+    def authenticate(self, transport: paramiko.Transport) -> None:
+        # Go's servers hang up on paramiko's second key, and Tailscale's may wait for a browser.
+        for key in self._keys if transport.remote_version.startswith(_USUAL_SERVERS) else ():
+            self._asked_at = time.monotonic()
+            with contextlib.suppress(paramiko.AuthenticationException):
+                if transport.auth_publickey(self._login.user, key):
+                    raise NotPlain  # it wants a second factor
+                return
+            if self._is_silent():
+                raise TimeoutError
+        raise NotPlain
 
-    @property
-    def is_open(self) -> bool:
-        return bool(self._connection and self._connection.is_connected)
+    def sendall(self, content: bytes) -> None:
+        try:
+            if not self._channel:  # paramiko waits for this without a limit, so it happens under a call's deadline
+                self._channel = self._connection.transport.open_session()
+                self._channel.exec_command(self._command)
+            self._channel.sendall(memoryview(content))  # or it copies the rest after each packet
+        except paramiko.SSHException as error:
+            raise ConnectionError(error) from None
+
+    def recv(self, size: int) -> bytes:
+        assert self._channel
+        return bytes(self._channel.recv(size))
+
+    def errors(self) -> str:
+        if self._channel:
+            self._channel.status_event.wait(1)
+            if self._channel.recv_stderr_ready():
+                return str(self._channel.recv_stderr(1 << 16).decode(errors="replace"))
+        return ""
 
     def close(self) -> None:
         """Ends any call that is blocked on it."""
-        if self._socket:
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
-        if self._connection and self._through:
-            # A jump host that takes no more bytes would hold up even this.
-            last_resort = threading.Timer(CLOSE_SECONDS, self._through.close)
-            last_resort.start()
-            with contextlib.suppress(EOFError, OSError):
-                self._connection.client.close()
-            last_resort.cancel()
-        elif self._connection:
-            self._connection.client.close()
-        if self._proxy:
-            self._proxy.close()
-        elif self._socket:
-            self._socket.close()
+        self._opened.pop_all().close()
 
-    def _dial(self) -> socket.socket | paramiko.Channel:
-        login = self._login
-        seconds = self._login.timeout or CONNECT_SECONDS
-        if self._through:
-            destination = login.host, login.port
-            origin = "127.0.0.1", 0
-            return self._through.transport.open_channel("direct-tcpip", destination, origin, timeout=seconds)
-        if login.proxy:
-            self._proxy = ProcessPipe(list(login.proxy), may_outlive=False)
-            self._proxy.open()
-            self._socket = self._proxy.socket
-            return self._socket
-        # IPv4 first: the address that a device sees itself reached at is the one its peers will dial.
-        found = socket.getaddrinfo(login.host, login.port, type=socket.SOCK_STREAM)
-        addresses = [(family, address) for family, _, _, _, address in found]
-        addresses.sort(key=lambda each: each[0] != socket.AF_INET)
-        failure = OSError("it has no address")
-        for family, address in addresses[:MAX_ADDRESSES]:
-            self._socket = _QuickAckSocket(family)
-            self._socket.settimeout(seconds)
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def _is_silent(self) -> bool:
+        """paramiko raises the same exceptions for silence as for a refusal."""
+        return time.monotonic() - self._asked_at >= config.LOGIN_SECONDS
+
+    def _dial(self, tunnel: list[str] | None) -> socket.socket:
+        if tunnel:
+            process = self._opened.enter_context(contextlib.closing(ProcessPipe(tunnel, may_outlive=False)))
+            process.open()
+            return process.socket
+        for family, address in self._login.addresses()[:MAX_ADDRESSES]:
             try:
-                self._socket.connect(address)
-                return self._socket
+                line = self._opened.enter_context(_QuickAckSocket(family))
+                line.settimeout(self._login.timeout or CONNECT_SECONDS)
+                line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                line.connect(address)
+                return line
             except OSError as error:
-                self._socket.close()
-                failure = error
-        raise failure
+                self.close()
+                cause = error.strerror or str(error)
+        raise self._login.unreachable(cause)
 
-    def _make_transport(self, sock: socket.socket | paramiko.Channel, **options: object) -> _Transport:
-        transport = _Transport(sock, **options)
-        transport.recorded = self._recorded
+    def _make_transport(self, sock: socket.socket, **options: object) -> paramiko.Transport:
+        transport = paramiko.Transport(sock, **options)
+        transport.banner_timeout = transport.auth_timeout = config.LOGIN_SECONDS
+        transport.clear_to_send_timeout = math.inf  # a new key exchange waits behind the data on a slow link
         security = transport.get_security_options()
         security.ciphers = sorted(security.ciphers, key=lambda cipher: "gcm" not in cipher)
+        # A kind of key that is on record comes first, or a host with several would seem to have changed.
+        kinds = {entry.kind.replace("ssh-rsa", "rsa-sha2-512") for entry in self._recorded}
+        security.key_types = sorted(security.key_types, key=lambda kind: kind not in kinds)
         return transport
 
-    def _explain(self, error: Exception) -> str:
-        if isinstance(error, paramiko.ChannelException):
-            return f"the jump host says: {error.text.lower()}"
-        # When the key exchange times out, paramiko goes on and fails at its next step.
-        transport = self._connection.client.get_transport() if self._connection else None
-        is_stalled = transport and transport.is_active() and not transport.initial_kex_done
-        if is_stalled or isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError):
-            return "no answer while logging in"
-        return getattr(error, "strerror", None) or str(error) or "it closed the connection"
+
+def _shut_down(line: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        line.shutdown(socket.SHUT_RDWR)

@@ -146,12 +146,11 @@ class DialledTarget(Target):
             # Fabric is slow to import, and OpenSSH is asked about the other devices meanwhile.
             from orchestrator.fleet.ssh.dialer import Dialer
             from orchestrator.fleet.ssh.host_keys import HostKeys
-            from orchestrator.fleet.ssh.pipe import ssh_pipe
 
             if self._dialer is None:
                 host_keys = HostKeys(self._credentials.accept_new_host_keys, self._credentials.events)
                 self._dialer = Dialer(host_keys, self._credentials.secrets)
-        return ssh_pipe(login, self._dialer, launch.remote_command())
+        return self._dialer.pipe(login, launch.remote_command())
 
     def hang_up(self) -> None:
         if self._dialer:
