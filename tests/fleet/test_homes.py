@@ -1,5 +1,6 @@
 """Homes as people have them. `doctor` and `up` name what one lacks, and `down` works all the same."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -97,6 +98,21 @@ def test_down_stops_the_entities_on_a_disk_that_has_turned_read_only(workspace, 
     finally:
         run("umount", "--lazy", disk.folder)
     assert workspace.project().down(purge=True).purged
+
+
+@pytest.mark.parametrize("trouble", ["full", "read-only"])
+def test_a_running_device_can_leave_a_home_that_cannot_be_written(workspace, disk, trouble):
+    workspace.project().up()
+    old = workspace.pids()["r2"]
+    with contextlib.ExitStack() as mended:
+        if trouble == "full":
+            subprocess.run(["dd", "if=/dev/zero", f"of={disk.folder}/filler", "bs=4k"], capture_output=True)
+        else:
+            run("mount", "--bind", "--read-only", disk.folder, disk.folder)
+            mended.callback(run, "umount", "--lazy", disk.folder)
+        workspace.spec["devices"]["edge"] = {}
+        workspace.save().project().up()
+        assert not is_running(old) and workspace.entities()["r2"].state == "ready" and workspace.changes() == {}
 
 
 def with_failing_calls(workspace, calls, error):

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.agent import commands, deployments, lifecycle, serve
-from orchestrator.errors import DeployError
+from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
 from orchestrator.fleet.apply.readiness import await_ready
 from orchestrator.fleet.connection import LEASE_SECONDS
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.homes import HOME_CODES
 from orchestrator.fleet.parallel import DeviceErrors, attempt, on_each
 from orchestrator.fleet.strays import Stray
 from orchestrator.protocol.agent_calls import Command, Deployment, DeploymentScope, Link, UnitRecord
@@ -56,6 +57,7 @@ class Switchover:
         self._may_revert = self._is_change or not is_deployed
         # These have moved within a shared home. Their old host has what ran before, so it is the one to go back.
         self._handed_over: set[str] = set()
+        self._no_way_back: dict[str, Cause] = {}
         has_live_files = any(LAYOUT_FILE in (seen.files or {}) for seen in fleet.observations.values())
         if has_live_files and self._is_change and not self._is_catching_up and not fleet.only:
             # Runs may change every device's live files, so all must note what a rollback goes back to.
@@ -111,7 +113,15 @@ class Switchover:
     def _stop(self, strays: Sequence[Stray]) -> None:
         def stop_stray(index: int) -> None:
             stray = strays[index]
-            stray.connection.call_as(stray.device, deployments.begin, [*stray.entities], may_revert=self._may_revert)
+            names = list(stray.entities)
+            try:
+                stray.connection.call_as(stray.device, deployments.begin, names, may_revert=self._may_revert)
+            except DeployError as error:
+                if error.code not in HOME_CODES or stray.shares_slot:
+                    raise
+                # A home that is full or read-only may be the very reason for the move.
+                stray.connection.call_as(stray.device, lifecycle.stop, names)
+                self._no_way_back[stray.device] = error.cause.prefixed("it did not go back to its old home")
 
         def stop_own(device: str) -> None:
             move = self._moving[device]
@@ -190,6 +200,7 @@ class Switchover:
         outcomes |= {
             name: f"it goes back by itself, within {LEASE_SECONDS} s" for name in self._moving if name not in reachable
         }
+        outcomes |= self._no_way_back
         for stray in strays:
             try:
                 stray.connection.call_as(stray.device, deployments.revert)
