@@ -15,6 +15,7 @@ from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.inspect.download import Download, Fetched, download_from_each
 from orchestrator.fleet.parallel import allow_open_files
 from orchestrator.fleet.ssh.config import resolve
+from orchestrator.fleet.ssh.openssh import quoted
 from orchestrator.spec.document import suggest
 from orchestrator.wording import some
 
@@ -65,15 +66,11 @@ def login_command(chosen: Selection, name: str, command: Sequence[str], has_term
         login = resolve(str(host.ssh), host.ssh_config, {}, host.ssh_options)
     options = []
     if (accepted := locations.home("known_hosts")).exists():  # the keys that the user has let deploy trust
-        options += ["-o", "UserKnownHostsFile=" + " ".join(map(quoted_path, [*login.known_hosts, accepted]))]
+        options += ["-o", "UserKnownHostsFile=" + " ".join(map(quoted, [*login.known_hosts, accepted]))]
     if command:
         options += ["-o", "RemoteCommand=none", "-t" if has_terminal else "-T"]
     program, *arguments = login.command
     return [program, *options, *arguments, *(["--", shlex.join(command)] if command else [])]
-
-
-def quoted_path(path: Path) -> str:
-    return '"{}"'.format(str(path.absolute()).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%"))
 
 
 def _one_device(chosen: Selection, name: str) -> str:

@@ -18,7 +18,9 @@ On = Annotated[
         help="The devices. Default: as at the last `up`, else ssh if they have addresses.",
     ),
 ]
-Devices = Annotated[Path | None, typer.Option(metavar="FILE", help="Real addresses to lay over the spec's devices.")]
+Devices = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Real addresses: a devices file or Ansible inventory.")
+]
 Only = Annotated[
     list[str] | None,
     typer.Option(

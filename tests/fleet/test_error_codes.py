@@ -22,6 +22,16 @@ TEXT_SEARCHES = {"startswith", "endswith", "find", "index", "count"}
 PATTERN_SEARCHES = {"search", "match", "fullmatch", "findall"}
 # PyTorch reports a broken link as a plain RuntimeError, so its own words are all there is to go by.
 OTHER_PEOPLES_WORDS = {"gloo"}
+# OpenSSH exits with 255 whatever went wrong, and only its log tells how far a login has come.
+OTHER_PEOPLES_WORDS |= {
+    "Connection established",
+    "SSH2_MSG_SERVICE_ACCEPT received",
+    "\ndebug1: Entering interactive session.",
+    "IDENTIFICATION HAS CHANGED",
+    "REVOKED HOST KEY",
+    "revoked by file",
+    "Session open refused by peer",
+}
 
 
 def is_failure_text(node):

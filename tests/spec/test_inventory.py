@@ -205,6 +205,7 @@ def test_secrets_are_pointed_out_and_kept_out_of_what_a_run_stores(load, workspa
         ("hub ansible_ssh_private_key_file=absent", 1, "there is no key file"),
         ("hub ansible_python_interpreter=3.11", 1, "a version, not a program"),
         ("hub ansible_user = pi", 1, "expected name=value"),
+        ("hub\xa0ansible_user=pi", 1, "cannot hold the invisible"),
         ("hub x='open", 1, "a quote is not closed"),
         ("hub\npi[3:1]", 2, "[3:1] is not a range"),
         ("hub\npi[01:100]", 2, "[01:100] is not a range"),

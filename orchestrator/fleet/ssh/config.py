@@ -143,7 +143,7 @@ def _login(command: tuple[str, ...], settings: Settings) -> Login:
         jump=None,
         has_proxy="proxycommand" in first,
         family=first["addressfamily"],
-        is_plain=takes_keys and prefers_keys and first.keys().isdisjoint(_NOT_PLAIN),
+        is_plain=takes_keys and prefers_keys and all(first.get(key, "none") == "none" for key in _NOT_PLAIN),
         control=Path(first["controlpath"]) if "controlpath" in first else None,
         timeout=float(first["connecttimeout"]) if first["connecttimeout"].isdigit() else None,
     )

@@ -136,6 +136,8 @@ class Inventory:
 
 def _parts(pattern: str, place: Place) -> list[list[str]]:
     """The choices for each stretch of a name."""
+    if odd := next((each for each in pattern if not each.isprintable()), None):
+        raise place.mistake(f"a host's name cannot hold the invisible {odd!r}", "type a plain space there, or nothing")
     pieces = _RANGE.split(pattern)
     if not pattern or pattern.endswith(":") or any("[" in text or "]" in text for text in pieces[::2]):
         raise place.mistake(f"'{pattern}' is not a host", "write a name, as in pi1, pi1:2222 or pi[1:4]")
