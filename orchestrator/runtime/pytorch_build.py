@@ -7,8 +7,8 @@ import torch
 
 from orchestrator.runtime.host import RuntimeFault
 
-OLDEST = (2, 3)
-OLDEST_FOR_DIRECT_LINKS = (2, 7)
+OLDEST = (2, 4)  # the first with the fused Adam for the CPU
+OLDEST_FOR_DIRECT_LINKS = (2, 8)  # Before it, a pipeline over Gloo hangs.
 
 
 def require_usable() -> None:
@@ -32,7 +32,7 @@ def require_distributed(strategy: str) -> None:
 
 
 def _require_version(oldest: tuple[int, int], purpose: str, fix: str) -> None:
-    # Only the numbers count, since NVIDIA calls its builds pre-releases, as in 2.3.0a0+nv24.4.
+    # Only the numbers count, since NVIDIA calls its builds pre-releases, as in 2.4.0a0+nv24.7.
     found = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
     if found < oldest:
         raise RuntimeFault(f"{purpose} needs PyTorch {oldest[0]}.{oldest[1]} or newer, and {_installed()}. {fix}")
