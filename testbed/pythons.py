@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 FOLDER = Path("/var/lib/deploy-ci")
-TOO_OLD, OLDEST_FOR_AGENT, OLDEST_FOR_RUNTIME, OLDEST_FOR_OPERATOR, NEWEST = "3.6", "3.8", "3.10", "3.11", "3.15"
+OLDEST_FOR_AGENT, OLDEST_FOR_RUNTIME, OLDEST_FOR_OPERATOR, NEWEST = "3.8", "3.10", "3.11", "3.15"
 
 
 def conda(version):
@@ -14,11 +14,6 @@ def conda(version):
 def emulated(architecture):
     """arm64 or armhf."""
     return FOLDER / f"root-{architecture}/usr/bin/python"
-
-
-def without_avx2(python):
-    """The start of a command that runs `python` on an Atom."""
-    return [shutil.which("qemu-x86_64-static"), "-cpu", "Snowridge", str(python)]
 
 
 def why_unavailable():

@@ -43,7 +43,8 @@ NAMESPACE = os.readlink("/proc/self/ns/pid") if os.path.islink("/proc/self/ns/pi
 def _from_proc(only: int | None, with_environments: bool) -> dict[int, Row]:
     rows = {}
     for name in [str(only)] if only else filter(str.isdigit, os.listdir("/proc")):
-        fields = read(f"/proc/{name}/stat").rpartition(b")")[2].split()
+        # The first thread's file says the same as the process's, which QEMU fakes on an emulated device.
+        fields = read(f"/proc/{name}/task/{name}/stat").rpartition(b")")[2].split()
         if not fields:
             continue
         # A process whose first thread has ended shows as a zombie, yet its other threads still hold its ports.
