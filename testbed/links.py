@@ -1,4 +1,4 @@
-"""Make the link of a host in a `Lab` narrow, or long and lossy."""
+"""Make the link of a host in a `Lab` long and lossy."""
 
 import contextlib
 import shutil
@@ -8,16 +8,6 @@ from pathlib import Path
 
 from testbed.hosts import run
 from testbed.waiting import wait_until
-
-
-@contextlib.contextmanager
-def narrow_link(host, rate):
-    """Towards the host, at a rate as `tc` writes it."""
-    run("tc", "qdisc", "add", "dev", host.namespace, "root", "tbf", "rate", rate, "burst", "16kb", "latency", "200ms")
-    try:
-        yield
-    finally:
-        run("tc", "qdisc", "delete", "dev", host.namespace, "root")
 
 
 def why_no_long_links():

@@ -24,7 +24,7 @@ from orchestrator.fleet.apply import readiness
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.targets.local import local_pipe
 from orchestrator.runtime import control
-from testbed.links import narrow_link
+from testbed import narrow_relay
 from testbed.waiting import wait_until
 from tests.support.workspace import WEB_PLAYBOOK
 
@@ -205,8 +205,9 @@ def test_a_push_outlasts_the_silence_limit_while_the_window_of_ssh_drains(web, l
     monkeypatch.setattr(connection, "SILENCE_SECONDS", SILENCE)
     edge = lab.hosts[1]
     web.write("bundle.bin", content := os.urandom(1_500_000))
-    with narrow_link(edge, "2mbit"):
-        web.project().up()
+    relay = f'Host {edge.alias}\n  ProxyCommand "{sys.executable}" "{narrow_relay.__file__}" 2e6 %h'
+    web.write("config", lab.ssh_config(extra=relay))
+    web.project().up()
     assert (edge.slot(web.spec["name"], "edge") / "current/bundle.bin").read_bytes() == content
 
 

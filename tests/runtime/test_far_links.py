@@ -3,11 +3,14 @@
 import os
 import signal
 import subprocess
+import threading
 
 import pytest
 
 from orchestrator.agent.slot import Slot
 from orchestrator.agent.status import describe
+from orchestrator.runtime.host import Host
+from orchestrator.runtime.transport import network
 from testbed.links import long_link, why_no_long_links
 from testbed.waiting import wait_until
 from tests.conftest import unavailable
@@ -80,7 +83,7 @@ def test_an_all_reduce_goes_on_after_a_pause_that_a_firewall_would_forget(worksp
     assert done.returncode == 0, done.stderr
 
 
-def test_an_entity_that_starts_while_its_first_router_is_down_takes_the_spare(workspace):
+def test_an_entity_that_starts_while_its_first_router_is_down_takes_the_spare(workspace, monkeypatch):
     spec = {
         "name": unique_name(),
         "devices": {"hub": {}},
@@ -91,6 +94,9 @@ def test_an_entity_that_starts_while_its_first_router_is_down_takes_the_spare(wo
     project = workspace.save(spec).project()
     project.up()
     project.down(only=["r2"])
-    project.chaos("kill", "s")
-    log = workspace.slot("hub") / "entities/s/log"
-    wait_until(lambda: log.read_text().count("s is connected") == 2)
+    monkeypatch.setattr(network, "LEASE_MS", 250)
+    monkeypatch.setattr(network, "HANDSHAKE_SECONDS", 1)
+    host, sessions = Host.load((workspace.slot("hub") / "current").resolve(), spec["name"], "s"), []
+    threading.Thread(target=lambda: sessions.append(network.open_client_session(host)), daemon=True).start()
+    with wait_until(lambda: sessions)[0] as session:
+        wait_until(lambda: list(map(str, session.info.routers_zid())) == [network.zenoh_id("r1")])
