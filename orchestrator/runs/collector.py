@@ -110,6 +110,9 @@ class Collector:
             return {
                 device: f"the job's files were not collected: {cause}" for device, cause in follower.unsaved.items()
             }
+        if not result.typed.collected:  # Once one device is lost, no files are fetched from any.
+            cause = f"the job's files were not collected: {result.error}"
+            return dict.fromkeys(among or self._fleet.connections, cause)
         self.collected.append(result.folder)
         return {}
 

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.errors import DeployError
 from orchestrator.fleet.inspect.download import Download
+from orchestrator.runs.jobs import JobFollower
 from tests.support.workspace import wait_until
 
 
@@ -57,6 +58,31 @@ def test_files_that_cannot_be_saved_are_kept_there_until_they_can(workspace, mon
     project.down(purge=True)
     assert files_of(project.runs()[-1]) == {"hub/model.pt": "hub\n", "edge/model.pt": "edge\n"}
     assert not workspace.slot("hub").exists()
+
+
+def finished_unfollowed(workspace):
+    project = job(workspace, "echo $2 > model.pt")
+    project.start()
+    wait_until(lambda: {each.state for each in workspace.entities().values()} == {"finished"})
+    return project
+
+
+def test_a_device_that_is_lost_during_a_purge_does_not_cost_the_others_their_files(workspace, monkeypatch):
+    look = JobFollower._look
+
+    def lose_edge(follower, device):
+        if device == "edge":
+            follower._connections[device].close()
+        look(follower, device)
+
+    project = finished_unfollowed(workspace)
+    with monkeypatch.context() as patch:
+        patch.setattr(JobFollower, "_look", lose_edge)
+        with pytest.raises(DeployError) as refusal:
+            project.down(purge=True)
+    [folder] = project.down(purge=True).collected
+    assert {path.parent.name for path in folder.glob("files/*/model.pt")} == {"hub", "edge"}
+    assert refusal.value.code == "not_collected"
 
 
 def test_a_container_is_not_replaced_with_the_only_copy(workspace, engine):
