@@ -116,6 +116,14 @@ class Collector:
         self.collected.append(result.folder)
         return {}
 
+    def collect_job_left_behind(self) -> dict[str, str]:
+        """The same, from the hosts that devices have left."""
+        from orchestrator.runs.jobs import uncollected_job
+
+        former = ((host.device, connection) for host, connection in self._fleet.former.items())
+        holders = {device: each for device, each in former if uncollected_job(self._fleet, {device: each})}
+        return self.collect_job(among=holders) if holders else {}
+
     def _unsaved(self, what: str, error: OSError) -> str:
         return f"{what} cannot be saved in {self._runs}: {error.strerror}. Check its permissions and the free space."
 

@@ -92,3 +92,11 @@ def test_a_container_is_not_replaced_with_the_only_copy(workspace, engine):
     workspace.spec["devices"]["edge"]["memory"] = "200M"
     workspace.save().project().up()
     assert [files_of(run) for run in project.runs()] == [{"edge/model.pt": "edge\n"}]
+
+
+def test_a_purge_collects_from_the_place_that_a_device_has_left(workspace):
+    finished_unfollowed(workspace)
+    workspace.spec["devices"]["edge"]["home"] = str(workspace.folder / "elsewhere")
+    folders = workspace.save().project().down(purge=True).collected
+    assert sorted(path.read_text() for each in folders for path in each.glob("files/*/model.pt")) == ["edge\n", "hub\n"]
+    assert not workspace.slot("edge").exists()
