@@ -78,7 +78,7 @@ def test_a_device_that_moves_within_a_shared_home_leaves_nothing_behind(web, lab
     assert changes["edge", "r2", "start"] == "it is not running"
     web.project().up()
     assert counts(web, lab) == [3, 0, 1] and web.changes() == {}
-    with pytest.raises(DeployError, match="had edge on another host"):
+    with pytest.raises(DeployError, match="edge has moved"):
         web.project().rollback()
 
     move(web, hub="host2", edge="host0").project().up()
@@ -213,6 +213,17 @@ def test_a_move_from_an_unreachable_host_is_called_a_move_until_that_host_is_cle
     firewall.lift()
     web.project().down(purge=True)
     assert counts(web, lab) == [0, 0, 0] and not lab.hosts[1].slot(web.spec["name"], "edge").exists()
+
+
+def test_a_rollback_is_refused_after_one_device_was_down_and_says_so(workspace):
+    project = workspace.with_web().project()
+    project.up()
+    project = workspace.save(workspace.spec | {"env": {"LEVEL": "2"}}).project()
+    project.up()
+    project.down(only=["edge"])
+    project.up()
+    with pytest.raises(DeployError, match="edge has moved, or has been down"):
+        project.rollback()
 
 
 def test_a_killed_first_up_leaves_nothing_running_and_a_failed_one_stays_to_be_looked_at(workspace):

@@ -32,8 +32,8 @@ def roll_back(fleet: Fleet, timeout: float, events: Events) -> list[Change]:
     changed = [name for name, seen in fleet.observations.items() if seen.deployment == latest]
     if moved := [name for name in changed if name not in previous]:
         raise DeployError(
-            f"the previous release had {some(moved)} on another host, so nothing was changed. Run `deploy up` with "
-            "the spec as it was.",
+            f"{some(moved)} has moved, or has been down, since the previous release, so nothing was changed. Run "
+            "`deploy up` with the spec as it was.",
             "no_previous_release",
         )
     wanted = {name: previous.get(name, each["current"]) for name, each in histories.items()}
