@@ -10,6 +10,7 @@ from typing import NamedTuple, TypedDict
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from orchestrator.domain import model
@@ -96,7 +97,8 @@ class Adam(GradientOptimizer):
 
     def _step_plainly(self, group: list[_AdamTensors], options: _AdamOptions) -> None:
         weights, gradients, means, squares, steps = map(list, zip(*group, strict=True))
-        adam(
+        step = adamw if self.settings.type == "adamw" else adam  # `adam` can do both only from PyTorch 2.7 on.
+        step(
             weights,
             gradients,
             means,
@@ -106,7 +108,6 @@ class Adam(GradientOptimizer):
             foreach=False,
             fused=False,
             has_complex=any(weight.is_complex() for weight in weights),
-            decoupled_weight_decay=self.settings.type == "adamw",
             **options,
         )
 
