@@ -5,10 +5,12 @@ import sys
 
 import torch
 
+from orchestrator.domain.strategy import traits_of
 from orchestrator.runtime.host import RuntimeFault
 
 OLDEST = (2, 4)  # the first with the fused Adam for the CPU
-OLDEST_FOR_DIRECT_LINKS = (2, 8)  # Before it, a pipeline over Gloo hangs.
+OLDEST_FOR_DIRECT_LINKS = (2, 7)
+OLDEST_FOR_STAGES = (2, 13)  # PyTorch's pipelines still change with each release. Under 2.7 ours hang.
 
 
 def require_usable() -> None:
@@ -28,7 +30,7 @@ def require_distributed(strategy: str) -> None:
             f"{strategy} needs torch.distributed, and {_installed()}, which was built without it, as NVIDIA's "
             f"builds for Jetson are. {fix}"
         )
-    _require_version(OLDEST_FOR_DIRECT_LINKS, strategy, fix)
+    _require_version(OLDEST_FOR_STAGES if traits_of(strategy).is_staged else OLDEST_FOR_DIRECT_LINKS, strategy, fix)
 
 
 def _require_version(oldest: tuple[int, int], purpose: str, fix: str) -> None:

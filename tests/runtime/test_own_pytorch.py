@@ -75,3 +75,10 @@ def test_a_build_without_distributed_federates_and_says_why_it_cannot_link_direc
     for group, strategy in (("ring", "allreduce"), ("pipe", "pipeline")):
         error = experiment(workspace, {"streams": [stream("s1", group)]}).record["error"]
         assert f"{strategy} needs torch.distributed" in error and "Traceback" not in error
+
+
+def test_a_pipeline_needs_a_newer_build_than_an_all_reduce(with_build):
+    workspace = with_build("torch.__version__ = type(torch.__version__)('2.9.0')")
+    workspace.project().up()
+    assert experiment(workspace, {"streams": [stream("s1", "ring")]}).ok
+    assert "pipeline needs PyTorch 2.13" in experiment(workspace, {"streams": [stream("s1", "pipe")]}).record["error"]
