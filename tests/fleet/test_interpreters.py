@@ -1,6 +1,8 @@
 """Which Python a device runs, and where it keeps its files: found, or named with the keys `python` and `home`."""
 
+import os
 import shutil
+import sys
 
 import pytest
 
@@ -16,7 +18,7 @@ from testbed.hosts import SHELLS
 from testbed.pythons import conda
 from tests.conftest import unavailable
 from tests.support.pythons import programs, write_script
-from tests.support.workspace import WEB_PLAYBOOK, fetch, is_running
+from tests.support.workspace import WEB_PLAYBOOK, digits_spec, fetch, is_running
 
 
 @pytest.fixture(autouse=True)
@@ -130,6 +132,17 @@ def test_a_name_is_looked_up_on_the_path(workspace, tmp_path, monkeypatch):
     workspace.with_web().spec["devices"]["edge"]["python"] = "lab-python"
     workspace.save().project().up()
     assert programs(workspace)["r2"] == real("3.10")
+
+
+def test_a_local_device_that_uses_the_gpu_takes_the_python3_on_the_path(workspace, tmp_path, monkeypatch):
+    write_script(tmp_path / "bin/python3", conda("3.10"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    monkeypatch.setattr("orchestrator.fleet.targets.target.has_gpu", lambda: True)
+    spec = digits_spec()
+    spec["clients"]["c"]["cuda"] = True
+    devices = workspace.with_digits(spec).project().plan().devices
+    assert devices["edge1"].release.units["c1"].job.command[0] == str(conda("3.10"))
+    assert devices["hub"].release.units["r1"].job.command[0] == os.path.realpath(sys.executable)
 
 
 @pytest.mark.parametrize("on", ["local", "ssh"])
