@@ -1,5 +1,6 @@
 """Where a cluster runs: how its devices are reached, and which addresses they get."""
 
+import re
 import threading
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from orchestrator.fleet.ssh.dialer import Dialer
 
 
+_ROUTE = re.compile(r"(?i)(HostName|Port|User|ProxyJump|ProxyCommand)[ =]")  # These decide which login is reached.
+
+
 @dataclass(frozen=True)
 class DeviceHost:
     """A device, and the way to the machine that it is on."""
@@ -37,9 +41,9 @@ class DeviceHost:
     ssh_options: tuple[str, ...] = ()
 
     @property
-    def place(self) -> tuple[str, str | None, str | None]:
+    def place(self) -> tuple[str | None, ...]:
         """When this changes, the device has moved, and its entities are to be found at the old place."""
-        return self.device, self.ssh, self.home
+        return self.device, self.ssh, self.home, *filter(_ROUTE.match, self.ssh_options)
 
     @property
     def where(self) -> str:
