@@ -215,6 +215,13 @@ def test_a_move_from_an_unreachable_host_is_called_a_move_until_that_host_is_cle
     assert counts(web, lab) == [0, 0, 0] and not lab.hosts[1].slot(web.spec["name"], "edge").exists()
 
 
+def test_an_ssh_option_that_leads_to_another_host_is_a_move(web, lab):
+    web.project().up()
+    web.spec["devices"]["edge"]["ssh_options"] = [f"HostName={lab.hosts[2].ipv4}"]
+    web.save().project().down()
+    assert counts(web, lab) == [0, 0, 0]
+
+
 def test_a_rollback_is_refused_after_one_device_was_down_and_says_so(workspace):
     project = workspace.with_web().project()
     project.up()
