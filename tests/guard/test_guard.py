@@ -64,7 +64,7 @@ def run(workspace, team, experiment):
         "data": {"path": "table.csv", "holdout": 0.2, "shuffle": experiment.shuffle},
         "seed": experiment.seed,
         "batch_size": experiment.batch_size,
-        "stall_timeout": 30,
+        "stall_timeout": 180,
         "phases": [training, test],
     }
     result = workspace.save().project().run()

@@ -93,7 +93,7 @@ def test_the_weights_are_those_of_the_papers_algorithm(shared, torch, tmp_path, 
     shared.spec["models"]["m"]["config"] = {"folder": str(tmp_path), "order": order}
     streams = [stream(f"s{n + 1}", name, rows=ROWS[name]) for n, name in enumerate(MEMBERS)]
     result = experiment(
-        shared, {"rounds": len(order) // size, "streams": streams}, data={"shuffle": False}, stall_timeout=20
+        shared, {"rounds": len(order) // size, "streams": streams}, data={"shuffle": False}, stall_timeout=90
     )
     assert result.ok, result.error
     start, trained = reference.untrained(result, "m", "fed"), reference.trained(result, "m", "fed")

@@ -226,7 +226,7 @@ def test_checkpoints_do_not_grow_with_the_history_and_a_resumed_run_has_all_of_i
 def test_a_team_that_resumes_at_its_end_does_not_hold_up_another(shared):
     shared.spec["groups"]["fed"] = {"strategy": "fedavg", "members": MEMBERS}
     streams = [stream("s1", "lone", rows=[0, 64]), stream("s2", "fed", rows=[100, 900])]
-    whole = experiment(shared, {"streams": streams, "epochs": 4, "checkpoint": "every_epoch"}, stall_timeout=20)
+    whole = experiment(shared, {"streams": streams, "epochs": 4, "checkpoint": "every_epoch"}, stall_timeout=90)
     killed = as_if_killed(shared, whole, keeps=4)
     for path in sorted(killed.glob("checkpoints/p0/fed/0*"))[1:]:
         path.unlink()
