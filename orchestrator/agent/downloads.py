@@ -74,6 +74,9 @@ def walk(request: Request, base: str, top: str) -> Listing:
                 if not os.access(path, os.R_OK):
                     found["unreadable"][name] = "Permission denied"
                     continue
+                if not status.st_size and _is_generated(path):
+                    found["unreadable"][name] = "the kernel makes it up as it is read, so use `deploy exec -- cat`"
+                    continue
                 found["files"].append(_describe(name, status))
             elif not stat.S_ISDIR(status.st_mode):
                 found["skipped"][name] = "it is not a regular file"
@@ -91,6 +94,15 @@ def walk(request: Request, base: str, top: str) -> Listing:
             cause = f"{os.path.join(base, top)} has over {MAX_FILES:,} files. Pack them into an archive there."
             raise Refusal(cause, "device_file_error")
     return found
+
+
+def _is_generated(path: str) -> bool:
+    """A file in /proc has content, though its size is 0."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return bool(os.read(descriptor, 1)) and not os.fstat(descriptor).st_size
+    finally:
+        os.close(descriptor)
 
 
 def _describe(name: str, status: os.stat_result) -> FoundFile:

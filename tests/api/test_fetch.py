@@ -138,3 +138,12 @@ def test_ctrl_c_leaves_no_part_of_a_file(workspace, there):
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130 and tree(workspace.folder / "fetched") == {}
     (there / "huge").unlink()
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/cpuinfo"), reason="only Linux has such files")
+def test_a_file_that_the_kernel_makes_up_is_not_fetched_as_an_empty_one(workspace, there):
+    (there / "empty").touch()
+    (there / "cpuinfo").symlink_to("/proc/cpuinfo")
+    fetched = workspace.project().fetch(str(there), workspace.folder / "out", only=["hub"])
+    assert "deploy exec -- cat" in fetched.errors["hub"]
+    assert tree(workspace.folder / "out") == {"hub/logs/empty": b""}
