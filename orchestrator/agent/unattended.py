@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from . import deployments, lifecycle
+from . import deployments, lifecycle, locks
+from .records import UNDO
 from .request import Request
 from .slot import Slot
 
@@ -17,5 +18,13 @@ def main(place: list[str], names: list[str]) -> None:
         lifecycle.launch(slot, names)
         return
     request = Request(slot, is_heard=False)
-    deployments.revert(request)  # the power may have failed in the middle of an `up`
+    if UNDO.read(slot.root) and not _is_being_changed(request):
+        deployments.revert(request)  # the power failed in the middle of an `up`
     lifecycle.revive(request)
+
+
+def _is_being_changed(request: Request) -> bool:
+    """An `up` may be under way on another host that shares this home."""
+    holder = locks.take(request, "a restart at boot", seconds=0, lease_seconds=0)
+    locks.release()
+    return holder is not None

@@ -11,7 +11,7 @@ import sys
 import psutil
 import pytest
 
-from orchestrator.agent import lifecycle, machines
+from orchestrator.agent import deployments, lifecycle, locks, machines, unattended
 from orchestrator.agent.request import Request
 from orchestrator.agent.slot import Refusal, Slot
 from orchestrator.errors import DeployError
@@ -252,3 +252,22 @@ def test_a_killed_first_up_leaves_nothing_running_and_a_failed_one_stays_to_be_l
         workspace.project().up()
     wait_until(is_over)
     assert len(servers(workspace)) == 3
+
+
+def test_a_boot_takes_back_an_unconfirmed_up_unless_it_is_still_under_way(workspace, monkeypatch):
+    workspace.with_web().project().up()
+    in_agent(monkeypatch, workspace, "edge")
+    reverted = []
+    monkeypatch.setattr(unattended.deployments, "revert", reverted.append)
+    monkeypatch.setattr(unattended.os, "umask", lambda mask: 0)
+    place = ["local", workspace.spec["name"], "edge"]
+    agent = Connection(local_pipe(), *place)
+    agent.open()
+    with contextlib.closing(agent):
+        agent.call(locks.take, "another host's up", seconds=0, lease_seconds=0)
+        agent.call(deployments.begin, stop=[], may_revert=True)
+        unattended.main(place, [])
+        assert not reverted
+        agent.call(locks.release)
+        unattended.main(place, [])
+        assert len(reverted) == 1
