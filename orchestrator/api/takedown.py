@@ -31,7 +31,7 @@ def take_down(chosen: Selection, claim: Claim, events: Events, *, purge: bool, f
         places = device_names(fleet)
         collector = Collector(fleet, chosen.runs, events)
         inventory, unread = take_inventory(run_stores(fleet))
-        uncollected = collector.collect_job() | collector.collect_job_left_behind()
+        uncollected = collector.collect_job(stops=True) | collector.collect_job_left_behind()
         left = _collect_before_stopping(fleet, collector, inventory)
         stopped, lost = stop_entities(fleet, places)
         reached = {connection: names for connection, names in places.items() if connection not in lost}

@@ -158,6 +158,13 @@ class Fleet:
             raise
         return connection
 
+    def connection_as(self, device: str, connection: Connection) -> Connection:
+        """To the same machine, for another device name that the cluster has used there."""
+        if connection.device == device:
+            return connection
+        host = next(host for host, each in self._dialled.items() if each is connection)
+        return self.connect(replace(host, device=device))
+
     def require_all(self, consequence: str, offers_without: bool = False) -> None:
         if not self.unreachable:
             return

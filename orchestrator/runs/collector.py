@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.agent import jobs
 from orchestrator.domain.topology import API_SERVER
 from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
@@ -93,8 +94,11 @@ class Collector:
         self.collect_earlier(inventory)
         return store, latest.name
 
-    def collect_job(self, among: Mapping[str, Connection] | None = None) -> dict[str, str]:
-        """Its output so far, which the next job or a purge would remove. Returns why devices still have theirs."""
+    def collect_job(self, among: Mapping[str, Connection] | None = None, *, stops: bool = False) -> dict[str, str]:
+        """Its output so far, which the next job or a purge would remove. Returns why devices still have theirs.
+
+        If it `stops` a running job, what that writes as it ends is collected too.
+        """
         from orchestrator.runs.jobs import JobFollower, uncollected_job
 
         job = uncollected_job(self._fleet, among)
@@ -103,7 +107,7 @@ class Collector:
         try:
             follower = JobFollower(job, self._fleet, self._runs, Events(), among)
             self._events.step(f"Collecting the job's output into {follower.folder.path}")
-            result = follower.collect()
+            result = follower.cancel() if stops else follower.collect()
         except OSError as error:
             return dict.fromkeys(among or self._fleet.connections, self._unsaved("the job's output", error))
         if follower.unsaved:
@@ -117,12 +121,19 @@ class Collector:
         return {}
 
     def collect_job_left_behind(self) -> dict[str, str]:
-        """The same, from the hosts that devices have left."""
-        from orchestrator.runs.jobs import uncollected_job
-
-        former = ((host.device, connection) for host, connection in self._fleet.former.items())
-        holders = {device: each for device, each in former if uncollected_job(self._fleet, {device: each})}
-        return self.collect_job(among=holders) if holders else {}
+        """The same, from the hosts that devices have left, and from under the names that they once had."""
+        holders: dict[str, Connection] = {}
+        failures: dict[str, str] = {}
+        for connection, names in device_names(self._fleet).items():
+            for name in names:
+                if self._fleet.connections.get(name) is connection:
+                    continue
+                try:
+                    if connection.call_as(name, jobs.uncollected):
+                        holders[name] = self._fleet.connection_as(name, connection)
+                except DeployError as error:
+                    failures[name] = f"the job's files were not collected: {error}"
+        return failures | (self.collect_job(among=holders, stops=True) if holders else {})
 
     def _unsaved(self, what: str, error: OSError) -> str:
         return f"{what} cannot be saved in {self._runs}: {error.strerror}. Check its permissions and the free space."

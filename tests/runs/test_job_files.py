@@ -100,3 +100,19 @@ def test_a_purge_collects_from_the_place_that_a_device_has_left(workspace):
     folders = workspace.save().project().down(purge=True).collected
     assert sorted(path.read_text() for each in folders for path in each.glob("files/*/model.pt")) == ["edge\n", "hub\n"]
     assert not workspace.slot("edge").exists()
+
+
+def test_a_purge_collects_from_under_a_devices_earlier_name(workspace):
+    finished_unfollowed(workspace)
+    workspace.write("deploy.yaml", (workspace.folder / "deploy.yaml").read_text().replace("edge", "rim"))
+    folders = workspace.project().down(purge=True).collected
+    assert sorted(path.read_text() for each in folders for path in each.glob("files/*/model.pt")) == ["edge\n", "hub\n"]
+    assert not workspace.slot("edge").exists()
+
+
+def test_a_forced_purge_brings_home_what_a_job_writes_as_it_is_stopped(workspace):
+    project = job(workspace, "trap 'echo $2 > last.pt; exit' TERM; touch began; sleep 600 & wait")
+    project.start()
+    wait_until(lambda: len(list(workspace.slot("hub").parent.glob("*/entities/*/work/began"))) == 2)
+    [folder] = project.down(purge=True, force=True).collected
+    assert sorted(path.read_text() for path in folder.glob("files/*/last.pt")) == ["edge\n", "hub\n"]
