@@ -43,6 +43,8 @@ def prepare(slot: Slot, release: str, job: Command) -> tuple[list[str], dict[str
         DEPLOY_DATA=slot.path("data"),
     )
     environment.update({name: fill(value) for name, value in job["env"].items()})
+    if secret_names := {stand_in.lstrip("$") for stand_in in job.get("masked", {}).values()}:
+        environment["DEPLOY_SECRETS"] = " ".join(sorted(secret_names))
     return [fill(argument) for argument in job["command"]], environment
 
 

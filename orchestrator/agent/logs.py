@@ -23,7 +23,8 @@ class LogWriter:
         self._path = os.path.join(folder, "log")
         self._partial = b""
         unit = UNIT.read(folder)
-        self._mask = Mask(unit.get("masked", {}) if unit else {})
+        # Whoever collects a job's log hides the values of `env`, so a long line is not broken within one.
+        self._mask = Mask(unit.get("masked", {}), kept_whole=unit["env"].values()) if unit else Mask({})
 
     def note(self, text: str) -> None:
         self._partial += self._mask.flush()

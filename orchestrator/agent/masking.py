@@ -4,14 +4,16 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
 
 
 class Mask:
-    def __init__(self, stand_ins: Mapping[str, str]) -> None:
-        """Each key is replaced by its value."""
+    def __init__(self, stand_ins: Mapping[str, str], kept_whole: Iterable[str] = ()) -> None:
+        """Each key is replaced by its value. `feed` does not cut the texts in `kept_whole` either."""
         longest_first = sorted(stand_ins, key=len, reverse=True)
         self._stand_ins = {text.encode(errors="surrogateescape"): stand_ins[text].encode() for text in longest_first}
+        lines = {line.strip().encode(errors="surrogateescape") for text in kept_whole for line in text.splitlines()}
+        self._uncut = [*filter(None, lines), *self._stand_ins]  # secrets come last, so that they decide the cut
         self._held = b""
 
     def apply(self, output: bytes) -> bytes:
@@ -25,9 +27,9 @@ class Mask:
         No secret has a line break, so nothing waits after one.
         """
         output = self._held + output
-        longest = max(map(len, self._stand_ins), default=0)
+        longest = max(map(len, self._uncut), default=0)
         cut = max(output.rfind(b"\n") + 1, len(output) - longest)
-        for secret in self._stand_ins:
+        for secret in self._uncut:
             across_cut = output.find(secret, max(0, cut - len(secret) + 1), cut + len(secret) - 1)
             if across_cut >= 0:
                 cut = across_cut

@@ -15,6 +15,7 @@ from orchestrator.protocol.orders import MemberOrder
 from orchestrator.protocol.status import GroupStatus
 from orchestrator.runtime.collective.keepalive import keep_alive, open_sockets
 from orchestrator.runtime.host import Host, RuntimeFault
+from orchestrator.runtime.secret_text import shortened
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.strategy import Strategy
 
@@ -112,7 +113,8 @@ class DirectLinks:
         )
         try:
             if is_link:  # likely only the echo of a death, which the main server can name
-                self._conversation.status.broken_link = str(error).strip().splitlines()[0].rpartition("] ")[2][:300]
+                cause = str(error).strip().splitlines()[0].rpartition("] ")[2]
+                self._conversation.status.broken_link = shortened(cause, 300)
                 self._conversation.take(Never)
         finally:
             if dist.is_initialized():

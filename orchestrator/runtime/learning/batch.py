@@ -8,6 +8,7 @@ from torch import Tensor
 
 from orchestrator.domain.experiment import Data, Padding
 from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.secret_text import shortened
 
 Parse = Callable[[str], tuple[Sequence[float], Any]]  # a task's `parse`: from a line to its features and its label
 
@@ -39,7 +40,7 @@ def from_records(payload: bytearray, data: Data, parse: Parse, width: int | None
     rows = [torch.as_tensor(features, dtype=torch.float32) for features, _ in parsed]
 
     def wrong_length(index: int, expected: int, fix: str) -> RuntimeFault:
-        which = "a record" if is_private else f"the record '{records[index][:60]}'"
+        which = "a record" if is_private else f"the record '{shortened(records[index], 60)}'"
         return RuntimeFault(f"{which} gives {len(rows[index])} features, not {expected}. {fix}.")
 
     if data.pad:

@@ -17,6 +17,7 @@ from orchestrator.domain.topology import API_SERVER, MAIN_SERVER
 from orchestrator.protocol.filenames import SOCKETS_FOLDER
 from orchestrator.protocol.health import Health
 from orchestrator.runtime.host import Host, RuntimeFault
+from orchestrator.runtime.secret_text import shortened
 from orchestrator.runtime.transport.conversation import Conversation, Ended, Route
 from orchestrator.runtime.transport.local import LocalLinks
 from orchestrator.runtime.transport.roles import Leadership, Membership
@@ -94,7 +95,7 @@ class Endpoint:
                 membership.status.error = str(fault)
             except Exception:
                 traceback.print_exc()
-                membership.status.error = traceback.format_exc(limit=-5)[-4000:].rstrip()
+                membership.status.error = shortened(traceback.format_exc(limit=-5).rstrip(), 4000)
 
     def _open(self, conversation: Conversation) -> None:
         with self._joining:

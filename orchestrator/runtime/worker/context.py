@@ -9,6 +9,7 @@ from torch import Tensor
 
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
+from orchestrator.runtime.secret_text import public_name
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.strategy import Strategy
 
@@ -77,6 +78,7 @@ class Context:
         if not isinstance(name, str) or not name:
             raise RuntimeFault("a matrix needs a name.")
         self._require_fixed_members("create")
+        name = public_name(name)
         self._strategy.create(name, torch.as_tensor(initial, dtype=torch.float32).detach().cpu().contiguous().clone())
 
     def pull(self, name: str) -> Tensor:
@@ -85,7 +87,8 @@ class Context:
     def push(self, name: str, change: object) -> None:
         """Add to a matrix, and advance this task's clock on it. It returns when the group's `sync` lets it go on."""
         tensor = torch.as_tensor(change, dtype=torch.float32).detach()
-        shape = self._participant.matrices[self._known(name)].shape
+        name = self._known(name)
+        shape = self._participant.matrices[name].shape
         if tensor.shape != shape or not tensor.isfinite().all():
             found = f"the shape {list(tensor.shape)}" if tensor.shape != shape else "numbers that are not finite"
             raise RuntimeFault(f"the matrix {name} is {list(shape)}, and was pushed {found}.")
@@ -110,10 +113,10 @@ class Context:
         self._participant.log.add_loss(self.reader.epoch, mean, rows, self._participant.turn_in_hand)
 
     def add_counter(self, name: str, amount: float = 1) -> None:
-        self._participant.log.count(name, amount, adds=True)
+        self._participant.log.count(public_name(name), amount, adds=True)
 
     def set_counter(self, name: str, value: float) -> None:
-        self._participant.log.count(name, value, adds=False)
+        self._participant.log.count(public_name(name), value, adds=False)
 
     def _require_fixed_members(self, method: str) -> None:
         """A member that comes back starts its task anew, and would wait here for others that are long past."""
@@ -122,6 +125,8 @@ class Context:
             raise RuntimeFault(f"context.{method} needs all members. Remove `min_members` from {group.name}.")
 
     def _known(self, name: str) -> str:
+        """The name under which the matrix is kept."""
+        name = public_name(name)
         if name not in self._participant.matrices:
             raise RuntimeFault(f"there is no matrix '{name}'. Make it with context.create first.")
         return name

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.protocol.filenames import CODE_FOLDER
 from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.secret_text import shortened
 from orchestrator.runtime.transport.conversation import Ended
 
 
@@ -34,4 +35,4 @@ def users_traceback(release: Path, worker: str, has_private_rows: bool) -> Itera
             lines.append(str(error))
         else:
             lines += traceback.format_exception_only(error)
-        raise RuntimeFault("\n" + "".join(lines).replace(code, "").rstrip()[-8000:]) from None
+        raise RuntimeFault("\n" + shortened("".join(lines).replace(code, "").rstrip(), 8000)) from None
