@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.errors import UsageError
+from orchestrator.errors import SpecError, UsageError
 from orchestrator.spec.document import Document
 from orchestrator.spec.overrides import apply_settings
 from orchestrator.spec.settings import Setting, as_json
@@ -46,8 +46,19 @@ class SpecOrigin:
             return cls(_stand_in(folder, path.absolute().parent.name), path.read_bytes())
         return cls(path)
 
+    @property
+    def exists(self) -> bool:
+        return self.text is not None or self.path.exists()
+
     def read(self, settings: Sequence[Setting] = ()) -> Document:
-        document = Document(self.path, self.text)
+        try:
+            document = Document(self.path, self.text)
+        except SpecError:
+            if self.text is None and _is_ini_inventory(self.path):
+                raise self._is_no_spec() from None
+            raise
+        if self.text is None and _is_yaml_inventory(document):
+            raise self._is_no_spec()
         apply_settings(document, settings)
         return document
 
@@ -57,6 +68,9 @@ class SpecOrigin:
 
     def discard(self, cluster: str) -> None:
         self._kept(cluster).unlink(missing_ok=True)
+
+    def _is_no_spec(self) -> UsageError:
+        return UsageError(f"{self.path} looks like an Ansible inventory, not a spec. Pass it as --devices {self.path}.")
 
     def _kept(self, cluster: str) -> Path:
         return self.path.parent / _STATE_FOLDER / cluster / _KEPT_FILE
@@ -76,6 +90,22 @@ def _only_kept_spec(folder: Path) -> Path | None:
     if len(kept) > 1:
         raise UsageError(f"several specs from Python are up from here. Name one: {', '.join(map(str, kept))}.")
     return kept[0] if kept else None
+
+
+def _is_ini_inventory(path: Path) -> bool:
+    from orchestrator.spec.inventory.ini_format import SECTION
+    from orchestrator.spec.inventory.text_file import TextFile
+    from orchestrator.spec.inventory.yaml_format import SUFFIXES
+
+    if path.suffix.lower() in SUFFIXES or not path.is_file():
+        return False
+    return path.suffix.lower() == ".ini" or any(map(SECTION.fullmatch, TextFile(path).content.splitlines()))
+
+
+def _is_yaml_inventory(document: Document) -> bool:
+    if "name" in document.root or "devices" in document.root:
+        return False
+    return any(isinstance(group, dict) and group.keys() & {"hosts", "children"} for group in document.root.values())
 
 
 def _as_yaml(spec: object) -> bytes:

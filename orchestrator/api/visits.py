@@ -13,9 +13,11 @@ from orchestrator.errors import UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.inspect.download import Download, Fetched, download_from_each
+from orchestrator.fleet.inspect.secret_files import leave_out_secrets
 from orchestrator.fleet.parallel import allow_open_files
 from orchestrator.fleet.ssh.config import resolve
 from orchestrator.fleet.ssh.openssh import quoted
+from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import suggest
 from orchestrator.wording import some
 
@@ -44,7 +46,9 @@ def fetch(chosen: Selection, path: str, out: Path, events: Events, *, replaces: 
 
         def prepare(device: str) -> Download:
             connection = fleet.connect(fleet.hosts[device])
-            return Download(connection, connection.call(downloads.find, path=path), out, events, replaces)
+            listing = connection.call(downloads.find, path=path)
+            leave_out_secrets(listing)
+            return Download(connection, listing, out, events, replaces)
 
         return download_from_each(fleet.hosts, prepare)
 
@@ -79,8 +83,25 @@ def _one_device(chosen: Selection, name: str) -> str:
     cluster.raise_device_problems()
     aliases = cluster.aliases()
     devices = cluster.devices_named(name) or [*dict.fromkeys(cluster.entities[x].device for x in aliases.get(name, ()))]
+    if not devices and (named := _devices_of_host(cluster, name)):
+        which = named[0] if len(named) == 1 else f"one of {some(named)}"
+        raise UsageError(f"'{name}' is the inventory's name for the device {which}. Use the device's name.")
     if not devices:
         raise UsageError(f"there is no device or entity '{name}': {suggest(name, [*cluster.devices, *aliases], '')}")
     if len(devices) > 1:
         raise UsageError(f"'{name}' stands for {some(devices)}. Name one of them, or use `deploy exec`.")
     return devices[0]
+
+
+def _devices_of_host(cluster: Cluster, name: str) -> list[str]:
+    """The devices that come from the inventory's line for this host. A line with a range gives several."""
+    from orchestrator.spec.inventory.hosts import Inventory
+    from orchestrator.spec.inventory.overlay import read_inventory
+    from orchestrator.spec.inventory.text_file import TextFile
+
+    overlay = cluster.overlay
+    inventory = read_inventory(TextFile(overlay.path), cluster.devices) if overlay else None
+    if not overlay or not isinstance(inventory, Inventory) or name not in inventory.hosts:
+        return []
+    listed = [device for device in cluster.devices if overlay.has(("devices", device))]
+    return [device for device in listed if overlay.line(("devices", device)) == inventory.hosts[name].place.line]

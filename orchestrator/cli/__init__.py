@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import sys
 
 import typer
@@ -31,6 +30,7 @@ from orchestrator.cli import (
     up,
 )
 from orchestrator.cli.completion_script import require_own_script
+from orchestrator.cli.streams import outlast_readers
 from orchestrator.cli.trailing_command import WithTrailingCommand
 
 app = typer.Typer(
@@ -83,8 +83,7 @@ def _options(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # as in an ASCII locale
+    outlast_readers()
     gc.set_threshold(300_000)  # importing makes no garbage, and collections would take a tenth of a short command
     atexit.register(gc.freeze)
     if "--install-completion" in sys.argv[1:]:

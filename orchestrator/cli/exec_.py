@@ -6,6 +6,7 @@ import typer
 from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Only, Spec, Without
 from orchestrator.cli.printable import printable
 from orchestrator.cli.session import opened, print_json, reporting
+from orchestrator.cli.streams import has_reader
 from orchestrator.cli.trailing_command import trailing_command
 
 if TYPE_CHECKING:
@@ -43,4 +44,8 @@ def exec_(
 
 def _print_line(line: "OutputLine") -> None:
     stream = sys.stdout if line.stream == "stdout" else sys.stderr
+    if not has_reader(stream):
+        return
     print(printable(f"{line.device}: {line.text}"), file=stream, flush=True)
+    if not has_reader(stream):
+        print("warning: nothing reads the output any more. The command goes on, and Ctrl-C stops it", file=sys.stderr)

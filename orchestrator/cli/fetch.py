@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Only, Spec, Without
-from orchestrator.cli.session import opened, print_json, reporting
+from orchestrator.cli.session import opened, print_json, reporting, require_spec
 from orchestrator.wording import count, size
 
 
@@ -21,8 +21,10 @@ def fetch(
     as_json: Json = False,
 ) -> None:
     """Copy a file or folder from all devices at once."""
-    with reporting(as_json, {"devices": []}), opened(spec, on, devices, accept_keys) as project:
-        result = project.fetch(path, out, only=only or (), without=without or (), force=force)
+    with reporting(as_json, {"devices": []}):
+        require_spec(spec, f"To put the files there, write --out {spec}.")
+        with opened(spec, on, devices, accept_keys) as project:
+            result = project.fetch(path, out, only=only or (), without=without or (), force=force)
     with reporting():
         if as_json:
             print_json(result.to_json())

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import asdict
 from typing import Annotated
 
@@ -6,6 +7,7 @@ import typer
 from orchestrator.cli.completion import names
 from orchestrator.cli.options import DEFAULT_SPEC, AcceptKeys, Devices, Json, On, Spec
 from orchestrator.cli.session import opened, print_json, reporting
+from orchestrator.cli.streams import has_reader
 from orchestrator.errors import UsageError
 
 
@@ -41,6 +43,8 @@ def logs(
         try:
             for line in found:
                 print(printable(f"{line.time} {f'{line.device}/{line.entity}':<16} {line.text}"), flush=follow)
+                if follow and not has_reader(sys.stdout):
+                    break
         except KeyboardInterrupt:
             if not follow:
                 raise

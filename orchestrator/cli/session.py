@@ -1,7 +1,6 @@
 """What every verb does around its work: progress on stderr, and the one place where errors become messages."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from orchestrator.errors import DeployError, Interrupted
+from orchestrator.cli.options import DEFAULT_SPEC
+from orchestrator.errors import DeployError, Interrupted, UsageError
 
 if TYPE_CHECKING:
     from orchestrator.project import Project
@@ -26,8 +26,6 @@ def reporting(as_json: bool = False, blank: Mapping[str, object] | None = None) 
     try:
         try:
             yield
-        except BrokenPipeError:
-            os._exit(0)  # as in `deploy logs | head`
         except OSError as error:
             if error.filename is None and not error.strerror:
                 raise
@@ -48,6 +46,14 @@ def reporting(as_json: bool = False, blank: Mapping[str, object] | None = None) 
         if as_json:
             print_json({**(blank or {}), **interruption.to_json()})
         raise typer.Exit(interruption.exit_code) from None
+
+
+def require_spec(spec: Path, advice: str) -> None:
+    """For a verb whose second argument is easily taken for something other than the spec."""
+    from orchestrator.api.spec_origin import SpecOrigin
+
+    if spec != DEFAULT_SPEC and not SpecOrigin.of_path(spec).exists:
+        raise UsageError(f"the second argument names the spec, and there is none at {spec}. {advice}")
 
 
 @contextmanager

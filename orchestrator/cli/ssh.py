@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import sys
 from typing import Annotated
@@ -7,7 +8,7 @@ import typer
 
 from orchestrator.cli.completion import names
 from orchestrator.cli.options import DEFAULT_SPEC, Devices, On, Spec
-from orchestrator.cli.session import opened, reporting
+from orchestrator.cli.session import opened, reporting, require_spec
 from orchestrator.cli.trailing_command import trailing_command
 
 
@@ -22,9 +23,13 @@ def ssh(
 ) -> None:
     """Open a shell on one device, or run the command that follows `--` there."""
     with reporting():
+        require_spec(spec, f"A command goes after `--`, as in `deploy ssh {device} -- {shlex.quote(str(spec))}`.")
+        words = trailing_command(context)
+        if len(words) == 1 and shlex.quote(words[0]) != words[0]:  # a line for a shell, as OpenSSH takes it
+            words = ["sh", "-c", words[0]]
         with opened(spec, on, devices) as project:
             has_terminal = sys.stdin.isatty() and sys.stdout.isatty()
-            command = project.ssh_command(device, trailing_command(context), terminal=has_terminal)
+            command = project.ssh_command(device, words, terminal=has_terminal)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the shell would inherit that
             signal.signal(number, signal.SIG_DFL)
         os.execvp(command[0], command)

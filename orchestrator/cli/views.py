@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrator.cli.printable import printable
+from orchestrator.cli.streams import has_reader
 from orchestrator.cli.tables import Cell, columns, print_table
 from orchestrator.fleet.plan.change import Change
 from orchestrator.wording import count, size, some
@@ -110,6 +112,8 @@ def show_live(console: Console, statuses: Iterator[Status]) -> None:
                 live.update(view, refresh=True)
             else:
                 console.print(view, end="\n\n")
+            if not has_reader(sys.stdout):
+                return
 
 
 def _live_view(status: Status, height: int | None) -> Text:

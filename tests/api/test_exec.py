@@ -81,11 +81,14 @@ def test_the_command_does_not_outlive_whoever_started_it(web, victim):
         assert process.wait() in (1, -signal.SIGKILL)
 
 
-def test_a_closed_pipe_stops_the_command(workspace):
-    with workspace.with_web().start("exec", "--only", "hub", "--", "sh", "-c", "echo $$; exec yes") as process:
-        pid = int(process.stdout.readline().split()[1])
+def test_a_closed_pipe_changes_neither_the_commands_work_nor_its_verdict(workspace, tmp_path):
+    command = ["sh", "-c", 'seq 200000; touch "$0"; exit 7', tmp_path / "done"]
+    with workspace.with_web().start("exec", "--only", "hub", "--", *command) as process:
+        assert process.stdout.readline() == "hub: 1\n"
         process.stdout.close()
-        assert process.wait() == 0 and not is_running(pid)
+        said = process.stderr.read()
+        assert process.wait() == 1 and (tmp_path / "done").exists()
+        assert said.count("The command goes on") == 1 and "status 7" in said
 
 
 def test_a_silent_command_is_no_dead_device_and_only_a_timeout_ends_it(workspace, monkeypatch):
