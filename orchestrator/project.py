@@ -325,7 +325,7 @@ class Project:
         """The arguments, for `subprocess.run`, that open a shell on a device or run `command` there."""
         from orchestrator.api.visits import command_words, login_command
 
-        return login_command(self._select(), device, command_words(command), terminal)
+        return login_command(self._select(is_visit=True), device, command_words(command), terminal)
 
     def fetch(
         self, path: File, out: File = "fetched", *, only: Names = (), without: Names = (), force: bool = False
@@ -347,11 +347,12 @@ class Project:
     ) -> Teardown:
         """Collect the runs that nobody has, and stop what `up` started.
 
-        `forget` gives up on unreachable hosts that have left the spec, and on runs that cannot be collected.
+        `purge` also removes the cluster's files, wherever earlier moves and `down`s have left them. `forget` gives up
+        on unreachable hosts that have left the spec or hold only files, and on runs that cannot be collected.
         """
         from orchestrator.api.takedown import take_down
 
-        chosen = self._select(only=only, without=without, must_work=False)
+        chosen = self._select(only=only, without=without, must_work=False, seeks_files=purge or forget)
         claim = Claim("down", wait, self._events)
         done = take_down(chosen, claim, self._events, purge=purge, forget=forget, force=force)
         if not chosen.local_state.targets():
@@ -432,8 +433,10 @@ class Project:
         only: Names = (),
         without: Names | None = (),
         must_work: bool = True,
+        seeks_files: bool = False,
+        is_visit: bool = False,
     ) -> Selection:
-        choices = Choices(self._on, self._devices, settings, only, without, must_work)
+        choices = Choices(self._on, self._devices, settings, only, without, must_work, seeks_files, is_visit)
         chosen = select(self._origin, choices, self._credentials)
         self._events.target(chosen.describe())
         for name in chosen.local_state.earlier_names():
@@ -442,7 +445,7 @@ class Project:
 
     def _select_to_visit(self, only: Names, without: Names) -> Selection:
         """The devices that the last `up` left out stay out, unless `only` names them."""
-        return self._select(only=only, without=without if only or without else None, must_work=False)
+        return self._select(only=only, without=without if only or without else None, must_work=False, is_visit=True)
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:

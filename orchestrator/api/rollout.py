@@ -4,6 +4,7 @@ import functools
 from dataclasses import replace
 
 from orchestrator.api.containers import empty_containers
+from orchestrator.api.leftovers import Leftovers
 from orchestrator.api.ownership import Ownership
 from orchestrator.api.selection import Selection
 from orchestrator.compiler.build import Checked
@@ -21,6 +22,7 @@ from orchestrator.fleet.plan.obstacles import Consent, find_obstacles
 from orchestrator.fleet.plan.plan import Plan
 from orchestrator.fleet.plan.planner import make_plan
 from orchestrator.fleet.plan.saved_plan import SavedPlan
+from orchestrator.fleet.targets.target import DeviceHost
 from orchestrator.runs.collector import Collector, Inventory
 from orchestrator.runs.run_store import RunStore
 from orchestrator.wording import some
@@ -64,6 +66,7 @@ class Rollout:
             chosen.remember(fleet.hosts.values(), plan.topology)
             self._keys().save()
             self._apply(plan, fleet, timeout, rolls_back)
+            Leftovers(chosen, self._events).update(add=fleet.left_behind(), drop=fleet.hosts.values())
             chosen.remember([*fleet.hosts.values(), *fleet.unreachable_retired], plan.topology, is_done=True)
             if ownership:
                 ownership.note_outcome(fleet)
@@ -127,14 +130,30 @@ class Rollout:
     def _plan(self, fleet: Fleet) -> Plan:
         plan = make_plan(self._checked, self._chosen.place(fleet, self._events), fleet, self._keys())
         for host, cause in fleet.unreachable_retired.items():
-            now = fleet.everyone.get(host.device)
-            fate = f"has moved to {now.where}" if now else "has left the spec"
             self._events.warning(
-                f"{host.device} {fate}, and may still run entities at {host.where}: {cause} "
+                f"{_fate(host, fleet)}, and may still run entities at {host.where}: {cause} "
                 "If that host is gone for good: `deploy down --forget`"
             )
+        self._warn_of_files_left(fleet)
         uses_tls = self._checked.playbook.spec.runtime
         return replace(plan, obstacles=find_obstacles(plan, fleet, self._consent, self._events, uses_tls=uses_tls))
+
+    def _warn_of_files_left(self, fleet: Fleet) -> None:
+        """It is said at the move, and after a `down`. Other commands do not repeat it."""
+        hosts = fleet.left_behind()
+        if not self._chosen.last_up.hosts:
+            current = {host.place for host in fleet.everyone.values()}
+            idle = Leftovers(self._chosen, self._events).idle()
+            hosts += [
+                host for host in idle if host.place not in current and host.device not in self._chosen.cluster.left_out
+            ]
+        for host in hosts:
+            self._events.warning(f"{_fate(host, fleet)}. Its files stay at {host.where}, until `deploy down --purge`")
+
+
+def _fate(old: DeviceHost, fleet: Fleet) -> str:
+    now = fleet.everyone.get(old.device)
+    return f"{old.device} has moved to {now.where}" if now else f"{old.device} has left the spec"
 
 
 def _home_problems(plan: Plan, fleet: Fleet, devices: list[str]) -> list[tuple[str, Cause]]:

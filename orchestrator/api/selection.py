@@ -1,5 +1,7 @@
 """Choose the target, the overlay and the devices: as told, else as at the last `up`, else from the spec."""
 
+import os
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,10 +55,16 @@ class Selection:
             text += f", only {some(names)}"
         return text
 
-    def fleet(self, at_next_up: bool = False, claim: Claim | None = None, can_spare: CanSpare | None = None) -> Fleet:
+    def fleet(
+        self,
+        at_next_up: bool = False,
+        claim: Claim | None = None,
+        can_spare: CanSpare | None = None,
+        leftovers: Sequence[DeviceHost] = (),
+    ) -> Fleet:
         self.cluster.raise_device_problems()
         # A container that left the spec is Compose's to remove.
-        earlier = [] if self.target.makes_devices else self.last_up.hosts
+        earlier = [] if self.target.makes_devices else [*self.last_up.hosts, *leftovers]
         earlier = [host for host in earlier if host.device not in self.cluster.left_out]
         return Fleet(self.target, earlier, at_next_up, self.only, claim, can_spare, self.last_up.addresses)
 
@@ -99,6 +107,8 @@ class Choices:
     only: Sequence[str] = ()
     without: Sequence[str] | None = ()  # None is as at the last `up`
     must_work: bool = True  # false if what `without` leaves is only to be stopped
+    seeks_files: bool = False  # with nothing up, it goes where the cluster has left files
+    is_visit: bool = False  # with nothing up, it must not take other machines for the last real ones
 
 
 def select(spec: SpecOrigin, choices: Choices, credentials: Credentials) -> Selection:
@@ -108,14 +118,21 @@ def select(spec: SpecOrigin, choices: Choices, credentials: Credentials) -> Sele
     local_state = LocalState(spec.path, cluster.name)
     up = local_state.targets()
     on = choices.on or _target_that_is_up(cluster.name, up, choices.overlay)
-    if on in up and choices.overlay is None and (earlier := up[on].overlay):
+    remembered = up
+    if choices.seeks_files and on not in up:
+        remembered = {name: left for name, left in local_state.leftovers().items() if left.hosts}
+        on = on or _target_with_files(cluster, remembered, choices.overlay)
+    if choices.is_visit and on is None and choices.overlay is None:
+        _require_same_devices(cluster, local_state.leftovers().get("ssh"))
+    if on in remembered and choices.overlay is None and (earlier := remembered[on].overlay):
         if earlier.exists():
             cluster = resolve_cluster(spec.read(choices.settings), earlier)
         elif on == "ssh":
-            raise UsageError(
-                f"the cluster was brought up with {earlier}, which is gone. Pass its new place to --devices."
-            )
-    on = on or ("ssh" if any(device.ssh for device in cluster.devices.values()) else "local")
+            fix = "Pass its new place to --devices."
+            if on not in up:
+                fix += f" To give up the files on those devices, delete {local_state.leftovers_file(on)}."
+            raise UsageError(f"the cluster was brought up with {earlier}, which is gone. {fix}")
+    on = on or _default_target(cluster)
     last_up = up.get(on, LastUp())
     without = choices.without
     if without is None:
@@ -132,6 +149,32 @@ def _target_that_is_up(cluster: str, up: dict[str, LastUp], overlay: Path | None
         options = " or ".join(f"--on {name}" for name in candidates)
         raise UsageError(f"{cluster} is up on more than one target. Say which: {options}.")
     return candidates[0] if candidates else None
+
+
+def _default_target(cluster: Cluster) -> str:
+    return "ssh" if any(device.ssh for device in cluster.devices.values()) else "local"
+
+
+def _target_with_files(cluster: Cluster, leftovers: dict[str, LastUp], overlay: Path | None) -> str:
+    """Real devices in the spec come first, since another checkout may have brought the cluster up on them."""
+    default = _default_target(cluster)
+    if overlay or default == "ssh" or default in leftovers or not leftovers:
+        return default
+    if len(leftovers) > 1:
+        options = " or ".join(f"--on {name}" for name in leftovers)
+        raise UsageError(f"{cluster.name} has files on more than one target. Say which: {options}.")
+    return next(iter(leftovers))
+
+
+def _require_same_devices(cluster: Cluster, last: LastUp | None) -> None:
+    default = _default_target(cluster)
+    if last and (last.overlay or default != "ssh"):
+        devices = shlex.quote(os.path.relpath(last.overlay)) if last.overlay else "FILE"
+        other = "those in the spec" if default == "ssh" else "this machine"
+        raise UsageError(
+            f"{cluster.name} is down, and was last on real devices that the spec does not name. "
+            f"Pass --devices {devices} for those, or --on {default} for {other}."
+        )
 
 
 def _only(cluster: Cluster, names: Sequence[str]) -> Only | None:

@@ -179,6 +179,25 @@ class Fleet:
     def found_addresses(self) -> dict[str, str]:
         return {name: seen.ssh_address for name, seen in self.observations.items() if seen.ssh_address}
 
+    def hosts_with_release(self) -> list[DeviceHost]:
+        return [host for host, seen in self._seen.items() if seen.files is not None]
+
+    def left_behind(self) -> list[DeviceHost]:
+        """The hosts that devices have left, unless the new one has the very same files, as under another address."""
+        return [host for host in self.former if not self._is_same_slot(host, self.hosts.get(host.device))]
+
+    def leave_alone(self, host: DeviceHost) -> None:
+        """Nothing more is done on this host, which a device has left."""
+        connection = self.former.pop(host)
+        self.strays = [stray for stray in self.strays if stray.connection is not connection]
+
+    def _is_same_slot(self, old: DeviceHost, new: DeviceHost | None) -> bool:
+        if new is None or new not in self._seen:
+            return False
+        tokens = [{entity["token"] for entity in self._seen[host].entities.values()} for host in (old, new)]
+        deployment = self._seen[old].deployment
+        return deployment is not None and deployment == self._seen[new].deployment and tokens[0] == tokens[1]
+
     def _survey(self) -> None:
         allow_open_files(4 * len(self.hosts) + 256)
         present = [host for name, host in self.hosts.items() if name not in self._absent]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.agent import lifecycle, purge
-from orchestrator.errors import Cause
+from orchestrator.errors import Cause, DeployError
 from orchestrator.fleet.connection import Connection
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import attempt
@@ -19,6 +19,7 @@ class Teardown:
     stopped: dict[str, list[str]] = field(default_factory=dict)  # the entities on each device
     purged: bool = False  # whether any files were there to remove
     collected: list[Path] = field(default_factory=list)  # the folders of runs that nobody had followed to their end
+    files_remain: list[str] = field(default_factory=list)  # after a purge, the places that it did not clear
 
 
 @dataclass(frozen=True)
@@ -76,16 +77,22 @@ def stop_entities(fleet: Fleet, places: DeviceNames) -> tuple[dict[str, list[str
     return dict(sorted(stopped.items())), failures
 
 
-def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dict[str, Cause]]:
-    """Returns whether there were any, and the devices on which that failed."""
+def remove_files(places: DeviceNames, spared: Container[str]) -> tuple[bool, dict[Connection, Cause]]:
+    """Returns whether there were any, and where that failed."""
+    failures: dict[Connection, Cause] = {}
     hosts: dict[str, list[Connection]] = defaultdict(list)
     for connection, devices in places.items():
         for device in devices:
             hosts[device].append(connection)
 
-    def remove(device: str) -> list[bool]:
-        # A device's hosts take turns, since they may share a home.
-        return [connection.call_as(device, purge.purge) for connection in hosts[device]]
+    def remove(device: str) -> bool:
+        had_files = False
+        for connection in hosts[device]:  # They take turns, since they may share a home.
+            try:
+                had_files |= connection.call_as(device, purge.purge)
+            except DeployError as error:
+                failures[connection] = error.cause
+        return had_files
 
-    found, failures = attempt((device for device in hosts if device not in spared), remove)
-    return any(any(on_hosts) for on_hosts in found.values()), failures
+    found, _ = attempt((device for device in hosts if device not in spared), remove)
+    return any(found.values()), failures

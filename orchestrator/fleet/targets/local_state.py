@@ -1,6 +1,7 @@
 """What `up` notes beside the spec until `down`: the target, its overlay, and the hosts that it touched.
 
 The devices hold the truth about what runs. This only spares repeating options, and finds hosts that left the spec.
+A second record outlasts `down`, and has the places that still hold the cluster's files.
 Paths are stored relative to the spec, so that the project's folder can move.
 """
 
@@ -65,8 +66,7 @@ class LocalState:
     @contextlib.contextmanager
     def lock(self, claim: Claim) -> Iterator[None]:
         """Held while the cluster is brought up from this folder, since keys and containers come before any device."""
-        if not (ignore := self._folder.parent / ".gitignore").exists():
-            write_private(ignore, b"*\n")
+        self._hide_from_git()
         lock = NamedLock(str(self._folder / "lock"))
         claim.take("this folder", lambda seconds: lock.take(claim.holder, seconds, time.sleep))
         try:
@@ -75,8 +75,15 @@ class LocalState:
             lock.release()
 
     def targets(self) -> dict[str, LastUp]:
+        return self._records("up")
+
+    def leftovers(self) -> dict[str, LastUp]:
+        """For each target, the overlay that it last had, and the hosts that were left with files."""
+        return self._records("leftovers")
+
+    def _records(self, kind: str) -> dict[str, LastUp]:
         found = {}
-        for path in sorted(self._folder.glob("up/*.json")):
+        for path in sorted(self._folder.glob(f"{kind}/*.json")):
             record = _read(path)
             hosts = [self._host(stored) for stored in record["hosts"]]
             overlay = self._absolute(record["overlay"])
@@ -89,6 +96,20 @@ class LocalState:
         return sorted({path.parents[1].name for path in others if _read(path)["spec"] == self._spec})
 
     def save(self, target: str, last_up: LastUp) -> None:
+        self._write(self._folder / "up" / f"{target}.json", last_up)
+
+    def save_leftovers(self, target: str, leftovers: LastUp) -> None:
+        self._hide_from_git()
+        self._write(self.leftovers_file(target), leftovers)
+
+    def leftovers_file(self, target: str) -> Path:
+        return self._folder / "leftovers" / f"{target}.json"
+
+    def _hide_from_git(self) -> None:
+        if not (ignore := self._folder.parent / ".gitignore").exists():
+            write_private(ignore, b"*\n")
+
+    def _write(self, path: Path, last_up: LastUp) -> None:
         record: _StoredUp = {
             "format": FORMAT,
             "spec": self._spec,
@@ -97,7 +118,7 @@ class LocalState:
             "addresses": last_up.addresses,
             "without": list(last_up.without),
         }
-        write_private(self._folder / "up" / f"{target}.json", json_bytes(record))
+        write_private(path, json_bytes(record))
 
     def remove(self, target: str) -> None:
         (self._folder / "up" / f"{target}.json").unlink(missing_ok=True)
