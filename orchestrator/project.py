@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
@@ -297,8 +298,10 @@ class Project:
     def logs(self, only: Names = (), *, lines: int = 50, follow: bool = False) -> Iterator[LogLine]:
         from orchestrator.fleet.inspect.logs import read_logs
 
-        with self._select(only=only, without=None).fleet() as fleet:
-            yield from read_logs(fleet, lines, follow, self._events)
+        chosen = self._select(only=only, without=None)
+        whole_devices = dict.fromkeys(chosen.only) if chosen.only else None  # so that their old hosts are visited too
+        with replace(chosen, only=whole_devices).fleet() as fleet:
+            yield from read_logs(fleet, chosen.only, lines, follow, self._events)
 
     def exec(
         self,

@@ -62,6 +62,16 @@ def try_service_folder(request: Request) -> HomeFailure | None:
     return try_writing(os.path.expanduser(UNITS_FOLDER))
 
 
+def try_reading(request: Request, path: str) -> str | None:
+    """Why a source's own file or folder cannot be read. Nothing of its content is looked at."""
+    path = os.path.expanduser(path)
+    try:
+        os.stat(path)
+    except OSError as error:
+        return error.strerror or str(error)
+    return None if os.access(path, os.R_OK) else os.strerror(errno.EACCES)
+
+
 def try_room(request: Request, size: int, files: int, seconds: float) -> HomeFailure | None:
     """A quota does not show in the free space, so the room is really taken, for as long as `seconds` allow."""
     import tempfile

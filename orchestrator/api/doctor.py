@@ -127,6 +127,7 @@ def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Findi
     """There is no `plan` when the spec has mistakes."""
     homes, untried = attempt(fleet.connections, lambda name: try_home(fleet.connections[name]))
     services_found, _ = attempt(homes, lambda name: list(_systemd(name, fleet, plan)))
+    data_found, _ = attempt(homes, lambda name: list(_own_files(name, fleet)))
     for name, host in fleet.hosts.items():
         if name in fleet.unreachable:
             cause = fleet.unreachable[name]
@@ -143,6 +144,7 @@ def _devices(fleet: Fleet, plan: Plan | None, is_native: bool) -> Iterator[Findi
             yield _memory(name, seen, plan, is_native)
             yield from _dates(name, seen, uses_certificates=is_native)
             yield from services_found.get(name, [])
+            yield from data_found.get(name, [])
     if plan:
         for name, cause in other_keys(plan, fleet):
             yield _failure(name, "keys", cause)
@@ -229,6 +231,18 @@ def _systemd(name: str, fleet: Fleet, plan: Plan | None) -> Iterator[Finding]:
         yield Finding(name, "linger", WARNING, found, f"Run `sudo loginctl enable-linger {user}` there.")
 
 
+def _own_files(name: str, fleet: Fleet) -> Iterator[Finding]:
+    cluster = fleet.target.cluster
+    streamed = {stream.source for phase in cluster.phases for stream in phase.streams}
+    for source in cluster.hosted(name):
+        if source.file:
+            problem = fleet.connections[name].call(home.try_reading, source.file)
+            found = f"{source.file}: {problem}" if problem else source.file
+            fix = f"Put it on {name}, where the login can read it, or correct the source's `file`."
+            severity = FAILED if source.name in streamed else WARNING
+            yield _judge(name, f"file of {source.name}", found, is_well=not problem, fix=fix, severity=severity)
+
+
 def _ports(fleet: Fleet, plan: Plan) -> Iterator[Finding]:
     taken = taken_ports(plan, fleet)
     for name, cause in taken:
@@ -251,10 +265,14 @@ def _links(fleet: Fleet, plan: Plan) -> Iterator[Finding]:
         findings = []
         links = {router: address for entity in hosted[name] for router, address in topology.links(entity).items()}
         for router in list(links):
-            if topology.entities[router].device not in listening:
+            other = topology.entities[router].device
+            if other not in listening:
                 del links[router]
-                found = "not checked, as its device was not reached"
-                findings.append(Finding(name, f"link to {router}", WARNING, found, "Reach that one too."))
+                if other in fleet.hosts:
+                    found, fix = "not checked, as its device was not reached", "Reach that one too."
+                else:
+                    found, fix = f"not checked, as --only leaves out {other}", f"Add --only {other}."
+                findings.append(Finding(name, f"link to {router}", WARNING, found, fix))
         failures = fleet.connections[name].call(ports.reach, addresses=list(links.values()))
         for (router, (ipv4, port)), failure in zip(links.items(), failures, strict=True):
             found = f"{ipv4}:{port}: {failure}" if failure else f"{ipv4}:{port}"

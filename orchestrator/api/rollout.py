@@ -25,6 +25,7 @@ from orchestrator.fleet.plan.saved_plan import SavedPlan
 from orchestrator.fleet.targets.target import DeviceHost
 from orchestrator.runs.collector import Collector, Inventory
 from orchestrator.runs.run_store import RunStore
+from orchestrator.spec.resolve.without import leave_out
 from orchestrator.wording import some
 
 _REFUSED = "not every device can take its part, so nothing was changed"
@@ -43,7 +44,10 @@ class Rollout:
 
     def preview(self) -> Plan:
         with self._chosen.fleet(at_next_up=True) as fleet:
-            return self._plan(fleet)
+            plan = self._plan(fleet)
+            # A home that already holds a release has shown what it can do.
+            untried = [name for name in fleet.connections if fleet.observations[name].files is None]
+            return replace(plan, obstacles=[*plan.obstacles, *_home_problems(plan, fleet, untried)])
 
     def perform(
         self, claim: Claim, saved: SavedPlan | None, timeout: float, rolls_back: bool, ownership: Ownership | None
@@ -119,13 +123,22 @@ class Rollout:
             self._events.warning(f"{store.device}: {cause} Its files stay there, for `deploy run --attach` or `down`")
 
     def _feasible_plan(self, fleet: Fleet, saved: SavedPlan | None) -> Plan:
-        fleet.require_all("nothing was changed", offers_without=True)
+        fleet.require_all("nothing was changed", offers_without=self._can_do_without(tuple(fleet.unreachable)))
         plan = self._plan(fleet)
         if saved:
             saved.require_same(plan)
         if plan.obstacles:
             raise DeviceErrors(_REFUSED, plan.obstacles, "refused")
         return plan
+
+    def _can_do_without(self, devices: tuple[str, ...]) -> bool:
+        if not devices:
+            return False
+        try:
+            leave_out(self._chosen.cluster, devices, must_work=True)
+        except UsageError:
+            return False
+        return True
 
     def _plan(self, fleet: Fleet) -> Plan:
         plan = make_plan(self._checked, self._chosen.place(fleet, self._events), fleet, self._keys())

@@ -1,5 +1,6 @@
 """Mistakes and notes in fixed words. Those that the readers write may quote the file, so they stay on the device."""
 
+import errno
 import os
 from dataclasses import dataclass
 
@@ -7,6 +8,10 @@ from orchestrator.datasets.problem import DataError, Kind, Note
 
 _CELL_FIX = "correct the cell or delete the row, or name the column in `label` or `ignore`"
 _UNSAID = "it cannot be read as the spec says", "correct the file, or the spec's `data`"
+_FIXES_BY_ERRNO = {
+    errno.ENOENT: "put it on that device, or correct its path in the spec",
+    errno.EACCES: "let the device's login read it",
+}
 _MISTAKES: dict[str, tuple[str, str]] = {
     Kind.UNREADABLE: ("it cannot be read or converted", "check the source's `file`, and the device's free space"),
     Kind.DAMAGED: ("the file is damaged", "save or copy it again"),
@@ -53,6 +58,7 @@ class Mistake:
         cause, fix = _MISTAKES.get(self.kind, _UNSAID)
         if self.errno:
             cause += f": {os.strerror(self.errno)}"
+            fix = _FIXES_BY_ERRNO.get(self.errno, fix)
         file = labels_file if self.is_in_labels else None
         return DataError(self.line, cause, f"{fix}. The details stay on the device, in {log}", file, column=self.column)
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from orchestrator.agent import logs
 from orchestrator.events import Events
-from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.connection import Connection
+from orchestrator.fleet.fleet import Fleet, Only
 from orchestrator.fleet.parallel import DeviceErrors, attempt
 from orchestrator.protocol.agent_calls import LogCursor
 
@@ -22,24 +23,32 @@ class LogLine:
     text: str
 
 
-def read_logs(fleet: Fleet, count: int, follow: bool, events: Events) -> Iterator[LogLine]:
-    cursors: dict[str, dict[str, LogCursor | None]] = {device: {} for device in fleet.connections}
+_Place = tuple[str, Connection]  # a device, and a host that has logs under its name
 
-    def read_device(device: str) -> list[LogLine]:
-        names = sorted((fleet.only or {}).get(device) or ())
-        tails = fleet.connections[device].call(logs.read, names=names, count=count, cursors=cursors[device])
+
+def read_logs(fleet: Fleet, only: Only | None, count: int, follow: bool, events: Events) -> Iterator[LogLine]:
+    """Entities that still run where their device used to be are read there."""
+    strays = [(stray.device, stray.connection) for stray in fleet.strays if not stray.shares_slot]
+    cursors: dict[_Place, dict[str, LogCursor | None]] = {place: {} for place in (*fleet.connections.items(), *strays)}
+
+    def read_place(place: _Place) -> list[LogLine]:
+        device, connection = place
+        names = sorted((only or {}).get(device) or ())
+        tails = connection.call_as(device, logs.read, names=names, count=count, cursors=cursors[place])
         lines = []
         for entity, tail in tails.items():
-            cursors[device][entity] = tail["cursor"]
+            cursors[place][entity] = tail["cursor"]
             lines += [LogLine(text[:STAMP_LENGTH], device, entity, text[STAMP_LENGTH + 1 :]) for text in tail["lines"]]
         return lines
 
     lost = dict(fleet.unreachable)
     warned_of: set[str] = set()
     while True:
-        replies, failures = attempt([device for device in cursors if device not in lost], read_device)
+        replies, failures = attempt(list(cursors), read_place)
         yield from sorted((line for lines in replies.values() for line in lines), key=lambda line: line.time)
-        lost |= failures
+        for place, cause in failures.items():
+            del cursors[place]
+            lost[place[0]] = cause
         if not follow or not replies:
             break
         for device, cause in lost.items():

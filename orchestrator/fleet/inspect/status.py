@@ -1,7 +1,7 @@
 """What runs, as the devices tell it."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from orchestrator.compiler.release.renewal import RENEWAL
 from orchestrator.domain.topology import KINDS, Topology
@@ -9,6 +9,7 @@ from orchestrator.errors import Cause, DeployError, SpecError, SpecProblem
 from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.parallel import DeviceErrors, failures_to_json
+from orchestrator.fleet.strays import Stray
 from orchestrator.protocol.agent_calls import EntityReport
 from orchestrator.tabular import Tabular
 from orchestrator.wording import some
@@ -86,7 +87,7 @@ def read_status(fleet: Fleet, declared: Topology | None) -> Status:
                 rows.append(EntityStatus(device, "device", device, ipv4, port=None, state=state))
         rows = [row for row in rows if fleet.includes(device, row.name)]
         entities += sorted(rows, key=lambda row: _KIND_ORDER.index(row.kind))
-    entities += [_row(stray.device, entity) for stray in fleet.strays for entity in stray.entities.values()]
+    entities += [_stray_row(stray, entity, fleet) for stray in fleet.strays for entity in stray.entities.values()]
     unready = [each for each in entities if not _is_in_order(each, fleet)]
     return Status(entities, dict(fleet.unreachable), unready, cluster.problems)
 
@@ -104,6 +105,17 @@ def warn_of_expiry(fleet: Fleet, events: Events) -> None:
     if due := [name for name, end in ends.items() if end - time.time() < RENEWAL.total_seconds()]:
         day = time.strftime("%Y-%m-%d", time.gmtime(min(ends.values())))
         events.warning(f"the certificates of {some(due)} expire from {day}. `deploy up` renews them")
+
+
+def _stray_row(stray: Stray, entity: EntityReport, fleet: Fleet) -> EntityStatus:
+    """The entity may have a second row, for the place where the spec wants it."""
+    old = next((host for host, connection in fleet.former.items() if connection is stray.connection), None)
+    if old and old.device == stray.device and stray.device in fleet.everyone:
+        note = f"still at its device's old place, {old.where}, until `deploy up` moves it"
+    else:
+        note = "its device has left the spec"
+    row = _row(stray.device, entity)
+    return replace(row, detail=f"{row.detail}; {note}" if row.detail else note)
 
 
 def _row(device: str, entity: EntityReport) -> EntityStatus:

@@ -3,15 +3,17 @@
 from orchestrator.compiler.release.release import Release
 from orchestrator.errors import Cause
 from orchestrator.fleet.fleet import Observation
-from orchestrator.spec.cluster import Device
+from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.schema.playbook import PlaybookSpec
 
 
-def shortfalls(device: Device, seen: Observation, release: Release, playbook: PlaybookSpec) -> list[Cause]:
+def shortfalls(cluster: Cluster, name: str, seen: Observation, release: Release, playbook: PlaybookSpec) -> list[Cause]:
     if seen.python_problem:
         # Another Python has answered in its place, and what that one lacks is beside the point.
         fix = "Correct the key. If it is meant for another machine, move it to a --devices file."
-        return [Cause(f"its `python` is {device.python}, and {seen.python_problem}", "no_python", fix)]
+        if cluster.overlay:
+            fix = f"Correct it where it is given: in {cluster.overlay.label} or that file's variables, or in the spec."
+        return [Cause(f"its `python` is {cluster.devices[name].python}, and {seen.python_problem}", "no_python", fix)]
     return release.shortfalls + _without_wheels(seen, release, playbook)
 
 

@@ -22,7 +22,7 @@ def build_releases(checked: Checked, topology: Topology, fleet: Fleet, keys: Key
     releases = {}
     for name, seen in fleet.observations.items():
         release = builder.build(name, seen.platform, python=seen.python, has_gpu=seen.has_gpu)
-        causes = shortfalls(checked.cluster.devices[name], seen, release, checked.playbook.spec)
+        causes = shortfalls(checked.cluster, name, seen, release, checked.playbook.spec)
         releases[name] = replace(release, shortfalls=causes)
     return releases
 

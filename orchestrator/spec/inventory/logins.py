@@ -1,9 +1,11 @@
 """A host's variables as the keys of a device."""
 
+import difflib
 import getopt
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -52,7 +54,31 @@ class HostLogin:
             keys["ssh_options"] = options
         return keys
 
-    def notes(self) -> list[str]:
+    def notes(self, device: DeviceSpec) -> list[str]:
+        """`device` is as the spec has it."""
+        return [*self._unused_secrets(), *self._misspellings(), *self._replacements(device)]
+
+    def _misspellings(self) -> Iterator[str]:
+        """Playbooks have variables of their own, such as deploy_user, so only near misses count."""
+        for name, variable in self._variables.items():
+            key = name.removeprefix("deploy_")
+            if key != name and key not in _OWN_KEYS and (near := difflib.get_close_matches(key, _OWN_KEYS, 1, 0.75)):
+                yield f"{variable.place}: this is not used: did you mean 'deploy_{near[0]}'?"
+
+    def _replacements(self, device: DeviceSpec) -> Iterator[str]:
+        """A value for a whole group is easily taken for a default, which the spec's own would beat."""
+        keys = self.keys()
+        for key, written, name in (
+            ("python", device.python, "ansible_python_interpreter"),
+            ("home", device.home, "deploy_home"),
+        ):
+            if written and keys.get(key, written) != written and name not in self._host.variables:
+                yield (
+                    f"{self._variables[name].place}: this replaces the spec's `{key}: {written}`. "
+                    f"To choose for {self._host.name}, set {name} on that host's own entry"
+                )
+
+    def _unused_secrets(self) -> list[str]:
         advice = "this is not used: deploy asks at the terminal or through SSH_ASKPASS, and stores no secret of a login"
         return [f"{each.place}: {advice}" for name, each in self._variables.items() if _SECRETS.fullmatch(name)]
 
