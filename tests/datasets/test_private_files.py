@@ -26,7 +26,7 @@ from tests.support.events import run_with_warnings
 from tests.support.experiments import one_device, plan_experiment, running, stream, table
 from tests.support.workspace import unique_name
 
-SECRETS = re.compile(r"(?i)secret|73519")
+SECRETS = re.compile(r"(?i)secret(?!_text\.py)|73519")  # A device lists its release, which has a module of that name.
 MODELS = {
     "kinds": {"type": "classification", "layers": [2, 8, 3], "optimizer": {"lr": 0.05}},
     "values": {"type": "approximation", "layers": [2, 8, 1], "optimizer": {"lr": 0.02}},
