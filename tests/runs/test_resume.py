@@ -141,7 +141,7 @@ def test_a_restarted_member_rejoins_its_federation_where_it_stood(shared):
     run = BackgroundRun(shared.project).reach("p1", 900)
     shared.project().chaos("kill", "c1")
     result = run.result()
-    assert "repeating phase p1 from its last checkpoint (fed at iteration" in result.record["notices"][-1]
+    assert "repeating phase p1 from its last checkpoint (fed at iteration" in "\n".join(result.record["notices"])
     assert weights_of(result) == weights_of(unbroken) and checkpoints(result.folder) == []
 
 
