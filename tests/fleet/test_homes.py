@@ -177,7 +177,9 @@ def test_doctor_tries_the_folders_outside_the_home_too(workspace, disk, monkeypa
 
 
 def test_doctor_tries_systemds_folder_for_autostart(web, lab):
-    (folder := lab.hosts[1].home / ".config").mkdir()
+    folder = lab.hosts[1].home / ".config"
+    shutil.rmtree(folder, ignore_errors=True)  # A login with fish has made one.
+    folder.mkdir()
     try:
         found = {each.device: each.found for each in complaints(web.save(web.spec | {"autostart": True}))}
     finally:
