@@ -60,7 +60,7 @@ def clusters(roots, shape):
         yield checkouts
 
 
-def in_turns(checkouts, measure, *arguments, rounds=3):
+def in_turns(checkouts, measure, *arguments, rounds=5):
     return interleaved({name: functools.partial(measure, each, *arguments) for name, each in checkouts.items()}, rounds)
 
 
@@ -71,7 +71,7 @@ def main():
     print("A ratio above 1 is in this checkout's favour.")
     with clusters(roots, {"model": "small", "batches": 100}) as checkouts:
         for command in ("--help", "compile", "status", "run"):
-            show(f"deploy {command}", in_turns(checkouts, Checkout.seconds, command, rounds=7), "s")
+            show(f"deploy {command}", in_turns(checkouts, Checkout.seconds, command, rounds=15), "s")
         show("deploy up", in_turns(checkouts, Checkout.up_seconds), "s")
     for work, shape in TRAININGS.items():
         with clusters(roots, shape) as checkouts:
