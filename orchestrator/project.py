@@ -14,7 +14,6 @@ from orchestrator.api.selection import Choices, Selection, select
 from orchestrator.api.spec_origin import DEFAULT_FILE, SpecOrigin, write_built_spec
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.targets.target import Credentials
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from orchestrator.api.ownership import Ownership
     from orchestrator.compiler.build import Checked
     from orchestrator.fleet.apply.teardown import Teardown
+    from orchestrator.fleet.fleet import Fleet
     from orchestrator.fleet.inspect.download import Fetched
     from orchestrator.fleet.inspect.execution import Execution, OutputLine
     from orchestrator.fleet.inspect.logs import LogLine

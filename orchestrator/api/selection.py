@@ -1,5 +1,7 @@
 """Choose the target, the overlay and the devices: as told, else as at the last `up`, else from the spec."""
 
+from __future__ import annotations
+
 import os
 import shlex
 from collections.abc import Iterable, Sequence
@@ -11,7 +13,6 @@ from orchestrator.api.spec_origin import SpecOrigin
 from orchestrator.domain.topology import Topology
 from orchestrator.errors import UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.fleet import CanSpare, Fleet, Only
 from orchestrator.fleet.locking import Claim
 from orchestrator.fleet.targets.local_state import LastUp, LocalState
 from orchestrator.fleet.targets.target import Credentials, DeviceHost, LocalTarget, SshTarget, Target
@@ -25,6 +26,7 @@ from orchestrator.wording import some
 
 if TYPE_CHECKING:
     from orchestrator.compiler.release.keys import Keys
+    from orchestrator.fleet.fleet import CanSpare, Fleet, Only
 
 TARGETS = ("local", "docker", "ssh")
 
@@ -62,13 +64,15 @@ class Selection:
         can_spare: CanSpare | None = None,
         leftovers: Sequence[DeviceHost] = (),
     ) -> Fleet:
+        from orchestrator.fleet.fleet import Fleet  # `compile` and `graph` do without it.
+
         self.cluster.raise_device_problems()
         # A container that left the spec is Compose's to remove.
         earlier = [] if self.target.makes_devices else [*self.last_up.hosts, *leftovers]
         earlier = [host for host in earlier if host.device not in self.cluster.left_out]
         return Fleet(self.target, earlier, at_next_up, self.only, claim, can_spare, self.last_up.addresses)
 
-    def keys(self) -> "Keys":
+    def keys(self) -> Keys:
         from orchestrator.compiler.release.keys import Keys  # slow to import
 
         return Keys(self.local_state.keys, self.cluster.name)
