@@ -44,10 +44,7 @@ class Rollout:
 
     def preview(self) -> Plan:
         with self._chosen.fleet(at_next_up=True) as fleet:
-            plan = self._plan(fleet)
-            # A home that already holds a release has shown what it can do.
-            untried = [name for name in fleet.connections if fleet.observations[name].files is None]
-            return replace(plan, obstacles=[*plan.obstacles, *_home_problems(plan, fleet, untried)])
+            return self._plan(fleet)
 
     def perform(
         self, claim: Claim, saved: SavedPlan | None, timeout: float, rolls_back: bool, ownership: Ownership | None

@@ -18,8 +18,8 @@ def test_a_move_to_a_home_that_cannot_be_written_is_foreseen_and_explained(works
     workspace.spec["devices"]["edge"] = blocked
     workspace.save()
     try:
-        [(device, cause)] = project.plan().obstacles
-        assert device == "edge" and "is a file, where a folder is needed" in cause
+        failed = [each for each in project.doctor().findings if each.result == "failed"]
+        assert any(each.device == "edge" and "is a file, where a folder is needed" in each.found for each in failed)
         rows = {each.state: each.detail for each in project.status().entities if each.name == "r2"}
         assert rows.keys() == {"stopped", "ready"} and "old place" in rows["ready"]
         wait_until(lambda: any("GET /bundle.bin" in line.text for line in project.logs(["r2"])))
