@@ -29,17 +29,18 @@ def open_dataset(path: Path, reading: Reading) -> Dataset:
     name = _name(path, reading)
     matrix, summary = matrix_path(name), _summary_path(name)
     with CONVERTED_DATA.lease(name):
+        # This is asked first, or a copy that another command finishes in between would count as damaged.
+        was_cached = is_cached(summary, matrix)
         if is_intact(summary, matrix):
             return stored_dataset(name)
         from orchestrator.datasets.convert import convert  # NumPy is slow to import, and a cached file needs none.
 
-        was_damaged = is_cached(summary, matrix)
         with _reporting_damaged_archives():
             dataset = convert(path, reading, name)
         write_private(summary, json_bytes(to_json(dataset)))
         record_checksum(summary, matrix)
         CONVERTED_DATA.prune()
-    if was_damaged:
+    if was_cached:
         note = f"its converted copy {matrix} had changed, so it was converted again. If that recurs, check the disk"
         return replace(dataset, notes=(*dataset.notes, Note(note, Kind.RECONVERTED)))
     return dataset
