@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator import locations
@@ -14,7 +14,6 @@ from orchestrator.events import Events
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.inspect.download import Download, Fetched, download_from_each
 from orchestrator.fleet.inspect.secret_files import leave_out_secrets
-from orchestrator.fleet.parallel import allow_open_files
 from orchestrator.fleet.ssh.config import resolve
 from orchestrator.fleet.ssh.openssh import quoted
 from orchestrator.spec.cluster import Cluster
@@ -22,12 +21,9 @@ from orchestrator.spec.document import suggest
 from orchestrator.wording import some
 
 
-@contextlib.contextmanager
-def unsurveyed_fleet(chosen: Selection) -> Iterator[Fleet]:
+def unsurveyed_fleet(chosen: Selection) -> contextlib.closing[Fleet]:
     """No device has been logged in to yet, so that one that is slow to answer holds up no other."""
-    with contextlib.closing(chosen.fleet()) as fleet:
-        allow_open_files(4 * len(fleet.hosts) + 256)
-        yield fleet
+    return contextlib.closing(chosen.fleet())
 
 
 def command_words(command: Sequence[str | os.PathLike[str]]) -> list[str]:

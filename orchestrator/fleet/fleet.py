@@ -112,6 +112,7 @@ class Fleet:
         self._earlier_ipv4 = earlier_ipv4 or {}
         self.everyone = {host.device: host for host in target.hosts()}  # also those that --only leaves out
         self.hosts = {name: host for name, host in self.everyone.items() if only is None or name in only}
+        allow_open_files(4 * len(self.hosts) + 256)
         current = {host.place for host in self.hosts.values()}
         chosen = (host for host in earlier_hosts if only is None or (host.device in only and not only[host.device]))
         self._retired = [host for host in chosen if host.place not in current]
@@ -199,7 +200,6 @@ class Fleet:
         return deployment is not None and deployment == self._seen[new].deployment and tokens[0] == tokens[1]
 
     def _survey(self) -> None:
-        allow_open_files(4 * len(self.hosts) + 256)
         present = [host for name, host in self.hosts.items() if name not in self._absent]
         visited = [*present, *self._retired]
         may_give_up = self._can_spare or self._retired
