@@ -54,9 +54,9 @@ class HostLogin:
             keys["ssh_options"] = options
         return keys
 
-    def notes(self, device: DeviceSpec) -> list[str]:
-        """`device` is as the spec has it."""
-        return [*self._unused_secrets(), *self._misspellings(), *self._replacements(device)]
+    def notes(self, device: DeviceSpec, keys: DeviceKeys) -> list[str]:
+        """`device` is as the spec has it, and `keys` are what the inventory gives it."""
+        return [*self._unused_secrets(), *self._misspellings(), *self._replacements(device, keys)]
 
     def _misspellings(self) -> Iterator[str]:
         """Playbooks have variables of their own, such as deploy_user, so only near misses count."""
@@ -65,9 +65,8 @@ class HostLogin:
             if key != name and key not in _OWN_KEYS and (near := difflib.get_close_matches(key, _OWN_KEYS, 1, 0.75)):
                 yield f"{variable.place}: this is not used: did you mean 'deploy_{near[0]}'?"
 
-    def _replacements(self, device: DeviceSpec) -> Iterator[str]:
+    def _replacements(self, device: DeviceSpec, keys: DeviceKeys) -> Iterator[str]:
         """A value for a whole group is easily taken for a default, which the spec's own would beat."""
-        keys = self.keys()
         for key, written, name in (
             ("python", device.python, "ansible_python_interpreter"),
             ("home", device.home, "deploy_home"),

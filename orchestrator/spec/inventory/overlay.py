@@ -73,7 +73,7 @@ def _translate(file: TextFile, inventory: Inventory, spec: Mapping[str, DeviceSp
                 login = HostLogin(host, files.variables_of(host, inventory.groups_of(host)), file.path.parent)
                 devices[member] = login.keys() | ({"user": device.user} if device.user else {})
                 lines[member] = host.place.line
-                notes += login.notes(device)
+                notes += login.notes(device, devices[member])
         except SpecError as error:
             problems += error.problems
             continue
