@@ -36,6 +36,28 @@ class Stragglers:
 
 
 @dataclass(frozen=True)
+class Aggregate:
+    """What takes the place of the weighted mean of a round's updates."""
+
+    type: str  # median, trimmed_mean, krum, or the user's module:Class
+    share: float = 0.0  # that a trimmed mean leaves out at each end
+    faulty: int = 0  # the participants of a round that Krum withstands
+    keep: int = 1  # the updates that Krum averages
+    config: str = "{}"  # of the user's class, as JSON
+
+    @property
+    def is_own(self) -> bool:
+        return ":" in self.type
+
+
+@dataclass(frozen=True)
+class Privacy:
+    clip: float  # the largest norm of a participant's update
+    noise: float  # the deviation of the noise on a round's sum, as a multiple of `clip`
+    delta: float
+
+
+@dataclass(frozen=True)
 class Group:
     name: str
     strategy: str
@@ -53,6 +75,10 @@ class Group:
     local_epochs: int | None = None  # a member's passes over its rows in a round, in place of `every` batches
     min_members: int | None = None  # with which it goes on; None for all
     options: tuple[tuple[str, float], ...] = ()  # the keys that only its strategy's own package reads
+    participants: int | None = None  # whom its members take turns to run; None if each member is one
+    aggregate: Aggregate | None = None  # None for the weighted mean
+    personal: tuple[str, ...] = ()  # patterns for the names of the tensors that never leave their participant
+    privacy: Privacy | None = None
 
     @property
     def traits(self) -> Traits:
@@ -66,6 +92,11 @@ class Group:
     def waits_for_all(self) -> bool:
         """Whether no round ever ends without one of its members, so that timing decides nothing."""
         return self.sync == "bsp" and not self.stragglers and not self.min_members
+
+    @property
+    def sees_each_update(self) -> bool:
+        """Whether its server needs each participant's update, where a weighted sum of them will not do."""
+        return self.aggregate is not None
 
     def draws_rounds(self, phase_rounds: int | None) -> bool:
         """Whether each round draws its members afresh, in place of pacing them through the phase's epochs."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from orchestrator.protocol.aggregation import CHANGE, GRADIENT, Contribution
+from orchestrator.protocol.aggregation import CHANGE, GRADIENT, Contribution, Index
 from orchestrator.protocol.tensor_files import under
 from orchestrator.runtime.learning.shared_weights import add_change, wide_type
 from orchestrator.runtime.optimizers.first_order import Tensors
@@ -21,6 +21,9 @@ class Aggregator:
         """Without an `updater`, the mean gradient is subtracted as it is."""
         self.updater = updater
 
+    def begin(self, index: Index, trainable: list[str]) -> None:
+        """Called once the group has its weights. `index` has each tensor's type and whole shape."""
+
     def weight(self, contribution: Contribution, key: str) -> float:
         return contribution.weight
 
@@ -28,6 +31,9 @@ class Aggregator:
         """For each key, what its weighted sum is divided by. `size` is what the mean gradient is worth, in steps."""
         total = sum(each.weight for each in contributions)
         return {key: total / size for each in contributions for key, _, _ in each.upload.index}
+
+    def amend(self, values: Tensors, gradients: Tensors, changes: Tensors) -> None:
+        """May alter a round's means, and add tensors to them, before the step. All are flat."""
 
     def step(self, values: Tensors, gradients: Tensors, changes: Tensors, lr: float | None, lag: float) -> None:
         """`lag` is the steps that were taken since the first contributor got its weights."""

@@ -62,7 +62,10 @@ class Shard:
     def _create(self, command: aggregation.CreateMatrix) -> None:
         [self._values[command.matrix]] = self._parts([Contribution(command.member, command.upload)])
         self._entries[command.matrix] = {entry[0]: entry for entry in command.upload.index}
-        if command.trainable is not None and self._aggregator.updater:
+        if command.trainable is None:
+            return
+        self._aggregator.begin(command.upload.index, command.trainable)
+        if self._aggregator.updater:
             self._aggregator.updater.restore(self._own_state(command.trainable), "cpu")
             self._saved = {}
 
@@ -94,6 +97,7 @@ class Shard:
         else:  # Dividing the weights spares a pass over the sums.
             self._add_to_sums([each for each in contributions if not each.is_collected], divisors)
         gradients, changes = self._sums.take()
+        self._aggregator.amend(values, gradients, changes)
         lag = 0
         if gradients:
             lag = self._steps - self._sent_at.get(contributions[0].member, 0)

@@ -2,11 +2,25 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from orchestrator import strategies
-from orchestrator.spec.schema.fields import Name, Section, SomeNames, one_of, switch
-from orchestrator.spec.schema.model import OptimizerField
+from orchestrator.spec.document import suggest
+from orchestrator.spec.schema.fields import (
+    Arguments,
+    Name,
+    Section,
+    SomeNames,
+    choose,
+    mistake,
+    one_of,
+    short_for,
+    switch,
+)
+from orchestrator.spec.schema.model import OptimizerField, check_reference
+
+AGGREGATES = ("mean", "median", "trimmed_mean", "krum")
+MAX_PARTICIPANTS = 100_000
 
 
 class CommonKeys(Section):
@@ -54,3 +68,44 @@ class StragglerKeys(Section):
 class AbsenceKeys(Section):
     min_members: int | None = Field(None, ge=1)
     """Rounds and predictions go on while this many members are there. Defaults to all."""
+
+
+def _aggregate_type(text: str) -> str:
+    if ":" in text:
+        return check_reference(text)
+    if choice := choose(text, AGGREGATES):
+        return choice
+    raise mistake(f"'{text}' is no aggregate", f"{suggest(text, AGGREGATES, '')}, or name a class as module:Class")
+
+
+class AggregateSpec(Section):
+    type: Annotated[str, AfterValidator(_aggregate_type)]
+    """mean, median, trimmed_mean, krum, or module:Class."""
+    share: float | None = Field(None, gt=0, lt=0.5)
+    """For trimmed_mean: the share of a round's updates that is left out at each end. Defaults to 0.2."""
+    faulty: int | None = Field(None, ge=0, le=MAX_PARTICIPANTS)
+    """For krum: how many of a round's updates may be faulty. Defaults to 1."""
+    keep: int | None = Field(None, ge=1, le=MAX_PARTICIPANTS)
+    """For krum: how many of the best updates are averaged. Defaults to 1."""
+    config: Arguments | None = None
+    """For a class: its configuration."""
+
+
+class PrivacySpec(Section):
+    clip: float = Field(gt=0)
+    """The largest norm that a participant's update may have."""
+    noise: float = Field(gt=0)
+    """The deviation of the noise on a round's sum, as a multiple of `clip`."""
+    delta: float = Field(1e-5, gt=0, lt=1)
+    """The delta at which epsilon is given."""
+
+
+class FederatedKeys(Section):
+    participants: int | None = Field(None, ge=1, le=MAX_PARTICIPANTS)
+    """The phase's rows are split among this many, and the members take turns to run them."""
+    aggregate: Annotated[AggregateSpec | None, short_for("type", AggregateSpec)] = None
+    """How a round's updates are combined. Defaults to their mean, weighted by rows."""
+    personal: SomeNames | None = None
+    """Patterns for the names of the tensors that never leave their participant."""
+    privacy: PrivacySpec | None = None
+    """Differential privacy for each participant: clipped updates, a secret draw, and noise."""

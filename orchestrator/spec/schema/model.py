@@ -11,7 +11,7 @@ from orchestrator.spec.schema.fields import Arguments, Names, Section, Text, lis
 from orchestrator.spec.schema.layer import Layers, LayerType, TensorShape
 
 
-def _reference(text: str) -> str:
+def check_reference(text: str) -> str:
     has_form = re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*", text, re.ASCII)
     has_keyword = any(keyword.iskeyword(part) for part in re.split("[.:]", text))
     if not has_form or has_keyword:
@@ -25,7 +25,7 @@ def _checksum(text: str) -> str:
     return text.lower()
 
 
-Reference = Annotated[str, AfterValidator(_reference)]
+Reference = Annotated[str, AfterValidator(check_reference)]
 
 
 class ScheduleSpec(Section):

@@ -1,13 +1,24 @@
 """The keys of a fedavg group."""
 
+import json
 from dataclasses import replace
 
-from orchestrator.domain.topology import Group
+from orchestrator.domain.topology import Aggregate, Group, Privacy
 from orchestrator.spec.resolve.strategy_settings import LocalTrainingSettings
-from orchestrator.spec.schema.group_keys import AbsenceKeys, CommonKeys, LocalTrainingKeys, StragglerKeys
+from orchestrator.spec.schema.group_keys import (
+    AbsenceKeys,
+    AggregateSpec,
+    CommonKeys,
+    FederatedKeys,
+    LocalTrainingKeys,
+    StragglerKeys,
+)
+
+_OWN_CLASS = "a class"
+_TAKER_OF = {"share": "trimmed_mean", "faulty": "krum", "keep": "krum", "config": _OWN_CLASS}
 
 
-class Keys(AbsenceKeys, StragglerKeys, LocalTrainingKeys, CommonKeys):
+class Keys(FederatedKeys, AbsenceKeys, StragglerKeys, LocalTrainingKeys, CommonKeys):
     pass
 
 
@@ -15,7 +26,26 @@ class FedAvgSettings(LocalTrainingSettings[Keys]):
     keys_class = Keys
 
     def resolve(self, group: Group) -> Group:
-        return replace(super().resolve(group), stragglers=self.resolve_stragglers(self.keys.stragglers))
+        keys, privacy = self.keys, self.keys.privacy
+        return replace(
+            super().resolve(group),
+            stragglers=self.resolve_stragglers(keys.stragglers),
+            participants=keys.participants,
+            aggregate=self._resolve_aggregate(keys.aggregate) if keys.aggregate else None,
+            personal=tuple(keys.personal or ()),
+            privacy=Privacy(privacy.clip, privacy.noise, privacy.delta) if privacy else None,
+        )
+
+    def _resolve_aggregate(self, spec: AggregateSpec) -> Aggregate | None:
+        kind = _OWN_CLASS if ":" in spec.type else spec.type
+        for key, taker in _TAKER_OF.items():
+            if getattr(spec, key) is not None and kind != taker:
+                self._document.report((*self._path, "aggregate", key), f"this is for {taker}, not {kind}", "remove it")
+        if kind == "trimmed_mean":
+            return Aggregate(kind, share=spec.share or 0.2)
+        if kind == "krum":
+            return Aggregate(kind, faulty=1 if spec.faulty is None else spec.faulty, keep=spec.keep or 1)
+        return None if kind == "mean" else Aggregate(spec.type, config=json.dumps(spec.config or {}))
 
 
 SETTINGS = FedAvgSettings
