@@ -64,12 +64,39 @@ class Batches:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Spread:
+    """Of one score over the participants that have it."""
+
+    participants: int
+    mean: float
+    weighted_mean: float  # by the rows that each was scored on
+    deviation: float  # of these participants themselves: the squares are divided by their number
+    min: float
+    p10: float
+    p25: float
+    median: float
+    p75: float
+    p90: float
+    max: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnScores:
+    """How a group's participants did, each on held-out rows of its own."""
+
+    participants: int  # that were scored
+    samples: int
+    scores: dict[str, Spread]  # by the names in `Scores`
+
+
+@dataclass(frozen=True, kw_only=True)
 class Validation(Scores):
     iteration: int
     epoch: int
     round: int | None = None  # how many rounds its group had finished
     bytes: int | None = None  # how many its group had exchanged by then, up and down
     absent: list[str] = field(default_factory=list, metadata=SPARSE)  # the members whose own files it lacks
+    own_rows: OwnScores | None = field(default=None, metadata=SPARSE)
 
 
 @dataclass(frozen=True)
@@ -119,6 +146,9 @@ class GroupTotals:
     dropped: int = 0
     bytes_up: int = 0
     bytes_down: int = 0
+    # The privacy that a group with `privacy` has spent, in this phase and all before it.
+    epsilon: float | None = field(default=None, metadata=SPARSE)
+    delta: float | None = field(default=None, metadata=SPARSE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +158,9 @@ class GroupRecord(GroupTotals):
     backend: str | None = field(default=None, metadata=SPARSE)
     # For each member that missed any rounds, the first and the last of each stretch.
     missed: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    participants: int | None = field(default=None, metadata=SPARSE)  # if its members take turns to run them
+    personal: list[str] = field(default_factory=list, metadata=SPARSE)  # the tensors that each participant keeps
+    own_rows: OwnScores | None = field(default=None, metadata=SPARSE)  # of the weights that it ended with
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -122,9 +122,19 @@ class RecordFold:
 
 
 def _sum(groups: Iterable[GroupTotals]) -> GroupTotals:
-    groups = list(groups)
-    names = [each.name for each in fields(GroupTotals)]
-    return GroupTotals(**{name: sum(getattr(group, name) for group in groups) for name in names})
+    """Of one group's phases, in order. A phase's epsilon has those before it in it already."""
+    total = GroupTotals()
+    for group in groups:
+        spent = total if group.epsilon is None else group
+        total = GroupTotals(
+            rounds=total.rounds + group.rounds,
+            dropped=total.dropped + group.dropped,
+            bytes_up=total.bytes_up + group.bytes_up,
+            bytes_down=total.bytes_down + group.bytes_down,
+            epsilon=spent.epsilon,
+            delta=spent.delta,
+        )
+    return total
 
 
 def _unfinished(progress: PhaseProgress) -> PhaseRecord:

@@ -166,6 +166,7 @@ def _group(driver: TeamDriver) -> record.GroupRecord:
         bytes_down=status.bytes_down,
         backend=driver.results[first].backend if first in driver.results else driver.status_of(first).backend,
         missed={name: status.missed[name] for name in sorted(status.missed)},
+        participants=driver.team.group.participants if driver.team.group else None,
     )
 
 
