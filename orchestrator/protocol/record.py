@@ -95,6 +95,7 @@ class Validation(Scores):
     epoch: int
     round: int | None = None  # how many rounds its group had finished
     bytes: int | None = None  # how many its group had exchanged by then, up and down
+    seconds: float | None = field(default=None, compare=False)  # since its phase's first batch
     absent: list[str] = field(default_factory=list, metadata=SPARSE)  # the members whose own files it lacks
     own_rows: OwnScores | None = field(default=None, metadata=SPARSE)
 

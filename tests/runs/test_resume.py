@@ -107,7 +107,9 @@ def test_a_run_resumed_after_kills_and_the_loss_of_the_device_ends_as_an_unbroke
         assert (counts(after), after["samples"]) == (counts(before), before["samples"])
         for name in (name for name in before["workers"] if "pool" not in name):
             assert after["workers"][name] == before["workers"][name]
-    assert resumed.record["phases"][1]["validation"]["fed"] == unbroken.record["phases"][1]["validation"]["fed"]
+    assert resumed.phases[1].validation["fed"] == unbroken.phases[1].validation["fed"]
+    seconds = [each.seconds for each in resumed.phases[1].validation["fed"]]
+    assert seconds == sorted(seconds) and seconds[0] > 0
     assert kept == {name: (folder / name).read_bytes() for name in checkpoints(folder)}
 
     with pytest.raises(UsageError, match="is complete"):

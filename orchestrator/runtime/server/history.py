@@ -32,6 +32,8 @@ class History:
             self._new = Line(follows=counted)
             self.commit()
         self.rewind()
+        # The time of a resumed phase goes on from that of its latest validation.
+        self.earlier_seconds = max((each.seconds or 0 for each in self.validations), default=0)
 
     def rewind(self) -> None:
         """Forget what has come since the last `commit`."""

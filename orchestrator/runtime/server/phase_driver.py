@@ -58,6 +58,7 @@ class PhaseDriver:
     def drive(self) -> None:
         leadership, run = self._leadership, self._run
         run.reporter.phase_started(self._phase.name)
+        run.reporter.phase_seconds = self._seconds
         leadership.watch = run.reporter.check_cancelled
         self._call_roll()
         while not all(driver.stage is Stage.DONE for driver in self._drivers):

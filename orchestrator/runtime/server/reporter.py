@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections.abc import Callable
 
 from orchestrator.domain.topology import Topology
 from orchestrator.protocol import events
@@ -20,6 +21,7 @@ class Reporter:
         self._router_names = {zenoh_id(router.name): router.name for router in topology.of_kind("router")}
         self._routers = dict.fromkeys(self._router_names.values(), Traffic())
         self._links: dict[tuple[str, ...], Traffic] = {}
+        self.phase_seconds: Callable[[], float] = lambda: 0  # Each phase's driver puts its clock here.
         if earlier:
             self._routers |= earlier.routers
             self._links = {tuple(link.between): link for link in earlier.links}

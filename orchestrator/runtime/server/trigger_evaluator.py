@@ -162,6 +162,7 @@ class TriggerEvaluator:
             epoch=check.now.epoch,
             round=check.now.round if self._team.group else None,
             bytes=exchanged,
+            seconds=round(self._keeper.history.earlier_seconds + self._reporter.phase_seconds(), 3),
             absent=unvalidated(self._phase, self._team, asked),
             loss=sum(result.loss.loss for result in results) / rows_scored if rows_scored else None,
         )
