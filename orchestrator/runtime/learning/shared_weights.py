@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from orchestrator.domain.tensor_names import FITTED
+from orchestrator.protocol.aggregation import Index
 from orchestrator.runtime.learning.late_tensors import LateTensors
 from orchestrator.runtime.learning.learner import Learner, saved_buffers
+from orchestrator.runtime.learning.serialization import index_of
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.transforms.update import Update
 
@@ -129,6 +131,11 @@ class SharedWeights:
             return tensors
         parameters = self._learner.parameters()
         return {PACKED: self._vector(tensors)} | {name: x for name, x in tensors.items() if name not in parameters}
+
+    def packed_index(self) -> Index:
+        """The parameters in the packed vector, in its order."""
+        parameters = self._learner.parameters() if self._learner.is_fixed else {}
+        return [index_of({name: each})[0] for name, each in parameters.items()]
 
     def unpacked(self, tensors: Tensors) -> Tensors:
         if PACKED not in tensors:
