@@ -127,7 +127,7 @@ def _layer(layer: Layer) -> str | None:
             return "pad by a number of its user's choosing"
     if layer.type == "probabilistic" and layer.output == (1,):
         return "build a probabilistic layer with one output"
-    return "apply bounds" if layer.function == "bounding" else None
+    return "apply bounds" if layer.function == "bounding" or layer.bounds else None
 
 
 def _experiment(cluster: Cluster, experiment: Experiment) -> Iterator[Limit]:

@@ -145,8 +145,7 @@ class Model:
     @property
     def has_fitted_layers(self) -> bool:
         """Whether any layer takes its numbers from the training rows."""
-        scalers, bounding = (self.layer("scaling"), self.layer("unscaling")), self.layer("bounding")
-        return any(each and each.function != "log" for each in scalers) or bool(bounding and not bounding.bounds)
+        return any(map(self.fitted_layer, ("scaling", "unscaling", "bounding")))
 
     @property
     def has_fitted_loss(self) -> bool:
@@ -158,3 +157,8 @@ class Model:
 
     def layer(self, kind: str) -> Layer | None:
         return next((layer for layer in self.layers if layer.type == kind and layer.function != "none"), None)
+
+    def fitted_layer(self, kind: str) -> Layer | None:
+        """Its scaling, unscaling or bounding layer, if that takes its numbers from the training rows."""
+        layer = self.layer(kind)
+        return layer if layer and layer.function != "log" and not layer.bounds else None

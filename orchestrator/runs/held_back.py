@@ -8,8 +8,7 @@ from orchestrator.wording import some
 
 def require_statistics(model: Model, sources: list[str], *, has_weights: bool, has_statistics: bool) -> None:
     """`sources` read their own files. A model that `has_weights` has its layers' statistics with them."""
-    bounding = model.layer("bounding")
-    if bounding and not bounding.bounds and not has_weights:
+    if model.fitted_layer("bounding") and not has_weights:
         cause = (
             f"{model.name} would be bounded by the range of its targets, which stays on the device of {some(sources)}"
         )
@@ -18,8 +17,7 @@ def require_statistics(model: Model, sources: list[str], *, has_weights: bool, h
         return
     needs = []
     for kind in ("scaling", "unscaling"):
-        layer = model.layer(kind)
-        if layer and layer.function != "log" and not has_weights:
+        if model.fitted_layer(kind) and not has_weights:
             needs.append(f"{kind} layer")
     if model.loss.type in ("normalized_se", "weighted_se"):
         needs.append(f"loss {model.loss.type}")

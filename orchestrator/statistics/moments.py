@@ -122,8 +122,8 @@ class Statistics:
         )
 
     def _scaling_buffers(self, model: Model) -> dict[str, Vector]:
-        layer = model.layer("scaling")
-        if not layer or layer.function == "log":
+        layer = model.fitted_layer("scaling")
+        if not layer:
             return {}
         offset, spread = self._features.by_channel(layer.input[-1]).scaler(layer.function)
         return {tensor_names.SCALE_OFFSET: offset, tensor_names.SCALE_SPREAD: spread}
@@ -137,12 +137,10 @@ class Statistics:
 
 def _head_buffers(model: Model, targets: Moments) -> dict[str, Vector]:
     buffers: dict[str, Vector] = {}
-    unscaling = model.layer("unscaling")
-    if unscaling and unscaling.function != "log":
+    if unscaling := model.fitted_layer("unscaling"):
         offset, spread = targets.scaler(unscaling.function)
         buffers |= {tensor_names.UNSCALE_OFFSET: offset, tensor_names.UNSCALE_SPREAD: spread}
-    bounding = model.layer("bounding")
-    if bounding and not bounding.bounds:
+    if model.fitted_layer("bounding"):
         buffers |= {tensor_names.BOUND_LOW: targets.low, tensor_names.BOUND_HIGH: targets.high}
     return buffers
 
@@ -154,5 +152,8 @@ def _scaled_variance(model: Model, targets: Moments) -> Vector:
         return targets.variance
     if layer.function == "log":
         return np.log1p(targets.variance / targets.mean**2)  # This is exact if the logarithms are normal.
+    if layer.bounds:
+        low, high = layer.bounds
+        return targets.variance / (high - low) ** 2
     _, spread = targets.scaler(layer.function)
     return targets.variance / spread**2

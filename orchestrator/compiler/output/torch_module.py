@@ -108,6 +108,10 @@ def _unflatten(shape: Shape) -> Submodule:
     return Submodule("shape", f"nn.Unflatten(1, {shape})")
 
 
+def _width_and_bounds(layer: Layer) -> str:
+    return ", ".join(map(repr, [layer.input[-1], *(layer.bounds or ())]))
+
+
 def _submodules(layer: Layer, model: Model) -> list[Submodule]:
     """The layer without its activation: one submodule, or none if nothing is left."""
     inputs = layer.input[-1]
@@ -120,14 +124,13 @@ def _submodules(layer: Layer, model: Model) -> list[Submodule]:
     match layer.type:
         case "scaling":
             name = "scale"
-            code = "LogScale()" if layer.function == "log" else f"Scale({inputs})"
+            code = "LogScale()" if layer.function == "log" else f"Scale({_width_and_bounds(layer)})"
         case "unscaling":
             name = "unscale"
-            code = "LogUnscale()" if layer.function == "log" else f"Unscale({inputs})"
+            code = "LogUnscale()" if layer.function == "log" else f"Unscale({_width_and_bounds(layer)})"
         case "bounding":
             name = "bound"
-            arguments = [inputs, *(layer.bounds or ())]
-            code = f"Bound({', '.join(map(repr, arguments))})"
+            code = f"Bound({_width_and_bounds(layer)})"
         case "embedding":
             code = f"Embedding({model.vocabulary}, {outputs})"
         case "conv":

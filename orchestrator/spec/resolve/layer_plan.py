@@ -15,6 +15,8 @@ RECURRENT = ("lstm", "recurrent")
 _TAKES = {
     "conv": {"kernel", "stride", "padding"},
     "pooling": {"kernel", "stride", "padding"},
+    "scaling": {"bounds"},
+    "unscaling": {"bounds"},
     "bounding": {"bounds"},
 }
 
@@ -47,6 +49,10 @@ def plan_layers(written: list[LayerSpec], model_type: ModelType) -> list[Planned
         given = {key for key in ("kernel", "stride", "padding", "bounds") if getattr(planned.written, key)}
         if extra := given - _TAKES.get(planned.type, set()):
             raise planned.mistake(f"takes no {min(extra)}", "remove it, or change the layer's type")
+        if planned.written.bounds and planned.type != "bounding":
+            if planned.function not in (None, "min_max"):
+                raise planned.mistake(f"has bounds, which are for min_max, not {planned.function}", "remove one")
+            planned.function = "min_max"
     is_scaled_by_type = plan[0].type != "scaling" or not plan[0].function
     _add_input_layers(plan, model_type)
     _add_output_layers(plan, model_type, is_scaled_by_type)

@@ -68,7 +68,7 @@ class LayerSpec(Section):
     padding: Annotated[tuple[int, int] | str | None, BeforeValidator(_padding), _SIZE] = None
     """For conv: valid, same, or the zeros on each side."""
     bounds: list[float] | None = Field(None, min_length=2, max_length=2)
-    """For bounding: [low, high]. Defaults to the range of the training targets."""
+    """For scaling, unscaling and bounding: [low, high], in place of what the training rows have."""
     is_bare: SkipJsonSchema[bool | None] = None  # whether it was written as a number alone
 
 
