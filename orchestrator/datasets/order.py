@@ -1,23 +1,22 @@
 """The order that row ranges count in. It follows from the seed alone, so a result can be traced to its input row."""
 
-import itertools
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.domain.experiment import Data, SetAside, Skew
+from orchestrator.datasets import splits
+from orchestrator.domain.experiment import Data, SetAside, Split
 
 Rows = NDArray[np.int64]
-_DRAWS = 200  # of a skewed split, to find one in which every share has a row
-_FOR_SKEW, _FOR_VALIDATION = -1, -2  # salts that no stream's shuffle has
+_FOR_SPLIT, _FOR_VALIDATION, _FOR_OWN_HOLDOUT = -1, -2, -3  # salts that no stream's shuffle has
 
 
 class Order:
     def __init__(
         self, rows: int, data: Data, seed: int, labels: Callable[[], NDArray[np.float32]] | None = None
     ) -> None:
-        """`labels` gives every row's class, which only a skewed split needs."""
+        """`labels` gives every row's class, which only some splits need. Raises SplitError."""
         self._seed = seed
         self._data = data
         self._rows: Rows | None = None
@@ -28,9 +27,11 @@ class Order:
         self._is_left_out: NDArray[np.bool_] | None = None
         if data.set_aside:
             self._set_aside(rows, data.set_aside)
-        self.shares: list[tuple[int, int]] = []  # of a skewed split; none if some share would get no row
-        if data.skew and labels and self._rows is not None:
-            self._skew(self._rows[: data.skew.rows], data.skew, labels())
+        self.sizes: list[int] = []  # of a split's shares
+        self.own_sizes: list[int] = []  # of what each holds out
+        if data.split:
+            self._rows = np.arange(rows) if self._rows is None else self._rows
+            self._split(self._rows[: data.split.rows], data.split, labels)
 
     def rows(self, start: int, stop: int, shuffled: bool = False, in_file_order: bool = False) -> Rows:
         """Without those that are set aside."""
@@ -64,22 +65,27 @@ class Order:
         is_left_out[self.validation] = True
         self._is_left_out = is_left_out
 
-    def _skew(self, rows: Rows, skew: Skew, labels: NDArray[np.float32]) -> None:
-        """Each class is split among the shares in proportions drawn from a Dirichlet distribution."""
-        kept = self._kept(rows).copy()
-        classes = labels[kept].astype(np.int64)
-        generator = self._generator(_FOR_SKEW)
-        sizes = np.bincount(classes)
-        for _ in range(_DRAWS):
-            shares = np.nan_to_num(generator.dirichlet([skew.alpha] * skew.parts, len(sizes)), nan=1 / skew.parts)
-            counts = np.diff(np.rint(shares.cumsum(axis=1) * sizes[:, None]).astype(np.int64), prepend=0)
-            share_sizes = counts.sum(axis=0)  # `counts` has a row for each class, and a column for each share.
-            if not share_sizes.all():
-                continue
-            owners = np.empty(len(kept), np.int64)
-            by_class = np.repeat(np.tile(range(skew.parts), len(sizes)), counts.ravel())
-            owners[np.argsort(classes, kind="stable")] = by_class
-            order = np.argsort(owners, kind="stable") if self._data.shuffle else np.lexsort((kept, owners))
-            rows[:] = np.concatenate([kept[order], np.setdiff1d(rows, kept)])
-            self.shares = list(itertools.pairwise([0, *share_sizes.cumsum().tolist()]))
-            return
+    def _split(self, rows: Rows, split: Split, labels: Callable[[], NDArray[np.float32]] | None) -> None:
+        """Reorders `rows`: each share in turn, then what each holds out, then those that are set aside."""
+        kept = self.rows(0, len(rows), shuffled=split.is_even and self._data.shuffle)
+        if split.is_even and not self._data.shuffle:
+            kept = np.sort(kept)
+        splits.require_rows(len(kept), split.parts)
+        owners = self._owners(kept, split, labels)
+        if split.holdout:
+            owners += split.parts * splits.hold_out(owners, split.holdout, self._generator(_FOR_OWN_HOLDOUT))
+        order = np.argsort(owners, kind="stable") if self._data.shuffle else np.lexsort((kept, owners))
+        set_aside = rows[:0] if self._is_left_out is None else np.sort(rows[self._is_left_out[rows]])
+        rows[:] = np.concatenate([kept[order], set_aside])
+        sizes = np.bincount(owners, minlength=2 * split.parts if split.holdout else 0).tolist()
+        self.sizes, self.own_sizes = sizes[: split.parts], sizes[split.parts :]
+
+    def _owners(self, kept: Rows, split: Split, labels: Callable[[], NDArray[np.float32]] | None) -> Rows:
+        if split.is_even:
+            return splits.evenly(len(kept), split.parts)
+        assert labels
+        classes = labels()[kept].astype(np.int64)
+        if split.shards:
+            return splits.by_shards(classes, split.parts, split.shards, self._generator(_FOR_SPLIT))
+        assert split.alpha
+        return splits.by_dirichlet(classes, split.parts, split.alpha, self._generator(_FOR_SPLIT))

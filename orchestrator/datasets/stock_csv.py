@@ -31,11 +31,11 @@ def write_stock_csv(dataset: Dataset, experiment: Experiment) -> Path:
     """The file stays in the cache for as long as the caller has `dataset`."""
     data = experiment.data
     sections = _sections(dataset, experiment)
-    name = short_hash([dataset.name, to_json(data), experiment.seed, sections])
+    name = short_hash([dataset.name, to_json(data), experiment.rows_seed, sections])
     CONVERTED_DATA.lease(name).keep_for(dataset)
     path = CONVERTED_DATA.path / f"{name}.csv"
     if not is_intact(path):
-        write_whole(path, _lines(PreparedData(dataset, data, experiment.seed), data, sections))
+        write_whole(path, _lines(PreparedData(dataset, data, experiment.rows_seed), data, sections))
         record_checksum(path)
         CONVERTED_DATA.prune()
     return path

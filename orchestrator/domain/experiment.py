@@ -16,12 +16,22 @@ class Padding:
 
 
 @dataclass(frozen=True)
-class Skew:
-    """The first `rows` are put in the order of a Dirichlet split into `parts`."""
+class Split:
+    """The first `rows` are put in the order of `parts` shares. Without a key that says how, the shares are even."""
 
-    alpha: float
     parts: int
     rows: int
+    alpha: float | None = None  # of a Dirichlet distribution
+    shards: int | None = None  # for each share
+    holdout: float | None = None  # of each share. These rows come after all the shares, in the same order
+
+    @property
+    def goes_by_class(self) -> bool:
+        return bool(self.alpha or self.shards)
+
+    @property
+    def is_even(self) -> bool:
+        return not self.goes_by_class
 
 
 @dataclass(frozen=True)
@@ -45,13 +55,17 @@ class Data:
     shuffle: bool
     rows: int | None = None
     is_mixed: bool = False  # whether row ranges count in an order shuffled by the seed
-    skew: Skew | None = None
+    split: Split | None = None
     is_raw: bool = False  # then a row is a line of text, for a task to parse
     pad: Padding | None = None
     feature_names: tuple[str, ...] = ()  # of the columns, if they have any. Later files are matched to these
     target_names: tuple[str, ...] = ()  # the same for the label columns
     overlap: int | None = None  # if rows are windows on a series: with how many later rows each may share values
     set_aside: SetAside | None = None  # only as `for_stream` gives it
+
+    @property
+    def skew(self) -> Split | None:
+        return self.split
 
     @property
     def width(self) -> int:
@@ -75,7 +89,7 @@ class Data:
         data = replace(self, set_aside=stream.set_aside)
         if stream.own_rows is None:
             return data
-        return replace(data, is_mixed=bool(self.holdout) and self.overlap is None, skew=None)
+        return replace(data, is_mixed=bool(self.holdout) and self.overlap is None, split=None)
 
 
 @dataclass(frozen=True)
@@ -88,11 +102,13 @@ class Stream:
     is_shuffled: bool = False
     held: tuple[int, int] | None = None  # the rows to validate on
     own_rows: int | None = None  # how many the source's own file has, if it reads one
-    shares: tuple[int, ...] = ()  # the rows of each worker, if a skewed split gives them out
+    shares: tuple[int, ...] = ()  # the rows of each participant or worker in turn. None if it has one, or even ones
     is_in_file_order: bool = False
     set_aside: SetAside | None = None  # of the file that it reads
     left_out: int = 0  # the rows of its range that it does not get for that reason
     holds_set_aside: bool = False  # whether `held` counts among the rows that are set aside
+    own_shares: tuple[int, ...] = ()  # the rows that each share holds out, which `shares` and `rows` do not count
+    own_start: int = 0  # the first of those in the prepared data
 
     @property
     def rows(self) -> int:
@@ -111,6 +127,7 @@ class Phase:
     optimizer: Optimizer | None = None
     validation_file: str | None = None  # then every stream's `held` is all the rows of this file
     rounds: int | None = None  # in place of its streams' epochs
+    participant_holdout: float | None = None
 
     @property
     def trains(self) -> bool:
@@ -130,6 +147,12 @@ class Experiment:
     retries: int
     stall_timeout: float
     phases: tuple[Phase, ...]
+    partition_seed: int | None = None
+
+    @property
+    def rows_seed(self) -> int:
+        """What chooses the holdout and the shares."""
+        return self.seed if self.partition_seed is None else self.partition_seed
 
     @property
     def data(self) -> Data:

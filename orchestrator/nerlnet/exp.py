@@ -46,4 +46,15 @@ def _write_stream(stream: Stream, batch_size: int) -> StreamEntry:
 
 
 def read_exp(exp: object) -> Experiment:
-    return from_json(Experiment, as_document(ExpDocument, exp)["x_deploy"])
+    return from_json(Experiment, _with_splits(as_document(ExpDocument, exp)["x_deploy"]))
+
+
+def _with_splits(value: object) -> object:
+    """Earlier releases had only the Dirichlet split, and stored it as the `skew` of a phase's data."""
+    if not isinstance(value, dict):
+        return value
+    phases = []
+    for phase in value["phases"]:
+        data = {"split" if key == "skew" else key: item for key, item in phase["data"].items()}
+        phases.append(phase | {"data": data})
+    return value | {"phases": phases}

@@ -31,9 +31,9 @@ class Piece:
     def name(self) -> str:
         """A hash of all that its content depends on, so that a device which has it is not sent it again."""
         cut, data, dataset = self.cut, self.cut.data, self.feed.dataset
-        is_skewed = data.skew and cut.start < data.skew.rows
-        skew = [to_json(data.skew), data.shuffle] if is_skewed else None
-        order = [data.is_mixed, skew, cut.is_shuffled, to_json(data.set_aside), cut.is_set_aside]
+        is_split = data.split and cut.start < data.split.rows
+        split = [to_json(data.split), data.shuffle] if is_split else None
+        order = [data.is_mixed, split, cut.is_shuffled, to_json(data.set_aside), cut.is_set_aside]
         seed = None
         if any(order):
             seed = self.seed
@@ -47,7 +47,7 @@ class Piece:
 class Pieces:
     def __init__(self, checked: Checked, experiment: Experiment) -> None:
         self._checked = checked
-        self._seed = experiment.seed
+        self._seed = experiment.rows_seed
         self._workers = checked.cluster.workers()
         self.by_key: dict[str, Piece] = {}  # as the main server asks for them
         self.trained: dict[Feed, list[Cut]] = {}  # the rows whose statistics the models get
@@ -67,6 +67,9 @@ class Pieces:
         piece = self.by_key[key] = Piece(stream.source, feed, cut, self._seed)
         if held := self._held(phase, stream, piece):
             self.by_key[f"{key}/held"] = held
+        if own_rows := sum(stream.own_shares):
+            own = Cut(data, stream.own_start, stream.own_start + own_rows, is_shuffled=False)
+            self.by_key[f"{key}/own"] = replace(piece, cut=own)
         models = (phase.adapt(self._workers[name].model) for name in stream.workers)
         if feed.owner and phase.trains and any(model.may_measure_hooks for model in models):
             blocks = in_whole_blocks(cut)
@@ -82,7 +85,7 @@ class Pieces:
         start, stop = stream.held
         data = piece.cut.data
         if phase.validation_file:
-            in_file_order = replace(data, is_mixed=False, skew=None, set_aside=None)
+            in_file_order = replace(data, is_mixed=False, split=None, set_aside=None)
             feed = Feed(self._checked.feeds[phase.name, VALIDATION])
             return replace(piece, feed=feed, cut=Cut(in_file_order, start, stop, is_shuffled=False))
         if not stream.holds_set_aside:

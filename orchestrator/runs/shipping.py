@@ -55,7 +55,7 @@ class Shipment:
         self._fleet = fleet
         self._events = events
         self._pieces = Pieces(checked, self._experiment)
-        self._cutter = functools.cache(lambda dataset: Cutter(dataset, self._experiment.seed))
+        self._cutter = functools.cache(lambda dataset: Cutter(dataset, self._experiment.rows_seed))
         self._cutting = threading.Lock()
         self._measurements: dict[Feed, Measurement | None] = {}  # None where a device holds them back
         self._loads: dict[str, Load] = defaultdict(Load)
@@ -115,7 +115,9 @@ class Shipment:
         assert feed.owner
         cuts = {name: piece.cut for name, piece in pieces.items()}
         trained = self._pieces.trained.get(feed, [])
-        self._measurements[feed] = self._device_data.cut(feed.owner, feed.dataset, self._experiment.seed, cuts, trained)
+        self._measurements[feed] = self._device_data.cut(
+            feed.owner, feed.dataset, self._experiment.rows_seed, cuts, trained
+        )
         if trained and not self._measurements[feed]:
             cause = f"{feed.owner} trains on too few rows of its own file to tell their statistics"
             self._events.warning(f"{cause}. The rows are trained on, but do not count in scaling")
@@ -136,7 +138,7 @@ class Shipment:
         if feed not in self._measurements:
             trained = self._pieces.trained[feed]
             if feed.owner:  # its device was not reached
-                seed = self._experiment.seed
+                seed = self._experiment.rows_seed
                 self._measurements[feed] = self._device_data.recall_measurement(feed.owner, feed.dataset, seed, trained)
             else:
                 self._measurements[feed] = self._cutter(feed.dataset).measure(trained)

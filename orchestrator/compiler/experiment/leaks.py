@@ -5,7 +5,7 @@ The phases of one `data` keep their holdout apart by construction. This is for a
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.compiler.data.files import Content
@@ -19,12 +19,16 @@ from orchestrator.spec.document import KeyPath
 from orchestrator.wording import count, some
 
 if TYPE_CHECKING:
-    from orchestrator.datasets.order import Rows
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from orchestrator.datasets.order import Order, Rows
 
 # What rows are used for. The last two are also the keys of a phase that name such rows.
 TRAINING = "training"
 HOLDOUT = "holdout"
 SET_ASIDE = "set aside"
+OWN_HOLDOUT = "own holdout"
 NAMED_ROWS = "validation_rows"
 NAMED_FILE = "validation_data"
 
@@ -52,7 +56,8 @@ class Leaks:
         self._seed = seed
         self._workers = cluster.workers()
         self._trained: list[tuple[PhaseDraft, Uses]] = []
-        self._rows: dict[_Part, Rows] = {}
+        self._own_holdouts: dict[_Part, PhaseDraft] = {}
+        self._orders: dict[tuple[Dataset, Data], Order] = {}
 
     def check(self, draft: PhaseDraft, phase: Phase, opened: OpenedData, validation: OpenedData | None) -> None:
         """Call this for the phases in order. To train on the test rows after the test is no leak."""
@@ -64,10 +69,34 @@ class Leaks:
                 uses = trained if part.kind == TRAINING else scored
                 uses.setdefault(part, set()).update(weights_names)
         self._trained.append((draft, trained))
+        if own_rows := sum(sum(stream.own_shares) for stream in phase.streams):
+            start = phase.streams[0].own_start
+            own = replace(next(iter(trained)), kind=OWN_HOLDOUT, start=start, stop=start + own_rows)
+            self._own_holdouts.setdefault(own, draft)
         for trainer, uses in self._trained:
             for held, weights_names in scored.items():
                 if self._report_leak(trainer, uses, draft, held, weights_names):
                     return  # One report for a phase is enough.
+
+    def check_own_holdouts(self) -> None:
+        """Call this last. Scaling statistics come from all that any phase trains on, so no order of phases will do."""
+        for held, holder in self._own_holdouts.items():
+            for trainer, uses in self._trained:
+                others = [part for part in uses if _is_same_file(part, held)] if trainer is not holder else []
+                if leaked := int(self._marked([held])[self._marked(others)].sum()) if others else 0:
+                    cause = f"phase {trainer.spec.name} trains on {count(leaked, 'row')} that this holds out"
+                    fix = "give both phases the same `split`, `participant_holdout` and number of participants"
+                    self._cluster.document.report((*holder.path, "participant_holdout"), cause, fix)
+                    break
+
+    def _marked(self, parts: list[_Part]) -> "NDArray[np.bool_]":
+        """For each row of their file, whether any of the parts has it."""
+        import numpy as np  # NumPy is slow to import
+
+        is_marked = np.zeros(parts[0].dataset.rows, bool)
+        for part in parts:
+            is_marked[self._rows_of(part)] = True
+        return is_marked
 
     def _parts(
         self, draft: PhaseDraft, phase: Phase, stream: Stream, opened: OpenedData, validation: OpenedData | None
@@ -99,21 +128,12 @@ class Leaks:
         suspects = [part for part, fed in trained.items() if fed & weights_names and _is_same_file(part, held)]
         if not suspects:
             return False
-        import numpy as np  # NumPy is slow to import
-
-        is_held = np.zeros(held.dataset.rows, bool)
-        is_held[self._rows_of(held)] = True
-        is_leaked = np.zeros(held.dataset.rows, bool)
-        affected: set[str] = set()
-        for part in suspects:
-            rows = self._rows_of(part)
-            shared = rows[is_held[rows]]
-            if len(shared):
-                is_leaked[shared] = True
-                affected |= trained[part] & weights_names
-        if not affected:
+        is_held = self._marked([held])
+        leaking = [part for part in suspects if is_held[self._rows_of(part)].any()]
+        if not leaking:
             return False
-        leaked = f"{count(int(is_leaked.sum()), 'row')} of {held.content.origin}"
+        affected = {name for part in leaking for name in trained[part] & weights_names}
+        leaked = f"{count(int(is_held[self._marked(leaking)].sum()), 'row')} of {held.content.origin}"
         scores = "validates on" if scorer.spec.type == "training" else "tests on"
         cause = f"phase {trainer.spec.name} trains {some(sorted(affected))} on {leaked}"
         place, fix = _remedy(trainer, scorer, held.kind)
@@ -125,13 +145,14 @@ class Leaks:
         from orchestrator.datasets.order import Order
         from orchestrator.datasets.pieces import PreparedData
 
-        if part not in self._rows:
-            if part.data.skew:  # only this needs the labels, which a file on a device keeps to itself
-                order = PreparedData(part.dataset, part.data, self._seed).order
+        key = part.dataset, part.data
+        if key not in self._orders:
+            if part.data.split:  # only this needs the labels, which a file on a device keeps to itself
+                self._orders[key] = PreparedData(part.dataset, part.data, self._seed).order
             else:
-                order = Order(part.dataset.rows, part.data, self._seed)
-            self._rows[part] = order.validation if part.kind == SET_ASIDE else order.rows(part.start, part.stop)
-        return self._rows[part]
+                self._orders[key] = Order(part.dataset.rows, part.data, self._seed)
+        order = self._orders[key]
+        return order.validation if part.kind == SET_ASIDE else order.rows(part.start, part.stop)
 
 
 def _validation_kind(draft: PhaseDraft, stream: Stream) -> str:

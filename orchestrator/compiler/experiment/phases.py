@@ -54,9 +54,10 @@ def compile_experiment(
             phase = _reusing_pieces(phase, phases)
         phases.append(phase)
     if not cluster.problems:  # Rows in doubt prove nothing.
-        leaks = Leaks(cluster, spec.seed)
+        leaks = Leaks(cluster, spec.rows_seed)
         for draft, phase in zip(drafts, phases, strict=True):
             leaks.check(draft, phase, opened[place_of(draft)], validations[phase.name])
+        leaks.check_own_holdouts()
     experiment = Experiment(
         name=spec.name or cluster.name,
         type=spec.type or _default_type(models_of(cluster, [drafts[0]]), phases[0].data),
@@ -66,6 +67,7 @@ def compile_experiment(
         retries=spec.retries,
         stall_timeout=spec.stall_timeout,
         phases=tuple(phases),
+        partition_seed=spec.partition_seed,
     )
     return experiment, _feeds(cluster, opened, validations)
 
@@ -120,7 +122,7 @@ def _window_steps(model: Model, data: Data) -> int:
 def _phase(
     cluster: Cluster, spec: ExperimentSpec, draft: PhaseDraft, table: Table, validation: OpenedData | None
 ) -> Phase:
-    rows = Rows(cluster, spec.seed, draft, table, validation)
+    rows = Rows(cluster, spec.rows_seed, draft, table, validation)
     data = rows.data
     if validation and validation.datasets and data.is_raw:
         # A row must have room for the longest line of either file.
@@ -136,6 +138,7 @@ def _phase(
         optimizer=draft.optimizer,
         validation_file=draft.spec.validation_data.path if draft.spec.validation_data else None,
         rounds=draft.spec.rounds,
+        participant_holdout=draft.spec.participant_holdout,
     )
     longest = max((stream.stop - stream.start for stream in phase.streams), default=0)
     batch = min(spec.batch_size, longest)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.compiler.data.opener import OpenedData
-from orchestrator.domain.experiment import Data, SetAside, Skew, Stream
-from orchestrator.domain.topology import splits_rows, target_of
+from orchestrator.compiler.experiment.shares import Portion, Shares
+from orchestrator.domain.experiment import Data, SetAside, Stream
 from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft
 
 if TYPE_CHECKING:
@@ -46,15 +46,19 @@ class Rows:
         self._set_aside_rows: dict[str | None, SetAside | None] = {}  # for each source's own file, and the experiment's
         # The streams that divide the experiment's rows among them.
         self._sharers = [each for each in phase.streams if not each.rows and not cluster.entities[each.source].file]
-        if self._trains and len(self._sharers) > 1 and table.may_mix and self.data.shuffle:
+        self._shares = Shares(cluster, phase)
+        self._portions: dict[str, Portion] = {}
+        self._orders: dict[tuple[int, Data], Order] = {}
+        split = self._shares.plan(self.data, table.may_mix or self.data.is_mixed) if self._trains else None
+        dataset = table.opened.datasets.get(None)
+        if split and dataset:
+            self.data = replace(self.data, split=split, is_mixed=self.data.is_mixed or not split.is_even)
+            self._portions = self._shares.divide(dataset, self.data, self._set_aside(phase.streams[0].source), seed)
+        elif self._trains and len(self._sharers) > 1 and table.may_mix and self.data.shuffle:
             # Unmixed, a file that is sorted by class would give each stream a class of its own.
             self.data = replace(self.data, is_mixed=True)
         low, high = self._own_part(self.data.rows or 0)
         self._ranges = _even_ranges([stream.source for stream in self._sharers], low, high)
-        self._shares: dict[str, tuple[int, ...]] = {}
-        self._orders: dict[tuple[int, Data], Order] = {}
-        if phase.spec.split.dirichlet:
-            self._skew(phase.spec.split.dirichlet, high)
 
     def streams(self) -> tuple[Stream, ...]:
         return tuple(map(self._stream, self._phase.streams))
@@ -97,55 +101,11 @@ class Rows:
                 is_needed = True
         return SetAside(tuple(sorted(ranges))) if is_needed else None
 
-    def _skew(self, alpha: float, rows: int) -> None:
-        place = (*self._phase.path, "split")
-        dataset = self._table.opened.datasets.get(None)
-        parts = [self._share_count(stream) for stream in self._sharers]
-        may_reorder = self._table.may_mix or self.data.is_mixed
-        if any(self._cluster.entities[stream.source].file for stream in self._phase.streams):
-            cause = "this splits the experiment's rows, and a source of this phase has its own `file`"
-            self._document.report(place, cause, "remove `split`, or stream from sources without `file`")
-        elif len(self._sharers) < len(self._phase.streams) or not may_reorder:
-            cause = "this puts the rows in another order, and a phase on this data names some of them"
-            self._document.report(place, cause, "remove `rows` and `validation_rows`, or use `split: even`")
-        elif sum(parts) < 2 and not self._phase.is_narrowed:  # the last one that is left takes all the rows
-            cause = "this splits the rows among a fedavg group or among streams, and there is only one share"
-            fix = "stream to such a group, or give each worker a source, as with `paired: true`"
-            self._document.report(place, cause, fix)
-        elif not self.data.classes:
-            self._document.report(place, "the data has no classes to skew", "use `split: even`")
-        elif dataset:
-            from orchestrator.datasets.pieces import PreparedData  # NumPy is slow to import
-
-            self.data = replace(self.data, is_mixed=True, skew=Skew(alpha, sum(parts), rows))
-            data = replace(self.data, set_aside=self._set_aside(self._sharers[0].source))
-            shares = PreparedData(dataset, data, self._seed).order.shares
-            if not shares:
-                self._document.report(place, "some worker would get no row", "raise `dirichlet`, or use fewer workers")
-                return
-            remaining = iter(shares)
-            for stream, count in zip(self._sharers, parts, strict=True):
-                self._give_shares(stream.source, [next(remaining) for _ in range(count)])
-
-    def _give_shares(self, source: str, shares: list[Range]) -> None:
-        """They follow each other without a gap."""
-        first_row, _ = shares[0]
-        _, end_row = shares[-1]
-        self._ranges[source] = (first_row, end_row)
-        if len(shares) > 1:
-            self._shares[source] = tuple(stop - start for start, stop in shares)
-
-    def _share_count(self, stream: StreamDraft) -> int:
-        workers = [self._workers[name] for name in stream.workers]
-        if not splits_rows(self._cluster.entities[stream.source], workers, self._phase.spec.rounds):
-            return 1
-        return len(set(map(target_of, workers)))
-
     def _stream(self, draft: StreamDraft) -> Stream:
         source = self._cluster.entities[draft.source]
         total = self._total(draft.source)
         start, stop = draft.rows or self._ranges.get(draft.source) or self._own_part(total or 0)
-        is_reordered = self._trains and not self.data.skew  # a skewed split has put each share in its order
+        is_reordered = self._trains and not self.data.split  # A split has put each share in its order.
         stream = Stream(
             source=draft.source,
             workers=draft.workers,
@@ -155,19 +115,22 @@ class Rows:
             is_shuffled=is_reordered and self.data.shuffle,
             is_in_file_order=is_reordered and not self.data.shuffle,
             own_rows=total if source.file else None,
-            shares=self._shares.get(draft.source, ()),
             set_aside=self._set_aside(draft.source),
         )
+        if portion := self._portions.get(draft.source):
+            stream = replace(stream, **vars(portion))
         label = source.file or self.data.path
         if total and stream.set_aside and stop <= total:
-            order = self._order(total, replace(self.data.for_stream(stream), skew=None))
-            if not self.data.skew:  # The shares of a skewed split hold no row that is set aside.
+            order = self._order(total, replace(self.data.for_stream(stream), split=None))
+            if not self.data.split:  # The shares of a split hold no row that is set aside.
                 stream = replace(stream, left_out=stop - start - len(order.rows(start, stop)))
             if self._phase.sets_rows_aside:
                 stream = replace(stream, held=(0, len(order.validation)), holds_set_aside=True)
         if self._phase.controls.validate and not self._phase.sets_rows_aside:
             stream = replace(stream, held=self._held(total, label))
         self._check(draft, stream, total, label)
+        if self._trains and not self.data.split and stream.rows > 0:
+            stream = replace(stream, shares=self._shares.cut_evenly(draft, stream.rows))
         return stream
 
     def _order(self, total: int, data: Data) -> "Order":
@@ -194,7 +157,7 @@ class Rows:
                 f"and those from {validation_start} to {validation_stop} are for validation"
             )
             report(place, cause, "give the stream `rows` that leave them out")
-        elif total and stream.rows <= 0:
+        elif total and stream.rows <= 0 and not self.data.split:
             gap = f", after the {self.data.overlap} that share values with others" if self.data.overlap else ""
             fix = "change `holdout`, or use more data or fewer streams"
             report(draft.path, f"no row is left for {stream.source}{gap}", fix)

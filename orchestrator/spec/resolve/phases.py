@@ -6,6 +6,7 @@ from orchestrator.spec.cluster import PhaseDraft, StreamDraft
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.groups import check_optimizer
+from orchestrator.spec.resolve.participants import check_participants
 from orchestrator.spec.resolve.rounds import check_rounds, check_source_epochs
 from orchestrator.spec.resolve.training import check_training, resolve_loss, resolve_optimizer
 from orchestrator.spec.schema.experiment import TRAINING_KEYS, ExperimentSpec, PhaseSpec
@@ -37,6 +38,7 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
         _check_overrides(document, draft, entities)
         if phase.type == "training":
             check_rounds(document, draft, entities)
+            check_participants(document, draft, entities)
             _check_checkpoint(document, draft)
             _check_stragglers(document, draft, entities)
         phases.append(draft)
@@ -49,7 +51,7 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
 def _check_prediction_keys(document: Document, path: KeyPath, phase: PhaseSpec) -> None:
     if phase.epochs not in (None, 1):
         document.report((*path, "epochs"), "a prediction phase reads its rows once", "remove `epochs`")
-    if phase.split.dirichlet:
+    if not phase.split.is_even:
         document.report((*path, "split"), "this is for training phases", "remove it")
     for key in TRAINING_KEYS:
         if getattr(phase, key):

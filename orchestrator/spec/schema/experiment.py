@@ -128,20 +128,33 @@ class StreamSpec(Section):
 
 class SplitSpec(Section):
     dirichlet: float | None = Field(None, ge=0.001, le=1e6)
-    """The concentration: 0.1 gives each stream few classes, and 100 nearly the same mix."""
+    """The concentration: 0.1 gives each share few classes, and 100 nearly the same mix."""
+    shards: int | None = Field(None, ge=1, le=1_000_000)
+    """The rows are sorted by class and cut into shards, and each share gets this many."""
+
+    @property
+    def is_even(self) -> bool:
+        return not (self.dirichlet or self.shards)
+
+
+_SPLITS: dict[str, dict[str, float]] = {"even": {}, "dirichlet": {"dirichlet": 0.5}, "shards": {"shards": 2}}
+_HOW_TO_SPLIT = "write even, {dirichlet: 0.5} or {shards: 2}"
 
 
 def _split(value: object) -> object:
+    if isinstance(value, dict) and len(ways := [key for key in SplitSpec.model_fields if key in value]) > 1:
+        raise mistake(f"`{ways[0]}` and `{ways[1]}` are two ways to split", "keep one of them")
     if not isinstance(value, str):
         return value
-    if not (word := choose(value, ["even", "dirichlet"])):
-        raise mistake(f"'{value[:40]}' is no way to split", "write even, or {dirichlet: 0.5}")
-    return {"dirichlet": 0.5} if word == "dirichlet" else {}
+    if not (word := choose(value, list(_SPLITS))):
+        raise mistake(f"'{value[:40]}' is no way to split", _HOW_TO_SPLIT)
+    return _SPLITS[word]
 
 
 # The keys of a phase that only training has a use for. `epochs` and `split` have values that fit prediction too.
 TRAINING_KEYS = (
     "rounds",
+    "participant_holdout",
     "optimizer",
     "end",
     "validation",
@@ -167,7 +180,9 @@ class PhaseSpec(Section):
     """In place of the experiment's. A path alone is read as that is. Columns are matched by name, and scaling and class
     numbers carry over."""
     split: Annotated[SplitSpec, BeforeValidator(_split, SplitSpec | str)] = Field(default_factory=lambda: SplitSpec())
-    """How a fedavg group's members, or streams without `rows`, share them: even, or with a Dirichlet label skew."""
+    """How a fedavg group's participants, or streams without `rows`, share the rows. The default is `even`."""
+    participant_holdout: float | None = Field(None, gt=0, lt=1)
+    """The part of each participant's rows that it is scored on, and never trains on."""
     loss: LossField | None = None
     """In place of the models' own."""
     optimizer: OptimizerField | None = None
@@ -197,6 +212,8 @@ class ExperimentSpec(Section):
     """Rows in a batch."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Fixes the holdout, the order of batches and the initial weights."""
+    partition_seed: int | None = Field(None, ge=0, lt=2**63)
+    """Fixes the holdout and who gets which rows, in place of `seed`."""
     patience: float = Field(30, ge=1, le=86_400)
     """Seconds to wait for an entity that has gone silent."""
     retries: int = Field(3, ge=0)
@@ -205,3 +222,7 @@ class ExperimentSpec(Section):
     """Seconds without any progress after which a run fails."""
     phases: list[PhaseSpec] = Field(min_length=1)
     """They run in order, and weights carry over."""
+
+    @property
+    def rows_seed(self) -> int:
+        return self.seed if self.partition_seed is None else self.partition_seed
