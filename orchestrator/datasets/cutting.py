@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.datasets.dataset import Dataset
+from orchestrator.datasets.order import Rows
 from orchestrator.datasets.pieces import PreparedData
 from orchestrator.domain.experiment import Data
 from orchestrator.protocol.measurement import Measurement
@@ -40,6 +41,10 @@ class Cutter:
             if cut.data.is_raw:  # Another file of the phase may have longer lines.
                 block = np.pad(block, ((0, 0), (0, cut.data.width - block.shape[1])))
             yield block.tobytes()
+
+    def numbers(self, cut: Cut) -> Rows:
+        """Those that the rows of a range have in the file."""
+        return self._prepared(cut.data).order.rows(cut.start, cut.stop, cut.is_shuffled, cut.is_in_file_order)
 
     def measure(self, trained: list[Cut]) -> Measurement:
         data = trained[0].data

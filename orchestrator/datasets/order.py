@@ -13,9 +13,7 @@ _FOR_SPLIT, _FOR_VALIDATION, _FOR_OWN_HOLDOUT = -1, -2, -3  # salts that no stre
 
 
 class Order:
-    def __init__(
-        self, rows: int, data: Data, seed: int, labels: Callable[[], NDArray[np.float32]] | None = None
-    ) -> None:
+    def __init__(self, rows: int, data: Data, seed: int, labels: Callable[[], Rows] | None = None) -> None:
         """`labels` gives every row's class, which only some splits need. Raises SplitError."""
         self._seed = seed
         self._data = data
@@ -65,7 +63,7 @@ class Order:
         is_left_out[self.validation] = True
         self._is_left_out = is_left_out
 
-    def _split(self, rows: Rows, split: Split, labels: Callable[[], NDArray[np.float32]] | None) -> None:
+    def _split(self, rows: Rows, split: Split, labels: Callable[[], Rows] | None) -> None:
         """Reorders `rows`: each share in turn, then what each holds out, then those that are set aside."""
         kept = self.rows(0, len(rows), shuffled=split.is_even and self._data.shuffle)
         if split.is_even and not self._data.shuffle:
@@ -80,11 +78,11 @@ class Order:
         sizes = np.bincount(owners, minlength=2 * split.parts if split.holdout else 0).tolist()
         self.sizes, self.own_sizes = sizes[: split.parts], sizes[split.parts :]
 
-    def _owners(self, kept: Rows, split: Split, labels: Callable[[], NDArray[np.float32]] | None) -> Rows:
+    def _owners(self, kept: Rows, split: Split, labels: Callable[[], Rows] | None) -> Rows:
         if split.is_even:
             return splits.evenly(len(kept), split.parts)
         assert labels
-        classes = labels()[kept].astype(np.int64)
+        classes = labels()[kept]
         if split.shards:
             return splits.by_shards(classes, split.parts, split.shards, self._generator(_FOR_SPLIT))
         assert split.alpha

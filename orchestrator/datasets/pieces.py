@@ -12,6 +12,19 @@ from orchestrator.domain.experiment import Data
 _BLOCK_BYTES = 16 << 20
 
 
+def class_indexes(dataset: Dataset) -> NDArray[np.int64]:
+    """For each row, its place in `dataset.classes`."""
+    _, targets = _mapped(dataset)
+    return targets[:, 0].astype(np.int64)
+
+
+def _mapped(dataset: Dataset) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The features and the targets."""
+    whole = np.asarray(np.memmap(dataset.matrix, dtype="<f4", mode="r"))
+    split = dataset.rows * dataset.features
+    return whole[:split].reshape(dataset.rows, -1), whole[split:].reshape(dataset.rows, dataset.targets)
+
+
 class PreparedData:
     """Its rows are features and then targets, with classes numbered as `data` has them."""
 
@@ -19,7 +32,7 @@ class PreparedData:
         self._dataset = dataset
         places = {name: index for index, name in enumerate(data.classes)}
         self._numbers = np.array([places[name] for name in dataset.classes], "<f4")
-        self.order = Order(dataset.rows, data, seed, self._class_indexes)
+        self.order = Order(dataset.rows, data, seed, lambda: class_indexes(dataset))
 
     def piece(
         self, start: int, stop: int, shuffled: bool, in_file_order: bool = False
@@ -39,22 +52,11 @@ class PreparedData:
     def marked(self, chosen: NDArray[np.bool_]) -> Iterator[NDArray[np.float32]]:
         return self._blocks(np.flatnonzero(chosen))
 
-    def _class_indexes(self) -> NDArray[np.float32]:
-        _, targets = self._mapped()
-        return targets[:, 0]
-
-    def _mapped(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The features and the targets."""
-        dataset = self._dataset
-        whole = np.memmap(dataset.matrix, dtype="<f4", mode="r")
-        split = dataset.rows * dataset.features
-        return whole[:split].reshape(dataset.rows, -1), whole[split:].reshape(dataset.rows, dataset.targets)
-
     def _blocks(self, rows: Rows) -> Iterator[NDArray[np.float32]]:
         step = max(1, _BLOCK_BYTES // (4 * (self._dataset.features + self._dataset.targets)))
         for start in range(0, len(rows), step):
             # Mapped afresh for each block, or every page that was touched would count as this process's memory.
-            features, targets = (part[rows[start : start + step]] for part in self._mapped())
+            features, targets = (part[rows[start : start + step]] for part in _mapped(self._dataset))
             if len(self._numbers):
                 targets = self._numbers[targets.astype(np.int64)]
             yield np.hstack([features, targets])

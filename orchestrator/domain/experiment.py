@@ -34,6 +34,15 @@ class Split:
         return not self.goes_by_class
 
 
+def split_text(split: Split | None) -> str:
+    """As a spec writes it."""
+    if split and split.alpha:
+        return f"{{dirichlet: {split.alpha}}}"
+    if split and split.shards:
+        return f"{{shards: {split.shards}}}"
+    return "even"
+
+
 @dataclass(frozen=True)
 class SetAside:
     """A share of the rows in these ranges is kept out of training, to validate on."""
