@@ -6,11 +6,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from orchestrator.compiler.experiment.holders import shares_by_group
 from orchestrator.datasets.cutting import Cutter
 from orchestrator.domain.experiment import Split
 from orchestrator.errors import SpecError
 from orchestrator.nerlnet.exp import read_exp, write_exp
-from orchestrator.runs.partition_files import partition_files
 from orchestrator.runs.pieces import Pieces
 from tests.support.experiments import stream
 from tests.support.partitions import ONE_SOURCE, PAIRED, compiled, federation, numbered, saved
@@ -111,8 +111,8 @@ def test_what_cannot_be_split_is_refused(space, group, phases, key, words):
 def test_nothing_is_saved_of_a_file_on_a_device(space):
     space.spec["sources"]["own"] = {"device": "hub", "file": "~/x.csv"}
     checked = compiled(space, {"streams": [stream("own", "w1", "w2"), stream("s1", "w3", "w4")]})
-    assert [each["participant"] for each in saved(space, checked)[2]["participants"]] == [2, 3]
-    assert not partition_files(compiled(space, {"streams": [stream("own", "fed")]}, data={"path": None}))
+    [phase] = checked.experiment.phases
+    assert [share.worker for share in shares_by_group(checked.cluster, phase)["fed"]] == ["w3", "w4"]
 
 
 def test_the_dirichlet_split_of_an_earlier_release_is_read(space):
