@@ -28,7 +28,7 @@ def write_predictions(folder: Path, complete: list[str]) -> None:
     for phase in (each for each in experiment.phases if (folder / PREDICTIONS_FOLDER / each.name).is_dir()):
         parts = folder / PREDICTIONS_FOLDER / phase.name
         if phase.name in complete:
-            order = Order(phase.data.rows or 0, phase.data, experiment.seed)
+            order = Order(phase.data.rows or 0, phase.data, experiment.rows_seed)
             rows = [order.rows(each.start, each.stop, each.is_shuffled) for each in phase.streams if not each.own_rows]
             tables = [_columns(owner, phase, rows) for owner in sorted(parts.iterdir())]
             _write(parts.with_name(f"{phase.name}.csv"), tables)

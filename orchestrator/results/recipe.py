@@ -9,7 +9,7 @@ from typing import TypedDict
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.experiment.phases import VALIDATION
 from orchestrator.domain.codec import to_json
-from orchestrator.domain.experiment import Experiment
+from orchestrator.domain.experiment import Experiment, split_text
 from orchestrator.domain.topology import Entity
 from orchestrator.nerlnet.dc import read_topology
 from orchestrator.nerlnet.documents import DcDocument, ModelExtras, as_document
@@ -73,12 +73,16 @@ def _from_documents(
         "the batch size": experiment.batch_size,
         "the phases": [phase.name for phase in experiment.phases],
     }
+    if experiment.rows_seed != experiment.seed:
+        settings["the partition's seed"] = experiment.rows_seed
     own: dict[str, object] = {}
     for phase in experiment.phases:
         data = phase.data
         names_validation = phase.name in drafts and drafts[phase.name].spec.validation_rows
-        split = data.holdout, data.shuffle, data.skew and data.skew.alpha, names_validation and phase.streams[0].held
+        split = data.holdout, data.shuffle, data.split and data.split.alpha, names_validation and phase.streams[0].held
         settings[f"phase {phase.name}"] = phase.type, phase.controls, phase.loss, phase.optimizer, split, data.pad
+        if data.split and (data.split.shards or data.split.holdout):
+            settings[f"the split in phase {phase.name}"] = split_text(data.split), data.split.holdout
         settings[f"the number of rounds in phase {phase.name}"] = phase.rounds
         settings[f"the list of classes in phase {phase.name}"] = data.classes
         for stream in phase.streams:
