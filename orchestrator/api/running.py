@@ -7,13 +7,13 @@ from pathlib import Path
 from orchestrator.api.about import about_new_run
 from orchestrator.api.selection import Selection
 from orchestrator.compiler.build import Checked
-from orchestrator.compiler.output.files import File
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.fleet.inspect.usage import begin_usage
 from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan.planner import make_plan
+from orchestrator.protocol.partitions import PARTITIONS_FOLDER
 from orchestrator.protocol.record import RunAbout
 from orchestrator.results.recipe import Recipe
 from orchestrator.results.record import RunResult
@@ -90,9 +90,11 @@ class RunStarter:
         )
         name = about.run
         store = RunStore(fleet, api.connection, api.device)
-        number = store.stage(name, run_inputs(checked, documents, start), events)
-        for file, path in start.inherited.items():  # This spares fetching them again.
-            self._collector.folder(name).store(file, File.of(path).chunks())
+        inputs = run_inputs(checked, documents, start)
+        number = store.stage(name, inputs, events)
+        for file, content in inputs.items():
+            if file in start.inherited or file.startswith(PARTITIONS_FOLDER):  # This spares fetching them again.
+                self._collector.folder(name).store(file, content.chunks())
         begin_usage(fleet, name)
         self._on_start(name)
         start_run(checked, api, number, request, about)

@@ -68,12 +68,15 @@ def ship_run(
 
 def run_inputs(checked: Checked, documents: Mapping[str, bytes], start: Start) -> dict[str, File]:
     """What the run's folder starts with, in whichever checkout collects it."""
+    from orchestrator.runs.partition_files import partition_files  # NumPy is slow to import
+
     cluster = checked.cluster
     texts = {**documents, SPEC_FILE: redact(cluster.document.text).text}
     if cluster.overlay:
         texts[DEVICES_FILE] = cluster.overlay.text
     inherited = {name: File.of(path) for name, path in start.inherited.items()}
-    return {name: File.of(text) for name, text in texts.items()} | checked.companions() | inherited
+    written = {name: File.of(text) for name, text in texts.items()}
+    return written | checked.companions() | partition_files(checked) | inherited
 
 
 def versions(releases: Mapping[str, Release]) -> Versions:
