@@ -70,7 +70,11 @@ class Strategy:
     def begin(self) -> None:
         participant, learner = self.participant, self.participant.own_learner
         tensors = [*participant.matrices.values(), *(learner.parameters().values() if learner else ())]
-        self.transforms: list[Transform] = [RequireFinite(participant.log.divergence)]
+        group = participant.worker.group
+        self.transforms: list[Transform] = []
+        # A robust aggregate leaves such an update out, so that one faulty participant does not end the run.
+        if not (group and group.aggregate and not group.aggregate.is_own):
+            self.transforms.append(RequireFinite(participant.log.divergence))
         self.autosave = Autosave(sum(each.nbytes for each in tensors), time.monotonic())
         if learner and not participant.is_restartable:
             self.own_optimizer = OwnOptimizer(participant, self.allows_own_optimizer)
