@@ -5,7 +5,7 @@ from pathlib import Path
 
 from typer.main import get_command
 
-from orchestrator.cli import app
+from orchestrator.cli import VERBS, app_with
 from orchestrator.spec.schema.cluster import Spec
 
 NOTE = "Generated from the code by `make docs`."
@@ -62,7 +62,7 @@ def spec_reference():
 
 def command_reference():
     parts = [f"# Command reference\n\n{NOTE} [Commands](commands.md) says how they work together."]
-    for verb, command in get_command(app).commands.items():
+    for verb, command in get_command(app_with(VERBS)).commands.items():
         rows = []
         for each in command.params:
             shown = each.metavar or each.name.upper()

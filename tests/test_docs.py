@@ -14,7 +14,7 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from orchestrator.cli import app
+from orchestrator.cli import VERBS, app_with
 from tests.support.experiments import table
 from tests.support.workspace import ROOT, Workspace
 
@@ -51,7 +51,7 @@ def test_the_references_are_what_the_code_gives():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere_and_commands_in_the_text_exist(page):
-    text, verbs = (ROOT / page).read_text(), get_command(app).commands
+    text, verbs = (ROOT / page).read_text(), get_command(app_with(VERBS)).commands
     for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", text):
         path = (ROOT / page).parent / target if target else ROOT / page
         headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else ()

@@ -9,7 +9,6 @@ def cancel(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Stop the run in progress, and save what it has."""
     with reporting(as_json, {"run": None, "folder": None}), opened(spec, on, devices, accept_keys) as project:
         result = project.cancel()
     if as_json:

@@ -18,7 +18,6 @@ def chaos(
     devices: Devices = None,
     as_json: Json = False,
 ) -> None:
-    """Break a simulated cluster on purpose. Refuses real devices."""
     done = []
     with reporting(as_json), opened(spec, on, devices) as project:
 

@@ -15,7 +15,6 @@ def compile(
     devices: Devices = None,
     as_json: Json = False,
 ) -> None:
-    """Write the DC, flow and comm-map JSON and the generated models."""
     with reporting(as_json), opened(spec, on, devices) as project:
         files = [str(path) for path in project.compile(out, set=settings)]
     if as_json:

@@ -17,7 +17,6 @@ def data(
     image: Annotated[str | None, typer.Option(metavar="ROWSxCOLUMNS", help="Resize the pictures.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Convert a data file, and describe it."""
     from orchestrator.api.describe import describe_data
     from orchestrator.cli.result_views import show_data
     from orchestrator.cli.terminal import stdout

@@ -12,7 +12,6 @@ def doctor(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Check this machine and every device, and say how to mend each failure."""
     from orchestrator.cli.diagnosis_view import show_diagnosis
     from orchestrator.cli.terminal import stdout
 

@@ -26,7 +26,6 @@ def down(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Collect the runs that nobody has, and stop exactly what `up` started."""
     with reporting(as_json), opened(spec, on, devices, accept_keys) as project:
         done = project.down(purge=purge, forget=forget, only=only or (), without=without or (), force=force, wait=wait)
     stopped = done.stopped

@@ -26,7 +26,6 @@ def exec_(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Run the command that follows `--` on all devices at once."""
     with reporting(as_json, {"devices": []}), opened(spec, on, devices, accept_keys) as project:
         result = project.exec(
             trailing_command(context),

@@ -20,7 +20,6 @@ def fetch(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Copy a file or folder from all devices at once."""
     with reporting(as_json, {"devices": []}):
         require_spec(spec, f"To put the files there, write --out {spec}.")
         with opened(spec, on, devices, accept_keys) as project:

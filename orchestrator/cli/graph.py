@@ -20,7 +20,6 @@ def graph(
     on: On = None,
     devices: Devices = None,
 ) -> None:
-    """Draw the topology and each stream's route, or a model's layers."""
     from orchestrator.errors import UsageError
     from orchestrator.stamps import HASH_COMMENT, MARKUP_COMMENT, MERMAID_COMMENT, write_stamped
 

@@ -14,7 +14,6 @@ def import_(
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier import, unless it was edited.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write the spec for existing Nerlnet files."""
     from orchestrator.cli.printable import printable
     from orchestrator.cli.terminal import stderr
     from orchestrator.importer.translate import import_spec

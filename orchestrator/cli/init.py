@@ -12,7 +12,6 @@ def init(
         Path, typer.Argument(metavar="[SPEC]", help="The spec to write, or a folder for it.")
     ] = DEFAULT_SPEC,
 ) -> None:
-    """Write a starter project that runs."""
     from orchestrator.api.starter import write_starter
 
     spec = place if place.suffix in (".yaml", ".yml") else place / DEFAULT_SPEC

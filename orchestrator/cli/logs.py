@@ -30,7 +30,6 @@ def logs(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Show the entities' logs, merged by time."""
     from orchestrator.cli.printable import printable
 
     with reporting(as_json), opened(spec, on, devices, accept_keys) as project:

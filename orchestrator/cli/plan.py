@@ -21,7 +21,6 @@ def plan(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Show what `up` would change, and why. Changes nothing."""
     from orchestrator.cli.terminal import stdout
     from orchestrator.cli.views import show_changes, show_compiled, summarise_changes
     from orchestrator.fleet.parallel import DeviceErrors

@@ -17,7 +17,6 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: report.html in the run's folder.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write one HTML page about a run, or one that compares several."""
     from orchestrator.results.report.page import write_report
 
     with reporting(as_json):

@@ -14,7 +14,6 @@ def rollback(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Go back to what ran before the last change."""
     from orchestrator.cli.terminal import stdout
     from orchestrator.cli.views import show_changes
 

@@ -27,7 +27,6 @@ def run(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Run the experiment with live progress, and save the results."""
     with reporting(as_json, BLANK_RESULT), opened(spec, on, devices, accept_keys) as project:
         if attach and detach:
             raise UsageError("--attach does not go with --detach. Drop one of the two.")

@@ -9,7 +9,6 @@ def runs(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """List the runs: those saved here, those that only a device has, and the one in progress."""
     from orchestrator.cli.result_views import show_runs
     from orchestrator.cli.terminal import stdout
     from orchestrator.fleet.parallel import DeviceErrors

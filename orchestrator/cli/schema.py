@@ -8,7 +8,6 @@ from orchestrator.cli.session import print_json
 def schema(
     kind: Annotated[Literal["spec", "devices", "playbook"], typer.Option(help="The kind of file.")] = "spec",
 ) -> None:
-    """Print a JSON Schema, for completion in an editor."""
     from orchestrator.spec.schema.cluster import DevicesFile, Spec
     from orchestrator.spec.schema.playbook import PlaybookSpec
 

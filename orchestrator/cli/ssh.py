@@ -21,7 +21,6 @@ def ssh(
     on: On = None,
     devices: Devices = None,
 ) -> None:
-    """Open a shell on one device, or run the command that follows `--` there."""
     with reporting():
         require_spec(spec, f"A command goes after `--`, as in `deploy ssh {device} -- {shlex.quote(str(spec))}`.")
         words = trailing_command(context)

@@ -20,7 +20,6 @@ def status(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Ask the devices what is running."""
     from orchestrator.cli.terminal import stdout
     from orchestrator.cli.views import show_live, show_status
 

@@ -42,7 +42,6 @@ def up(
     accept_keys: AcceptKeys = False,
     as_json: Json = False,
 ) -> None:
-    """Apply the plan, and return once every entity is ready."""
     from orchestrator.api.saved_plans import load_plan
     from orchestrator.cli.terminal import stderr, stdout
     from orchestrator.spec.settings import read_settings
