@@ -26,10 +26,8 @@ from pydantic_core import CoreSchema, PydanticCustomError
 from orchestrator.domain.codes import RESERVED_PORT, name_of
 from orchestrator.spec.document import Unquoted, suggest
 
-PLAIN_PIN = re.compile(
-    r"[a-z0-9]+(-[a-z0-9]+)*==[0-9]+(\.[0-9]+)*(\+cpu)?"
-    r'(; (sys_platform|platform_machine|python_version) (==|!=|>=|<) "[a-z0-9_.]+")?'
-)
+_MARKER = r'(sys_platform|platform_machine|python_version) (==|!=|>=|<) "[a-z0-9_.]+"'
+PLAIN_PIN = re.compile(rf"[a-z0-9]+(-[a-z0-9]+)*==[0-9]+(\.[0-9]+)*(\+cpu)?(; {_MARKER}( and {_MARKER})?)?")
 
 
 def mistake(cause: str, fix: str) -> PydanticCustomError:
