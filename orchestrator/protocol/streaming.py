@@ -7,6 +7,7 @@ from orchestrator.protocol.message import Message
 # A worker holds at most this much from one source, though always room for two batches.
 BACKLOG_BATCHES = 64
 BACKLOG_BYTES = 2 << 20
+BUNDLE_BYTES = 50_000  # Small batches share a message up to this size, which fits one frame.
 POOL_BACKLOG = 2  # What a straggler holds cannot go to the others.
 
 
@@ -78,13 +79,19 @@ class OnLane(Message):
 
 
 @dataclass(frozen=True)
-class BatchHeader(OnLane):
-    """The payload is the batch's rows."""
-
+class BatchHeader:
+    size: int = 0  # in bytes
     epoch: int = 0
     index: int = 0  # in its epoch
     number: int = 0  # in its lane or pool
     is_in_last_epoch: bool = False
+
+
+@dataclass(frozen=True)
+class Batches(OnLane):
+    """The payload is their rows, end to end."""
+
+    headers: list[BatchHeader]
 
 
 @dataclass(frozen=True)

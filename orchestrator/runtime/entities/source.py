@@ -88,19 +88,30 @@ class Streamer:
                 next_send = max(next_send, time.monotonic() - CATCH_UP_SECONDS) + self._interval
 
     def _send(self, lane: Lane) -> bool:
-        upcoming = None if lane.is_closed else next(lane.slots, None)
-        if upcoming is None:
+        upcoming = [] if lane.is_closed else list(itertools.islice(lane.slots, self._batches_at_once(lane)))
+        if not upcoming:
             self._close(lane)
             return False
-        number, slot = upcoming
-        rows = self._files["training"].read(self._row_orders.rows(slot))
-        header = streaming.BatchHeader(slot.epoch, slot.batch, number, is_in_last_epoch=slot.epoch == lane.epochs - 1)
-        self._conversation.send(lane.worker, header, rows, is_batch=True)
-        self._endpoint.counters["batches_sent"] += 1
-        lane.sent += 1
+        headers, contents = [], []
+        for number, slot in upcoming:
+            rows = self._files["training"].read(self._row_orders.rows(slot))
+            is_in_last_epoch = slot.epoch == lane.epochs - 1
+            headers.append(streaming.BatchHeader(len(rows), slot.epoch, slot.batch, number, is_in_last_epoch))
+            contents.append(rows)
+        self._conversation.send(lane.worker, streaming.Batches(headers), b"".join(contents), batches=len(headers))
+        self._endpoint.counters["batches_sent"] += len(headers)
+        lane.sent += len(headers)
         self._sent[lane.worker] = lane.sent
         self._schedule(lane)
         return True
+
+    def _batches_at_once(self, lane: Lane) -> int:
+        """A message costs more than a small batch does. A frequency and a pool both count single batches."""
+        if self._interval or lane.is_pooled:
+            return 1
+        room = lane.backlog - (lane.sent - lane.taken)
+        batch_bytes = self._order.schedule.batch_size * self._order.row_bytes
+        return max(1, min(room, streaming.BUNDLE_BYTES // batch_bytes))
 
     def _on_request(self, received: Received[streaming.ToSource] | None) -> None:
         if not received:

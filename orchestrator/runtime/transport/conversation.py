@@ -49,10 +49,10 @@ class Conversation:
         self._traffic: dict[tuple[str, Route], list[int]] = {}
 
     def send(
-        self, peer: str, message: Message, payload: bytes = b"", is_batch: bool = False, is_awaited: bool = False
+        self, peer: str, message: Message, payload: bytes = b"", batches: int = 0, is_awaited: bool = False
     ) -> None:
         """Never blocks: callers bound what they queue. `is_awaited` hastens an `await_delivery` that follows."""
-        header, flags = encode(message), (BATCH if is_batch else 0) | (WANTS_ACK if is_awaited else 0)
+        header, flags = encode(message), batches * BATCH | (WANTS_ACK if is_awaited else 0)
         self._queue(peer, header, payload, flags)
 
     def send_to_all(self, peers: Iterable[str], message: Message, payload: bytes) -> None:
@@ -127,19 +127,19 @@ class Conversation:
                 found.setdefault(" ".join(hop[::-1].hex().lstrip("0") for hop in route), {})[peer] = list(counts)
         return found
 
-    def on_frame(self, peer: str, generation: int, frame: Frame, route: Route, size: int) -> bool:
-        """Returns whether the frame completed a batch."""
+    def on_frame(self, peer: str, generation: int, frame: Frame, route: Route, size: int) -> int:
+        """Returns the batches that the frame completed."""
         if not self._hears(peer, frame):
-            return False
+            return 0
         with self._changed:
             if generation != self.generation_of(peer) and frame.kind != Kind.END:
-                return False
+                return 0
             counts = self._traffic.get((peer, route)) or self._traffic.setdefault((peer, route), [0, 0, 0])
-            is_batch = self.is_open and self._handle(peer, frame)
+            batches = self._handle(peer, frame) if self.is_open else 0
             counts[0] += 1
-            counts[1] += is_batch
+            counts[1] += batches
             counts[2] += size
-            return is_batch
+            return batches
 
     def on_alive(self, peer: str) -> None:
         """Someone vouches for a peer that cannot answer just now."""
@@ -155,7 +155,7 @@ class Conversation:
                 self._senders[peer] = Sender()
             self._emit(peer, self._senders[peer].push(header, payload, flags, time.monotonic()))
 
-    def _handle(self, peer: str, frame: Frame) -> bool:
+    def _handle(self, peer: str, frame: Frame) -> int:
         if frame.kind in (Kind.DATA, Kind.PROBE):
             return self._receive(peer, frame)
         if frame.kind not in (Kind.ACK, Kind.GAP):
@@ -165,9 +165,9 @@ class Conversation:
             self._emit(peer, react(frame.number, frame.value, time.monotonic()))
             if self._awaited_deliveries.get(peer) and sender.is_idle:
                 self._changed.notify_all()
-        return False
+        return 0
 
-    def _receive(self, peer: str, frame: Frame) -> bool:
+    def _receive(self, peer: str, frame: Frame) -> int:
         if peer not in self._receivers:
             self._receivers[peer] = Receiver()
         receiver, content = self._receivers[peer], None
@@ -177,15 +177,15 @@ class Conversation:
         if reply := receiver.reply(frame, RECEIVE_BUDGET // len(self._receivers)):
             self._emit(peer, [reply])
         if content is None:
-            return False
+            return 0
         envelope = Envelope.of(peer, content)
         if not self._takes(envelope):
             logging.warning("a %s from %s was dropped, because only the leader may send one", envelope.type_name, peer)
-            return False
+            return 0
         self._mail.setdefault(envelope.mailbox, {}).setdefault(peer, deque()).append(envelope)
         if self._awaited_mailboxes.get(envelope.mailbox):
             self._changed.notify_all()
-        return bool(frame.value & BATCH)
+        return frame.value // BATCH
 
     def _hears(self, peer: str, frame: Frame) -> bool:
         raise NotImplementedError

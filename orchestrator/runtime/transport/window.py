@@ -28,7 +28,7 @@ class Kind(IntEnum):
     ALIVE = 7  # from a worker's client, in its name, and in no conversation
 
 
-LAST, WANTS_ACK, BATCH = 1, 2, 4
+LAST, WANTS_ACK, BATCH = 1, 2, 4  # The flags hold BATCH once for each batch in the message.
 
 
 class Frame(NamedTuple):

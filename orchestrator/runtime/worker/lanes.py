@@ -1,13 +1,12 @@
 """A worker's end of its lanes: the batches that arrive from its sources, in the order that the seed fixes."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator.domain.schedule import interleave
 from orchestrator.protocol import streaming
-from orchestrator.protocol.message import Received
 from orchestrator.protocol.orders import MemberOrder, RowRequest
 from orchestrator.runtime.transport.roles import Membership
 
@@ -25,23 +24,26 @@ class Lanes:
         self._sources = itertools.islice(interleave(order.counts), sum(taken.values()), None)
         self.open = set(order.counts)  # the sources that have not ended their lanes
         self.received = Counter(taken)
+        self._arrived: dict[str, deque[RawBatch]] = defaultdict(deque)  # by source, and not counted yet
         self.sent: dict[str, int] = {}  # as each source counted at the end of its lane
 
     def receive(self) -> RawBatch | None:
         """The next batch, if there is one."""
         while self.open:
-            source = None  # From a pool, the next batch is whichever comes first.
+            source = None  # From a pool, the next batch is whichever comes first. Its batches come one by one.
             if not self._is_pooled:
                 source = next(self._sources, None)
                 if source is None:
                     break
                 if source not in self.open:
                     continue  # A batch never came, which the main server's count will show.
-            if batch := self._count(self._conversation.take(streaming.OnLane, source)):
-                received = self.received[batch.source]
-                if self._is_pooled or received % (self._backlog // 2) == 0:
-                    self._conversation.send(batch.source, streaming.BatchesTaken(received))
-                return batch
+            if source is None or not self._arrived[source]:
+                source = self._take_message(source)
+            if self._arrived[source]:
+                self.received[source] += 1
+                if self._is_pooled or self.received[source] % (self._backlog // 2) == 0:
+                    self._conversation.send(source, streaming.BatchesTaken(self.received[source]))
+                return self._arrived[source].popleft()
         return None
 
     def fetch(self, request: RowRequest) -> Iterator[bytearray]:
@@ -59,14 +61,24 @@ class Lanes:
         for source in self.open:
             self._conversation.send(source, streaming.StopLane())
         while self.open:
-            self._count(self._conversation.take(streaming.OnLane))
+            self._take_message(None)
+        for source, batches in self._arrived.items():
+            self.received[source] += len(batches)
+        self._arrived.clear()
 
-    def _count(self, received: Received[streaming.OnLane]) -> RawBatch | None:
-        message = received.message
-        if isinstance(message, streaming.BatchHeader):
-            self.received[received.sender] += 1
-            return RawBatch(received.sender, message, received.payload)
-        assert isinstance(message, streaming.EndOfLane)
-        self.open.remove(received.sender)
-        self.sent[received.sender] = message.sent
-        return None
+    def _take_message(self, source: str | None) -> str:
+        """From that source, or from any. Returns its sender."""
+        received = self._conversation.take(streaming.OnLane, source)
+        message, sender = received.message, received.sender
+        if isinstance(message, streaming.EndOfLane):
+            self.open.remove(sender)
+            self.sent[sender] = message.sent
+            return sender
+        assert isinstance(message, streaming.Batches)
+        start = 0
+        for header in message.headers:
+            is_alone = len(message.headers) == 1  # A large batch comes alone, and is not copied.
+            rows = received.payload if is_alone else received.payload[start : start + header.size]
+            self._arrived[sender].append(RawBatch(sender, header, rows))
+            start += header.size
+        return sender
