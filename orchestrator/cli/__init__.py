@@ -1,6 +1,5 @@
 """The command line: one thin file for each verb. Only the verb that is asked for is loaded, for a quick start."""
 
-import atexit
 import gc
 import importlib
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterable
 import typer
 
 from orchestrator.cli.completion_script import require_own_script
+from orchestrator.cli.quick_exit import quick_exit
 from orchestrator.cli.streams import outlast_readers
 from orchestrator.cli.trailing_command import WithTrailingCommand
 
@@ -41,7 +41,6 @@ _PYTHON_NAMES = {"exec": "exec_", "import": "import_"}
 def main() -> None:
     outlast_readers()
     gc.set_threshold(300_000)  # importing makes no garbage, and collections would take a tenth of a short command
-    atexit.register(gc.freeze)
     arguments = sys.argv[1:]
     if "--install-completion" in arguments:
         require_own_script()
@@ -51,7 +50,8 @@ def main() -> None:
         app = _app_that_lists_verbs()
     else:
         app = app_with(VERBS)
-    app(prog_name="deploy")
+    with quick_exit():
+        app(prog_name="deploy")
 
 
 def app_with(verbs: Iterable[str]) -> typer.Typer:
