@@ -37,7 +37,7 @@ def test_digits_unchanged_trains_reproducibly_within_its_memory(workspace, torch
     assert (group["rounds"], group["dropped"], group["bytes_up"]) == (69, 0, 69 * 2 * model_bytes)
     assert group["bytes_down"] == (69 + 1) * 2 * model_bytes  # At the end both members get the last weights.
     for router in record["routers"].values():
-        assert router["messages"] > router["batches"] == 1392 and router["bytes"] > 1438 * 30 * 65 * 4
+        assert router["messages"] > 2 * 69 and router["batches"] == 1392 and router["bytes"] > 1438 * 30 * 65 * 4
 
     saved = RunResult.load(Path(workspace.folder, record["folder"]))
     assert saved.record["phases"] == record["phases"] and saved.record["format"] == 1
