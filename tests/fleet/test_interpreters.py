@@ -137,7 +137,7 @@ def test_a_name_is_looked_up_on_the_path(workspace, tmp_path, monkeypatch):
 def test_a_local_device_that_uses_the_gpu_takes_the_python3_on_the_path(workspace, tmp_path, monkeypatch):
     write_script(tmp_path / "bin/python3", conda("3.10"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
-    monkeypatch.setattr("orchestrator.fleet.targets.target.has_gpu", lambda: True)
+    monkeypatch.setattr("orchestrator.agent.observe.has_gpu", lambda: True)
     spec = digits_spec()
     spec["clients"]["c"]["cuda"] = True
     devices = workspace.with_digits(spec).project().plan().devices

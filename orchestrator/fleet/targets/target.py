@@ -7,7 +7,6 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.agent.observe import has_gpu
 from orchestrator.compiler.placement import place_locally, place_on_devices
 from orchestrator.compiler.release.platforms import Platform
 from orchestrator.domain.topology import Topology
@@ -112,6 +111,8 @@ class LocalTarget(Target):
         return [DeviceHost(name, python=each.python, home=each.home) for name, each in self.cluster.devices.items()]
 
     def pipe(self, host: DeviceHost) -> Pipe:
+        from orchestrator.agent.observe import has_gpu  # It brings most of the agent, which `compile` has no use for.
+
         launch = self.launch(host)
         if not launch.python and any(entity.cuda for entity in self.cluster.hosted(host.device)) and has_gpu():
             launch = replace(launch, python="python3")  # The one on the PATH has the user's own PyTorch.
