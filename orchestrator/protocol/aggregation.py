@@ -13,6 +13,8 @@ from orchestrator.protocol.saved_state import OptimizerStorage, ServerState
 
 WEIGHTS = ""  # The model's tensors go by this name among a task's matrices.
 GRADIENT, CHANGE = "g", "c"  # One of these stands before each tensor's name in a push of the model.
+EXTRA = "x"  # In a push, it stands before what a task sends to the user's aggregate.
+SENT = "(sent)"  # Among the weights, it stands before what that aggregate sends to the tasks.
 INBOX_BYTES = 16 << 20  # If a round's updates come to more, a server takes them a few at a time.
 
 Index = list[tuple[str, str, list[int]]]  # each tensor's name, type and whole shape
@@ -85,6 +87,7 @@ class CallWithUpload(Call):
 @dataclass(frozen=True, kw_only=True)
 class Create(CallWithUpload):
     trainable: list[str] | None = None
+    packed: Index = field(default_factory=list)  # the parameters that travel as one vector, in its order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +184,7 @@ class Contribution:
     weight: float = 1
     staleness: int = 0  # the rounds that have ended since the weights that it is based on
     is_collected: bool = False  # whether the shards have it in their sums already
+    participant: int = 0  # whose update it is, if the group sees each
 
 
 class Command(Message):
@@ -193,6 +197,7 @@ class CreateMatrix(Command):
     member: str
     upload: Upload
     trainable: list[str] | None
+    packed: Index = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -214,6 +219,7 @@ class Apply(Command):
     contributions: list[Contribution]
     lr: float | None = None
     size: float = 1  # what the mean gradient is worth, in full steps
+    round: int = 0  # The group had finished this many.
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,8 @@ class Coordinator:
         """One step of the servers', on one matrix."""
         lr = next((push.lr for push in pushes.values() if push.lr is not None), None)
         size = sum(push.share_of_step or 0 for push in pushes.values()) or 1
-        self.shards.command(aggregation.Apply(matrix, [each for each in contributions if each.upload.index], lr, size))
+        with_tensors = [each for each in contributions if each.upload.index]
+        self.shards.command(aggregation.Apply(matrix, with_tensors, lr, size, self.progress.round))
         self._up_to_date[matrix] = set()
         self.clocks.setdefault(matrix, Counter()).update(pushes.keys())
         for member, push in pushes.items():
@@ -318,7 +319,7 @@ class Coordinator:
         matrix = str(call.matrix)
         self._up_to_date[matrix] = set()
         self._matrix_bytes += call.upload.size
-        self.shards.command(aggregation.CreateMatrix(matrix, member, call.upload, call.trainable))
+        self.shards.command(aggregation.CreateMatrix(matrix, member, call.upload, call.trainable, call.packed))
         self._reply([member], None)
 
     def _bring_up_to_date(self, absent: Collection[str]) -> None:

@@ -8,8 +8,8 @@ from torch import Tensor
 from orchestrator.domain.topology import Group
 from orchestrator.domain.triggers import Progress
 from orchestrator.protocol import aggregation
-from orchestrator.protocol.aggregation import CHANGE, GRADIENT, WEIGHTS, Call, Directive, Push
-from orchestrator.protocol.tensor_files import prefixed
+from orchestrator.protocol.aggregation import CHANGE, EXTRA, GRADIENT, SENT, WEIGHTS, Call, Directive, Push
+from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.aggregation.server_link import ServerLink
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.shared_weights import PACKED, SharedWeights
@@ -125,6 +125,7 @@ class ServerBackedStrategy(Strategy):
         reader = self.participant.reader
         update = self.transformed(replace(update, weight=weight, round=self.directive.progress.round))
         tensors = prefixed(GRADIENT, update.gradients) | prefixed(CHANGE, update.changes)
+        tensors |= prefixed(EXTRA, self.participant.take_extras())
         if turn is None:  # With several passes over a batch, its turn is over only after the last.
             turn = reader.position.turn if iterations else reader.position.turn - 1
         push = Push(
@@ -196,7 +197,8 @@ class ServerBackedStrategy(Strategy):
         participant = self.participant
         if not participant.order.is_late and participant.worker.name == participant.team.starters[0]:
             upload = self._link.upload_of(tensors)
-            self._call(aggregation.Create(matrix=name, upload=upload, trainable=trainable), tensors)
+            packed = self.weights.packed_index() if name == WEIGHTS else []
+            self._call(aggregation.Create(matrix=name, upload=upload, trainable=trainable, packed=packed), tensors)
 
     def _wait(self, call: Call, tensors: Tensors | None = None) -> None:
         """Makes a call that can be answered with a check. After that, what is left of the call is made again."""
@@ -222,6 +224,9 @@ class ServerBackedStrategy(Strategy):
         if participant.worker.name in directive.behind:
             self._missed_through = directive.turn
         if reply.matrix == WEIGHTS:
+            for name, tensor in under(SENT, values).items():
+                participant.received[name] = tensor.to(self.device)
+                del values[SENT + name]
             self.weights.load(values)
             if self.own_optimizer:
                 self.own_optimizer.note_weights()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from orchestrator.runtime.aggregation.extras import extra_tensor
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.secret_text import public_name
@@ -34,6 +35,19 @@ class Context:
     @property
     def iteration(self) -> int:
         return self._participant.counts.iteration
+
+    def received(self, name: str, default: object = None) -> object:
+        """A copy of what the group's aggregate had sent under this name when the round began."""
+        tensor = self._participant.received.get(name)
+        return default if tensor is None else tensor.clone()
+
+    def send(self, name: str, tensor: object) -> None:
+        """Give the group's aggregate a tensor, with this round's update."""
+        group = self._participant.worker.group
+        if not (group and group.aggregate and group.aggregate.is_own and self.is_training):
+            cause = "context.send is for training in a group whose `aggregate` is a class of yours"
+            raise RuntimeFault(f"{cause}. Name one, or send nothing.")
+        self._participant.extras[name] = extra_tensor(name, tensor)
 
     def epochs(self) -> Iterator[Iterator[Batch]]:
         """The batches of each epoch that is left."""

@@ -37,6 +37,8 @@ class Participant:
     is_restartable: bool  # whether a checkpoint is sure to hold all of the task's state
     matrices: dict[str, Tensor] = field(default_factory=dict)  # as last seen
     state: dict[str, Tensor] = field(default_factory=dict)  # the task's own
+    received: dict[str, Tensor] = field(default_factory=dict)  # from the user's aggregate
+    extras: dict[str, Tensor] = field(default_factory=dict)  # for that aggregate, with the next update
     pushes: int = 0  # to matrices, since the start or a resume
 
     def __post_init__(self) -> None:
@@ -68,6 +70,10 @@ class Participant:
 
     def notify(self, text: str) -> None:
         self.report(Notice(text))
+
+    def take_extras(self) -> dict[str, Tensor]:
+        extras, self.extras = self.extras, {}
+        return extras
 
     def rate(self, steps_done: int) -> float:
         team = self.team

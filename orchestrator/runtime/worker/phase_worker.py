@@ -50,7 +50,8 @@ class PhaseWorker:
         received = conversation.take(Order)
         order = received.message
         if isinstance(order, ServerOrder):
-            serve_group(conversation, order, from_file(received.payload))
+            with users_traceback(self._host.release, order.worker.name, has_private_rows=False):
+                serve_group(conversation, order, from_file(received.payload))
         assert isinstance(order, MemberOrder)
         with (
             users_traceback(self._host.release, order.worker.name, order.has_private_rows),
