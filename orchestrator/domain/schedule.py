@@ -20,6 +20,17 @@ def divide_up(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
+def participant_seed(seed: int, phase: str, number: int) -> str:
+    """What a participant draws by in a phase with rounds, whichever worker runs it and whichever source feeds it."""
+    return f"{seed}/{phase}/participant {number}"
+
+
+def shuffled(rows: range, seed: str) -> "array[int]":
+    order = array("I", rows)
+    random.Random(seed).shuffle(order)
+    return order
+
+
 class Slot(NamedTuple):
     """A batch, by its place in an epoch."""
 
@@ -40,6 +51,7 @@ class Schedule:
     shuffle: bool
     seed: str
     shares: tuple[tuple[int, int], ...] = ()  # each target's rows, from a start up to a stop
+    own_seeds: tuple[str | None, ...] = ()  # of each of those targets, if it is a participant in rounds
 
     def lane(self, target: int) -> Iterator[Slot]:
         """The batches of one target. Lanes are independent, so none waits for another."""
@@ -63,6 +75,12 @@ class Schedule:
     def share(self, target: int) -> range:
         """The rows that a target's batches are cut from."""
         return range(*self.shares[target]) if self.shares else range(self.rows)
+
+    def seed_of(self, target: int, epoch: int) -> str:
+        """For the order of a target's rows."""
+        if self.own_seeds and self.own_seeds[target]:
+            return f"{self.own_seeds[target]}/{epoch}"
+        return f"{self.seed}/{epoch}/{self.share(target).start}"
 
     @property
     def _batches_in_epoch(self) -> int:
@@ -112,8 +130,7 @@ class RowOrders:
             return share[batch]
         order = self._orders.get((share.start, slot.epoch))
         if order is None:
-            order = self._orders[share.start, slot.epoch] = array("I", share)
-            random.Random(f"{schedule.seed}/{slot.epoch}/{share.start}").shuffle(order)
+            order = self._orders[share.start, slot.epoch] = shuffled(share, schedule.seed_of(slot.target, slot.epoch))
             self._recent.append(order)
         self._in_use[slot.target] = order
         return order[batch]

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from orchestrator.domain.experiment import Phase
-from orchestrator.domain.schedule import Schedule
+from orchestrator.domain.schedule import Schedule, divide_up
 from orchestrator.domain.topology import Worker
 from orchestrator.protocol.fit import Fit
 from orchestrator.protocol.message import Message
+from orchestrator.protocol.population import Population
 from orchestrator.protocol.saved_state import MemberState, ServerState
 
 
@@ -55,6 +56,17 @@ class RoundPlan:
     turns_in_epoch: int
     batches: dict[str, int]  # that each member trains in a round that it is drawn for
 
+    @property
+    def epochs(self) -> int:
+        return divide_up(self.count * self.turns_in_round, self.turns_in_epoch)
+
+    def turn_of(self, finished_rounds: int, place: int, batches: int) -> int:
+        """Of the batch at this place, from 0, among the `batches` that a participant trains in a round."""
+        return finished_rounds * self.turns_in_round + divide_up((place + 1) * self.turns_in_round, batches)
+
+    def epoch_of(self, turn: int) -> int:
+        return max(0, min((turn - 1) // self.turns_in_epoch, self.epochs - 1))
+
 
 @dataclass(frozen=True)
 class TeamOrder:
@@ -72,9 +84,19 @@ class TeamOrder:
     fullest_batch: int = 0
     is_even: bool = True  # whether all members that have batches have as many
     rounds: RoundPlan | None = None
+    population: Population | None = None
     validates_on_own_files: bool = False  # Then a validation needs every member.
     without_rows: tuple[str, ...] = ()  # the members that no stream feeds
     absent: tuple[str, ...] = ()  # the members that it starts without
+
+    @property
+    def participants(self) -> int:
+        """Those that have rows."""
+        if self.population:
+            return self.population.count
+        if self.rounds:
+            return sum(batches > 0 for batches in self.rounds.batches.values())
+        return len(self.members) - len(self.without_rows)
 
     @property
     def starters(self) -> list[str]:

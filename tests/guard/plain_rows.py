@@ -78,9 +78,12 @@ class Rows:
     def lane(self, stream, shares, place, takes_all):
         experiment, own = self.experiment, place if len(shares) > 1 else 0
         rows, first, batches = shares[own], sum(map(len, shares[:own])), []
+        is_participant = "rounds" in experiment.phase and len(shares) == len(stream["members"])
         for epoch in range(experiment.phase.get("epochs") or 10 * experiment.phase["rounds"]):
             order = list(range(len(rows)))
-            if experiment.shuffle:
+            if experiment.shuffle and is_participant:
+                random.Random(f"{experiment.seed}/train/participant {stream['members'][place]}/{epoch}").shuffle(order)
+            elif experiment.shuffle:
                 random.Random(f"{experiment.seed}/train/{stream['source']}/{epoch}/{first}").shuffle(order)
             size = experiment.batch_size
             batches += [rows[order[n * size : (n + 1) * size]] for n in range(math.ceil(len(rows) / size))]

@@ -201,6 +201,10 @@ class Trainer:
             chance = random.Random(f"{self.experiment.seed}/train/{self.team.name}/{number}")
             drawn = chance.sample(able, max(1, round(group.get("fraction", 1) * len(able))))
             drawn, updates = [member for member in able if member in drawn], []
+            for member in drawn:
+                participant = self.members.index(member)
+                seed_with(f"{self.experiment.seed}/train/participant {participant}/round {member.rounds}")
+                member.generator = torch.get_rng_state()
             if not number:
                 self.prepare(drawn)
             for member in drawn:

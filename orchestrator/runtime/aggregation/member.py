@@ -15,6 +15,7 @@ from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.shared_weights import PACKED, SharedWeights
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.transforms.update import Update
+from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.strategy import Strategy
 
 
@@ -123,16 +124,14 @@ class ServerBackedStrategy(Strategy):
     ) -> None:
         """Returns with the group's new weights."""
         reader = self.participant.reader
-        update = self.transformed(replace(update, weight=weight, round=self.directive.progress.round))
-        tensors = prefixed(GRADIENT, update.gradients) | prefixed(CHANGE, update.changes)
-        tensors |= prefixed(EXTRA, self.participant.take_extras())
+        weight, tensors = self.to_send(self.participant, update, weight)
         if turn is None:  # With several passes over a batch, its turn is over only after the last.
             turn = reader.position.turn if iterations else reader.position.turn - 1
         push = Push(
             matrix=WEIGHTS,
             upload=self._link.upload_of(tensors),
-            weight=update.weight,
-            round=update.round,
+            weight=weight,
+            round=self.directive.progress.round,
             turn=turn,
             iterations=iterations,
             batches=reader.batches_taken - self._taken_at_push,
@@ -143,6 +142,12 @@ class ServerBackedStrategy(Strategy):
         self._taken_at_push, self._skipped_at_push = reader.batches_taken, reader.batches_skipped
         self._wait(push, tensors)
         self._catch_up()
+
+    def to_send(self, participant: Participant, update: Update, weight: float) -> tuple[float, Tensors]:
+        """The update's weight and tensors, as the transforms leave them."""
+        update = self.transformed(replace(update, weight=weight, round=self.directive.progress.round))
+        tensors = prefixed(GRADIENT, update.gradients) | prefixed(CHANGE, update.changes)
+        return update.weight, tensors | prefixed(EXTRA, participant.take_extras())
 
     def skip_through(self, turn: int) -> None:
         """The group has gone on to this turn without it."""

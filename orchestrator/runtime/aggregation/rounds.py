@@ -1,6 +1,7 @@
 """Coordination in rounds. A round selects among those present, collects their updates, and aggregates them."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.domain.topology import Group
@@ -10,6 +11,7 @@ from orchestrator.protocol.aggregation import WEIGHTS, Call, Contribution, Push
 from orchestrator.protocol.orders import TeamOrder
 from orchestrator.protocol.saved_state import ServerState
 from orchestrator.runtime.aggregation.coordinator import Coordinator, Shards
+from orchestrator.runtime.aggregation.selector import SeededSelector, Selector
 from orchestrator.runtime.aggregation.stragglers import Deadline
 
 
@@ -21,8 +23,15 @@ class Round:
 
 
 class RoundCoordinator(Coordinator):
-    def __init__(self, group: Group, order: TeamOrder, saved: ServerState, shards: Shards) -> None:
+    def __init__(
+        self, group: Group, order: TeamOrder, saved: ServerState, shards: Shards, selector: Selector | None = None
+    ) -> None:
         super().__init__(group, order, saved, shards)
+        seed = f"{order.seed}/{order.phase.name}/{group.name}"
+        self.selector = selector or SeededSelector(seed, max(1, round(group.fraction * order.participants)))
+        self._numbers = {name: number for number, name in enumerate(order.members)}
+        self._drawn: list[int] = []
+        self._drawn_after: int | None = None  # so many rounds
         # Declarations wait for each other, so that timing does not decide whose values the group takes.
         self.gathers_declarations = not group.stragglers
         self._round = Round()
@@ -36,16 +45,26 @@ class RoundCoordinator(Coordinator):
     def select(self, able: list[str]) -> list[str]:
         """The members that train in the next round, of those that are present and have batches."""
         fraction, order = self.group.fraction, self.order
+        if order.rounds:
+            return [order.members[number] for number in self.draw([self._numbers[name] for name in able])]
         if fraction == 1:
             return able
-        if order.rounds:
-            with_rows = sum(batches > 0 for batches in order.rounds.batches.values())
-            generator = random.Random(f"{order.seed}/{order.phase.name}/{self.group.name}/{self.progress.round}")
-            return generator.sample(able, min(len(able), max(1, round(fraction * with_rows))))
         drawn = random.Random(f"{order.seed}/{self.progress.round}").sample(able, len(able))
         # Every batch must be trained, so those that have had the fewest rounds go first.
         drawn.sort(key=lambda name: sum(counts[name] for counts in self.clocks.values()))
         return drawn[: max(1, round(fraction * len(order.members)))]
+
+    def draw(self, available: Sequence[int]) -> list[int]:
+        """A round is drawn again only if nobody of its draw is left to train.
+
+        Under privacy it then stays empty, since a second draw would raise each participant's chance.
+        """
+        if self._drawn_after == self.progress.round:
+            left = sorted(set(available).intersection(self._drawn))
+            if left or (self.group.privacy and not self.parked):
+                return left
+        self._drawn, self._drawn_after = self.selector.select(self.progress.round, available), self.progress.round
+        return self._drawn
 
     def seconds_to_deadline(self, now: float) -> float | None:
         deadline = self._round_deadline()
@@ -70,7 +89,7 @@ class RoundCoordinator(Coordinator):
             return
         self._round.pushes[member] = push
         if push.upload.is_large and push.upload.is_sent and push.matrix == WEIGHTS:  # There is no room to keep it.
-            self.shards.command(aggregation.Collect(Contribution(member, push.upload, push.weight)))
+            self.shards.command(aggregation.Collect(self._contribution(member, push)))
             self._round.collected.add(member)
 
     def on_left(self, member: str, generation: int) -> None:
@@ -128,10 +147,22 @@ class RoundCoordinator(Coordinator):
     def _start_round(self) -> None:
         self.take_in_returning()
         able = [name for name in self.attendance.present if name in self.held and self.held[name].has_more]
-        resting = set() if self.is_over else set(able).difference(self.select(able))
         self._awaiting_next_round.clear()
         self._round.started = self.now
+        selected: list[str] = []
+        while able and not self.is_over and not (selected := self.select(able)):
+            self._close_empty_round()
+            if self.is_check_due:
+                if not self.running:
+                    self.start_check()
+                return
+        resting = set() if self.is_over else set(able).difference(selected)
         self.release([name for name in self.held if name not in resting])
+
+    def _close_empty_round(self) -> None:
+        """It counts like any other, and the server may still move the weights."""
+        self.apply(WEIGHTS, {}, [])
+        self.reach(self.after_round(), ())
 
     def _answer_declarations(self) -> None:
         members = [name for name in self.attendance.present if name in self.declaring]
@@ -167,13 +198,17 @@ class RoundCoordinator(Coordinator):
         self._late = set(self.running)
         for matrix in dict.fromkeys(str(push.matrix) for push in pushes.values()):
             own = {name: push for name, push in pushes.items() if push.matrix == matrix}
-            contributions = [
-                Contribution(name, push.upload, push.weight, is_collected=name in closed.collected)
-                for name, push in own.items()
-            ]
-            self.apply(matrix, own, contributions)
+            self.apply(matrix, own, self.contributions(own, closed.collected))
         self.held |= {name: pushes[name] for name in self.attendance.present if name in pushes}
         self._count_round(pushes)
+
+    def contributions(self, pushes: dict[str, Push], collected: set[str]) -> list[Contribution]:
+        """Of the round that is closing."""
+        return [self._contribution(name, push, name in collected) for name, push in pushes.items()]
+
+    def _contribution(self, member: str, push: Push, is_collected: bool = False) -> Contribution:
+        number = self._numbers[member]
+        return Contribution(member, push.upload, push.weight, is_collected=is_collected, participant=number)
 
     def _count_round(self, pushes: dict[str, Push]) -> None:
         iterations = max(push.iterations for push in pushes.values())

@@ -11,9 +11,23 @@ from orchestrator.protocol.generator_states import GeneratorStates
 
 
 def reseed(seed: str) -> None:
-    number = int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4], "big")
     for generator in (torch.manual_seed, numpy.random.seed, random.seed):
-        generator(number)
+        generator(_number(seed))
+
+
+def reseed_quickly(seed: str, device: str, everything: bool) -> None:
+    """Only the generators that `capture` knows. For a small model, `reseed` takes as long as a step."""
+    number = _number(seed)
+    torch.default_generator.manual_seed(number)
+    if device != "cpu":
+        torch.cuda.manual_seed(number)
+    if everything:
+        numpy.random.seed(number)
+        random.seed(number)
+
+
+def _number(seed: str) -> int:
+    return int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4], "big")
 
 
 def capture(device: str, everything: bool) -> tuple[dict[str, Tensor], GeneratorStates | None]:

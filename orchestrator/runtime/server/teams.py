@@ -7,7 +7,7 @@ import itertools
 from dataclasses import dataclass, field, replace
 
 from orchestrator.domain.experiment import Experiment, Phase, Stream
-from orchestrator.domain.schedule import ENDLESS, Schedule, divide_up
+from orchestrator.domain.schedule import ENDLESS, Schedule, divide_up, participant_seed
 from orchestrator.domain.topology import Group, Topology, splits_rows
 from orchestrator.protocol.orders import RoundPlan
 
@@ -89,7 +89,7 @@ class Team:
     @property
     def epochs(self) -> int:
         if self.rounds:
-            return divide_up(self.turns, self.rounds.turns_in_epoch)
+            return self.rounds.epochs
         return max(lane.schedule.epochs for lanes in self.lanes.values() for lane in lanes.values())
 
     def holders(self, present: list[str]) -> list[str]:
@@ -170,12 +170,22 @@ class Roster:
                 own.append(targets)
                 targets += 1
             receivers[:] = team.members if team.is_staged else [*receivers, name]
-        schedule = self.schedules[stream.source] = self._schedule(stream, targets)
+        schedule = self._schedule(stream, targets)
+        if schedule.shares:
+            seeds = {target: self._own_seed(receivers[0]) for own, receivers in parts.values() for target in own}
+            schedule = replace(schedule, own_seeds=tuple(seeds[target] for target in range(targets)))
+        self.schedules[stream.source] = schedule
         endless = replace(schedule, epochs=ENDLESS)
         return [
             Lane(endless if self._draws_rounds(self.team_of[receivers[0]]) else schedule, own, receivers)
             for own, receivers in parts.values()
         ]
+
+    def _own_seed(self, member: str) -> str | None:
+        team = self.team_of[member]
+        if not self._draws_rounds(team):
+            return None
+        return participant_seed(self._experiment.seed, self._phase.name, team.members.index(member))
 
     def _schedule(self, stream: Stream, targets: int) -> Schedule:
         experiment, phase = self._experiment, self._phase

@@ -24,7 +24,8 @@ class Context:
         self.state = participant.state
         task = participant.worker.model.task
         self.config: dict[str, Any] = json.loads(task.config) if task else {}
-        self.index, self.count = participant.team.members.index(self.name), len(participant.team.members)
+        population = participant.team.population
+        self.index, self.count = participant.number, population.count if population else len(participant.team.members)
         self.phase: str = participant.team.phase.name
         self.is_training: bool = participant.team.phase.trains  # false during validation too
 

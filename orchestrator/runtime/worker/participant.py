@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from orchestrator.domain.schedule import participant_seed
 from orchestrator.domain.topology import Worker
 from orchestrator.domain.triggers import Controls
 from orchestrator.protocol.orders import MemberOrder, TeamOrder
@@ -58,6 +59,22 @@ class Participant:
         return self.order.team
 
     @property
+    def number(self) -> int:
+        return self.team.members.index(self.worker.name)
+
+    @property
+    def rows_held(self) -> int:
+        return self.order.rows
+
+    @property
+    def seed(self) -> str:
+        """That its generators start from."""
+        team = self.team
+        if team.rounds:
+            return participant_seed(team.seed, team.phase.name, self.number)
+        return f"{team.seed}/{team.phase.name}/{self.worker.name}"
+
+    @property
     def controls(self) -> Controls:
         return self.team.phase.controls
 
@@ -99,11 +116,19 @@ class Participant:
         """The scores are those of the last epoch. With an end trigger, any epoch may turn out to be the last."""
         epoch, log = self.reader.epoch, self.log
         log.add_loss(epoch, loss, len(batch.features), self.turn_in_hand)
-        if not (self._scores_every_epoch or self.reader.is_in_last_epoch):
-            return
-        if epoch > log.state.scored_epoch and self._scores_every_epoch:
+        if self.is_scored(epoch, self.reader.is_in_last_epoch):
+            self.score(epoch, batch, loss, raw)
+
+    def is_scored(self, epoch: int, is_last: bool) -> bool:
+        if self.team.population and epoch < self.log.state.scored_epoch:
+            return False  # Another participant of this worker has been through the round's later epochs already.
+        return self._scores_every_epoch or is_last
+
+    def score(self, epoch: int, batch: Batch, loss: float, raw: Tensor) -> None:
+        state = self.log.state
+        if epoch > state.scored_epoch and self._scores_every_epoch:
             self.score_sums.restore({})
-        log.state.scored_epoch = max(epoch, log.state.scored_epoch)
+        state.scored_epoch = max(epoch, state.scored_epoch)
         self.score_sums.add_batch(batch, raw, loss)
 
     def count_step(self) -> None:

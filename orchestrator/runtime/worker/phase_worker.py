@@ -13,8 +13,7 @@ from orchestrator.protocol.orders import FetchWeights, MemberOrder, Order, Serve
 from orchestrator.protocol.saved_state import MemberState
 from orchestrator.protocol.tensor_files import WeightsNotes, data_notes, pack, under, unpack, weights_notes
 from orchestrator.runtime.aggregation.server import serve_group
-from orchestrator.runtime.host import Host, RuntimeFault
-from orchestrator.runtime.learning.batch import Batch, from_records, from_rows
+from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.late_tensors import LateTensors
 from orchestrator.runtime.learning.layer_kinds import layer_kinds, require_layers
 from orchestrator.runtime.learning.modes import SingleRows, start_training
@@ -25,14 +24,15 @@ from orchestrator.runtime.task import Task
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.user_code import UserCode
 from orchestrator.runtime.worker.choice import strategy_for
-from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.ending import Ending
 from orchestrator.runtime.worker.hook_statistics import fit_to_hooks
+from orchestrator.runtime.worker.lanes import Lanes
 from orchestrator.runtime.worker.member_checkpoint import MemberCheckpoint
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.reader import Reader, RoundReader
 from orchestrator.runtime.worker.scoring import overrides, predict_all
 from orchestrator.runtime.worker.strategy import Strategy
+from orchestrator.runtime.worker.task_binding import bind, decode, new_task
 from orchestrator.runtime.worker.task_loop import TaskLoop
 from orchestrator.runtime.worker.training_log import TrainingLog
 from orchestrator.runtime.worker.trigger_checks import TriggerChecks
@@ -70,7 +70,7 @@ class PhaseWorker:
         notes = self._start_from_weights(participant, strategy, task)
         checkpoint = MemberCheckpoint(participant, strategy)
         checks = strategy.checks = TriggerChecks(participant, strategy, task, checkpoint)
-        reseed(f"{order.team.seed}/{phase.name}/{order.worker.name}")
+        reseed(participant.seed)
         if order.saved:
             checkpoint.restore(from_file(saved_tensors), order.saved)
         participant.show_progress()
@@ -99,13 +99,7 @@ class PhaseWorker:
         self._weights, self._digest = weights, hashlib.sha256(weights).hexdigest()
 
     def _new_task(self, order: MemberOrder) -> Task:
-        own = self._code.task_class(order.worker.model) or Task
-        task: Task = own() if issubclass(own, Task) else type(own.__name__, (own, Task), {})()
-        is_raw = order.team.phase.data.is_raw
-        if overrides(task, "parse") != is_raw:
-            cause = "the data is raw, and the task has no parse" if is_raw else "the task's parse gets no lines"
-            raise RuntimeFault(f"{cause}. Use parse and `raw: true` under experiment.data together.")
-        return task
+        return new_task(self._code.task_class(order.worker.model), order.team.phase.data)
 
     def _new_participant(
         self, conversation: Membership, order: MemberOrder, strategy: Strategy, task: Task
@@ -122,11 +116,12 @@ class PhaseWorker:
             else:
                 learner.module.eval()
         ending = Ending(order.has_ended)
+        lanes = Lanes(conversation, order, saved.position.taken)
         reader: Reader
         if team.rounds:
-            reader = RoundReader(conversation, order, saved.position, ending, team.rounds)
+            reader = RoundReader(lanes, order, saved.position, ending, team.rounds.batches[order.worker.name])
         else:
-            reader = Reader(conversation, order, saved.position, ending)
+            reader = Reader(lanes, order, saved.position, ending)
         participant = strategy.participant = Participant(
             conversation=conversation,
             worker=replace(order.worker, model=model),
@@ -141,9 +136,8 @@ class PhaseWorker:
             is_restartable=not overrides(task, "train"),
         )
         conversation.status.skipped = dict(saved.position.skipped)
-        task.context = Context(participant, strategy, device)
         single_rows = SingleRows(learner.module) if learner and not learner.is_fixed else None
-        reader.decode = functools.partial(_decode, task, participant, strategy, single_rows)
+        bind(task, participant, strategy, device, single_rows)
         return participant
 
     def _start_from_weights(self, participant: Participant, strategy: Strategy, task: Task) -> WeightsNotes:
@@ -170,8 +164,8 @@ class PhaseWorker:
             if not order.is_late:
                 measuring = self._new_task(order)  # Whatever this other one's hooks remember is thrown away.
                 measuring.context = task.context
-                decode = functools.partial(_decode, measuring, participant, strategy, None)
-                measured = fit_to_hooks(participant, decode, loaded=set(own))
+                hooks = functools.partial(decode, measuring, participant, strategy, None)
+                measured = fit_to_hooks(participant, hooks, loaded=set(own))
             if measured:
                 notes["loss_statistics"] = measured
         if "loss_statistics" in notes:
@@ -195,21 +189,3 @@ def _result(participant: Participant, strategy: Strategy, vote: reports.VoteResu
         group=status.group,
         backend=status.backend,
     )
-
-
-def _decode(
-    task: Task, participant: Participant, strategy: Strategy, single_rows: SingleRows | None, payload: bytearray
-) -> Batch:
-    data = participant.team.phase.data
-    if data.is_raw:
-        inputs = participant.worker.model.inputs
-        batch = from_records(payload, data, task.parse, inputs, participant.order.has_private_rows)
-    else:
-        batch = from_rows(payload, data)
-    if strategy.device != "cpu":
-        batch = batch.to(strategy.device)
-    if overrides(task, "preprocess"):
-        batch = strategy.preprocess(task.preprocess, batch)
-    if single_rows:
-        single_rows.before_batch(strategy.rows_at_once(batch), task.context.is_training)
-    return batch

@@ -8,11 +8,10 @@ those turns.
 from collections.abc import Callable, Iterator
 
 from orchestrator.domain.schedule import divide_up
-from orchestrator.protocol.orders import MemberOrder, RoundPlan
+from orchestrator.protocol.orders import MemberOrder
 from orchestrator.protocol.saved_state import Position
 from orchestrator.protocol.streaming import BatchHeader
 from orchestrator.runtime.learning.batch import Batch
-from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.ending import Ending
 from orchestrator.runtime.worker.lanes import Lanes, RawBatch
 
@@ -22,10 +21,10 @@ class Reader:
 
     decode: Callable[[bytearray], Batch]
 
-    def __init__(self, conversation: Membership, order: MemberOrder, position: Position, ending: Ending) -> None:
+    def __init__(self, lanes: Lanes, order: MemberOrder, position: Position, ending: Ending) -> None:
         self._order, self._ending = order, ending
         self.position = position
-        self.lanes = Lanes(conversation, order, position.taken)
+        self.lanes = lanes
         self.pool_numbers: dict[str, list[int]] = {}  # of the batches taken from a pool since the last checkpoint
         self.latest = RawBatch("", BatchHeader(), bytearray())
         self.handed_out = 0  # batches and parts, since the start or a resume
@@ -152,8 +151,11 @@ class Reader:
     def _peek(self) -> RawBatch | None:
         if self._ending.has_fired:
             return None
-        self._ahead = self._ahead or self.lanes.receive()
+        self._ahead = self._ahead or self._receive()
         return self._ahead
+
+    def _receive(self) -> RawBatch | None:
+        return self.lanes.receive()
 
 
 class RoundReader(Reader):
@@ -163,10 +165,11 @@ class RoundReader(Reader):
     """
 
     def __init__(
-        self, conversation: Membership, order: MemberOrder, position: Position, ending: Ending, plan: RoundPlan
+        self, lanes: Lanes, order: MemberOrder, position: Position, ending: Ending, batches_in_round: int
     ) -> None:
-        super().__init__(conversation, order, position, ending)
-        self._plan, self._batches_in_round = plan, plan.batches[order.worker.name]
+        super().__init__(lanes, order, position, ending)
+        assert order.team.rounds
+        self._plan, self._batches_in_round = order.team.rounds, batches_in_round
         self.end_round: Callable[[], None] = lambda: None  # It returns once the next round, if any, has started.
         self._round: int | None = None
         self._first_batch = 0  # of that round
@@ -180,6 +183,10 @@ class RoundReader(Reader):
         self._round, self._is_over = None, True
 
     @property
+    def rounds_read(self) -> int:
+        return self.batches_taken // self._batches_in_round
+
+    @property
     def read_in_round(self) -> int:
         return 0 if self._round is None else self.batches_taken - self._first_batch
 
@@ -189,7 +196,7 @@ class RoundReader(Reader):
 
     @property
     def epoch(self) -> int:
-        return max(0, min((self.position.turn - 1) // self._plan.turns_in_epoch, self._order.team.epochs - 1))
+        return self._plan.epoch_of(self.position.turn)
 
     @property
     def is_in_last_epoch(self) -> bool:
@@ -209,6 +216,5 @@ class RoundReader(Reader):
         return self._peek() if self._round is not None else None
 
     def _next_part(self, upcoming: RawBatch) -> tuple[int, slice]:
-        turns = self._plan.turns_in_round
-        turn = (self._round or 0) * turns + divide_up((self.read_in_round + 1) * turns, self._batches_in_round)
+        turn = self._plan.turn_of(self._round or 0, self.read_in_round, self._batches_in_round)
         return turn, slice(0, len(upcoming.rows) // self._row_bytes)
