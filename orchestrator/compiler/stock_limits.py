@@ -139,7 +139,7 @@ def _experiment(cluster: Cluster, experiment: Experiment) -> Iterator[Limit]:
                 yield (*draft.path, key), f"give a phase its own `{key}`"
         if any(stream.shares for stream in phase.streams):
             yield (*draft.path, "split"), "skew the rows of one source among its workers"
-        elif phase.data.skew and experiment.data.skew != phase.data.skew:
+        elif phase.data.split and experiment.data.split != phase.data.split:
             yield (*draft.path, "split"), "split the rows in another way than the first phase does"
         if phase.trains or index == 0:
             for client in _idle_clients(cluster, phase, workers):
