@@ -31,6 +31,7 @@ class RoundCoordinator(Coordinator):
         self.selector = selector or SeededSelector(seed, max(1, round(group.fraction * order.participants)))
         self._numbers = {name: number for number, name in enumerate(order.members)}
         self._drawn: list[int] = []
+        self._drawn_from: Sequence[int] = ()
         self._drawn_after: int | None = None  # so many rounds
         # Declarations wait for each other, so that timing does not decide whose values the group takes.
         self.gathers_declarations = not group.stragglers
@@ -55,15 +56,17 @@ class RoundCoordinator(Coordinator):
         return drawn[: max(1, round(fraction * len(order.members)))]
 
     def draw(self, available: Sequence[int]) -> list[int]:
-        """A round is drawn again only if nobody of its draw is left to train.
+        """A round is drawn again only if nobody of its draw could train, and others are available now.
 
         Under privacy it then stays empty, since a second draw would raise each participant's chance.
         """
         if self._drawn_after == self.progress.round:
-            left = sorted(set(available).intersection(self._drawn))
-            if left or (self.group.privacy and not self.parked):
-                return left
-        self._drawn, self._drawn_after = self.selector.select(self.progress.round, available), self.progress.round
+            if available == self._drawn_from:
+                return self._drawn
+            if self.group.privacy and not self.parked:
+                return sorted(set(available).intersection(self._drawn))
+        self._drawn_after, self._drawn_from = self.progress.round, available
+        self._drawn = self.selector.select(self.progress.round, available)
         return self._drawn
 
     def seconds_to_deadline(self, now: float) -> float | None:
