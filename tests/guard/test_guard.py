@@ -112,5 +112,6 @@ def test_the_weights_and_the_stopping_point_are_those_of_plain_pytorch(cluster, 
         assert scored["workers"][members[-1]]["loss"] == pytest.approx(expected.test_loss, abs=TOLERANCE)
         torch.testing.assert_close(tensors_of(resumed, name), weights, rtol=0, atol=0)
     again = resumed.record["phases"][0]
-    for key in ("epoch_losses", "samples", "validation", "groups", "batches"):
+    for key in ("epoch_losses", "samples", "groups", "batches"):
         assert again[key] == trained[key], key
+    assert resumed.phases[0].validation == result.phases[0].validation  # but for their seconds

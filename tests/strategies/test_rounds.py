@@ -47,7 +47,7 @@ STREAMS = [
     stream("s2", "w1", "w2", rows=[200, 301]),
     stream("s3", "w3", rows=[301, 310]),
 ]
-RESUMED_ALIKE = ("epoch_losses", "samples", "validation", "groups", "batches", "loss")
+RESUMED_ALIKE = ("epoch_losses", "samples", "groups", "batches", "loss")
 MODEL_BYTES = 4 * (64 * 12 + 12 + 12 * 10 + 10)
 
 
@@ -221,6 +221,7 @@ def test_checkpoints_do_not_grow_with_the_history_and_a_resumed_run_has_all_of_i
     again = shared.project().run(resume=as_if_killed(shared, resumed, keeps=2))
     for each in (resumed, again):
         assert all(each.record["phases"][0][key] == whole.record["phases"][0][key] for key in RESUMED_ALIKE)
+        assert each.phases[0].validation == whole.phases[0].validation  # but for their seconds
 
 
 def test_a_team_that_resumes_at_its_end_does_not_hold_up_another(shared):
