@@ -41,11 +41,20 @@ ON_DEVICES = {
 }
 
 
+@functools.cache
+def tree_of(path):
+    return ast.parse(path.read_text())
+
+
+def is_for_type_checkers(statement):
+    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING"
+
+
 def imported(package):
     """Dotted names, without those that only a type checker sees."""
     root = ROOT / "orchestrator"
-    trees = [ast.parse(path.read_text()) for path in (*root.glob(f"{package}.py"), *root.glob(f"{package}/**/*.py"))]
-    tops = [top for tree in trees for top in tree.body if not ast.unparse(top).startswith("if TYPE_CHECKING")]
+    trees = [tree_of(path) for path in (*root.glob(f"{package}.py"), *root.glob(f"{package}/**/*.py"))]
+    tops = [top for tree in trees for top in tree.body if not is_for_type_checkers(top)]
     nodes = [node for top in tops for node in ast.walk(top) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert trees
     return [[*filter(None, [getattr(node, "module", None)]), x.name] for node in nodes for x in node.names]
@@ -68,7 +77,7 @@ def modules_imported_by(folder):
     """Pairs of a file and a full dotted name that it imports, wherever in the file that stands."""
     found = []
     for path in sorted((ROOT / folder).rglob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in ast.walk(tree_of(path)):
             if isinstance(node, ast.Import):
                 found += [(path, alias.name) for alias in node.names]
             elif isinstance(node, ast.ImportFrom):

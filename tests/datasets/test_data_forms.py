@@ -17,6 +17,7 @@ from orchestrator.datasets import convert
 from orchestrator.datasets.opening import open_dataset
 from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
+from tests.support.fast import examples
 from tests.support.tables import matrix_of
 
 CHANCE = np.random.default_rng(0)
@@ -161,7 +162,7 @@ def test_a_damaged_or_ambiguous_file_is_refused_at_its_row(tmp_path, name, write
     assert caught.value.line == line
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=examples(150))
 @given(st.sampled_from(["plain.npy", "pair.npz", "columns.parquet"]), st.integers(0, 10_000), st.binary(max_size=4))
 def test_any_damage_to_a_binary_file_is_read_or_refused(tmp_path, name, place, patch):
     FORMS[name](path := tmp_path / name)

@@ -10,11 +10,12 @@ from orchestrator.datasets.problem import DataError
 from orchestrator.datasets.reading import Reading
 from orchestrator.spec.load import load_cluster
 from orchestrator.statistics.moments import Statistics
+from tests.support.fast import examples
 from tests.support.tables import matrix_of
 
 CLEAN = "1.5,-2,10\n3,4e-1,2\n5,6,10\n"
 MATRIX = [[1.5, -2, 1], [3, np.float32(0.4), 0], [5, 6, 1]]
-reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
+reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=examples(200))
 
 
 def read(tmp_path, text, label=None, **labels):

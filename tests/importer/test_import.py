@@ -10,6 +10,7 @@ from orchestrator.errors import SpecError, UsageError
 from orchestrator.importer.translate import import_spec
 from tests.support.drawn import junk, places
 from tests.support.experiments import counts
+from tests.support.fast import examples
 from tests.support.stock import generated_rows, meaning, save, stock_files
 
 
@@ -145,7 +146,7 @@ def test_an_ambiguous_flaw_is_refused_with_file_key_and_cause(workspace, changes
     assert not workspace.path.exists()
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=examples(300))
 @given(st.lists(st.tuples(st.sampled_from([each for each in places(stock_files()) if each[1:]]), junk), max_size=3))
 def test_damaged_files_are_refused_or_give_a_spec_that_compiles(workspace, edits):
     files = stock_files()

@@ -15,6 +15,7 @@ from orchestrator.statistics.moments import Statistics, measure
 from tests.support import reference
 from tests.support.drawn import models, reuses_folder
 from tests.support.experiments import one_device, plan_experiment, stream, table
+from tests.support.fast import examples
 from tests.support.specs import resolve
 
 X = np.random.default_rng(0).uniform(1, 3, (240, 4))
@@ -50,7 +51,7 @@ def improvement(learner, rows, steps):
     return learner.evaluate(rows)[0] / before
 
 
-@settings(reuses_folder, max_examples=150)
+@settings(reuses_folder, max_examples=examples(150))
 @given(models)
 def test_pytorch_agrees_with_every_inferred_shape_and_count(workspace, torch, spec):
     from orchestrator.compiler.output.torch_module import generate_module

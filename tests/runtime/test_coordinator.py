@@ -15,6 +15,7 @@ from orchestrator.protocol.orders import TeamOrder
 from orchestrator.protocol.saved_state import ServerState
 from orchestrator.runtime.aggregation.rounds import RoundCoordinator
 from orchestrator.strategies.parameter_server.asynchronous import AsynchronousCoordinator
+from tests.support.fast import examples
 
 
 class Shards:
@@ -86,7 +87,7 @@ fleets = st.lists(st.tuples(st.floats(0.1, 10), st.integers(0, 25)), min_size=1,
 check_periods = st.none() | st.integers(1, 7)
 
 
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(fleets, st.integers(0, 4), check_periods)
 def test_ssp_never_exceeds_its_bound_and_applies_every_update(fleet, bound, checks):
     _, rounds, _, widest = simulate(Group("g", "parameter_server", 1, sync="ssp", staleness=bound), *fleet, checks)
@@ -98,7 +99,7 @@ def test_ssp_uses_its_bound_and_async_has_none():
         assert simulate(Group("g", "parameter_server", 1, sync=sync, staleness=3), [1, 10.5], [20, 20])[3] == lead
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(fleets, st.sampled_from([None, 0.2, 0.5]), st.sampled_from([0.3, 1.0]), check_periods)
 def test_rounds_always_end_and_each_update_is_applied_or_counted_as_dropped(fleet, drop, fraction, checks):
     group = Group("g", "fedavg", 1, fraction=fraction, stragglers=drop and Stragglers(drop, 0.5, 2, 3))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from orchestrator.errors import SpecError
 from orchestrator.spec.inventory.ini_format import read_ini
 from orchestrator.spec.load import load_cluster
+from tests.support.fast import examples
 from tests.support.workspace import ROOT
 
 INI = """\
@@ -67,7 +68,7 @@ DESTINATIONS = {
     "edge4": "nvidia@jetb:23",
 }
 REST = "\n[edge]\na\nb\n"
-many_examples = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
+many_examples = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=examples(60))
 
 
 @pytest.fixture

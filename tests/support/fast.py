@@ -15,8 +15,13 @@ PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn",
 HOST_FIXTURES = {"lab", "engine"}
 # These fetch what is missing from the cache, once. The same tests run whether or not it was there.
 FETCHING_FIXTURES = {"private_folders", "torch"}
-FAST_EXAMPLES = 25  # for property tests that do not say how many
+FULL_EXAMPLES, FAST_EXAMPLES = 100, 20  # for property tests that do not say how many
 REASON = "it starts a process"
+
+
+def examples(count):
+    """For a property test that says how many. It gets the same share of them as the others do."""
+    return count * settings.default.max_examples // FULL_EXAMPLES
 
 
 def pytest_addoption(parser):
