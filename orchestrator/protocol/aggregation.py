@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.message import Message
+from orchestrator.protocol.population import Drawn
 from orchestrator.protocol.reports import Attendees
 from orchestrator.protocol.saved_state import OptimizerStorage, ServerState
 
@@ -31,6 +32,18 @@ class Upload:
 
 
 NO_UPLOAD = Upload()
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """A push, as the shards need it."""
+
+    member: str
+    upload: Upload
+    weight: float = 1
+    staleness: int = 0  # the rounds that have ended since the weights that it is based on
+    is_collected: bool = False  # whether the shards have it in their sums already
+    participant: int = 0  # whose update it is, if the group sees each
 
 
 class ToServer(Message):
@@ -109,6 +122,16 @@ class Push(CallWithUpload):
     share_of_step: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class CohortPush(Push):
+    """For the participants that a member has run. Its upload is their weighted mean, unless the group sees each."""
+
+    participants: list[int]
+    updates: list[Contribution]  # if the group sees each. Their parts have been sent ahead.
+    size_of_updates: int
+    with_state: list[int]  # those whose own state the member keeps
+
+
 @dataclass(frozen=True)
 class AskToUpload(ToServer):
     size: int
@@ -164,6 +187,7 @@ class Directive:
     is_over: bool = False  # whether all the rounds are done
     behind: tuple[str, ...] = ()  # the members that have missed the turns up to `turn`
     attendees: Attendees | None = None  # at a check and at the end, if some members may be away
+    cohorts: dict[str, list[Drawn]] = field(default_factory=dict)  # the `participants` that each member is to run
 
 
 @dataclass(frozen=True)
@@ -173,18 +197,6 @@ class Reply(Answer):
     directive: Directive | None = None  # The reply to a declaration has none.
     matrix: str | None = None  # It is None if the member has the latest value already.
     index: Index = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Contribution:
-    """A push, as the shards need it."""
-
-    member: str
-    upload: Upload
-    weight: float = 1
-    staleness: int = 0  # the rounds that have ended since the weights that it is based on
-    is_collected: bool = False  # whether the shards have it in their sums already
-    participant: int = 0  # whose update it is, if the group sees each
 
 
 class Command(Message):

@@ -135,6 +135,7 @@ class MemberOrder(Order):
     loss_statistics: Fit | None  # for a late member, what the others have measured of those
     streams: dict[str, int]  # the number of each stream whose predictions can be traced to the input
     vote: Vote | None
+    local_piece: Piece | None  # with its participants' rows, if their source is on the same device
 
 
 @dataclass(frozen=True)

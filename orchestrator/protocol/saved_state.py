@@ -8,6 +8,7 @@ from orchestrator.protocol.generator_states import GeneratorStates
 from orchestrator.protocol.score_totals import ScoreTotals
 from orchestrator.protocol.status import Counters, RoundRanges
 
+PARTICIPANTS = "participants/"  # In a member's tensors, it stands before its participants' own state.
 _START = Progress()
 
 
@@ -117,4 +118,6 @@ class ServerState:
     dropped: dict[str, int] = field(default_factory=dict)
     missed: dict[str, RoundRanges] = field(default_factory=dict)
     exchanged: ExchangedBytes = _NO_BYTES
+    rounds_of: dict[int, int] = field(default_factory=dict)  # each of its `participants` that has trained
+    keepers: dict[int, int] = field(default_factory=dict)  # the index of the member that has a participant's state
     optimizer_file: str | None = None

@@ -62,6 +62,7 @@ class DropLanes(ToSource):
 class FetchRows(ToSource):
     piece: str
     ranges: list[tuple[int, int]]
+    is_joined: bool = False  # whether they come in one message, and not in one for each range
 
 
 @dataclass(frozen=True)

@@ -15,21 +15,28 @@ class ByteCount:
         self.up, self.down = saved.up, saved.down
         self._has_full_model = set(saved.has_full_model)
         self._changing = saved.changing
+        self._has_counted_weights = bool(saved.has_full_model)
         self._reply_bytes = reply_bytes
 
     def add_download(self, member: str, matrix: str) -> None:
-        if matrix != WEIGHTS or member not in self._has_full_model:
+        if matrix != WEIGHTS:
             self.down += self._reply_bytes(matrix, True)
+        elif member in self._has_full_model:
+            self.add_weights(first=0, later=1)
         else:
-            self.down += self._changing_bytes()
-        if matrix == WEIGHTS:
+            self.add_weights(first=1, later=0)
             self._has_full_model.add(member)
+
+    def add_weights(self, first: int, later: int) -> None:
+        """For so many that get them for the first time, and so many that have had them before."""
+        self.down += first * self._reply_bytes(WEIGHTS, True) + later * self._changing_bytes()
+        self._has_counted_weights = True
 
     def forget(self, member: str) -> None:
         self._has_full_model.discard(member)
 
     def state(self) -> ExchangedBytes:
-        changing = self._changing_bytes() if self._has_full_model else self._changing
+        changing = self._changing_bytes() if self._has_counted_weights else self._changing
         return ExchangedBytes(self.up, self.down, tuple(sorted(self._has_full_model)), changing)
 
     def _changing_bytes(self) -> int:

@@ -113,9 +113,7 @@ class Coordinator:
         if isinstance(call, Push):
             self.consumed += call.batches
             self._up_to_date_with(call.matrix).discard(member)
-            if call.upload.index:
-                self.bytes.up += call.upload.size
-                self.bytes.add_download(member, str(call.matrix))
+            self.count_push(member, call)
             self.turns[member] = call.turn - 1
             self.on_push(member, call)
         elif isinstance(call, aggregation.Finish):
@@ -129,6 +127,15 @@ class Coordinator:
             self.parked[member] = call
         else:
             self.held[member] = call
+
+    def count_push(self, member: str, push: Push) -> None:
+        if push.upload.index:
+            self.bytes.up += push.upload.size
+            self.bytes.add_download(member, str(push.matrix))
+
+    def count_last_weights(self) -> None:
+        for member in self.attendance.present:
+            self.bytes.add_download(member, WEIGHTS)
 
     def on_left(self, member: str, generation: int) -> None:
         if self.at_check.difference(self.order.without_rows) == {member} and not self._is_check_done:
@@ -145,7 +152,10 @@ class Coordinator:
 
     def save(self, storage: OptimizerStorage) -> None:
         self._bring_up_to_date(set(self.order.members).difference(self.attendance.present))
-        state = ServerState(
+        self.shards.command(aggregation.Save(self.state(), storage))
+
+    def state(self) -> ServerState:
+        return ServerState(
             consumed=self.consumed,
             progress=self.progress,
             turn=self.latest_turn,
@@ -155,7 +165,6 @@ class Coordinator:
             missed=self.attendance.missed,
             exchanged=self.bytes.state(),
         )
-        self.shards.command(aggregation.Save(state, storage))
 
     def apply(self, matrix: str, pushes: dict[str, Push], contributions: list[Contribution]) -> None:
         """One step of the servers', on one matrix."""
@@ -253,7 +262,7 @@ class Coordinator:
         for name in members:
             by_matrix.setdefault(self.held.pop(name).matrix, []).append(name)
         for matrix, names in by_matrix.items():
-            self._reply(names, matrix, replace(self._directive(matrix), behind=behind) if behind else None)
+            self._reply(names, matrix, replace(self.directive(matrix), behind=behind) if behind else None)
         self.behind.difference_update(members)
         self.run(members)
 
@@ -270,11 +279,10 @@ class Coordinator:
             self._open_barrier()
         elif not self.is_finished:
             self.is_finished = True
-            directive = replace(self._directive(self._weights), attendees=self.attendance.attendees())
+            directive = replace(self.directive(self._weights), attendees=self.attendance.attendees())
             self._reply(self.attendance.present, self._weights, directive)
             if self._weights is not None:
-                for member in self.attendance.present:
-                    self.bytes.add_download(member, WEIGHTS)
+                self.count_last_weights()
 
     def start_check(self, only: list[str] | None = None) -> None:
         """With all who are present or, while the others go on training, `only` some that are held."""
@@ -282,7 +290,7 @@ class Coordinator:
             self.take_in_returning()
         members = only or self.attendance.present
         directive = replace(
-            self._directive(self._weights),
+            self.directive(self._weights),
             is_check=True,
             is_automatic=self._autosave_called is not None,
             attendees=self.attendance.with_generations(only) if only else self.attendance.attendees(),
@@ -295,6 +303,16 @@ class Coordinator:
         self.finished.difference_update(members)
         self.at_check = set(members)
         self.run(members)
+
+    def directive(self, matrix: str | None) -> Directive:
+        return Directive(
+            progress=self.progress,
+            consumed=self.consumed,
+            bytes=self.bytes.up + self.bytes.down,
+            turn=self.latest_turn,
+            clock=self.clock(matrix) if matrix else 0,
+            is_over=self.is_over,
+        )
 
     def clock(self, matrix: str) -> int:
         """The pushes that all members have made, of those that may make one now."""
@@ -342,20 +360,10 @@ class Coordinator:
             raise RuntimeFault(f"task 0 has not made the matrix '{matrix}'. Call context.create in every task.")
         return self._up_to_date[matrix]
 
-    def _directive(self, matrix: str | None) -> Directive:
-        return Directive(
-            progress=self.progress,
-            consumed=self.consumed,
-            bytes=self.bytes.up + self.bytes.down,
-            turn=self.latest_turn,
-            clock=self.clock(matrix) if matrix else 0,
-            is_over=self.is_over,
-        )
-
     def _reply(self, members: list[str], matrix: str | None, directive: Directive | None = None) -> None:
         """The matrix goes only to those who lack its latest value."""
         holders = set(members) if matrix is None else self._up_to_date_with(matrix)
-        directive = directive or self._directive(matrix)
+        directive = directive or self.directive(matrix)
         if up_to_date := [name for name in members if name in holders]:
             self.shards.command(aggregation.SendReplies(up_to_date, directive, None))
         if outdated := [name for name in members if name not in holders]:

@@ -35,7 +35,7 @@ class RoundCoordinator(Coordinator):
         self._drawn_after: int | None = None  # so many rounds
         # Declarations wait for each other, so that timing does not decide whose values the group takes.
         self.gathers_declarations = not group.stragglers
-        self._round = Round()
+        self.round = Round()
         self._deadline = Deadline(group.stragglers) if group.stragglers else None
         self._late: set[str] = set()  # still running, in a round that has closed
         self._awaiting_next_round: set[str] = set()  # They came late, and wait for the next round.
@@ -71,7 +71,7 @@ class RoundCoordinator(Coordinator):
 
     def seconds_to_deadline(self, now: float) -> float | None:
         deadline = self._round_deadline()
-        if not self._round.pushes or deadline is None:
+        if not self.round.pushes or deadline is None:
             return None
         is_overdue = now >= deadline and self.now > deadline  # `settle` has looked since, and must wait for a call.
         return None if is_overdue else deadline - now
@@ -90,31 +90,31 @@ class RoundCoordinator(Coordinator):
             self.behind.add(member)
             self._awaiting_next_round.add(member)  # It would only be late again in a round that has begun.
             return
-        self._round.pushes[member] = push
+        self.round.pushes[member] = push
         if push.upload.is_large and push.upload.is_sent and push.matrix == WEIGHTS:  # There is no room to keep it.
             self.shards.command(aggregation.Collect(self._contribution(member, push)))
-            self._round.collected.add(member)
+            self.round.collected.add(member)
 
     def on_left(self, member: str, generation: int) -> None:
         super().on_left(member, generation)
         self._late.discard(member)
         self._awaiting_next_round.discard(member)
-        if member not in self._round.collected:
-            self._round.pushes.pop(member, None)
+        if member not in self.round.collected:
+            self.round.pushes.pop(member, None)
 
     def settle(self) -> None:
-        if self._round.pushes or self.declaring:
+        if self.round.pushes or self.declaring:
             self.wake_sitters()
         if self.declaring:
             if not self.running:
                 self._answer_declarations()
             return
-        if self._round.pushes and self.returning and not self.attendance.has_enough:
-            self.release(self.take_in_returning(but=self._round.pushes))
-        if self._round.pushes and self._may_close():
+        if self.round.pushes and self.returning and not self.attendance.has_enough:
+            self.release(self.take_in_returning(but=self.round.pushes))
+        if self.round.pushes and self._may_close():
             self._close_round()
         is_anyone_on_time = len(self.running) > len(self._late)
-        if self._round.pushes:
+        if self.round.pushes:
             if not is_anyone_on_time:  # Too many are missing, so those who came late get their turn now.
                 self.release(list(self._awaiting_next_round))
         elif self.is_check_due:
@@ -129,17 +129,17 @@ class RoundCoordinator(Coordinator):
         else:
             self.wake_sitters()
             if not self.running:
-                self._round.started = self.now
+                self.round.started = self.now
                 self.on_all_stopped()
 
     def unawaited(self) -> set[str]:
         return self.finished | self._late | self._awaiting_next_round
 
     def wake_sitters(self) -> list[str]:
-        is_round_open = len(self.running) > len(self._late) or bool(self._round.pushes)
+        is_round_open = len(self.running) > len(self._late) or bool(self.round.pushes)
         woken = super().wake_sitters()
         if woken and not is_round_open:
-            self._round.started = self.now
+            self.round.started = self.now
         return woken
 
     def run(self, members: list[str]) -> None:
@@ -151,7 +151,7 @@ class RoundCoordinator(Coordinator):
         self.take_in_returning()
         able = [name for name in self.attendance.present if name in self.held and self.held[name].has_more]
         self._awaiting_next_round.clear()
-        self._round.started = self.now
+        self.round.started = self.now
         selected: list[str] = []
         while able and not self.is_over and not (selected := self.select(able)):
             self._close_empty_round()
@@ -167,8 +167,11 @@ class RoundCoordinator(Coordinator):
         self.apply(WEIGHTS, {}, [])
         self.reach(self.after_round(), ())
 
+    def declarers(self) -> list[str]:
+        return [name for name in self.attendance.present if name in self.declaring]
+
     def _answer_declarations(self) -> None:
-        members = [name for name in self.attendance.present if name in self.declaring]
+        members = self.declarers()
         for name in members:
             self.shards.command(aggregation.DeclareTensors(name, self.declaring.pop(name).upload))
         self.running.update(members)
@@ -179,7 +182,7 @@ class RoundCoordinator(Coordinator):
         if not missing or not self._deadline or deadline is None or self.is_over:
             return not missing
         is_time = len(self.running) == len(self._late) or self.now >= deadline
-        return is_time and self._deadline.has_quorum(len(self._round.pushes), missing)
+        return is_time and self._deadline.has_quorum(len(self.round.pushes), missing)
 
     def _round_deadline(self) -> float | None:
         """A member is not slow for having more to do."""
@@ -187,10 +190,10 @@ class RoundCoordinator(Coordinator):
         if not deadline or deadline.seconds is None:
             return None
         largest = max((self._workloads.get(name, 1) for name in self.running - self._late), default=0)
-        return self._round.started + max(deadline.seconds, deadline.seconds_for_all_batches * largest)
+        return self.round.started + max(deadline.seconds, deadline.seconds_for_all_batches * largest)
 
     def _close_round(self) -> None:
-        closed, self._round = self._round, Round(self._round.started)
+        closed = self.round
         # The order is always the same, since the order of a sum changes its rounding.
         pushes = {name: closed.pushes[name] for name in self.order.members if name in closed.pushes}
         if self._deadline:
@@ -201,13 +204,14 @@ class RoundCoordinator(Coordinator):
         self._late = set(self.running)
         for matrix in dict.fromkeys(str(push.matrix) for push in pushes.values()):
             own = {name: push for name, push in pushes.items() if push.matrix == matrix}
-            self.apply(matrix, own, self.contributions(own, closed.collected))
+            self.apply(matrix, own, self.contributions(own))
+        self.round = Round(closed.started)
         self.held |= {name: pushes[name] for name in self.attendance.present if name in pushes}
         self._count_round(pushes)
 
-    def contributions(self, pushes: dict[str, Push], collected: set[str]) -> list[Contribution]:
+    def contributions(self, pushes: dict[str, Push]) -> list[Contribution]:
         """Of the round that is closing."""
-        return [self._contribution(name, push, name in collected) for name, push in pushes.items()]
+        return [self._contribution(name, push, name in self.round.collected) for name, push in pushes.items()]
 
     def _contribution(self, member: str, push: Push, is_collected: bool = False) -> Contribution:
         number = self._numbers[member]

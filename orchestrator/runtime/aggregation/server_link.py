@@ -21,6 +21,14 @@ class ServerLink:
         is_large = size * self._members > INBOX_BYTES * len(self._group.servers)
         return Upload(index, size, is_large, is_sent=not (is_large and self._group.waits_for_all))
 
+    def send_ahead(self, tensors: Tensors) -> Upload:
+        """One of several uploads. The shards take them in this order, once a later call has named them."""
+        index = index_of(tensors)
+        upload = Upload(index, index_bytes(index))
+        for server in self._group.servers if index else ():
+            self._conversation.send(server, aggregation.Part(), self._part(server, upload, tensors))
+        return upload
+
     def call(self, call: Call, tensors: Tensors) -> tuple[Reply, Tensors]:
         """Returns the first server's reply, and the tensors that all servers sent."""
         conversation, servers = self._conversation, self._group.servers

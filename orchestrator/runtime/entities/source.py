@@ -135,8 +135,8 @@ class Streamer:
             if was_full:
                 self._schedule(lane)
         elif isinstance(request, streaming.FetchRows):
-            for start, stop in request.ranges:
-                rows = self._files[request.piece].read(range(start, stop))
+            parts = (self._files[request.piece].read(range(start, stop)) for start, stop in request.ranges)
+            for rows in [b"".join(parts)] if request.is_joined else parts:
                 self._conversation.send(lane.worker, streaming.FetchedRows(), rows)
         elif isinstance(request, streaming.StopLane):
             self._close(lane)

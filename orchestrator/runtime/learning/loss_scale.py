@@ -14,8 +14,11 @@ class LossScale:
 
     def __init__(self) -> None:
         self.factor = 1.0
-        _scaling.watcher = self
+        self.watch_this_thread()
         _watch_scalers()
+
+    def watch_this_thread(self) -> None:
+        _scaling.watcher = self
 
 
 @functools.cache

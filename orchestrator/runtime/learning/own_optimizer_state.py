@@ -9,6 +9,8 @@ from orchestrator.protocol.tensor_files import under
 from orchestrator.runtime.learning.learner import Learner
 from orchestrator.runtime.optimizers.first_order import Tensors
 
+STARTS_AFRESH = "starts its task's scheduler or optimizer afresh, since `context.state` does not hold it"
+
 
 class OwnOptimizerState:
     def __init__(self, learner: Learner) -> None:

@@ -103,6 +103,7 @@ class TeamOrders:
             loss_statistics=measured,
             streams={source: number for source, number in common.stream_numbers.items() if source in team.lanes[name]},
             vote=common.vote(name),
+            local_piece=self._local_piece(name),
         )
 
     def state_file(self, name: str) -> bytes:
@@ -141,10 +142,17 @@ class TeamOrders:
             fullest_batch=min(experiment.batch_size, max(lane.rows for lane in lanes)),
             is_even={*map(team.batches, team.members)} <= {0, team.turns},
             rounds=team.rounds,
+            population=team.population,
             validates_on_own_files=not self._phase.validation_file and any(map(self._has_private_rows, team.members)),
             without_rows=tuple(name for name in team.members if not team.lanes[name]),
             absent=tuple(name for name in team.members if name not in self._starters),
         )
+
+    def _local_piece(self, name: str) -> Piece | None:
+        population, hosts = self.team.population, self._run.topology.hosts
+        if not population or hosts[name].device != hosts[population.source].device:
+            return None
+        return self._common.for_source(population.source).pieces["training"]
 
     def _has_private_rows(self, name: str) -> bool:
         return any(self._common.streams[source].own_rows for source in self.team.lanes[name])

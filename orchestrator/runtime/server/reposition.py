@@ -23,7 +23,7 @@ def after_absence(team: Team, name: str, saved: MemberState, last: Status | None
     passed = sum(state.position.taken.values())
     if last and last.done is not None:
         done, passed = last.done, sum(last.done.values()) + sum((last.skipped or {}).values())
-    if team.is_pooled:
+    if team.is_pooled or team.population:  # It has no place of its own in the data.
         state.position = Position(dict(done), turn=sum(done.values()))
         return state
     if team.rounds:  # It leaves out the rest of the round that it was in, so that its next is of whole passes.

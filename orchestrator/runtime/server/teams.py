@@ -10,6 +10,7 @@ from orchestrator.domain.experiment import Experiment, Phase, Stream
 from orchestrator.domain.schedule import ENDLESS, Schedule, divide_up, participant_seed
 from orchestrator.domain.topology import Group, Topology, splits_rows
 from orchestrator.protocol.orders import RoundPlan
+from orchestrator.protocol.population import Population
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Team:
     group: Group | None = None  # only if the members act jointly
     is_paced: bool = False  # whether members have rows of their own, and so must get through them together
     rounds: RoundPlan | None = None
+    population: Population | None = None
     lanes: dict[str, dict[str, Lane]] = field(default_factory=dict)  # by member, and then by source
     counts: dict[str, dict[str, int]] = field(default_factory=dict)  # the batches in each of those
 
@@ -73,7 +75,8 @@ class Team:
     def planned(self) -> int:
         """Under `rounds` it is only what is to be expected, since it depends on who is drawn."""
         if self.rounds and self.group:
-            return round(self.rounds.count * self.group.fraction * sum(self.rounds.batches.values()))
+            of_all = self.population.batches_of_all if self.population else sum(self.rounds.batches.values())
+            return round(self.rounds.count * self.group.fraction * of_all)
         batches = map(self.batches, self.members)
         return max(batches) if self.is_pooled else sum(batches)
 
@@ -107,7 +110,9 @@ class Roster:
             team.is_paced = self._draws_rounds(team) or self._has_own_rows(team)
         self.schedules: dict[str, Schedule] = {}
         for stream in phase.streams:
-            for lane in self._lay(stream):
+            team = self.team_of[stream.workers[0]]
+            team.population = self._population(team, stream)
+            for lane in self._lay_for_population(stream) if team.population else self._lay(stream):
                 batches = lane.batches()
                 for worker in lane.workers:
                     self.team_of[worker].lanes[worker][stream.source] = lane
@@ -136,7 +141,10 @@ class Roster:
         group = team.group
         assert group
         in_epoch = {name: sum(lane.batches(1) for lane in team.lanes[name].values()) for name in team.members}
-        local_epochs = group.local_epochs or (1 if group.has_default_every else None)
+        if population := team.population:  # Any member may have to run the largest participant.
+            largest = population.shares.index(max(population.shares))
+            in_epoch = dict.fromkeys(team.members, population.batches_in_pass(largest))
+        local_epochs = _passes_in_round(group)
         if local_epochs:
             batches = {name: count * local_epochs for name, count in in_epoch.items()}
         else:
@@ -144,6 +152,26 @@ class Roster:
         epochs = max(stream.epochs for stream in self._phase.streams if set(stream.workers) & set(team.members))
         count = self._phase.rounds or divide_up(epochs, local_epochs or 1)
         return RoundPlan(count, max(batches.values()), max(in_epoch.values()), batches)
+
+    def _population(self, team: Team, stream: Stream) -> Population | None:
+        group = team.group
+        if not group or not group.participants:
+            return None
+        has_task = self._workers[team.members[0]].model.task is not None
+        return Population(
+            source=stream.source,
+            shares=stream.shares,
+            batch_size=self._experiment.batch_size,
+            local_epochs=_passes_in_round(group),
+            every=group.every,
+            has_homes=has_task or bool(group.personal or stream.own_shares),
+        )
+
+    def _lay_for_population(self, stream: Stream) -> list[Lane]:
+        """Its members fetch their participants' rows themselves, so their lanes have no batches."""
+        schedule = self._schedule(replace(stream, shares=(), epochs=0), len(stream.workers))
+        self.schedules[stream.source] = schedule
+        return [Lane(schedule, [target], [name]) for target, name in enumerate(stream.workers)]
 
     def _keeps_shares(self, stream: Stream) -> bool:
         workers = [self._workers[name] for name in stream.workers]
@@ -204,3 +232,8 @@ class Roster:
             seed=f"{experiment.seed}/{phase.name}/{stream.source}",
             shares=tuple(itertools.pairwise(cuts)),
         )
+
+
+def _passes_in_round(group: Group) -> int | None:
+    """None if a round is `every` batches."""
+    return group.local_epochs or (1 if group.has_default_every else None)

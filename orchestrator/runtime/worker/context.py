@@ -131,7 +131,8 @@ class Context:
         self._participant.log.count(public_name(name), amount, adds=True)
 
     def set_counter(self, name: str, value: float) -> None:
-        self._participant.log.count(public_name(name), value, adds=False)
+        if not self._participant.guest:  # What is set is task 0's, whichever worker runs it.
+            self._participant.log.count(public_name(name), value, adds=False)
 
     def _require_fixed_members(self, method: str) -> None:
         """A member that comes back starts its task anew, and would wait here for others that are long past."""

@@ -7,6 +7,7 @@ that is in no such loop, or that trains on, is stopped by an exception.
 import contextlib
 from collections.abc import Callable, Iterator
 
+OVERRAN = "was stopped by `end` outside a loop over its batches, so the rest of its task's train did not run"
 _MOST_IGNORED = 1000  # a task may hold on to an iterator that it never reads again
 
 

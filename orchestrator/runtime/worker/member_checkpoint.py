@@ -1,15 +1,17 @@
 """A member's own part of its team's checkpoint, and the weights that it ends with."""
 
+from typing import Protocol
+
 import torch
 from torch.nn.parameter import is_lazy
 
 from orchestrator.domain.tensor_names import MATRICES
 from orchestrator.protocol.reports import SaveState
-from orchestrator.protocol.saved_state import MemberState
+from orchestrator.protocol.saved_state import PARTICIPANTS, MemberState
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.learning import random_state
 from orchestrator.runtime.learning.learner import Learner, saved_buffers
-from orchestrator.runtime.learning.own_optimizer_state import OwnOptimizerState
+from orchestrator.runtime.learning.own_optimizer_state import STARTS_AFRESH, OwnOptimizerState
 from orchestrator.runtime.learning.serialization import to_file
 from orchestrator.runtime.learning.shared_weights import is_finite
 from orchestrator.runtime.learning.snapshot import put_back
@@ -19,9 +21,17 @@ from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.strategy import Strategy
 
 
+class OwnStates(Protocol):
+    """Those of the participants that a member runs."""
+
+    def save(self) -> Tensors: ...
+
+    def restore(self, tensors: Tensors) -> None: ...
+
+
 class MemberCheckpoint:
-    def __init__(self, participant: Participant, strategy: Strategy) -> None:
-        self._participant, self._strategy = participant, strategy
+    def __init__(self, participant: Participant, strategy: Strategy, population: OwnStates | None) -> None:
+        self._participant, self._strategy, self._population = participant, strategy, population
         self._best: Tensors = {}
         self._ended: Tensors = {}  # as they were when the end trigger fired
         self._own_optimizers: OwnOptimizerState | None = None
@@ -50,9 +60,7 @@ class MemberCheckpoint:
             participant.late_tensors.adopt_new()
             self._own_optimizers.restore(self._own_saved)
             if not self._own_optimizers.is_whole and not participant.state:
-                participant.notify(
-                    "starts its task's scheduler or optimizer afresh, since `context.state` does not hold it"
-                )
+                participant.notify(STARTS_AFRESH)
 
     def weights_file(self) -> bytes:
         return to_file(self._weights())
@@ -74,7 +82,11 @@ class MemberCheckpoint:
         tensors |= prefixed("task_optimizer/", self._own_optimizers.save() if self._own_optimizers else self._own_saved)
         if verdict.with_weights:
             tensors |= prefixed("weights/", self._weights())
-        if learner:
+        if self._population:
+            own = self._population.save()
+            state.optimizer_file = keep_on_device(participant.worker.name, own, verdict.storage)
+            tensors |= {} if state.optimizer_file else prefixed(PARTICIPANTS, own)
+        elif learner:
             optimizer = learner.updater.state()
             state.optimizer_file = keep_on_device(participant.worker.name, optimizer, verdict.storage)
             tensors |= prefixed("buffers/", _caches(learner))
@@ -93,7 +105,11 @@ class MemberCheckpoint:
         self._strategy.clocks.update(state.clocks)
         if generators := under("random/", tensors):
             random_state.restore(generators, state.random)
-        if not learner:
+        if self._population:
+            file, what = state.optimizer_file, "its participants' own state"
+            own = read_from_device(file, participant.conversation, what) if file else {}
+            self._population.restore(own | under(PARTICIPANTS, tensors))
+        if not learner or self._population:
             return
         optimizer = under("optimizer/", tensors)
         if state.optimizer_file:

@@ -40,10 +40,10 @@ def keep_on_device(owner: str, state: Tensors, storage: OptimizerStorage) -> str
     return str(path)
 
 
-def read_from_device(file: str, conversation: Membership) -> Tensors:
+def read_from_device(file: str, conversation: Membership, what: str = "its optimizer's state") -> Tensors:
     if Path(file).is_file():
         return from_file(Path(file).read_bytes())
-    conversation.send(conversation.leader, Notice("no longer has its optimizer's state, and starts that afresh"))
+    conversation.send(conversation.leader, Notice(f"no longer has {what}, and starts that afresh"))
     return {}
 
 

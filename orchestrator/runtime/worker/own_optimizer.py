@@ -15,13 +15,18 @@ class OwnOptimizer:
     """FedProx's term, `l1` and `l2` are added to the gradients of the task's backward passes, as if in its loss."""
 
     def __init__(self, participant: Participant, is_allowed: bool) -> None:
-        self._participant, self._learner, self._is_allowed = participant, participant.learner, is_allowed
+        self.participant, self._learner, self._is_allowed = participant, participant.learner, is_allowed
         self._hooked: dict[str, Tensor] = {}
         self._penalised_at: dict[str, Tensor] = {}  # the value that each parameter had then
         self._loss_scale = LossScale() if self._penalties() else None
         self._is_settled = False
         self.note_weights()
         self._hook_new_parameters()
+
+    def watch_this_thread(self) -> None:
+        """For a task that runs on another thread than the one that made this."""
+        if self._loss_scale:
+            self._loss_scale.watch_this_thread()
 
     def note_weights(self) -> None:
         """What the parameters are before the task has a hand in them."""
@@ -31,10 +36,10 @@ class OwnOptimizer:
     def check(self) -> None:
         """At the end of each iteration. Once the task has shown how it trains, there is nothing more to compare."""
         self._hook_new_parameters()
-        if self._is_settled or not self._participant.reader.handed_out:
+        if self._is_settled or not self.participant.reader.handed_out:
             return
         parameters, untouched = self._learner.parameters(), self._untouched
-        if not self._participant.counts.has_stepped:
+        if not self.participant.counts.has_stepped:
             if all(name in untouched and torch.equal(x, untouched[name]) for name, x in parameters.items()):
                 return
             self._check_settings()
@@ -54,8 +59,8 @@ class OwnOptimizer:
         if ignored:
             cause = f"the task trains with an optimizer of its own, so `{ignored[0]}` of {model.name} cannot act"
             raise RuntimeFault(f"{cause}. Remove that key, or use context.step.")
-        if model.optimizer != Optimizer.of("adam") and self._participant.order.speaks_for_team:
-            self._participant.notify(
+        if model.optimizer != Optimizer.of("adam") and self.participant.order.speaks_for_team:
+            self.participant.notify(
                 f"trains with its task's own optimizer, and not with the `optimizer` of {model.name}"
             )
 

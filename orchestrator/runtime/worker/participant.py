@@ -41,6 +41,8 @@ class Participant:
     received: dict[str, Tensor] = field(default_factory=dict)  # from the user's aggregate
     extras: dict[str, Tensor] = field(default_factory=dict)  # for that aggregate, with the next update
     pushes: int = 0  # to matrices, since the start or a resume
+    guest: int | None = None  # its number, if it is one of the many that the member runs
+    notices: set[str] = field(default_factory=set)  # that the member has given
 
     def __post_init__(self) -> None:
         group = self.worker.group
@@ -60,11 +62,12 @@ class Participant:
 
     @property
     def number(self) -> int:
-        return self.team.members.index(self.worker.name)
+        return self.team.members.index(self.worker.name) if self.guest is None else self.guest
 
     @property
     def rows_held(self) -> int:
-        return self.order.rows
+        population = self.team.population
+        return population.shares[self.guest] if population and self.guest is not None else self.order.rows
 
     @property
     def seed(self) -> str:
@@ -86,7 +89,9 @@ class Participant:
         self.conversation.send(self.conversation.leader, report, payload)
 
     def notify(self, text: str) -> None:
-        self.report(Notice(text))
+        if text not in self.notices:
+            self.notices.add(text)
+            self.report(Notice(text))
 
     def take_extras(self) -> dict[str, Tensor]:
         extras, self.extras = self.extras, {}
@@ -163,6 +168,9 @@ class Participant:
 
     def show_progress(self) -> None:
         status = self.conversation.status
+        if self.guest is not None:  # Its member counts its batches later. This shows that nothing has stalled.
+            status.iteration += 1
+            return
         status.done = self.reader.position.done
         status.iteration = self.counts.iteration
 

@@ -12,6 +12,7 @@ from orchestrator.protocol import reports
 from orchestrator.protocol.orders import FetchWeights, MemberOrder, Order, ServerOrder, StartingWeights
 from orchestrator.protocol.saved_state import MemberState
 from orchestrator.protocol.tensor_files import WeightsNotes, data_notes, pack, under, unpack, weights_notes
+from orchestrator.runtime.aggregation.population_member import PopulationMember
 from orchestrator.runtime.aggregation.server import serve_group
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.late_tensors import LateTensors
@@ -20,6 +21,7 @@ from orchestrator.runtime.learning.modes import SingleRows, start_training
 from orchestrator.runtime.learning.random_state import reseed
 from orchestrator.runtime.learning.score_sums import ScoreSums
 from orchestrator.runtime.learning.serialization import from_file, to_file
+from orchestrator.runtime.population.loop import PopulationLoop
 from orchestrator.runtime.task import Task
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.user_code import UserCode
@@ -68,7 +70,10 @@ class PhaseWorker:
         phase, task = order.team.phase, self._new_task(order)
         participant = self._new_participant(conversation, order, strategy, task)
         notes = self._start_from_weights(participant, strategy, task)
-        checkpoint = MemberCheckpoint(participant, strategy)
+        population = None
+        if isinstance(strategy, PopulationMember):
+            population = PopulationLoop(self._host, strategy, self._code.task_class(order.worker.model))
+        checkpoint = MemberCheckpoint(participant, strategy, population)
         checks = strategy.checks = TriggerChecks(participant, strategy, task, checkpoint)
         reseed(participant.seed)
         if order.saved:
@@ -78,7 +83,10 @@ class PhaseWorker:
         learner, vote = participant.own_learner, None
         if phase.trains:
             kinds = layer_kinds(learner.module) if learner else {}
-            TaskLoop(participant, strategy, checkpoint, checks).run(task)
+            if population:
+                population.run(checks)
+            else:
+                TaskLoop(participant, strategy, checkpoint, checks).run(task)
             notes.pop("swapped_layers", None)
             if learner and (swapped := layer_kinds(learner.module).items() - kinds.items()):
                 notes["swapped_layers"] = dict(sorted(swapped))

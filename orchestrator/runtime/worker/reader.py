@@ -169,11 +169,11 @@ class RoundReader(Reader):
     ) -> None:
         super().__init__(lanes, order, position, ending)
         assert order.team.rounds
-        self._plan, self._batches_in_round = order.team.rounds, batches_in_round
+        self._plan, self.batches_in_round = order.team.rounds, batches_in_round
         self.end_round: Callable[[], None] = lambda: None  # It returns once the next round, if any, has started.
         self._round: int | None = None
         self._first_batch = 0  # of that round
-        self._is_over = not self._batches_in_round
+        self._is_over = not self.batches_in_round
 
     def start_round(self, number: int) -> None:
         self._round, self._first_batch = number, self.batches_taken
@@ -184,7 +184,7 @@ class RoundReader(Reader):
 
     @property
     def rounds_read(self) -> int:
-        return self.batches_taken // self._batches_in_round
+        return self.batches_taken // self.batches_in_round
 
     @property
     def read_in_round(self) -> int:
@@ -211,10 +211,10 @@ class RoundReader(Reader):
                 return
 
     def _await_next(self) -> RawBatch | None:
-        if self._round is not None and self.read_in_round == self._batches_in_round and self.has_more:
+        if self._round is not None and self.read_in_round == self.batches_in_round and self.has_more:
             self.end_round()
         return self._peek() if self._round is not None else None
 
     def _next_part(self, upcoming: RawBatch) -> tuple[int, slice]:
-        turn = self._plan.turn_of(self._round or 0, self.read_in_round, self._batches_in_round)
+        turn = self._plan.turn_of(self._round or 0, self.read_in_round, self.batches_in_round)
         return turn, slice(0, len(upcoming.rows) // self._row_bytes)

@@ -5,7 +5,7 @@ import torch
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.task import Task
-from orchestrator.runtime.worker.ending import Stop
+from orchestrator.runtime.worker.ending import OVERRAN, Stop
 from orchestrator.runtime.worker.member_checkpoint import MemberCheckpoint
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.strategy import Strategy
@@ -60,9 +60,7 @@ class TaskLoop:
         self._after_loop = None
         self._checkpoint.has_overrun = True
         if self._participant.order.speaks_for_team:
-            self._participant.notify(
-                "was stopped by `end` outside a loop over its batches, so the rest of its task's train did not run"
-            )
+            self._participant.notify(OVERRAN)
 
     def _require_iterations(self) -> None:
         participant = self._participant

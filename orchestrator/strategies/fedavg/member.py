@@ -4,6 +4,7 @@ import contextlib
 
 from orchestrator.protocol.orders import MemberOrder
 from orchestrator.runtime.aggregation.member import ServerBackedStrategy
+from orchestrator.runtime.aggregation.population_member import PopulationMember
 from orchestrator.runtime.aggregation.round_member import RoundMember
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.batch import Batch
@@ -14,6 +15,8 @@ from orchestrator.runtime.worker.strategy import Strategy
 
 def member(host: Host, conversation: Membership, order: MemberOrder) -> contextlib.nullcontext[Strategy]:
     assert order.worker.group
+    if order.team.population:
+        return contextlib.nullcontext(PopulationMember(order.worker.group))
     kind = RoundMember if order.team.rounds else PacedMember
     return contextlib.nullcontext(kind(order.worker.group))
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from orchestrator.domain.model import Model
 from orchestrator.domain.topology import Aggregate, Group, Privacy
 from orchestrator.spec.resolve.strategy_settings import LocalTrainingSettings
 from orchestrator.spec.schema.group_keys import (
@@ -27,6 +28,8 @@ class FedAvgSettings(LocalTrainingSettings[Keys]):
 
     def resolve(self, group: Group) -> Group:
         keys, privacy = self.keys, self.keys.privacy
+        if keys.participants and keys.stragglers:
+            self.report("stragglers", "`participants` take turns on the members, so none of them is slow", "remove it")
         return replace(
             super().resolve(group),
             stragglers=self.resolve_stragglers(keys.stragglers),
@@ -35,6 +38,13 @@ class FedAvgSettings(LocalTrainingSettings[Keys]):
             personal=tuple(keys.personal or ()),
             privacy=Privacy(privacy.clip, privacy.noise, privacy.delta) if privacy else None,
         )
+
+    def likeness(self, model: Model) -> object:
+        """Any member may run any of the `participants`, so nothing may depend on which one does."""
+        if self.keys.participants:
+            self.must_be_alike = "settings, since they take turns to run the `participants`"
+            return replace(model, name="")
+        return super().likeness(model)
 
     def _resolve_aggregate(self, spec: AggregateSpec) -> Aggregate | None:
         kind = _OWN_CLASS if ":" in spec.type else spec.type

@@ -1,0 +1,30 @@
+"""Many participants' states as a few tensors. A file could not name each tensor of each participant."""
+
+import torch
+
+from orchestrator.protocol.tensor_files import under
+from orchestrator.runtime.optimizers.first_order import Tensors
+
+_NUMBERS, _VALUES = "numbers/", "values/"
+
+
+def stacked(states: dict[int, Tensors]) -> Tensors:
+    """Tensors that agree in name, type and shape are stacked, beside the numbers of their participants."""
+    kinds: dict[tuple[str, torch.dtype, torch.Size], list[int]] = {}
+    for number, state in sorted(states.items()):
+        for name, tensor in state.items():
+            kinds.setdefault((name, tensor.dtype, tensor.shape), []).append(number)
+    tensors = {}
+    for (name, _, _), numbers in kinds.items():
+        key = f"{numbers[0]}/{name}"  # It is unique among all members' stacks.
+        tensors[_NUMBERS + key] = torch.tensor(numbers)
+        tensors[_VALUES + key] = torch.stack([states[number][name].detach().cpu() for number in numbers])
+    return tensors
+
+
+def unstacked(tensors: Tensors) -> dict[int, Tensors]:
+    states: dict[int, Tensors] = {}
+    for key, numbers in under(_NUMBERS, tensors).items():
+        for number, tensor in zip(numbers.tolist(), tensors[_VALUES + key], strict=True):
+            states.setdefault(number, {})[key.partition("/")[2]] = tensor
+    return states
