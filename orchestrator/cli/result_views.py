@@ -6,7 +6,8 @@ from rich.console import Console
 
 from orchestrator.cli.printable import printable
 from orchestrator.cli.tables import Cell, print_table
-from orchestrator.protocol.record import SCORE_KINDS, Batches, PhaseRecord, RunRecord, Scores
+from orchestrator.protocol.filenames import own_scores_file
+from orchestrator.protocol.record import SCORE_KINDS, SPREAD_TITLES, Batches, PhaseRecord, RunRecord, Scores
 from orchestrator.results.figures import absences, scores_in, settings_text
 from orchestrator.results.record import JOB_FILES_FOLDER, RunResult
 from orchestrator.wording import count, figure, size
@@ -67,6 +68,7 @@ def show_result(console: Console, result: RunResult) -> None:
     record = result.typed
     _show_phases(console, record.phases)
     _show_validations(console, record.phases)
+    _show_own_scores(console, record.phases)
     _show_counters(console, record.phases)
     routers = [[name, f"{x.messages:,}", f"{x.batches:,}", size(x.bytes)] for name, x in record.routers.items()]
     if routers:
@@ -130,6 +132,25 @@ def _show_validations(console: Console, phases: list[PhaseRecord]) -> None:
             console.print(f"{phase.name}: {team} keeps its best weights, from iteration {best.iteration:,}")
         if phase.best:
             console.print(f"{phase.name}: the phase's own loss and scores are those of its last epoch")
+
+
+def _show_own_scores(console: Console, phases: list[PhaseRecord]) -> None:
+    figures = ["mean", "weighted_mean", "deviation", "min", "p10", "median", "p90"]
+    header = ["On own rows", *(SPREAD_TITLES[each] for each in figures)]
+    for phase in phases:
+        for name, group in phase.groups.items():
+            if own := group.own_rows:
+                rows = [
+                    [SCORE_KINDS[key].title, *(figure(getattr(spread, each)) for each in figures)]
+                    for key, spread in own.scores.items()
+                    if key != "top5"
+                ]
+                console.print()
+                print_table(console, rows, header, right=range(1, len(header)))
+                scored = f"{count(own.participants, 'participant')} of {name} scored {count(own.samples, 'row')}"
+                console.print(f"{phase.name}: {scored}, see {own_scores_file(phase.name, name)}")
+    for name in dict.fromkeys(name for phase in phases for name in phase.personal):
+        console.print(f"{name} has personal tensors: each row was scored with those of the participant that got it")
 
 
 def _show_counters(console: Console, phases: list[PhaseRecord]) -> None:

@@ -21,6 +21,14 @@ def weights_file(owner: str) -> str:
     return f"weights/{owner}.safetensors"
 
 
+def personal_file(group: str) -> str:
+    return f"personal/{group}.safetensors"
+
+
+def own_scores_file(phase: str, group: str) -> str:
+    return f"participants/{phase}/{group}.csv"
+
+
 def checkpoint_file(phase: str, owner: str, iteration: int | None = None) -> str:
     """Without an `iteration`, the weights at the end of the phase."""
     return f"checkpoints/{phase}/{owner}/{'final' if iteration is None else f'{iteration:08d}'}.safetensors"

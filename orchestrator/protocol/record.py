@@ -80,6 +80,21 @@ class Spread:
     max: float
 
 
+# The figures of a `Spread`, as tables head them.
+SPREAD_TITLES = {
+    "mean": "Mean",
+    "weighted_mean": "By rows",
+    "deviation": "Deviation",
+    "min": "Min",
+    "p10": "10%",
+    "p25": "25%",
+    "median": "Median",
+    "p75": "75%",
+    "p90": "90%",
+    "max": "Max",
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class OwnScores:
     """How a group's participants did, each on held-out rows of its own."""
@@ -192,6 +207,7 @@ class PhaseRecord(Scores):
     skipped: int = 0
     dropped: int = 0
     absent: list[str] = field(default_factory=list)  # the workers that were away at its end, or left out of it
+    personal: list[str] = field(default_factory=list, metadata=SPARSE)  # the groups whose scores are of no one model
     unscored: int = 0  # the rows that no present worker could predict
     epoch_losses: list[float | None] = field(default_factory=list)
     counters: dict[str, float] = field(default_factory=dict)

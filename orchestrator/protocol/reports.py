@@ -118,6 +118,16 @@ class Validated(AtCheck):
 
 
 @dataclass(frozen=True)
+class EachScored(AtCheck):
+    results: dict[int, Validated]  # by participant
+
+
+@dataclass(frozen=True)
+class PersonalSent(AtCheck):
+    """The payload has the personal tensors of the member's participants."""
+
+
+@dataclass(frozen=True)
 class MemberSaved(AtCheck):
     """The payload has its tensors."""
 
@@ -145,6 +155,26 @@ class Verdict(Message):
 @dataclass(frozen=True)
 class Validate(Verdict):
     rows: tuple[RowRequest, ...]
+
+
+@dataclass(frozen=True)
+class ParticipantRows:
+    """A span is a participant, a start and a stop in the piece. It scores every `step`-th batch of those rows."""
+
+    source: str = ""
+    piece: str = ""
+    spans: tuple[tuple[int, int, int], ...] = ()
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class ScoreEach(Verdict):
+    rows: ParticipantRows
+
+
+@dataclass(frozen=True)
+class SendPersonal(Verdict):
+    pass
 
 
 @dataclass(frozen=True)

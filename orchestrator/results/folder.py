@@ -13,12 +13,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.compiler.output.files import File
 from orchestrator.errors import DeployError
 from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file, history_file, weights_file
 from orchestrator.protocol.record import RunRecord
 from orchestrator.protocol.tensor_files import weights_in
 from orchestrator.results.checkpoints import checkpoints_of
+from orchestrator.results.personal import write_weights
 from orchestrator.results.record import RECORD_FILE, RunResult
 from orchestrator.results.tensorboard import write_summaries
 from orchestrator.storage import draft_of, file_hash, json_bytes, sync, write_whole
@@ -154,7 +154,7 @@ class RunFolder:
             final |= {path.parent.name: path for path in self.path.glob(checkpoint_file(phase, "*"))}
             self._remove_resume_files(phase)
         for team, path in final.items():
-            write_whole(self.path / weights_file(team), File.of(path).chunks(), is_durable=True)
+            write_weights(self.path, team, path.read_bytes())
         unfinished = self._write_unfinished_weights(record)
         write_summaries(self.path / "tensorboard", record)
         # The device may delete its copy as soon as the record says that this one is whole.
@@ -193,7 +193,7 @@ class RunFolder:
         for phase in phases - set(record.complete_phases()):
             for team, paths in checkpoints_of(self.path, phase).items():
                 if paths:
-                    write_whole(self.path / weights_file(team), [weights_in(paths[0].read_bytes())], is_durable=True)
+                    write_weights(self.path, team, weights_in(paths[0].read_bytes()))
                     teams.add(team)
         return teams
 

@@ -49,6 +49,8 @@ def _columns(owner: Path, phase: Phase, rows: list[NDArray[np.int64]]) -> Column
     numbers = np.full(len(given), _NO_ROW)
     numbers[traced] = np.concatenate(rows)[(starts[streams] + offsets)[traced]]
     columns: Columns = {"row": numbers, "worker": np.full(len(given), owner.name, object)}
+    if "participant" in read:
+        columns["participant"] = read["participant"]
     if given.dtype.kind == "i":
         names = np.array([_as_text(name) for name in phase.data.classes], object)
         is_named = len(names) and max(given.max(), right.max()) < len(names) and min(given.min(), right.min()) >= 0

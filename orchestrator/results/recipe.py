@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from orchestrator.compiler.build import Checked
+from orchestrator.compiler.data.personal_weights import personal_beside
 from orchestrator.compiler.experiment.phases import VALIDATION
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.experiment import Experiment, split_text
@@ -34,6 +35,8 @@ class Recipe:
         recipe.settings["the requirements"] = short_hash(sorted(checked.cluster.code.requirements))
         for name, path in checked.initial_weights.items():
             recipe.entities[f"the first weights of {name}"] = file_hash(path)[:16]
+            if personal := personal_beside(path):
+                recipe.entities[f"the first weights of {name}'s participants"] = file_hash(personal)[:16]
         for (phase, source), dataset in checked.feeds.items():
             which = "the validation data" if source == VALIDATION else f"the data of {source}"
             recipe.entities[f"{which} in phase {phase}"] = dataset.name

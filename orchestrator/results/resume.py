@@ -7,7 +7,13 @@ from pathlib import Path
 from orchestrator.compiler.build import Checked
 from orchestrator.domain.experiment import Experiment, Phase
 from orchestrator.errors import UsageError
-from orchestrator.protocol.filenames import PREDICTIONS_FOLDER, checkpoint_file, history_file, iteration_of
+from orchestrator.protocol.filenames import (
+    PREDICTIONS_FOLDER,
+    checkpoint_file,
+    history_file,
+    iteration_of,
+    own_scores_file,
+)
 from orchestrator.protocol.partitions import partition_file
 from orchestrator.protocol.run_request import Earlier
 from orchestrator.results.checkpoints import best_to_resume, checkpoints_of, read_notes
@@ -76,6 +82,8 @@ def resumed(earlier: RunResult, checked: Checked) -> Start:
         if (predictions := folder / PREDICTIONS_FOLDER / f"{phase}.csv").is_file():
             start.inherit(predictions, folder)
         for path in folder.glob(partition_file(phase, "*", ".*")):  # The new run may have other members.
+            start.inherit(path, folder)
+        for path in folder.glob(own_scores_file(phase, "*")):
             start.inherit(path, folder)
         for path in sorted(folder.glob(checkpoint_file(phase, "*"))):
             read_notes(path)  # for its complaints about damage

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from importlib import metadata
 
 from orchestrator.compiler.build import Checked
+from orchestrator.compiler.data.personal_weights import with_personal
 from orchestrator.compiler.output.files import File
 from orchestrator.compiler.release.release import Release
 from orchestrator.domain.codec import to_json
@@ -43,7 +44,7 @@ def ship_run(
     from orchestrator.runs.shipping import Shipment  # NumPy is slow to import
 
     shipment = Shipment(checked, device_data, fleet, events)
-    weights = shipment.add_files(start.weights)
+    weights = shipment.add_files({team: with_personal(path) for team, path in start.weights.items()})
     checkpoints = shipment.add_files(start.checkpoints)
     histories = shipment.add_files(start.histories)
     failures = shipment.ship()

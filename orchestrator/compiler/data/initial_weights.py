@@ -1,11 +1,14 @@
 """Find the weights files that models start from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.compiler.data.columns import Columns
 from orchestrator.compiler.data.history import History
+from orchestrator.compiler.data.personal_weights import check_personal_weights
 from orchestrator.protocol.filenames import weights_file
-from orchestrator.protocol.tensor_files import weights_notes
+from orchestrator.protocol.personal_files import split
+from orchestrator.protocol.tensor_files import WeightsNotes, weights_in, weights_notes
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import Document, KeyPath
 
@@ -19,6 +22,7 @@ def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, 
     history = History()
     found: dict[str, Path] = {}
     columns: dict[Path, Columns | None] = {}  # Many workers may start from one large file, which is read once.
+    personal: dict[Path, Sequence[str]] = {}
     for worker in cluster.workers().values():
         name = worker.weights_name
         written = cluster.written_models[worker.model.name].weights
@@ -34,8 +38,11 @@ def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, 
         found[name] = path
         try:
             if path not in columns:
-                classes, columns[path] = _read_trained_on(path, origin=written)
-                history.classes = history.classes or classes
+                notes = weights_notes(split(weights_in(path.read_bytes()))[0])
+                columns[path], personal[path] = _columns(notes, origin=written), notes.get("personal", ())
+                history.classes = history.classes or tuple(notes.get("classes", ()))
+            if personal[path]:
+                check_personal_weights(document, worker, path, personal[path])
         except OSError as error:
             fix = "name a .safetensors file, or a run's folder"
             document.report(place, f"cannot read {path}: {error.strerror}", fix)
@@ -60,10 +67,8 @@ def _file_in_run(document: Document, place: KeyPath, run: Path, name: str) -> Pa
     return None
 
 
-def _read_trained_on(path: Path, origin: str) -> tuple[tuple[str, ...], Columns | None]:
-    """The classes and the columns, as far as the file's notes have them."""
-    notes = weights_notes(path.read_bytes())
+def _columns(notes: WeightsNotes, origin: str) -> Columns | None:
+    """Those that it was trained on, as far as a file's notes have them."""
     features = tuple(notes.get("features", ()))
     labels = tuple(notes.get("labels", ()))
-    columns = Columns(origin, features, labels) if features or labels else None
-    return tuple(notes.get("classes", ())), columns
+    return Columns(origin, features, labels) if features or labels else None

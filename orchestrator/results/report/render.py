@@ -8,6 +8,7 @@ from orchestrator.results.figures import render_page
 from orchestrator.results.redaction import redacted_record, redacted_spec, stored_env, stored_spec
 from orchestrator.results.report import comparison, sections
 from orchestrator.results.report.charts import timeline
+from orchestrator.results.report.own_rows import own_rows_parts
 from orchestrator.results.report.sections import ShownRun
 
 
@@ -22,7 +23,9 @@ def as_stored(folder: Path, record: RecordJson) -> ShownRun:
 
 def render_report(runs: list[ShownRun]) -> bytes:
     if len(runs) == 1:
-        return render_page("report.html.j2", run=runs[0], sections=sections, timeline=timeline)
+        return render_page(
+            "report.html.j2", run=runs[0], sections=sections, timeline=timeline, own_rows_parts=own_rows_parts
+        )
     return render_page("comparison.html.j2", runs=runs, comparison=comparison)
 
 

@@ -42,7 +42,7 @@ class ServerBackedStrategy(Strategy):
         reader.await_turn = self.await_turn
         if learner and participant.late_tensors:
             self.weights = SharedWeights(learner, participant.late_tensors, self.group.traits.takes_local_steps)
-            trainable = [PACKED] if learner.is_fixed else list(learner.trainable())
+            trainable = [PACKED] if learner.is_fixed else list(self.weights.trainable())
             self._place(WEIGHTS, self.weights.packed(self.weights.tensors()), trainable)
             participant.late_tensors.agree = self._declare
             participant.late_tensors.watch()

@@ -33,6 +33,8 @@ class DrawnMember(ServerBackedStrategy):
         """It has read the round's batches."""
         self.check_own_optimizer()
         update = self.weights.trained_update()
+        if participant.personal:
+            participant.personal.put_away(participant.number)
         if not self._has_trained:
             self._has_trained = participant.counts.iteration > 0 or any(x.any() for x in update.gradients.values())
         return update

@@ -16,6 +16,7 @@ from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning import random_state
 from orchestrator.runtime.learning.generated_module import own_module, parts_of
 from orchestrator.runtime.learning.learner import Learner, saved_buffers
+from orchestrator.runtime.learning.personal import PersonalTensors
 from orchestrator.runtime.learning.snapshot import put_back
 from orchestrator.runtime.optimizers.first_order import Tensors
 
@@ -33,11 +34,12 @@ class _Restored(NamedTuple):
 
 
 class LateTensors:
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, personal: PersonalTensors | None = None) -> None:
         self._learner = learner
         self.waiting: Tensors = {}  # values of tensors that the module has not made yet
         self.agree: Callable[[Tensors], Tensors] | None = None  # gives the group's values for new tensors
         self.on_adopted: Callable[[Tensors], None] = lambda tensors: None
+        self.personal = personal  # None of those may come late.
         self._known = {name: _kind(tensor) for name, tensor in self.present().items()}
         self._resumed: dict[str, _Restored] = {}
         self._before_pass: _BeforePass | None = None
@@ -52,7 +54,7 @@ class LateTensors:
         """Buffers that `tensors` lacks stay as they are. Tensors that the module lacks wait until it makes them."""
         module = self._learner.module
         own = module.state_dict(keep_vars=True)
-        given = self._with_full_names(tensors, own)
+        given = self.with_full_names(tensors)
         made = {name: x for name, x in own.items() if not nn.parameter.is_lazy(x)}
         fitting = {name: x for name, x in given.items() if name in made and made[name].shape == x.shape}
         self.waiting = {name: x for name, x in given.items() if name not in fitting}
@@ -109,6 +111,8 @@ class LateTensors:
                 del self._known[name]
         self._resumed = {}
         new = {name: tensor for name, tensor in present.items() if _kind(tensor) != self._known.get(name)}
+        if self.personal:
+            self.personal.refuse_late(new)
         values = {name: self.waiting.pop(name) for name in new if self._is_waiting(name, new[name])}
         unsettled = {name: tensor for name, tensor in new.items() if name not in values}
         if self.agree and unsettled:
@@ -133,10 +137,11 @@ class LateTensors:
         self.agree, self.on_adopted = agree, on_adopted
         self.waiting, self._known = waiting, known
 
-    def _with_full_names(self, tensors: Tensors, own: Tensors) -> Tensors:
+    def with_full_names(self, tensors: Tensors) -> Tensors:
         """A file that was saved from the user's own module lacks the prefix that the generated wrapper adds."""
         if not self._learner.model.foreign or any(name.startswith(BODY) for name in tensors):
             return tensors
+        own = self._learner.module.state_dict(keep_vars=True)
         return {name if name in own else OWN_MODULE + name: tensor for name, tensor in tensors.items()}
 
     def _before_forward(self) -> None:

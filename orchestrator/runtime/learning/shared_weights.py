@@ -48,14 +48,17 @@ def _is_same(first: Tensor, second: Tensor) -> bool:
 
 
 class SharedWeights:
+    """Personal tensors are in none of it."""
+
     def __init__(self, learner: Learner, late: LateTensors, watches_parameters: bool = False) -> None:
         """A member that takes steps of its own sets `watches_parameters`, so that their agreed values are kept."""
         self._learner = learner
         self._late = late
         self._watches_parameters = watches_parameters or not learner.is_fixed
+        self._personal = late.personal.names if late.personal else frozenset()
         self._fixed_buffers: Tensors = {}
         if learner.is_fixed:
-            buffers = saved_buffers(learner.module)
+            buffers = self._shared(saved_buffers(learner.module))
             self._fixed_buffers = {name: x for name, x in buffers.items() if not name.startswith(FITTED)}
         self.base: Tensors = {}  # the group's value of each tensor that is watched
         self.note_agreed(self.tensors())
@@ -65,11 +68,17 @@ class SharedWeights:
             self.base.update(self._views(self._packed_base))
         late.on_adopted = self.note_agreed
 
+    def parameters(self) -> Tensors:
+        return self._shared(self._learner.parameters())
+
+    def trainable(self) -> Tensors:
+        return self._shared(self._learner.trainable())
+
     def tensors(self) -> Tensors:
         """The module's tensors, and the group's values of those that only other members have."""
         if self._learner.is_fixed:
-            return self._learner.parameters() | self._fixed_buffers
-        return self.base | self._late.present() | self._late.waiting
+            return self.parameters() | self._fixed_buffers
+        return self.base | self._present() | self._late.waiting
 
     def note_agreed(self, tensors: Tensors) -> None:
         for name, tensor in tensors.items():
@@ -78,12 +87,12 @@ class SharedWeights:
 
     def gradient_update(self) -> Update:
         """Of the latest backward pass."""
-        return Update(self.packed(self._learner.gradients(self._learner.parameters())), self.changes())
+        return Update(self.packed(self._learner.gradients(self.parameters())), self.changes())
 
     def trained_update(self) -> Update:
         """After steps of the member's own. The group's weights minus the member's serve as a pseudo-gradient."""
         self._late.adopt_new()
-        trainable = self._learner.trainable()
+        trainable = self.trainable()
         if self._packed_base is None:
             differences = {name: self.base[name].to(wide_type(x.dtype)) - x.detach() for name, x in trainable.items()}
         else:
@@ -94,7 +103,7 @@ class SharedWeights:
     def changes(self, leaving_out: Tensors | None = None) -> Tensors:
         """What a forward pass or a task has done to the tensors since the group's values came."""
         self._late.adopt_new()
-        tensors = self._fixed_buffers if self._learner.is_fixed else self._late.present()
+        tensors = self._fixed_buffers if self._learner.is_fixed else self._present()
         return {
             name: difference(tensor, self.base[name])
             for name, tensor in tensors.items()
@@ -108,7 +117,7 @@ class SharedWeights:
             values = {name: value for name, value in values.items() if name != PACKED}
         values = self.unpacked(values)
         device = self._learner.device
-        own = self.tensors() if self._learner.is_fixed else self._late.present()
+        own = self.tensors() if self._learner.is_fixed else self._present()
         for name, value in values.items():
             is_removed = name not in own and name in self.base and name not in self._late.waiting
             if is_removed:  # The task may put it back.
@@ -129,12 +138,12 @@ class SharedWeights:
     def packed(self, tensors: Tensors) -> Tensors:
         if not self._learner.is_fixed:
             return tensors
-        parameters = self._learner.parameters()
+        parameters = self.parameters()
         return {PACKED: self._vector(tensors)} | {name: x for name, x in tensors.items() if name not in parameters}
 
     def packed_index(self) -> Index:
         """The parameters in the packed vector, in its order."""
-        parameters = self._learner.parameters() if self._learner.is_fixed else {}
+        parameters = self.parameters() if self._learner.is_fixed else {}
         return [index_of({name: each})[0] for name, each in parameters.items()]
 
     def unpacked(self, tensors: Tensors) -> Tensors:
@@ -142,12 +151,18 @@ class SharedWeights:
             return tensors
         return self._views(tensors[PACKED]) | {name: x for name, x in tensors.items() if name != PACKED}
 
+    def _present(self) -> Tensors:
+        return self._shared(self._late.present())
+
+    def _shared(self, tensors: Tensors) -> Tensors:
+        return {name: x for name, x in tensors.items() if name not in self._personal} if self._personal else tensors
+
     def _vector(self, tensors: Tensors) -> Tensor:
         """Those of `tensors` that have the names of parameters, end to end."""
         with torch.no_grad():
-            return torch.cat([tensors[name].flatten() for name in self._learner.parameters()])
+            return torch.cat([tensors[name].flatten() for name in self.parameters()])
 
     def _views(self, vector: Tensor) -> Tensors:
-        parameters = self._learner.parameters()
+        parameters = self.parameters()
         parts = vector.split_with_sizes([each.numel() for each in parameters.values()])
         return {name: part.view_as(x) for (name, x), part in zip(parameters.items(), parts, strict=True)}

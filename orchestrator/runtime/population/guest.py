@@ -95,6 +95,8 @@ class Guest:
         if common.traces:
             common.traces.put(self._traces)
         self._member.weights.load({})
+        if self.participant.personal:
+            self.participant.personal.load(self.participant.number)
         yield
         learner.updater = hosts_updater
         learner.clear_gradients()

@@ -1,6 +1,7 @@
 """A member's way through a phase in which it runs many participants, from the first weights to the last check."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import torch
@@ -15,6 +16,8 @@ from orchestrator.runtime.population.module_traces import TraceKeeper
 from orchestrator.runtime.population.saved_states import stacked, unstacked
 from orchestrator.runtime.population.shares import LocalShares, RemoteShares, Shares
 from orchestrator.runtime.row_file import RowFile
+from orchestrator.runtime.task import Task
+from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.trigger_checks import TriggerChecks
 
 MOST_OWN_LOOPS = 10_000  # in a group, since each has a thread
@@ -30,20 +33,21 @@ class PopulationLoop:
         self._has_own_loops = not participant.is_restartable
         self._guests: dict[int, Guest] = {}  # those with state of their own
         self._saved: dict[int, Tensors] = {}  # the states from a checkpoint, of those not drawn since
-        self._has_read = False
+        self._has_read = self._has_edited_personal = False
 
     def run(self, checks: TriggerChecks) -> None:
-        member, participant, is_edited = self._member, self._participant, False
+        member, is_edited = self._member, False
         with self._open_shares() as shares, self._room_for_own_loops():
+            self._shares, checks.visit = shares, self._visit
             member.begin()
-            self._common = self._common_parts(shares)
             for cohort in member.cohorts():
                 shares.expect([drawn.number for drawn in cohort])
                 member.push_cohort(self._train_cohort(cohort), self._guests.__contains__)
             if self._has_own_loops:
                 is_edited = member.push_cohort(self._finish_own_loops(), self._guests.__contains__, is_round=False)
         member.finish()
-        if participant.controls.validate or participant.controls.end:
+        if checks.has_final_check:
+            is_edited |= self._has_edited_personal
             checks.attend(is_automatic=False, attendees=member.finishers, is_final=True, is_edited=is_edited)
 
     def save(self) -> Tensors:
@@ -89,7 +93,11 @@ class PopulationLoop:
             guest, outgoing = self._guest(Drawn(number, rounds=0)), None
             assert isinstance(guest, LoopingGuest)
             with _naming(number), guest.on_model():
-                if guest.finish() and (update := member.last_changes()):
+                has_finished, personal = guest.finish(), guest.participant.personal
+                if has_finished and personal and personal.has_changed(number):
+                    personal.put_away(number)
+                    self._has_edited_personal = True
+                if has_finished and (update := member.last_changes()):
                     outgoing = Outgoing(number, *member.to_send(guest.participant, update, guest.participant.rows_held))
             if outgoing:
                 yield outgoing
@@ -105,8 +113,20 @@ class PopulationLoop:
             self._guests[drawn.number] = guest
         return guest
 
-    def _common_parts(self, shares: Shares) -> Common:
-        learner = self._participant.learner
+    @contextlib.contextmanager
+    def _visit(self, number: int) -> Iterator[tuple[Participant, Task]]:
+        """To score rows as this participant. One that has not run yet is not kept for it."""
+        guest = self._guests.get(number)
+        if not guest:
+            guest = Guest(self._common, Drawn(number, rounds=0))
+            guest.restore(self._saved.get(number, {}))
+        with _naming(number), guest.on_model():
+            yield guest.participant, guest.task
+
+    @functools.cached_property
+    def _common(self) -> Common:
+        """It is first wanted after the member has put its own hooks on the model."""
+        learner, shares = self._participant.learner, self._shares
         if learner.is_fixed:
             return Common(self._member, shares, self._task_class, traces=None, single_rows=None)
         traces = TraceKeeper(learner, self._has_own_loops)

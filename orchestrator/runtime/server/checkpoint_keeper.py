@@ -44,11 +44,19 @@ class CheckpointKeeper:
             self.best = under(BEST, self.latest.tensors)
         return copy.deepcopy(self.latest.notes.controls)
 
-    def save(self, now: Progress, state: ControlState, saved: list[Received[AtCheck]], is_asked_for: bool) -> None:
+    def save(
+        self,
+        now: Progress,
+        state: ControlState,
+        saved: list[Received[AtCheck]],
+        is_asked_for: bool,
+        more: dict[str, Stored],
+    ) -> None:
+        """`more` are tensors that no member and no server saves."""
         name, replaced = checkpoint_file(self._phase.name, self._team.name, now.iteration), state.kept_file
         if is_asked_for:
             state.kept_file = name
-        content = self._assemble(now, state, saved)
+        content = self._assemble(now, state, saved, more)
         self.latest = Checkpoint.read(content)
         if not is_asked_for:
             self._hold(now, content)
@@ -90,8 +98,10 @@ class CheckpointKeeper:
                 name: each.optimizer_file for name, each in states.items() if each.optimizer_file
             }
 
-    def _assemble(self, now: Progress, state: ControlState, saved: list[Received[AtCheck]]) -> bytes:
-        tensors = prefixed(BEST, self.best)
+    def _assemble(
+        self, now: Progress, state: ControlState, saved: list[Received[AtCheck]], more: dict[str, Stored]
+    ) -> bytes:
+        tensors = prefixed(BEST, self.best) | more
         members, servers = {}, {}
         for received in saved:
             tensors |= as_checkpoint_tensors(received.sender, unpack(received.payload)[0])

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orchestrator.domain.experiment import Phase
 from orchestrator.domain.tensor_names import FITTED
+from orchestrator.protocol import personal_files
 from orchestrator.protocol.fit import Fit
 from orchestrator.protocol.orders import MemberOrder, Piece, ServerOrder, SourceOrder, TeamOrder, Vote
 from orchestrator.protocol.saved_state import MemberState
@@ -12,6 +13,7 @@ from orchestrator.protocol.streaming import LaneOrder, PoolPosition
 from orchestrator.protocol.tensor_files import unpack
 from orchestrator.runtime.server.checkpoint import Checkpoint
 from orchestrator.runtime.server.control_state import ControlState
+from orchestrator.runtime.server.homes import participants_of
 from orchestrator.runtime.server.row_requests import rows_to_measure
 from orchestrator.runtime.server.run import Run
 from orchestrator.runtime.server.teams import Roster, Team
@@ -42,6 +44,8 @@ class PhaseOrders:
         if stream.held:
             start, stop = stream.held
             pieces["validation"] = Piece(names[f"{key}/held"], stop - start)
+        if any(stream.own_shares):
+            pieces["own"] = Piece(names[f"{key}/own"], sum(stream.own_shares))
         if name := names.get(f"{key}/statistics"):
             pieces["statistics"] = Piece(name, len(whole_blocks(stream.start, stream.stop)))
         return SourceOrder(self._roster.schedules[source], pieces, self.phase.data.row_bytes)
@@ -68,7 +72,9 @@ class TeamOrders:
         self._common, self._run, self._phase = common, common.run, common.phase
         self.team, self._checkpoint, self._starters = team, checkpoint, starters
         self._controls = checkpoint.notes.controls if checkpoint else ControlState()
-        self.weights = checkpoint.weights() if checkpoint else self._run.weights.get(team.name, b"")
+        weights = checkpoint.weights() if checkpoint else self._run.weights.get(team.name, b"")
+        self.weights, personal = personal_files.split(weights)
+        self._personal = personal_files.Handout(personal)
         self._digest = hashlib.sha256(self.weights).hexdigest() if self.weights else None
         self._order = self._team_order()
         self._measures = self._must_measure_hooks()
@@ -108,7 +114,10 @@ class TeamOrders:
 
     def state_file(self, name: str) -> bytes:
         keeps_best = name in self._holders and self.team.has_fixed_attendance
-        return self._checkpoint.state_file(name, self.team, keeps_best) if self._checkpoint else b""
+        state = self._checkpoint.state_file(name, self.team, keeps_best) if self._checkpoint else b""
+        if name in self.team.servers:
+            return state
+        return self._personal.added_to(state, participants_of(self._run.workers[name], self.team))
 
     def lanes(self, states: dict[str, MemberState | None], is_late: bool) -> dict[str, list[LaneOrder]]:
         """Those of these members, by source."""

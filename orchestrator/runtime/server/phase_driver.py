@@ -6,14 +6,16 @@ from dataclasses import replace
 from orchestrator.domain.experiment import Phase
 from orchestrator.domain.topology import MAIN_SERVER
 from orchestrator.protocol import reports
-from orchestrator.protocol.filenames import checkpoint_file
+from orchestrator.protocol.filenames import checkpoint_file, own_scores_file
 from orchestrator.protocol.message import Received
+from orchestrator.protocol.personal_files import joined
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.server.absence import Reduced, advice_on_absence, prediction_without
 from orchestrator.runtime.server.accounting import account_for, done_by
 from orchestrator.runtime.server.elastic_driver import ElasticDriver
 from orchestrator.runtime.server.liveness import SILENT_SECONDS, Watch, listed, restarted
 from orchestrator.runtime.server.orders import PhaseOrders
+from orchestrator.runtime.server.own_scores import as_csv
 from orchestrator.runtime.server.presence import LIVELY_SECONDS
 from orchestrator.runtime.server.run import Run
 from orchestrator.runtime.server.sources import Sources
@@ -74,9 +76,7 @@ class PhaseDriver:
         self._report_progress()
         if self._phase.trains:
             for driver in self._drivers:
-                run.weights[driver.team.name] = driver.weights
-                name = checkpoint_file(self._phase.name, driver.team.name)
-                run.reporter.store(name, driver.weights, replaces=driver.keeper.latest_file)
+                self._store_results(driver)
 
     def close(self) -> None:
         """End the conversation, and count what crossed the routers, whether or not the attempt succeeded."""
@@ -92,7 +92,23 @@ class PhaseDriver:
         attempts = 1 + repeats + max(driver.restarts for driver in self._drivers)
         record = self._summary.phase_record(self._seconds(), attempts, is_complete)
         absent = sorted({*record.absent, *self._reduced.left_out})
-        self._run.reporter.phase_ended(replace(record, absent=absent, unscored=self._reduced.unscored))
+        groups = (self._run.workers[name].group for name in self._driver_of)
+        personal = sorted({group.name for group in groups if group and group.personal})
+        record = replace(record, absent=absent, unscored=self._reduced.unscored, personal=personal)
+        self._run.reporter.phase_ended(record)
+
+    def _store_results(self, driver: TeamDriver) -> None:
+        team, reporter, standing = driver.team, self._run.reporter, driver.evaluator.final_standing
+        weights = joined(driver.weights, standing.personal) if standing.personal else driver.weights
+        self._run.weights[team.name] = weights
+        reporter.store(checkpoint_file(self._phase.name, team.name), weights, replaces=driver.keeper.latest_file)
+        if standing.scores:
+            reporter.store(own_scores_file(self._phase.name, team.name), as_csv(standing.scores))
+        if standing.absent:
+            effects = ["older personal tensors"] if standing.personal else []
+            effects += ["no scores on own rows"] if self._phase.participant_holdout else []
+            names = listed(set(standing.absent), {name: name for name in standing.absent})
+            reporter.notice(f"{team.name} has {' and '.join(effects)} of {names}, away when its weights were kept")
 
     def _call_roll(self) -> None:
         """It spares waiting for the next ping. Those who do not answer at once are left to `_look`."""

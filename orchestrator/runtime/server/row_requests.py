@@ -1,7 +1,10 @@
 """Which rows each member fetches beside its stream: to validate on, and to measure."""
 
+import itertools
+
 from orchestrator.domain.experiment import Phase, Stream
 from orchestrator.protocol.orders import RowRequest
+from orchestrator.protocol.reports import ParticipantRows
 from orchestrator.runtime.server.teams import Team
 from orchestrator.statistics import whole_blocks
 
@@ -10,7 +13,7 @@ def rows_to_validate(phase: Phase, team: Team, present: list[str]) -> dict[str, 
     """At a check all members have the same weights, so those that one file feeds split its rows among them."""
     streams = {stream.source: stream for stream in phase.streams}
     readers: dict[str | None, dict[str, str]] = {}  # for each file, its members, each with a source to ask
-    for name in present:
+    for name in sorted(present, key=team.members.index):  # With personal tensors, it matters who scores which rows.
         for source in team.lanes[name]:
             if streams[source].held:
                 file = _validation_file(phase, streams[source])
@@ -25,12 +28,37 @@ def rows_to_validate(phase: Phase, team: Team, present: list[str]) -> dict[str, 
 
 
 def unvalidated(phase: Phase, team: Team, present: list[str]) -> list[str]:
-    """The absent members that alone could score some file's rows."""
+    """The absent members that alone could score some file's rows, or whose personal tensors would have scored some."""
+    if team.group and team.group.personal:
+        return [name for name in team.members if name not in present and team.lanes[name]]
     files = {stream.source: _validation_file(phase, stream) for stream in phase.streams if stream.held}
     covered = {files[source] for name in present for source in team.lanes[name] if source in files}
     return [
         name for name in team.members if any(files[each] not in covered for each in team.lanes[name] if each in files)
     ]
+
+
+def dealt_rows(phase: Phase, team: Team, member: str, numbers: range, batch_size: int) -> ParticipantRows:
+    """The validation's batches go to a population's participants in turn, as they would to so many members."""
+    [stream] = (stream for stream in phase.streams if member in stream.workers)
+    start, stop = stream.held or (0, 0)
+    dealt_to = itertools.takewhile(lambda number: number * batch_size < stop - start, numbers)
+    spans = tuple((number, number * batch_size, stop - start) for number in dealt_to)
+    return ParticipantRows(stream.source, "validation", spans, step=len(stream.shares))
+
+
+def own_rows(phase: Phase, team: Team, numbers: dict[str, range]) -> dict[str, ParticipantRows]:
+    """For each of these members, the held-out rows of its participants."""
+    requests = dict.fromkeys(numbers, ParticipantRows())
+    is_population = bool(team.group and team.group.participants)
+    for stream in phase.streams:
+        cuts = [0, *itertools.accumulate(stream.own_shares)]
+        for place, name in enumerate(stream.workers):
+            if name in numbers:
+                shares = ((number, number if is_population else place) for number in numbers[name])
+                spans = ((number, cuts[share], cuts[share + 1]) for number, share in shares if stream.own_shares[share])
+                requests[name] = ParticipantRows(stream.source, "own", tuple(spans))
+    return requests
 
 
 def _validation_file(phase: Phase, stream: Stream) -> str | None:

@@ -116,7 +116,7 @@ class TeamDriver:
     def _wait(self, since_ping: int) -> None:
         self.stage = Stage.WAITING
         self.active = list(self.team.members)  # those that have started, or are to
-        self.evaluator = TriggerEvaluator(self._leadership, self._run.reporter, self._phase, self.team, self.keeper)
+        self.evaluator = TriggerEvaluator(self._leadership, self._run, self._phase, self.team, self.keeper)
         self.results: dict[str, reports.MemberResult] = {}
         self._since_ping = since_ping
         self._waiting_since = time.monotonic()

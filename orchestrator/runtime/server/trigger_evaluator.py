@@ -18,13 +18,14 @@ from orchestrator.runtime.server.checkpoint_keeper import CheckpointKeeper
 from orchestrator.runtime.server.control_state import Check
 from orchestrator.runtime.server.history import Line
 from orchestrator.runtime.server.liveness import NAMED
-from orchestrator.runtime.server.reporter import Reporter
+from orchestrator.runtime.server.own_scores import Scored, summarised
+from orchestrator.runtime.server.participant_checks import Answers, ParticipantChecks, Standing
 from orchestrator.runtime.server.row_requests import rows_to_validate, unvalidated
+from orchestrator.runtime.server.run import Run
 from orchestrator.runtime.server.scores import scores
 from orchestrator.runtime.server.teams import Team
 from orchestrator.runtime.transport.roles import Leadership
 
-Answers = list[Received[reports.AtCheck]]
 # The steps of a check yield whom they wait for, and are sent an answer from each of those who have not left.
 Steps = Generator[list[str], Answers, None]
 
@@ -34,13 +35,13 @@ TEAM_STATE_BYTES = 2 << 20  # when shared out among the team
 
 
 class TriggerEvaluator:
-    def __init__(
-        self, leadership: Leadership, reporter: Reporter, phase: Phase, team: Team, keeper: CheckpointKeeper
-    ) -> None:
-        self._leadership, self._reporter, self._keeper = leadership, reporter, keeper
+    def __init__(self, leadership: Leadership, run: Run, phase: Phase, team: Team, keeper: CheckpointKeeper) -> None:
+        self._leadership, self._reporter, self._keeper = leadership, run.reporter, keeper
         self._phase, self._team = phase, team
         self.state = keeper.rewind()
+        self.participants = ParticipantChecks(leadership.send, run, phase, team, keeper.latest)
         self.attendees: list[str] = []  # of the check in progress
+        self._own_scores: list[Scored] | None = None  # of that check, once they have been asked for
         self._state_before = self.state  # that check
         self._validations: list[Validation] = []  # of that check, which go into the history once it is sure to count
         self._stale_answers: set[str] = set()  # those that still owe one to an abandoned check
@@ -48,6 +49,11 @@ class TriggerEvaluator:
         self._inbox: dict[str, deque[Received[reports.AtCheck]]] = defaultdict(deque)
         self._steps: Steps | None = None
         self._awaited: list[str] = []
+
+    @property
+    def final_standing(self) -> Standing:
+        """The participants as they were with the weights that the team ends with."""
+        return self.participants.best if self.state.keeps_best else self.participants.last
 
     def on_report(self, received: Received[reports.AtCheck]) -> None:
         if received.sender in self._stale_answers:
@@ -110,6 +116,7 @@ class TriggerEvaluator:
         controls, state = self._phase.controls, self.state
         arrivals = self._note_arrivals((yield self.attendees))
         first = arrivals[0]
+        self._own_scores = None
         check = Check(controls, state, max(arrival.progress for arrival in arrivals))
         is_edited = any(arrival.is_edited for arrival in arrivals)
         is_last_unscored = first.is_final and (is_edited or not check.has_validated())
@@ -127,10 +134,13 @@ class TriggerEvaluator:
             yield from self._validate(check, first.bytes)
         if check.is_best:
             yield from self._keep_best()
+        if first.is_final:
+            self.participants.last = yield from self._standing()
         if saves or (first.is_automatic and first.is_restartable):
             yield from self._save(check, is_asked_for=saves)
         elif first.is_automatic:
-            self._keeper.keep_weights(check.now, (yield from self._fetch_weights()))
+            personal = yield from self.participants.fetch_personal(self.attendees)
+            self._keeper.keep_weights(check.now, (yield from self._fetch_weights()) | personal)
         self._record_validations()
         for name in self.attendees:
             self._leadership.send(name, reports.Proceed(state.has_ended, state.keeps_best))
@@ -152,10 +162,14 @@ class TriggerEvaluator:
         asked: list[str] = []
         while not asked or len(answers) < len(asked):
             asked = self.attendees
-            for name, rows in rows_to_validate(self._phase, self._team, asked).items():
-                self._leadership.send(name, reports.Validate(rows))
+            if self.participants.deals_common_rows:
+                self.participants.deal_common_rows(asked)
+            else:
+                for name, rows in rows_to_validate(self._phase, self._team, asked).items():
+                    self._leadership.send(name, reports.Validate(rows))
             answers = yield asked
-        results = [each.message for each in answers if isinstance(each.message, reports.Validated)]
+        results = [result for each in answers for result in _results(each.message)]
+        own_scores = self._own_scores = yield from self.participants.score_own_rows(self.attendees)
         rows_scored = sum(result.loss.rows for result in results)
         validation = Validation(
             iteration=check.now.iteration,
@@ -164,22 +178,31 @@ class TriggerEvaluator:
             bytes=exchanged,
             seconds=round(self._keeper.history.earlier_seconds + self._reporter.phase_seconds(), 3),
             absent=unvalidated(self._phase, self._team, asked),
+            own_rows=summarised(own_scores) if own_scores else None,
             loss=sum(result.loss.loss for result in results) / rows_scored if rows_scored else None,
         )
         validation = with_scores(validation, scores(result.scores for result in results))
         if validation.absent and validation.absent != self.state.unvalidated:
-            cause = f"validations of {self._team.name} lack the own rows of {', '.join(validation.absent[:NAMED])}"
+            lacking = "personal tensors" if self.participants.has_personal else "own rows"
+            cause = f"validations of {self._team.name} lack the {lacking} of {', '.join(validation.absent[:NAMED])}"
             self._reporter.notice(f"from round {check.now.round}, {cause}, so they do not compare with earlier ones")
         self._validations.append(validation)
         check.note_validation(validation)
         self._require_score(validation)
 
     def _keep_best(self) -> Steps:
-        if not self._team.has_fixed_attendance:  # Whichever member kept them might be away when they are wanted.
+        standing = yield from self._standing()
+        if self._team.has_fixed_attendance:
+            for name in self._team.holders(self.attendees):
+                self._leadership.send(name, reports.KeepAsBest())
+        else:  # Whichever member kept them might be away when they are wanted.
             self._keeper.best = yield from self._fetch_weights()
-            return
-        for name in self._team.holders(self.attendees):
-            self._leadership.send(name, reports.KeepAsBest())
+        self.participants.best = standing
+
+    def _standing(self) -> Generator[list[str], Answers, Standing]:
+        if self._own_scores is None:
+            self._own_scores = yield from self.participants.score_own_rows(self.attendees)
+        return (yield from self.participants.standing(self.attendees, self._own_scores))
 
     def _fetch_weights(self) -> Generator[list[str], Answers, dict[str, Stored]]:
         answers: Answers = []
@@ -198,6 +221,7 @@ class TriggerEvaluator:
             files = self._keeper.stored_optimizer_files
             return OptimizerStorage(most_bytes, tuple(files[name] for name in names if name in files))
 
+        yield from self.participants.fetch_personal(self.attendees)
         answers: Answers = []
         asked: list[str] = []
         while not asked or len(answers) < len(asked):
@@ -212,7 +236,7 @@ class TriggerEvaluator:
                     self._note_pools(received.message.pool_numbers)
         self._close_gaps_in_pools()
         self._record_validations()
-        self._keeper.save(check.now, self.state, answers, is_asked_for)
+        self._keeper.save(check.now, self.state, answers, is_asked_for, self.participants.checkpoint_tensors())
 
     def _record_validations(self) -> None:
         self._keeper.history.add(Line(self._validations))
@@ -251,3 +275,9 @@ class TriggerEvaluator:
             if part.loss_below is not None or (part.no_improvement and not controls.validate):
                 cause = f"the task of {self._team.name} reported no loss, so `end` could not act on it"
                 raise RuntimeFault(f"{cause}. Call context.report_loss, or change the trigger.")
+
+
+def _results(answer: reports.AtCheck) -> list[reports.Validated]:
+    if isinstance(answer, reports.EachScored):
+        return list(answer.results.values())
+    return [answer] if isinstance(answer, reports.Validated) else []

@@ -50,11 +50,15 @@ class Lanes:
         """Rows of one of the source's pieces, apart from the stream."""
         size = self._batch_size
         starts = range(request.start, request.stop, size)[request.first :: request.step]
-        for first in range(0, len(starts), self._backlog):
-            ranges = [(start, min(start + size, request.stop)) for start in starts[first : first + self._backlog]]
-            self._conversation.send(request.source, streaming.FetchRows(request.piece, ranges))
-            for _ in ranges:
-                yield self._conversation.take(streaming.FetchedRows, request.source).payload
+        return self.fetch_ranges(request.source, request.piece, [(x, min(x + size, request.stop)) for x in starts])
+
+    def fetch_ranges(self, source: str, piece: str, ranges: list[tuple[int, int]]) -> Iterator[bytearray]:
+        """None of the `ranges` is longer than a batch."""
+        for first in range(0, len(ranges), self._backlog):
+            asked = ranges[first : first + self._backlog]
+            self._conversation.send(source, streaming.FetchRows(piece, asked))
+            for _ in asked:
+                yield self._conversation.take(streaming.FetchedRows, source).payload
 
     def close(self) -> None:
         """Stop the sources, and count the batches that were on their way."""

@@ -135,6 +135,8 @@ class MemberCheckpoint:
                 raise participant.log.divergence("its weights are no longer finite")
             own = learner.module.state_dict(keep_vars=True)
             weights = participant.late_tensors.waiting | {name: x for name, x in own.items() if not is_lazy(x)}
+        if participant.personal:
+            weights = {name: x for name, x in weights.items() if name not in participant.personal.names}
         return weights | {MATRICES + name: self._strategy.latest(name) for name in list(participant.matrices)}
 
 

@@ -15,6 +15,7 @@ from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.late_tensors import LateTensors
 from orchestrator.runtime.learning.learner import Learner
+from orchestrator.runtime.learning.personal import PersonalTensors
 from orchestrator.runtime.learning.score_sums import ScoreSums
 from orchestrator.runtime.optimizers.updater import learning_rate
 from orchestrator.runtime.transport.roles import Membership
@@ -55,6 +56,10 @@ class Participant:
         if not self.own_learner:
             raise RuntimeFault(f"the model {self.worker.model.name} has no layers. Add some, or override this method.")
         return self.own_learner
+
+    @property
+    def personal(self) -> PersonalTensors | None:
+        return self.late_tensors.personal if self.late_tensors else None
 
     @property
     def team(self) -> TeamOrder:

@@ -18,6 +18,7 @@ from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.late_tensors import LateTensors
 from orchestrator.runtime.learning.layer_kinds import layer_kinds, require_layers
 from orchestrator.runtime.learning.modes import SingleRows, start_training
+from orchestrator.runtime.learning.personal import personal_tensors
 from orchestrator.runtime.learning.random_state import reseed
 from orchestrator.runtime.learning.score_sums import ScoreSums
 from orchestrator.runtime.learning.serialization import from_file, to_file
@@ -69,7 +70,8 @@ class PhaseWorker:
     ) -> reports.MemberResult:
         phase, task = order.team.phase, self._new_task(order)
         participant = self._new_participant(conversation, order, strategy, task)
-        notes = self._start_from_weights(participant, strategy, task)
+        saved = from_file(saved_tensors)
+        notes = self._start_from_weights(participant, strategy, task, saved)
         population = None
         if isinstance(strategy, PopulationMember):
             population = PopulationLoop(self._host, strategy, self._code.task_class(order.worker.model))
@@ -77,7 +79,7 @@ class PhaseWorker:
         checks = strategy.checks = TriggerChecks(participant, strategy, task, checkpoint)
         reseed(participant.seed)
         if order.saved:
-            checkpoint.restore(from_file(saved_tensors), order.saved)
+            checkpoint.restore(saved, order.saved)
         participant.show_progress()
         participant.report(reports.Ready(notes.get("loss_statistics")))
         learner, vote = participant.own_learner, None
@@ -139,7 +141,7 @@ class PhaseWorker:
             log=TrainingLog(conversation.status, model.name, saved.log),
             score_sums=ScoreSums(learner, model),
             own_learner=learner,
-            late_tensors=LateTensors(learner) if learner else None,
+            late_tensors=LateTensors(learner, personal_tensors(learner, order.worker)) if learner else None,
             counts=saved.counts,
             is_restartable=not overrides(task, "train"),
         )
@@ -148,7 +150,9 @@ class PhaseWorker:
         bind(task, participant, strategy, device, single_rows)
         return participant
 
-    def _start_from_weights(self, participant: Participant, strategy: Strategy, task: Task) -> WeightsNotes:
+    def _start_from_weights(
+        self, participant: Participant, strategy: Strategy, task: Task, saved: dict[str, torch.Tensor]
+    ) -> WeightsNotes:
         """Returns the notes for the weights that it will save."""
         order, data = participant.order, participant.team.phase.data
         lacks_weights = order.weights not in (None, self._digest)
@@ -160,6 +164,9 @@ class PhaseWorker:
         participant.matrices.update(under(tensor_names.MATRICES, weights))
         own = {name: tensor for name, tensor in weights.items() if not name.startswith(tensor_names.MATRICES)}
         if participant.late_tensors and own:
+            if participant.personal:
+                own = participant.late_tensors.with_full_names(own)
+                own = participant.personal.start_from(own, saved, lacking=notes.pop("personal", ()))
             participant.late_tensors.load(own)
             participant.late_tensors.expect_all(participant.team.phase.trains)
             if order.saved:

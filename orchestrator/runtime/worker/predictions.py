@@ -21,7 +21,7 @@ class Predictions:
         self._kept: list[dict[str, Tensor]] = []
         self._bytes = self._parts = 0
 
-    def add(self, places: Tensor, answers: Answers) -> None:
+    def add(self, places: Tensor, answers: Answers, participant: int | None = None) -> None:
         """`protocol.places` says what a place is. Rows that must stay on their device are left out."""
         columns = {"given": answers.given, "right": answers.right, "confidence": answers.confidence}
         if answers.given.is_floating_point() and self._model.predicts == codes.INPUTS:  # not the whole row again
@@ -31,6 +31,8 @@ class Predictions:
             del columns["confidence"]
         elif self._model.detector and not self._is_vote:
             columns["error"] = columns.pop("confidence")
+        if participant is not None:  # whose personal tensors gave the answers
+            columns["participant"] = torch.full_like(places, participant)
         kept = places >= 0
         if kept.any():
             self._kept.append({key: value.cpu()[kept] for key, value in ({"places": places} | columns).items()})

@@ -60,6 +60,7 @@ def predict_all(participant: Participant, strategy: Strategy, task: Task) -> Vot
         vars(task)["preprocess"] = tracer
     for batch in reader:
         rows = tracer.rows if tracer else torch.arange(reader.latest_rows)
+        number = _take_personal(participant)
         loss, answers = score(task, strategy, batch, participant.score_sums)
         if loss is not None:
             participant.log.add_loss(0, loss, len(batch.features), participant.counts.iteration + 1)
@@ -70,8 +71,18 @@ def predict_all(participant: Participant, strategy: Strategy, task: Task) -> Vot
                 places += order.streams[source] << OFFSET_BITS
             else:
                 places.fill_(PRIVATE)
-            predictions.add(places, answers)
+            predictions.add(places, answers, number)
             strategy.note_answers(source, range(offset, offset + reader.latest_rows), rows, places, answers)
         participant.count_iteration()
     predictions.flush()
     return strategy.finish_prediction()
+
+
+def _take_personal(participant: Participant) -> int | None:
+    """Returns whose personal tensors predict the latest batch. A population's participants take the batches in turn."""
+    personal, group = participant.personal, participant.worker.group
+    if not (personal and group and group.participants):
+        return personal.participant if personal else None
+    number = participant.reader.latest.header.index % group.participants
+    personal.load(number)
+    return number

@@ -38,7 +38,7 @@ class TaskLoop:
             self._train(task)
         is_edited = self._is_edited()
         self._strategy.finish()
-        if participant.controls.validate or participant.controls.end:
+        if self._checks.has_final_check:
             self._checks.attend(
                 is_automatic=False, attendees=self._strategy.finishers, is_final=True, is_edited=is_edited
             )

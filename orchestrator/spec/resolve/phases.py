@@ -7,6 +7,7 @@ from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.groups import check_optimizer
 from orchestrator.spec.resolve.participants import check_participants
+from orchestrator.spec.resolve.personal import check_personal_prediction
 from orchestrator.spec.resolve.rounds import check_rounds, check_source_epochs
 from orchestrator.spec.resolve.training import check_training, resolve_loss, resolve_optimizer
 from orchestrator.spec.schema.experiment import TRAINING_KEYS, ExperimentSpec, PhaseSpec
@@ -41,6 +42,8 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
             check_participants(document, draft, entities)
             _check_checkpoint(document, draft)
             _check_stragglers(document, draft, entities)
+        else:
+            check_personal_prediction(document, draft, entities)
         phases.append(draft)
     # A phase or stream with a mistake may be the one that was meant to use a source's epochs.
     if len(document.problems) == problems_before and not document.damaged("experiment", "phases"):

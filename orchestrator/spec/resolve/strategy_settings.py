@@ -81,6 +81,7 @@ class LocalTrainingSettings(Settings[K]):
             "proximal": group.proximal,
             "server_optimizer": group.server_optimizer,
             "local_epochs": group.local_epochs,
+            "personal": group.personal,
         }
         for key, value in settings.items():
             if value and not model.has_module:
