@@ -43,7 +43,7 @@ def wait(request: Request, links: dict[str, list[Link]], fresh: list[str], secon
                 entity["log"] = tail(request.slot.entity(entity["name"]), LOG_LINES)["lines"]
             return unready
         pending = [entity["name"] for entity in unready]
-        request.pause(min(0.05, 0.003 + waited / 5))
+        request.pause(min(0.02, 0.003 + waited / 5))
 
 
 def is_loading(request: Request, names: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Callable, Iterable
 
@@ -41,6 +42,8 @@ _PYTHON_NAMES = {"exec": "exec_", "import": "import_"}
 def main() -> None:
     outlast_readers()
     gc.set_threshold(300_000)  # importing makes no garbage, and collections would take a tenth of a short command
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # Or NumPy's idle threads spin for a tenth of a second.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # Or it reads every installed package's metadata to find some.
     arguments = sys.argv[1:]
     if "--install-completion" in arguments:
         require_own_script()

@@ -24,6 +24,8 @@ entities:
       # Or glibc hands a step's buffers back to the kernel, and the next step faults them in again.
       MALLOC_MMAP_THRESHOLD_: "16777216"
       MALLOC_TRIM_THRESHOLD_: "33554432"
+      # Or NumPy's idle threads spin for a tenth of a second after its import, while PyTorch's is waiting for a core.
+      OPENBLAS_THREAD_TIMEOUT: "4"
       # Or macOS aborts a worker, which is a fork, when it first touches Objective-C. It reads this only at a start.
       OBJC_DISABLE_INITIALIZE_FORK_SAFETY: "YES"
     ready: health

@@ -23,10 +23,12 @@ class ProcessPipe:
         self.socket, self._far_end = socket.socketpair()
 
     def open(self) -> None:
+        # The command line sets this for its own sake, and it must not reach users' code.
+        environment = {name: value for name, value in os.environ.items() if name != "PYDANTIC_DISABLE_PLUGINS"}
         with self._far_end:
             end = self._far_end.fileno()
             self._process = subprocess.Popen(
-                self._command, stdin=end, stdout=end, stderr=self._errors, start_new_session=True
+                self._command, stdin=end, stdout=end, stderr=self._errors, env=environment, start_new_session=True
             )
 
     def unanswered_seconds(self) -> float:
