@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,11 +37,11 @@ class Stragglers:
 
 
 @dataclass(frozen=True)
-class Aggregate:
+class Aggregation:
     """What takes the place of the weighted mean of a round's updates."""
 
     type: str  # median, trimmed_mean, krum, or the user's module:Class
-    share: float = 0.0  # that a trimmed mean leaves out at each end
+    share: float | None = None  # that a trimmed mean leaves out at each end; None for a fifth, and one at least
     faulty: int = 0  # the participants of a round that Krum withstands
     keep: int = 1  # the updates that Krum averages
     config: str = "{}"  # of the user's class, as JSON
@@ -48,6 +49,19 @@ class Aggregate:
     @property
     def is_own(self) -> bool:
         return ":" in self.type
+
+    @property
+    def least_updates(self) -> int:
+        """That a round needs. With fewer, Krum promises nothing and a trimmed mean trims nothing."""
+        if self.type == "krum":
+            return max(2 * self.faulty + 3, self.faulty + self.keep)
+        if self.type == "trimmed_mean":
+            return max(3, math.ceil(1 / self.share)) if self.share else 3
+        return 1
+
+    def trimmed(self, updates: int) -> int:
+        """How many of them a trimmed mean leaves out at each end. The share is rounded down, as SciPy does it."""
+        return max(1, int((self.share or 0.2) * updates))
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,7 @@ class Group:
     min_members: int | None = None  # with which it goes on; None for all
     options: tuple[tuple[str, float], ...] = ()  # the keys that only its strategy's own package reads
     participants: int | None = None  # whom its members take turns to run; None if each member is one
-    aggregate: Aggregate | None = None  # None for the weighted mean
+    aggregate: Aggregation | None = None  # None for the weighted mean
     personal: tuple[str, ...] = ()  # patterns for the names of the tensors that never leave their participant
     privacy: Privacy | None = None
 
@@ -116,7 +130,7 @@ class Worker:
     name: str
     model: Model
     group: Group | None = None
-    rank: int = field(default=0, repr=False)  # in its group; only the main server looks at it
+    rank: int = field(default=0, repr=False)  # in its group. It stays when the cluster goes without others
 
     @property
     def is_server(self) -> bool:

@@ -23,6 +23,12 @@ class Task:
     def preprocess(self, batch: Batch) -> Batch:
         return batch
 
+    def start_round(self, context: Context) -> None:
+        """Before a round that it is drawn for. The model has the group's weights."""
+
+    def end_round(self, context: Context) -> None:
+        """After that round's last batch, and before its update is taken."""
+
     def train(self, context: Context) -> None:
         for batch in context.reader:
             context.step(batch)

@@ -28,10 +28,14 @@ class DrawnMember(ServerBackedStrategy):
         reseed_quickly(f"{participant.seed}/round {reader.rounds_read}", self.device, participant.runs_own_code)
         reader.start_round(self.directive.progress.round)
         participant.catch_up_with_reader()
+        if participant.on_round_start:
+            participant.on_round_start()
 
     def update_of(self, participant: Participant) -> Update:
         """It has read the round's batches."""
         self.check_own_optimizer()
+        if participant.on_round_end:
+            participant.on_round_end()
         update = self.weights.trained_update()
         if participant.personal:
             participant.personal.put_away(participant.number)

@@ -11,7 +11,12 @@ from orchestrator.protocol.message import Received
 from orchestrator.protocol.orders import ServerOrder, TeamOrder
 from orchestrator.protocol.saved_state import ServerState
 from orchestrator.runtime.aggregation.aggregator import Aggregator
+from orchestrator.runtime.aggregation.combiner import Combiner
+from orchestrator.runtime.aggregation.combining_shard import CombiningShard
 from orchestrator.runtime.aggregation.coordinator import Coordinator, Shards
+from orchestrator.runtime.aggregation.own_combiner import OwnCombiner
+from orchestrator.runtime.aggregation.robust import RobustCombiner
+from orchestrator.runtime.aggregation.rounds import RoundCoordinator
 from orchestrator.runtime.aggregation.shard import Shard
 from orchestrator.runtime.aggregation.upload_gate import UploadGate
 from orchestrator.runtime.optimizers.first_order import Tensors
@@ -35,12 +40,32 @@ def serve_group(conversation: Membership, order: ServerOrder, saved_tensors: Ten
     make_coordinator: CoordinatorFactory = strategy.coordinator
     if saved.optimizer_file:
         saved_tensors = read_from_device(saved.optimizer_file, conversation)
-    shard = Shard(conversation, order, saved_tensors, make_aggregator(order))
+    combiner = _combiner(conversation, order)
+    if combiner:
+        shard: Shard = CombiningShard(conversation, order, saved_tensors, make_aggregator(order), combiner)
+    else:
+        shard = Shard(conversation, order, saved_tensors, make_aggregator(order))
     conversation.send(conversation.leader, reports.Ready())
     while order.worker.name != group.servers[0]:
         shard.obey(conversation.take(aggregation.Command, group.servers[0]).message)
     server = FirstServer(conversation, group, shard)
-    server.serve(make_coordinator(group, order.team, saved, server))
+    coordinator = make_coordinator(group, order.team, saved, server)
+    if isinstance(combiner, OwnCombiner):
+        assert isinstance(coordinator, RoundCoordinator)
+        coordinator.selector = combiner.take_over_from(coordinator.selector)
+    server.serve(coordinator)
+
+
+def _combiner(conversation: Membership, order: ServerOrder) -> Combiner | None:
+    """None if the group takes a weighted sum."""
+
+    def notify(text: str) -> None:
+        conversation.send(conversation.leader, reports.Notice(text))
+
+    group = order.worker.group
+    if not group or not group.aggregate:
+        return None
+    return OwnCombiner(order, notify) if group.aggregate.is_own else RobustCombiner(order, notify)
 
 
 class FirstServer:

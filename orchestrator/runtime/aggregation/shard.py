@@ -37,7 +37,7 @@ class Shard:
         elif isinstance(command, aggregation.Apply):
             self._apply(command)
         elif isinstance(command, aggregation.Collect):
-            self._add_to_sums([command.contribution], divisors={})
+            self._collect([command.contribution])
         elif isinstance(command, aggregation.CreateMatrix):
             self._create(command)
         elif isinstance(command, aggregation.DeclareTensors):
@@ -90,13 +90,7 @@ class Shard:
             for parts in self._parts(contributions):
                 values[matrix].add_(parts[matrix])
             return
-        divisors = self._aggregator.divisors(contributions, command.size)
-        if self._sums:
-            self._add_to_sums([each for each in contributions if not each.is_collected], divisors={})
-            self._sums.divide(divisors)
-        else:  # Dividing the weights spares a pass over the sums.
-            self._add_to_sums([each for each in contributions if not each.is_collected], divisors)
-        gradients, changes = self._sums.take()
+        gradients, changes = self._combine(command)
         self._aggregator.amend(values, gradients, changes)
         lag = 0
         if gradients:
@@ -104,6 +98,20 @@ class Shard:
             self._steps += 1
         self._moved.update(gradients, changes)
         self._aggregator.step(values, gradients, changes, command.lr, lag)
+
+    def _collect(self, contributions: list[Contribution]) -> None:
+        self._add_to_sums(contributions, divisors={})
+
+    def _combine(self, command: aggregation.Apply) -> tuple[Tensors, Tensors]:
+        """The round's gradients and changes, by tensor."""
+        uncollected = [each for each in command.contributions if not each.is_collected]
+        divisors = self._aggregator.divisors(command.contributions, command.size)
+        if self._sums:
+            self._collect(uncollected)
+            self._sums.divide(divisors)
+        else:  # Dividing the weights spares a pass over the sums.
+            self._add_to_sums(uncollected, divisors)
+        return self._sums.take()
 
     def _add_to_sums(self, contributions: list[Contribution], divisors: dict[str, float]) -> None:
         values = self._values[WEIGHTS]
@@ -123,10 +131,12 @@ class Shard:
         self._conversation.send_to_all(command.members, reply, payload)
 
     def _save(self, command: aggregation.Save) -> None:
-        updater = self._aggregator.updater
-        tensors = updater.state() if updater else {}
+        tensors = self._state()
         file = command.state.optimizer_file = keep_on_device(self._name, tensors, command.storage)
         self._conversation.send(self._conversation.leader, ServerSaved(command.state), to_file({} if file else tensors))
+
+    def _state(self) -> Tensors:
+        return self._aggregator.updater.state() if self._aggregator.updater else {}
 
     def _own_state(self, trainable: list[str]) -> Tensors:
         """From a checkpoint of format 1, a server gets the state of all shards together."""

@@ -1,6 +1,7 @@
 """One member's data in one phase: its rows, its model and how far it has come."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -44,6 +45,8 @@ class Participant:
     pushes: int = 0  # to matrices, since the start or a resume
     guest: int | None = None  # its number, if it is one of the many that the member runs
     notices: set[str] = field(default_factory=set)  # that the member has given
+    on_round_start: Callable[[], None] | None = None  # the task's
+    on_round_end: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
         group = self.worker.group

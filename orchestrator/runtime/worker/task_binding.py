@@ -26,6 +26,15 @@ def new_task(own: type | None, data: Data) -> Task:
 def bind(task: Task, participant: Participant, strategy: Strategy, device: str, single_rows: SingleRows | None) -> None:
     task.context = Context(participant, strategy, device)
     participant.reader.decode = functools.partial(decode, task, participant, strategy, single_rows)
+    participant.on_round_start = functools.partial(task.start_round, task.context)
+    participant.on_round_end = functools.partial(task.end_round, task.context)
+    team = participant.team
+    if team.phase.trains and not team.rounds and participant.order.speaks_for_team:
+        for hook in ("start_round", "end_round"):
+            if overrides(task, hook):
+                participant.notify(
+                    f"never calls its task's {hook}, which is for phases with `rounds` or `local_epochs`"
+                )
 
 
 def decode(

@@ -19,7 +19,8 @@ def users_traceback(release: Path, worker: str, has_private_rows: bool) -> Itera
     except Ended:
         raise
     except (Exception, SystemExit) as error:
-        code, ours = f"{release / CODE_FOLDER}/", f"{release / 'orchestrator'}/"
+        # The worker's release may be a later one than that from which its client imported this.
+        code, ours = f"{release / CODE_FOLDER}/", f"{Path(__file__).parents[2]}/"
         frames = traceback.extract_tb(error.__traceback__)
         first = next((index for index, frame in enumerate(frames) if frame.filename.startswith(code)), None)
         is_hidden = has_private_rows and not isinstance(error, RuntimeFault)

@@ -11,6 +11,7 @@ from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.resolve.requirements import read_requirements
 from orchestrator.spec.schema.cluster import Spec
+from orchestrator.spec.schema.group_keys import FederatedKeys
 from orchestrator.spec.schema.playbook import SCRIPT
 from orchestrator.spec.secrets import read_secrets, written_values
 
@@ -25,6 +26,9 @@ def find_code(document: Document, spec: Spec, models: dict[str, Model], playbook
             finder.add_reference(("models", model.name, "factory"), model.foreign.factory)
         if model.task:
             finder.add_reference(("models", model.name, "task"), model.task.reference)
+    for name, group in spec.groups.items():
+        if isinstance(group, FederatedKeys) and group.aggregate and ":" in group.aggregate.type:
+            finder.add_reference(("groups", name, "aggregate"), group.aggregate.type)
     if playbook and not document.damaged("script"):
         _check_launch(document, playbook, has_script=bool(spec.script))
     if spec.script:

@@ -4,6 +4,7 @@ from orchestrator.domain.topology import Entity
 from orchestrator.domain.triggers import Controls, Trigger
 from orchestrator.spec.cluster import PhaseDraft, StreamDraft
 from orchestrator.spec.document import Document, KeyPath
+from orchestrator.spec.resolve.aggregates import check_aggregates
 from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.groups import check_optimizer
 from orchestrator.spec.resolve.participants import check_participants
@@ -39,6 +40,7 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
         _check_overrides(document, draft, entities)
         if phase.type == "training":
             check_rounds(document, draft, entities)
+            check_aggregates(document, draft, entities)
             check_participants(document, draft, entities)
             _check_checkpoint(document, draft)
             _check_stragglers(document, draft, entities)

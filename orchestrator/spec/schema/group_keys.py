@@ -81,8 +81,8 @@ def _aggregate_type(text: str) -> str:
 class AggregateSpec(Section):
     type: Annotated[str, AfterValidator(_aggregate_type)]
     """mean, median, trimmed_mean, krum, or module:Class."""
-    share: float | None = Field(None, gt=0, lt=0.5)
-    """For trimmed_mean: the share of a round's updates that is left out at each end. Defaults to 0.2."""
+    share: float | None = Field(None, ge=1 / MAX_PARTICIPANTS, lt=0.5)
+    """For trimmed_mean: the share of the updates left out at each end. Defaults to 0.2, and one update at least."""
     faulty: int | None = Field(None, ge=0, le=MAX_PARTICIPANTS)
     """For krum: how many of a round's updates may be faulty. Defaults to 1."""
     keep: int | None = Field(None, ge=1, le=MAX_PARTICIPANTS)

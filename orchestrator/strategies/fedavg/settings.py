@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from orchestrator.domain.model import Model
-from orchestrator.domain.topology import Aggregate, Group, Privacy
+from orchestrator.domain.topology import Aggregation, Group, Privacy
 from orchestrator.spec.resolve.strategy_settings import LocalTrainingSettings
 from orchestrator.spec.schema.group_keys import (
     AbsenceKeys,
@@ -46,16 +46,30 @@ class FedAvgSettings(LocalTrainingSettings[Keys]):
             return replace(model, name="")
         return super().likeness(model)
 
-    def _resolve_aggregate(self, spec: AggregateSpec) -> Aggregate | None:
+    def check_members(self, group: Group, model: Model, count: int) -> None:
+        super().check_members(group, model, count)
+        self._check_round_size(group, group.participants or count)
+
+    def _check_round_size(self, group: Group, participants: int) -> None:
+        aggregate, drawn = group.aggregate, max(1, round(group.fraction * participants))
+        if not aggregate or drawn >= aggregate.least_updates:
+            return
+        cause = f"{aggregate.type} needs {aggregate.least_updates} updates in a round, and this group's have {drawn}"
+        fix = "raise `fraction`" if participants >= aggregate.least_updates else "give the group more participants"
+        if drawn >= 3:
+            fix += ", or raise `share`" if aggregate.share else ", or lower `faulty` or `keep`"
+        self.report("aggregate", cause, fix)
+
+    def _resolve_aggregate(self, spec: AggregateSpec) -> Aggregation | None:
         kind = _OWN_CLASS if ":" in spec.type else spec.type
         for key, taker in _TAKER_OF.items():
             if getattr(spec, key) is not None and kind != taker:
                 self._document.report((*self._path, "aggregate", key), f"this is for {taker}, not {kind}", "remove it")
         if kind == "trimmed_mean":
-            return Aggregate(kind, share=spec.share or 0.2)
+            return Aggregation(kind, share=spec.share)
         if kind == "krum":
-            return Aggregate(kind, faulty=1 if spec.faulty is None else spec.faulty, keep=spec.keep or 1)
-        return None if kind == "mean" else Aggregate(spec.type, config=json.dumps(spec.config or {}))
+            return Aggregation(kind, faulty=1 if spec.faulty is None else spec.faulty, keep=spec.keep or 1)
+        return None if kind == "mean" else Aggregation(spec.type, config=json.dumps(spec.config or {}))
 
 
 SETTINGS = FedAvgSettings
