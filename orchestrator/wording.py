@@ -1,6 +1,26 @@
 """Numbers and lists as messages show them."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Of a count that each participant has."""
+
+    min: int
+    median: float
+    max: int
+
+    @classmethod
+    def of(cls, counts: Iterable[int]) -> "Extent":
+        ordered = sorted(counts)
+        return cls(ordered[0], (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2, ordered[-1])
+
+    def __str__(self) -> str:
+        if self.min == self.max:
+            return f"{self.min:,} each"
+        return f"{self.min:,} to {self.max:,}, median {self.median:,.10g}"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -48,6 +48,8 @@ def show_compiled(console: Console, plan: Plan) -> None:
         console.print(
             "A run waits for a router's restart. For a way round, link more routers or list two in `router`.\n"
         )
+    for sizes in plan.shares:
+        console.print(Text(f"{printable(sizes.describe())}\n"))
     show_exposures(console, plan)
 
 

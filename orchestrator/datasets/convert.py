@@ -10,6 +10,7 @@ from orchestrator.datasets.cells import skip
 from orchestrator.datasets.columns import choose_columns, find_columns
 from orchestrator.datasets.dataset import Dataset, matrix_path
 from orchestrator.datasets.headers import header_of, headers_of
+from orchestrator.datasets.ids import Ids
 from orchestrator.datasets.labels import LabelColumns, widened
 from orchestrator.datasets.problem import DataError, Kind, errors_in
 from orchestrator.datasets.reading import RAW, Reading
@@ -31,22 +32,26 @@ def convert(path: Path, reading: Reading, name: str) -> Dataset:
     label_columns = [] if reading.labels_file else list(choice.labels)
     rows = 0
     span = None
+    ids = Ids(reading.ids)
     with tempfile.TemporaryDirectory(dir=matrix.parent) as scratch:
         draft, labels_draft = Path(scratch, "matrix"), Path(scratch, "labels")
         labels = LabelColumns(table, label_columns, reading.meaning, labels_draft)
         with draft.open("wb") as file:
-            for block in table.blocks(_skipping(table, [*features, *label_columns]) | labels.converters):
+            converters = _skipping(table, [*features, *label_columns]) | labels.converters
+            for block in table.blocks(converters | ids.converters(of_labels_file=False)):
                 for part in _parts(block, features):
                     file.write(part.data)
                     rows += len(part)
                     span = widened(span, part)
                 labels.add(block)
+                ids.add(block, of_labels_file=False)
             if reading.labels_file:
                 with errors_in(reading.labels_file):
-                    labels = _read_labels(Path(reading.labels_file), reading, rows, labels_draft)
+                    labels = _read_labels(Path(reading.labels_file), reading, rows, labels_draft, ids)
                     written = labels.append_to(file)
             else:
                 written = labels.append_to(file)
+            id_values = ids.append_to(file)
         draft.replace(matrix)
     assert span
     return Dataset(
@@ -62,6 +67,7 @@ def convert(path: Path, reading: Reading, name: str) -> Dataset:
         label_names=written.column_names,
         shape=shape,
         notes=table.notes,
+        ids=id_values,
     )
 
 
@@ -90,13 +96,14 @@ def _parts(block: Matrix, columns: list[int]) -> Iterator[Matrix]:
     return (np.ascontiguousarray(chosen[start : start + step]) for start in range(0, len(chosen), step))
 
 
-def _read_labels(path: Path, reading: Reading, rows: int, scratch: Path) -> LabelColumns:
+def _read_labels(path: Path, reading: Reading, rows: int, scratch: Path, ids: Ids) -> LabelColumns:
     table = open_table(path, Reading(), labels_for=rows)
     chosen = reading.choice.labels if reading.choice else find_columns(reading.named, header_of(table))
     columns = list(chosen or range(table.columns))
     labels = LabelColumns(table, columns, reading.meaning, scratch)
-    for block in table.blocks(_skipping(table, columns) | labels.converters):
+    for block in table.blocks(_skipping(table, columns) | labels.converters | ids.converters(of_labels_file=True)):
         labels.add(block)
+        ids.add(block, of_labels_file=True)
     if labels.rows != rows:
         cause = f"it has {labels.rows} labels for {rows} rows of features"
         raise DataError(1, cause, "give one for each, in order", kind=Kind.LABEL_COUNT)

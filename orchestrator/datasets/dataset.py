@@ -32,6 +32,7 @@ class Dataset:
     label_names: tuple[str, ...] = ()  # one for each label column of the file; blank without a header
     shape: tuple[int, ...] | None = None  # of a sample, where the file says so
     notes: tuple[Note, ...] = field(default=(), compare=False)
+    ids: tuple[str, ...] = field(default=(), compare=False)  # the values of the column that it is split by
 
     def __post_init__(self) -> None:
         # The converted file stays in the cache while this process has the dataset, or any changed copy of it.
@@ -48,7 +49,7 @@ class Dataset:
 
     @property
     def matrix(self) -> Path:
-        """Little-endian float32: all the rows' features, then all their targets."""
+        """Little-endian float32: all the rows' features, then all their targets, then their places in `ids`."""
         return matrix_path(self.name)
 
 

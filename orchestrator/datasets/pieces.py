@@ -18,11 +18,17 @@ def class_indexes(dataset: Dataset) -> NDArray[np.int64]:
     return targets[:, 0].astype(np.int64)
 
 
+def id_indexes(dataset: Dataset) -> NDArray[np.int64]:
+    """For each row, its place in `dataset.ids`."""
+    before = dataset.rows * (dataset.features + dataset.targets)
+    return np.fromfile(dataset.matrix, "<f4", offset=4 * before).astype(np.int64)
+
+
 def _mapped(dataset: Dataset) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The features and the targets."""
-    whole = np.asarray(np.memmap(dataset.matrix, dtype="<f4", mode="r"))
-    split = dataset.rows * dataset.features
-    return whole[:split].reshape(dataset.rows, -1), whole[split:].reshape(dataset.rows, dataset.targets)
+    whole = np.memmap(dataset.matrix, dtype="<f4", mode="r", shape=dataset.rows * (dataset.features + dataset.targets))
+    features, targets = np.split(np.asarray(whole), [dataset.rows * dataset.features])
+    return features.reshape(dataset.rows, -1), targets.reshape(dataset.rows, dataset.targets)
 
 
 class PreparedData:
@@ -32,7 +38,8 @@ class PreparedData:
         self._dataset = dataset
         places = {name: index for index, name in enumerate(data.classes)}
         self._numbers = np.array([places[name] for name in dataset.classes], "<f4")
-        self.order = Order(dataset.rows, data, seed, lambda: class_indexes(dataset))
+        keys = id_indexes if data.split and data.split.by else class_indexes
+        self.order = Order(dataset.rows, data, seed, lambda: keys(dataset))
 
     def piece(
         self, start: int, stop: int, shuffled: bool, in_file_order: bool = False

@@ -55,6 +55,14 @@ class DataError(Exception):
         super().__init__(self.cause)
 
 
+class SplitError(Exception):
+    """The rows cannot be split as a phase says."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.cause, self.fix = cause, fix
+
+
 @contextlib.contextmanager
 def errors_in(file: str) -> Iterator[None]:
     """Names `file` as the place of each DataError that names none."""

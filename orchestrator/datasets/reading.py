@@ -22,6 +22,14 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class IdColumn:
+    """The column that says whose each row is."""
+
+    index: int
+    is_in_labels_file: bool
+
+
+@dataclass(frozen=True)
 class Reading:
     meaning: str = CLASSES
     named: tuple[str, ...] = ()  # the label columns, by header name or index
@@ -35,10 +43,11 @@ class Reading:
     channels_first: bool = False
     pad: Padding | None = None
     choice: Choice | None = None  # in place of `named`, `trailing`, `columns` and `ignore`
+    ids: IdColumn | None = None
 
     @property
     def picks_columns(self) -> bool:
-        return bool(self.ignore or self.columns or self.choice)
+        return bool(self.ignore or self.columns or self.choice or self.ids)
 
     @property
     def may_lack_labels(self) -> bool:

@@ -5,17 +5,11 @@ import heapq
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.datasets.problem import SplitError
+
 Numbers = NDArray[np.int64]
 DRAWS = 200  # of a Dirichlet split, to find one in which every share has a row
 MOST_SHARES_TO_REDRAW = 100  # Among more, another draw would leave some share empty too.
-
-
-class SplitError(Exception):
-    """The rows cannot be split in this way."""
-
-    def __init__(self, cause: str, fix: str) -> None:
-        super().__init__(cause)
-        self.cause, self.fix = cause, fix
 
 
 def require_rows(rows: int, parts: int) -> None:

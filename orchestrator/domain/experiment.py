@@ -23,6 +23,7 @@ class Split:
     rows: int
     alpha: float | None = None  # of a Dirichlet distribution
     shards: int | None = None  # for each share
+    by: str | None = None  # a column, each of whose values has a share
     holdout: float | None = None  # of each share. These rows come after all the shares, in the same order
 
     @property
@@ -31,7 +32,7 @@ class Split:
 
     @property
     def is_even(self) -> bool:
-        return not self.goes_by_class
+        return not (self.goes_by_class or self.by)
 
 
 def split_text(split: Split | None) -> str:
@@ -40,6 +41,8 @@ def split_text(split: Split | None) -> str:
         return f"{{dirichlet: {split.alpha}}}"
     if split and split.shards:
         return f"{{shards: {split.shards}}}"
+    if split and split.by:
+        return f"{{by: {split.by}}}"
     return "even"
 
 
@@ -49,6 +52,7 @@ class SetAside:
 
     ranges: tuple[tuple[int, int], ...]
     share: float = 0.1
+    spared: tuple[int, ...] = ()  # as in `Data`
 
 
 @dataclass(frozen=True)
@@ -71,10 +75,7 @@ class Data:
     target_names: tuple[str, ...] = ()  # the same for the label columns
     overlap: int | None = None  # if rows are windows on a series: with how many later rows each may share values
     set_aside: SetAside | None = None  # only as `for_stream` gives it
-
-    @property
-    def skew(self) -> Split | None:
-        return self.split
+    spared: tuple[int, ...] = ()  # rows of the file that the holdout leaves, or their participants would have none
 
     @property
     def width(self) -> int:
@@ -86,7 +87,7 @@ class Data:
         return 4 * self.width
 
     def training_stop(self, total: int) -> int:
-        return total - round(total * (self.holdout or 0))
+        return total - round(total * (self.holdout or 0)) + len(self.spared)
 
     def held_from(self, total: int) -> int:
         """The first row of the holdout. In a series, it comes after those that share values with training rows."""

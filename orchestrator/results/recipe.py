@@ -84,7 +84,7 @@ def _from_documents(
         names_validation = phase.name in drafts and drafts[phase.name].spec.validation_rows
         split = data.holdout, data.shuffle, data.split and data.split.alpha, names_validation and phase.streams[0].held
         settings[f"phase {phase.name}"] = phase.type, phase.controls, phase.loss, phase.optimizer, split, data.pad
-        if data.split and (data.split.shards or data.split.holdout):
+        if data.split and (data.split.shards or data.split.by or data.split.holdout):
             settings[f"the split in phase {phase.name}"] = split_text(data.split), data.split.holdout
         settings[f"the number of rounds in phase {phase.name}"] = phase.rounds
         settings[f"the list of classes in phase {phase.name}"] = data.classes

@@ -9,7 +9,7 @@ from orchestrator.compiler.build import Checked
 from orchestrator.compiler.experiment.holders import Share, shares_by_group
 from orchestrator.compiler.output.files import File
 from orchestrator.datasets.cutting import Cutter
-from orchestrator.datasets.pieces import class_indexes
+from orchestrator.datasets.pieces import class_indexes, id_indexes
 from orchestrator.domain.codec import fields_to_json
 from orchestrator.domain.experiment import Phase, split_text
 from orchestrator.protocol.partitions import PARTITION_FORMAT, ParticipantRows, Partition, partition_file
@@ -17,11 +17,15 @@ from orchestrator.runs.pieces import Pieces
 
 
 def partition_files(checked: Checked) -> dict[str, File]:
-    """By their names in the run's folder."""
+    """By their names in the run's folder. A group with `privacy` has none, since they tell its participants' labels."""
+    groups = (worker.group for worker in checked.cluster.workers().values())
+    private = {group.name for group in groups if group and group.privacy}
     files = {}
     assert checked.experiment
     for phase in checked.experiment.phases:
         for group, shares in shares_by_group(checked.cluster, phase).items():
+            if group in private:
+                continue
             table, partition = _describe(checked, phase, group, shares)
             files[partition_file(phase.name, group, ".csv")] = File.of(table)
             files[partition_file(phase.name, group, ".json")] = File.of(_as_json(partition))
@@ -39,6 +43,7 @@ def _describe(checked: Checked, phase: Phase, group: str, shares: list[Share]) -
     trained = {source: cutter.numbers(pieces[key].cut) for source, key in keys.items()}
     held_out = {source: cutter.numbers(own.cut) for source, key in keys.items() if (own := pieces.get(f"{key}/own"))}
     labels = class_indexes(dataset) if dataset.classes else None
+    ids = id_indexes(dataset) if phase.data.split and phase.data.split.by else None
     table = io.BytesIO()
     table.write(b"participant,row,held_out\n")
     participants = []
@@ -53,7 +58,9 @@ def _describe(checked: Checked, phase: Phase, group: str, shares: list[Share]) -
         table.writelines(b"%d,%d,1\n" % (number, row) for row in held)
         counts = Counter(() if labels is None else labels[rows].tolist())
         classes = {dataset.classes[index]: counts[index] for index in sorted(counts)}
-        participants.append(ParticipantRows(number, len(rows), len(held), classes, share.worker))
+        # A member that several streams feed has a value from each.
+        value = None if ids is None else ", ".join(dataset.ids[index] for index in sorted(set(ids[rows].tolist())))
+        participants.append(ParticipantRows(number, len(rows), len(held), classes, share.worker, value))
     split = split_text(phase.data.split)
     summary = Partition(
         PARTITION_FORMAT, phase.name, group, phase.data.path, split, seed, dataset.classes, participants

@@ -38,6 +38,8 @@ class Piece:
         if any(order):
             seed = self.seed
             order += [cut.is_in_file_order, data.overlap, data.holdout if data.overlap else None]
+        if data.spared:
+            order += [data.spared, data.holdout]
         return short_hash([dataset.name, dataset.classes, data.classes, data.width, cut.start, cut.stop, order, seed])
 
     def describe(self) -> str:

@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 
 from orchestrator.compiler.experiment.holders import shares_by_group
+from orchestrator.compiler.experiment.share_sizes import share_sizes
 from orchestrator.datasets.cutting import Cutter
 from orchestrator.domain.experiment import Split
 from orchestrator.errors import SpecError
 from orchestrator.nerlnet.exp import read_exp, write_exp
+from orchestrator.runs.partition_files import partition_files
 from orchestrator.runs.pieces import Pieces
 from tests.support.experiments import stream
-from tests.support.partitions import ONE_SOURCE, PAIRED, compiled, federation, numbered, saved
+from tests.support.partitions import ONE_SOURCE, PAIRED, compiled, federation, numbered, saved, streamed
 
 LABELS = np.repeat([0, 1, 2], [40, 15, 6])
 TEST = {"type": "prediction", "rounds": None}
@@ -31,18 +33,11 @@ def joined(shares):
     return [row for share in shares for row in share]
 
 
-def streamed(checked, key):
-    """The numbers of the rows in a piece, by their first feature."""
-    piece = Pieces(checked, checked.experiment).by_key[key]
-    content = b"".join(Cutter(piece.feed.dataset, piece.seed).content(piece.cut))
-    return np.frombuffer(content, "<f4")[::3].astype(int).tolist()
-
-
 @pytest.mark.parametrize(
     ("keys", "data"),
     [
         ({}, {}),
-        ({"end": {"no_improvement": 2}}, {"holdout": 0.2, "shuffle": False}),
+        ({"end": {"no_improvement": 2}, "validation": "every_round"}, {"holdout": 0.2, "shuffle": False}),
         ({"split": {"shards": 2}}, {}),
         ({"split": {"dirichlet": 0.1}} | OWN, {"holdout": 0.2}),
     ],
@@ -106,6 +101,16 @@ def test_what_cannot_be_split_is_refused(space, group, phases, key, words):
         compiled(space, *phases)
     first = refusal.value.problems[0]
     assert first.key.endswith(key) and words in first.cause and first.fix
+
+
+def test_the_plan_tells_the_sizes_and_a_private_group_saves_none(space):
+    [sizes] = share_sizes(compiled(space, OWN))
+    assert sizes.describe() == (
+        "In p0, the split among 4 participants of fed is even. Rows to train on: 11 to 12, median 11. Held out: 4 each."
+    )
+    space.spec = federation(privacy={"clip": 1, "noise": 1, "delta": 1e-5})
+    space.spec["models"]["m"] = {"type": "nn", "layers": [2, 3], "loss": "cross_entropy"}
+    assert not partition_files(compiled(space, {}))
 
 
 def test_nothing_is_saved_of_a_file_on_a_device(space):

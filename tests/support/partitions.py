@@ -5,7 +5,9 @@ import json
 import numpy as np
 
 from orchestrator.compiler.build import check
+from orchestrator.datasets.cutting import Cutter
 from orchestrator.runs.partition_files import partition_files
+from orchestrator.runs.pieces import Pieces
 from orchestrator.spec.load import load_cluster
 from testbed.partitions import shares
 from tests.support.experiments import plan_experiment, stream, table
@@ -36,6 +38,13 @@ def compiled(workspace, *phases, data=None, **settings):
     phases = [{key: x for key, x in (usual | each).items() if x is not None} for each in phases]
     plan_experiment(workspace, *phases, data={"path": "rows.csv"} | (data or {}), **settings)
     return check(load_cluster(workspace.path), needs_data=True)
+
+
+def streamed(checked, key):
+    """The numbers of the rows in a piece, by their first feature."""
+    piece = Pieces(checked, checked.experiment).by_key[key]
+    content = b"".join(Cutter(piece.feed.dataset, piece.seed).content(piece.cut))
+    return np.frombuffer(content, "<f4")[::3].astype(int).tolist()
 
 
 def saved(workspace, checked, phase="p0", group="fed"):

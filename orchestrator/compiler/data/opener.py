@@ -8,13 +8,15 @@ from orchestrator.compiler.data.columns import Columns
 from orchestrator.compiler.data.description import describe_data, describe_unread_data, listed_classes
 from orchestrator.compiler.data.files import Content, DataFile, DataFiles, Remote
 from orchestrator.compiler.data.history import History
+from orchestrator.compiler.data.id_column import find_ids, without_ids
 from orchestrator.compiler.data.reading import plan_reading
 from orchestrator.compiler.data.sample_shapes import are_scrambled
+from orchestrator.datasets.columns import Headers, choose_labels
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.names import is_hidden, name_key
 from orchestrator.datasets.opening import open_headers
 from orchestrator.datasets.problem import DataError
-from orchestrator.datasets.reading import Reading
+from orchestrator.datasets.reading import Choice, Reading
 from orchestrator.domain import codes
 from orchestrator.domain.experiment import Data
 from orchestrator.domain.layers import shape_text
@@ -51,6 +53,8 @@ class DataOpener:
     history: History
     remote: Remote | None
     experiment_type: str | None
+    id_names: tuple[str, ...]  # the columns that any phase is split by
+    split_by: str | None = None  # the one that this data's phases are split by
     is_inherited: bool = False  # whether its keys on how to read are those of other data
     reference: Columns | None = None  # that other data's
     meaning: str | None = None  # what the labels are taken for, if that is settled
@@ -86,6 +90,7 @@ class DataOpener:
             headers = open_headers(self.document.resolve(self.spec.path), reading)
             if not headers:
                 return None
+            reading = without_ids(reading, headers, self.id_names)
             matcher = ColumnMatcher(self.spec.path, headers, reading, self._aliases, reference=None)
             return matcher.match([], is_inherited=False).columns
         except (DataError, OSError):
@@ -145,20 +150,36 @@ class DataOpener:
         reference = self.reference
         matches: dict[DataFile, Match] = {}
         for file, headers in reader.headers(files, reading).items():
-            origin = reader.origin(file)
-            if headers is None:
-                match = Match(reading, Columns(origin, features=(), labels=(), aliases=self._aliases), notes=())
-            else:
-                matcher = ColumnMatcher(origin, headers, reading, self._aliases, reference)
-                try:
-                    match = matcher.match(self.history.columns(file), self.is_inherited)
-                except DataError as error:
-                    reader.report(file, error)
-                    continue
+            try:
+                match = self._match_file(reader.origin(file), file, headers, reading, reference)
+            except DataError as error:
+                reader.report(file, error)
+                continue
+            if headers:
                 reference = reference or match.columns
             matches[file] = match
             self.history.add(file, match.columns)
         return matches if len(matches) == len(files) else None
+
+    def _match_file(
+        self, origin: str, file: DataFile, headers: Headers | None, reading: Reading, reference: Columns | None
+    ) -> Match:
+        """Raises DataError."""
+        ids = find_ids(self.split_by, headers, reading) if self.split_by and not file.source else None
+        if headers is None:
+            return Match(reading, Columns(origin, features=(), labels=(), aliases=self._aliases), notes=())
+        if ids and not reference:
+            # Left out without a word, a last column would make the one before it the label.
+            ids.require_unused(Choice((), choose_labels(headers, reading)))
+        reading = without_ids(reading, headers, self.id_names)
+        if ids and not ids.column.is_in_labels_file:
+            reading = replace(reading, ignore=(*reading.ignore, ids.name))
+        matcher = ColumnMatcher(origin, headers, reading, self._aliases, reference)
+        match = matcher.match(self.history.columns(file), self.is_inherited)
+        if not ids or not match.columns.choice:
+            return match
+        ids.require_unused(match.columns.choice)
+        return replace(match, reading=replace(match.reading, ids=ids.column))
 
     def _with_label_names(self, dataset: Dataset, columns: Columns) -> Dataset:
         """With the names that the spec gives its labels, or else those that its header is known to have."""

@@ -64,7 +64,7 @@ class PhaseData:
             document.report((*place, "path"), cause, "stream it from a source without `file`, or remove the path")
             return None
         models = models_of(self.cluster, phases)
-        opener = DataOpener(document, place, data, models, self.history, self.remote, self.spec.type)
+        opener = DataOpener(document, place, data, models, self.history, self.remote, self.spec.type, self._id_names())
         must_wait = False
         if is_inherited:
             if experiment_data:
@@ -73,6 +73,7 @@ class PhaseData:
             else:
                 reference = replace(opener, path=DATA, spec=self.spec.data).local_columns()
             opener = replace(opener, is_inherited=True, reference=reference)
+        opener = replace(opener, split_by=next(filter(None, map(_id_name, phases)), None))
         all_name_rows = all(stream.rows for phase in phases for stream in phase.streams)
         knows_rows = bool(data.rows) or (all_name_rows and not data.holdout)
         return opener.open(files, may_be_absent=knows_rows and not self.needs_files, must_wait=must_wait)
@@ -100,6 +101,7 @@ class PhaseData:
             history=history,
             remote=None,
             experiment_type=self.spec.type,
+            id_names=self._id_names(),
             meaning=_label_meaning(trained.data),
         )
         if not own.says_how_to_read:
@@ -111,6 +113,9 @@ class PhaseData:
             self.cluster.document.report(place, cause, fix)
             return None
         return opened
+
+    def _id_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, map(_id_name, self.cluster.phases))))
 
     def _effective_spec(self, phase: PhaseDraft) -> DataSpec:
         own = phase.spec.data
@@ -147,6 +152,10 @@ class PhaseData:
             cause = f"{opened.data.path} has new classes: {some(sorted(set(classes) - set(known)))}"
             self.cluster.document.report((*place, "path"), cause, "name them as they were in training")
         self.history.classes = classes
+
+
+def _id_name(phase: PhaseDraft) -> str | None:
+    return phase.spec.split.by if phase.spec.type == "training" else None
 
 
 def _label_meaning(data: Data) -> str:

@@ -21,14 +21,14 @@ class Share(NamedTuple):
 def shares_by_group(cluster: Cluster, phase: Phase) -> dict[str, list[Share]]:
     """In order of the participants, for the groups that draw rounds, and for everyone under a `split`.
 
-    It leaves out what must not be told: the rows of a file on a device, and those of a group with `privacy`.
+    It leaves out the rows of a file on a device, which must not be told.
     """
     if not phase.trains:
         return {}
     workers = cluster.workers()
     numbers = _numbers(workers, phase)
     found: dict[str, list[Share]] = {}
-    untold: set[str] = set()
+    without_shares: set[str] = set()
     for stream in phase.streams:
         source, fed = cluster.entities[stream.source], [workers[name] for name in stream.workers]
         if source.file or stream.rows <= 0:
@@ -44,11 +44,14 @@ def shares_by_group(cluster: Cluster, phase: Phase) -> dict[str, list[Share]]:
             group = worker.group
             name = group.name if group else LONE_WORKERS
             if is_dealt or any(each.group and each.group.traits.is_staged for each in fed):
-                untold.add(name)  # Nobody keeps rows for itself.
+                without_shares.add(name)
             elif phase.data.split or (group and group.draws_rounds(phase.rounds)):
                 found.setdefault(name, []).append(Share(numbers[worker.name], worker.name, source.name, *cut))
-    untold |= {worker.group.name for worker in workers.values() if worker.group and worker.group.privacy}
-    return {name: sorted(own, key=lambda share: share.participant) for name, own in found.items() if name not in untold}
+    return {
+        name: sorted(own, key=lambda share: share.participant)
+        for name, own in found.items()
+        if name not in without_shares
+    }
 
 
 def _numbers(workers: dict[str, Worker], phase: Phase) -> dict[str, int]:

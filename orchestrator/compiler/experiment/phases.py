@@ -11,6 +11,7 @@ from orchestrator.compiler.experiment.idle_keys import check_reading_keys, check
 from orchestrator.compiler.experiment.leaks import Leaks
 from orchestrator.compiler.experiment.model_fit import misfit_values, misfits
 from orchestrator.compiler.experiment.rows import Rows, Table
+from orchestrator.compiler.experiment.spared import spared_rows
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.domain import codes
 from orchestrator.domain.experiment import Data, Experiment, Phase, Stream
@@ -46,7 +47,7 @@ def compile_experiment(
     if any(draft.spec.validation_data and not validations[draft.spec.name] for draft in drafts):
         return None, {}
     check_reading_keys(cluster, spec, opened, validations)
-    tables = {place: _table(cluster, place, opened[place]) for place in opened}
+    tables = {place: _table(cluster, place, opened[place], spec.rows_seed) for place in opened}
     phases: list[Phase] = []
     for draft in drafts:
         phase = _phase(cluster, spec, draft, tables[place_of(draft)], validations[draft.spec.name])
@@ -101,13 +102,14 @@ def _feeds(cluster: Cluster, opened: dict[KeyPath, OpenedData], validations: dic
     return feeds
 
 
-def _table(cluster: Cluster, place: KeyPath, opened: OpenedData) -> Table:
+def _table(cluster: Cluster, place: KeyPath, opened: OpenedData, seed: int) -> Table:
     """Rows that are windows on one series share values with their neighbours, so their holdout is the file's end."""
     phases = [phase for phase in cluster.phases if place_of(phase) == place]
     data = opened.data
     steps = [_window_steps(model, data) for model in models_of(cluster, phases) if model.type in codes.SERIES_TYPES]
     if steps:
         data = replace(data, is_mixed=False, overlap=max(steps) + max(1, data.targets) - 1)
+    data = replace(data, spared=spared_rows(opened.datasets.get(None), data, seed))
     return Table(opened, data, tuple(phases))
 
 

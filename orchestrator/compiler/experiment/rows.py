@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.compiler.data.opener import OpenedData
 from orchestrator.compiler.experiment.shares import Portion, Shares
+from orchestrator.compiler.experiment.spared import spared_rows
 from orchestrator.domain.experiment import Data, SetAside, Stream
 from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft
 
@@ -99,7 +100,11 @@ class Rows:
             ranges.update(stream.rows or (0, self.data.training_stop(total)) for stream in readers)
             if phase.sets_rows_aside and readers:
                 is_needed = True
-        return SetAside(tuple(sorted(ranges))) if is_needed else None
+        if not is_needed:
+            return None
+        set_aside = SetAside(tuple(sorted(ranges)))
+        data = replace(self.data, split=None, set_aside=set_aside)
+        return replace(set_aside, spared=spared_rows(self._table.opened.datasets.get(None), data, self._seed))
 
     def _stream(self, draft: StreamDraft) -> Stream:
         source = self._cluster.entities[draft.source]
@@ -126,6 +131,9 @@ class Rows:
                 stream = replace(stream, left_out=stop - start - len(order.rows(start, stop)))
             if self._phase.sets_rows_aside:
                 stream = replace(stream, held=(0, len(order.validation)), holds_set_aside=True)
+                if stream.set_aside.spared and not len(order.validation):
+                    cause = "no row can be set aside to validate on, since each is some participant's last"
+                    self._document.report((*self._phase.path, "end"), cause, "name a file in `validation_data`")
         if self._phase.controls.validate and not self._phase.sets_rows_aside:
             stream = replace(stream, held=self._held(total, label))
         self._check(draft, stream, total, label)

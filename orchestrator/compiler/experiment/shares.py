@@ -4,10 +4,12 @@ import itertools
 from dataclasses import dataclass, replace
 
 from orchestrator.datasets.dataset import Dataset
+from orchestrator.datasets.problem import SplitError
 from orchestrator.domain.experiment import Data, SetAside, Split
 from orchestrator.domain.topology import splits_rows, target_of
 from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft
 from orchestrator.spec.document import KeyPath
+from orchestrator.wording import count, some
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Shares:
             rows=data.training_stop(data.rows or 0),
             alpha=spec.split.dirichlet,
             shards=spec.split.shards,
+            by=spec.split.by,
             holdout=spec.participant_holdout,
         )
         mistake = self._mistake(split, data, may_reorder)
@@ -52,10 +55,11 @@ class Shares:
     def divide(self, dataset: Dataset, data: Data, set_aside: SetAside | None, seed: int) -> dict[str, Portion]:
         """By source. Empty if the rows cannot be split as `data` says."""
         from orchestrator.datasets.pieces import PreparedData  # NumPy is slow to import
-        from orchestrator.datasets.splits import SplitError
 
         try:
+            self._require_share_for_each_id(dataset)
             order = PreparedData(dataset, replace(data, set_aside=set_aside), seed).order
+            self._require_rows_for_each_id(dataset, order.sizes)
         except SplitError as error:
             self._cluster.document.report(self._place_of_count(), error.cause, error.fix)
             return {}
@@ -63,10 +67,10 @@ class Shares:
         start, own_start = 0, sum(order.sizes)
         portions = {}
         for stream in self._phase.streams:
-            count = self._counts[stream.source]
-            shares, own = tuple(itertools.islice(sizes, count)), tuple(itertools.islice(own_sizes, count))
+            parts = self._counts[stream.source]
+            shares, own = tuple(itertools.islice(sizes, parts)), tuple(itertools.islice(own_sizes, parts))
             stop = start + sum(shares)
-            is_whole = count == 1 and not self._participants(stream)
+            is_whole = parts == 1 and not self._participants(stream)
             portions[stream.source] = Portion(start, stop, () if is_whole else shares, own_start if own else 0, own)
             start, own_start = stop, own_start + sum(own)
         return portions
@@ -80,9 +84,30 @@ class Shares:
 
         try:
             splits.require_rows(rows, participants)
-        except splits.SplitError as error:
+        except SplitError as error:
             self._cluster.document.report(self._place_of_count(), error.cause, error.fix)
         return tuple(splits.even_sizes(rows, participants).tolist())
+
+    def _require_share_for_each_id(self, dataset: Dataset) -> None:
+        column, parts = self._phase.spec.split.by, sum(self._counts.values())
+        if not column or len(dataset.ids) == parts:
+            return
+        first, *others = self._phase.streams
+        values = f"{count(len(dataset.ids), 'value')} ({some(repr(value[:40]) for value in dataset.ids)})"
+        there = (
+            f"there are {count(parts, 'participant')}"
+            if self._participants(first)
+            else f"the streams make {count(parts, 'share')}"
+        )
+        fix = f"give the group `participants: {len(dataset.ids)}`"
+        if others or not self._participants(first):
+            fix += " and one stream, or have as many members"
+        raise SplitError(f"the column '{column}' has {values}, and {there}", fix)
+
+    def _require_rows_for_each_id(self, dataset: Dataset, sizes: list[int]) -> None:
+        if 0 in sizes:
+            cause = f"no row of {dataset.ids[sizes.index(0)][:40]!r} is left, since a series holds out the file's end"
+            raise SplitError(cause, "sort the rows by time, or validate and test on another file")
 
     def _place_of_count(self) -> KeyPath:
         """The key that a wrong number of shares is reported at."""

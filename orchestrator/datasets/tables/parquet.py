@@ -67,7 +67,8 @@ class ParquetTable(Table):
                 cause = f"this list in {column.name} does not have the {width} numbers that the first has"
                 raise DataError(done + ragged[0] + 1, cause, "complete or delete the row", kind=Kind.RAGGED)
             return column.list.to_array(width).to_numpy()
-        if _is_numeric(column):
+        is_whole_decimal = isinstance(column.dtype, pl.Decimal) and not column.dtype.scale  # Such ids outgrow a float.
+        if _is_numeric(column) and not is_whole_decimal:
             return (column if column.dtype.is_integer() else column.cast(pl.Float64)).to_numpy()
         return column.cast(pl.String).fill_null("").to_numpy()
 

@@ -9,7 +9,7 @@ from typing import IO, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.datasets.cells import number
+from orchestrator.datasets.cells import CellError, number
 from orchestrator.datasets.problem import DataError, Kind, Note
 
 BLOCK_CELLS = 1 << 20
@@ -42,6 +42,11 @@ class Table(ABC):
 
     def line_of(self, row: int) -> int:
         return row + 1
+
+
+def fix_for(error: ValueError) -> str:
+    """For a cell that a converter refuses."""
+    return error.fix if isinstance(error, CellError) else CELL_FIX
 
 
 def open_binary(path: Path) -> IO[bytes]:
@@ -87,5 +92,5 @@ def _convert(cells: Cells, converter: Callable[[str], float], first_row: int, co
         except ValueError as error:
             line = first_row + int(firsts[index]) + 1
             kind = Kind.CELL if converter is number else Kind.LABEL
-            raise DataError(line, str(error), CELL_FIX, kind=kind, column=column + 1) from None
+            raise DataError(line, str(error), fix_for(error), kind=kind, column=column + 1) from None
     return values[places]

@@ -18,7 +18,7 @@ from orchestrator.datasets.reading import Reading
 from orchestrator.datasets.tables.layout import SAMPLE_LINES, Layout, detect
 from orchestrator.datasets.tables.lines import Line, all_lines, chunks, count_lines, is_filled, lines_of
 from orchestrator.datasets.tables.padding import padded
-from orchestrator.datasets.tables.table import BLOCK_CELLS, CELL_FIX, Converters, Matrix, Table
+from orchestrator.datasets.tables.table import BLOCK_CELLS, Converters, Matrix, Table, fix_for
 
 _PARSERS = 2  # each has all of Polars' threads; the second fills their pauses
 Parsed = tuple[Matrix, dict[int, pl.Series]]  # the numbers, and the columns that are left as text
@@ -135,7 +135,7 @@ class TextTable(Table):
                 row.append(converters.get(column, self._number)(cell))
             except ValueError as error:
                 kind = Kind.LABEL if column in converters else Kind.CELL
-                raise DataError(line, str(error), CELL_FIX, kind=kind, column=column + 1) from None
+                raise DataError(line, str(error), fix_for(error), kind=kind, column=column + 1) from None
         return row
 
     def _number(self, cell: str) -> float:

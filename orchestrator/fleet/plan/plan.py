@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 from orchestrator.agent.status import JOB
+from orchestrator.compiler.experiment.share_sizes import ShareSizes
 from orchestrator.compiler.exposure import Exposure
 from orchestrator.compiler.release.release import CERTIFICATE, Environment, Release, Unit
 from orchestrator.compiler.routes import Network, WeakPoint
@@ -62,6 +63,7 @@ class Plan(Tabular):
     unreachable: dict[str, Cause]
     exposures: list[Exposure]  # where the spec sends a source's own rows off its device
     obstacles: list[tuple[str, Cause]] = field(default_factory=list)  # a device, and why `up` would be refused there
+    shares: list[ShareSizes] = field(default_factory=list)
 
     @property
     def changes(self) -> list[Change]:
@@ -92,6 +94,7 @@ class Plan(Tabular):
             "files": list(self.files),
             "weak_points": [asdict(point) for point in self.weak_points()],
             "exposures": [asdict(exposure) for exposure in self.exposures],
+            "shares": [asdict(each) for each in self.shares],
             "unreachable": failures_to_json(self.unreachable.items()),
             "obstacles": failures_to_json(self.obstacles),
         }

@@ -4,6 +4,7 @@ import functools
 from dataclasses import replace
 
 from orchestrator.compiler.build import Checked
+from orchestrator.compiler.experiment.share_sizes import share_sizes
 from orchestrator.compiler.exposure import find_exposures
 from orchestrator.compiler.release.builder import ReleaseBuilder
 from orchestrator.compiler.release.keys import Keys
@@ -59,7 +60,8 @@ def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) ->
     ]
     groundwork = fleet.target.changes() + strays
     exposures = find_exposures(topology, checked.experiment)
-    return Plan(topology, checked.files(topology), keys.fingerprint, devices, groundwork, fleet.unreachable, exposures)
+    files, shares = checked.files(topology), share_sizes(checked)
+    return Plan(topology, files, keys.fingerprint, devices, groundwork, fleet.unreachable, exposures, shares=shares)
 
 
 def _whereabouts(device: str, fleet: Fleet) -> str:

@@ -18,6 +18,7 @@ from orchestrator.nerlnet.exp import read_exp
 from orchestrator.protocol.record import SCORE_KINDS, GroupRecord, PhaseRecord, RunRecord
 from orchestrator.results.figures import Curve, curves, shown
 from orchestrator.results.report.charts import COLOURS, Chart, Line, line_chart
+from orchestrator.results.report.partitions import ShownPartition, shown_partitions
 from orchestrator.wording import size
 
 _MEAN_POINTS = 150
@@ -118,6 +119,10 @@ def mean_curve(alike: list[Points]) -> Points:
     for x, y in itertools.chain(*alike):
         stretches[math.ceil(x / step)].append((x, y))
     return [(max(x for x, _ in own), sum(y for _, y in own) / len(own)) for _, own in sorted(stretches.items())]
+
+
+def partitions(run: ShownRun) -> list[ShownPartition]:
+    return shown_partitions(run.folder, [phase.name for phase in run.record.phases])
 
 
 def groups_with_traffic(record: RunRecord) -> list[tuple[str, str, GroupRecord]]:

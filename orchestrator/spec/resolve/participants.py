@@ -1,4 +1,4 @@
-"""Check that a training phase feeds its groups with `participants` in a way that can be split among them."""
+"""Check that streams bring rows that can be split among `participants`, or by a column."""
 
 from orchestrator.domain.topology import Group
 from orchestrator.spec.cluster import PhaseDraft, StreamDraft
@@ -20,6 +20,21 @@ def check_participants(document: Document, phase: PhaseDraft, entities: Entities
             document.report(phase.path, cause, "give the phase `rounds` in place of `epochs`")
         if mistake := _stream_mistake(group, streams, entities):
             document.report(streams[-1].path, *mistake)
+
+
+def check_id_columns(document: Document, phases: list[PhaseDraft], entities: Entities) -> None:
+    """The column decides which rows can be held out, for all the phases on one `data`."""
+    splitters = [phase for phase in phases if phase.spec.split.by and phase.spec.type == "training"]
+    for phase in splitters:
+        readers = [phase] if phase.spec.data else [each for each in phases if not each.spec.data]
+        sources = (entities.entities[stream.source] for each in readers for stream in each.streams)
+        first = next(each for each in readers if each in splitters).spec
+        if own := next((source for source in sources if source.file), None):
+            cause = f"this splits the experiment's file, and {own.name} reads its own `file` under the same `data`"
+            document.report((*phase.path, "split"), cause, "remove `split`, or stream from sources without `file`")
+        elif first.split.by != phase.spec.split.by:
+            cause = f"phase {first.name} splits the same data by '{first.split.by}'"
+            document.report((*phase.path, "split"), cause, "split both by one column")
 
 
 def _stream_mistake(group: Group, streams: list[StreamDraft], entities: Entities) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.aggregates import check_aggregates
 from orchestrator.spec.resolve.entities import Entities
 from orchestrator.spec.resolve.groups import check_optimizer
-from orchestrator.spec.resolve.participants import check_participants
+from orchestrator.spec.resolve.participants import check_id_columns, check_participants
 from orchestrator.spec.resolve.personal import check_personal_prediction
 from orchestrator.spec.resolve.rounds import check_rounds, check_source_epochs
 from orchestrator.spec.resolve.training import check_training, resolve_loss, resolve_optimizer
@@ -47,6 +47,7 @@ def resolve_phases(document: Document, experiment: ExperimentSpec, entities: Ent
         else:
             check_personal_prediction(document, draft, entities)
         phases.append(draft)
+    check_id_columns(document, phases, entities)
     # A phase or stream with a mistake may be the one that was meant to use a source's epochs.
     if len(document.problems) == problems_before and not document.damaged("experiment", "phases"):
         check_source_epochs(document, phases, entities)

@@ -131,14 +131,16 @@ class SplitSpec(Section):
     """The concentration: 0.1 gives each share few classes, and 100 nearly the same mix."""
     shards: int | None = Field(None, ge=1, le=1_000_000)
     """The rows are sorted by class and cut into shards, and each share gets this many."""
+    by: Text | None = None
+    """A column, by name or index. Each of its values is a participant, and it is no feature."""
 
     @property
     def is_even(self) -> bool:
-        return not (self.dirichlet or self.shards)
+        return not (self.dirichlet or self.shards or self.by)
 
 
 _SPLITS: dict[str, dict[str, float]] = {"even": {}, "dirichlet": {"dirichlet": 0.5}, "shards": {"shards": 2}}
-_HOW_TO_SPLIT = "write even, {dirichlet: 0.5} or {shards: 2}"
+_HOW_TO_SPLIT = "write even, {dirichlet: 0.5}, {shards: 2} or {by: COLUMN}"
 
 
 def _split(value: object) -> object:
