@@ -52,14 +52,16 @@ def test_long_numbers_in_parquet_and_a_column_beside_the_labels(space):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_holdout_and_validation_leave_every_value_a_row(space, seed):
+    owners = OWNERS + ["10"] * 60
+    space.write("rows.csv", frame(owners).write_csv())
     checked = compiled(
         space, BY | {"end": {"no_improvement": 1}, "validation": "every_round"}, TEST, data={"holdout": 0.5}, seed=seed
     )
     found = by_value(space, checked)
-    assert {value: {OWNERS[row] for row in rows} for value, rows in found.items()} == {each: {each} for each in IDS}
+    assert {value: {owners[row] for row in rows} for value, rows in found.items()} == {each: {each} for each in IDS}
     parts = [streamed(checked, key) for key in ("p0/s1", "p0/s1/held", "p1/s1")]
-    assert all(parts) and sorted(row for part in parts for row in part) == list(range(len(OWNERS)))
-    assert len(parts[2]) < len(OWNERS) / 2
+    assert all(parts) and sorted(row for part in parts for row in part) == list(range(len(owners)))
+    assert len(parts[2]) < len(owners) / 2
 
 
 def test_a_test_file_may_have_the_column_or_not(space):

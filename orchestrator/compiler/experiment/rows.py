@@ -131,8 +131,8 @@ class Rows:
                 stream = replace(stream, left_out=stop - start - len(order.rows(start, stop)))
             if self._phase.sets_rows_aside:
                 stream = replace(stream, held=(0, len(order.validation)), holds_set_aside=True)
-                if stream.set_aside.spared and not len(order.validation):
-                    cause = "no row can be set aside to validate on, since each is some participant's last"
+                if self.data.split and self.data.split.by and not len(order.validation):
+                    cause = "no row is set aside to validate on, since each one chosen is some participant's last"
                     self._document.report((*self._phase.path, "end"), cause, "name a file in `validation_data`")
         if self._phase.controls.validate and not self._phase.sets_rows_aside:
             stream = replace(stream, held=self._held(total, label))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from orchestrator.datasets.dataset import Dataset
 from orchestrator.datasets.problem import SplitError
 from orchestrator.domain.experiment import Data, SetAside, Split
-from orchestrator.domain.topology import splits_rows, target_of
+from orchestrator.domain.topology import Group, splits_rows, target_of
 from orchestrator.spec.cluster import Cluster, PhaseDraft, StreamDraft
 from orchestrator.spec.document import KeyPath
 from orchestrator.wording import count, some
@@ -111,13 +111,18 @@ class Shares:
 
     def _place_of_count(self) -> KeyPath:
         """The key that a wrong number of shares is reported at."""
-        groups = (self._workers[stream.workers[0]].group for stream in self._phase.streams)
-        if self._phase.spec.split.is_even and (group := next((x for x in groups if x and x.participants), None)):
+        group = next(filter(None, map(self._population, self._phase.streams)), None)
+        if group and self._phase.spec.split.is_even:
             return "groups", group.name, "participants"
         return *self._phase.path, "split"
 
+    def _population(self, stream: StreamDraft) -> Group | None:
+        """The group with `participants` that it feeds."""
+        groups = (self._workers[name].group for name in stream.workers)
+        return next((group for group in groups if group and group.participants), None)
+
     def _participants(self, stream: StreamDraft) -> int | None:
-        group = self._workers[stream.workers[0]].group
+        group = self._population(stream)
         return group.participants if group else None
 
     def _count(self, stream: StreamDraft) -> int:

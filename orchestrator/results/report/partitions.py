@@ -9,7 +9,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from orchestrator.domain.codec import from_json
-from orchestrator.errors import DeployError
+from orchestrator.errors import DeployError, UsageError
 from orchestrator.protocol.partitions import LONE_WORKERS, PARTITION_FORMAT, ParticipantRows, Partition, partition_file
 from orchestrator.wording import Extent, count
 
@@ -53,7 +53,7 @@ def _read(path: Path) -> Partition:
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] > PARTITION_FORMAT:
-            raise DeployError(f"{path} is from a later release of deploy. Upgrade to report on this run.")
+            raise UsageError(f"{path} is from a later release of deploy. Upgrade to report on this run.")
         return from_json(Partition, fields)
     except (ValueError, TypeError, KeyError):
         raise DeployError(
