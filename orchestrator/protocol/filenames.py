@@ -44,6 +44,11 @@ def history_file(phase: str, team: str) -> str:
     return f"checkpoints/{phase}/{team}/history.jsonl"
 
 
+def draws_file(phase: str, group: str) -> str:
+    """Which of the group's `participants` trained in each round."""
+    return f"draws/{phase}/{group}.csv"
+
+
 def iteration_of(name: str) -> int | None:
     """That of a checkpoint, from the name of its file."""
     match = re.fullmatch(r"(?:latest-)?(\d+)\.safetensors", name)

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from orchestrator.domain.schedule import divide_up
 
+# A checkpoint stacks the participants' tensors of one name, beside their numbers. The first number precedes the name.
+STACK_VALUES, STACK_NUMBERS = "values/", "numbers/"
+
 
 class Drawn(NamedTuple):
     """A participant that a member is to run."""

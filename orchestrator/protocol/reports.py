@@ -93,6 +93,13 @@ class GroupFinished(Report):
     attendees: Attendees | None
 
 
+@dataclass(frozen=True)
+class Draws(Report):
+    """From the server of a group with `participants`, before each checkpoint and at the end."""
+
+    rounds: dict[int, list[int]]  # who trained in each round since its last such report
+
+
 class AtCheck(Report):
     pass
 

@@ -79,6 +79,9 @@ def _from_documents(
     if experiment.rows_seed != experiment.seed:
         settings["the partition's seed"] = experiment.rows_seed
     own: dict[str, object] = {}
+    # Which members run a group's `participants` decides nothing.
+    workers = (worker for entity in entities.values() for worker in entity.workers if not worker.is_server)
+    stands_for = {each.name: each.group.name for each in workers if each.group and each.group.participants}
     for phase in experiment.phases:
         data = phase.data
         names_validation = phase.name in drafts and drafts[phase.name].spec.validation_rows
@@ -93,12 +96,16 @@ def _from_documents(
             rows = (stream.start, stream.stop) if draft and draft.rows else None
             epochs = stream.epochs if draft and draft.epochs else None
             for name in stream.workers:
-                part = f"the stream from {stream.source} to {name} in phase {phase.name}"
+                part = f"the stream from {stream.source} to {stands_for.get(name, name)} in phase {phase.name}"
                 own[part] = entities[stream.source].policy, rows, epochs
+    streamed = {name for phase in experiment.phases for stream in phase.streams for name in stream.workers}
     for entity in entities.values():
         for worker in entity.workers:
             own[f"the model {worker.model.name}"] = worker.model
-            own[f"the worker {worker.name}"] = worker.model.name, worker.weights_name, worker.rank
+            if worker.name in stands_for:
+                own[f"the members' model in {worker.weights_name}"] = worker.model.name
+            elif not stands_for or worker.group or worker.name in streamed:  # An idle one may have been a member.
+                own[f"the worker {worker.name}"] = worker.model.name, worker.weights_name, worker.rank
             if worker.group:
                 # A run that a lost member has ended can go on with `min_members` added.
                 own[f"the group {worker.group.name}"] = replace(worker.group, min_members=None)

@@ -10,6 +10,7 @@ from orchestrator.errors import UsageError
 from orchestrator.protocol.filenames import (
     PREDICTIONS_FOLDER,
     checkpoint_file,
+    draws_file,
     history_file,
     iteration_of,
     own_scores_file,
@@ -84,6 +85,8 @@ def resumed(earlier: RunResult, checked: Checked) -> Start:
         for path in folder.glob(partition_file(phase, "*", ".*")):  # The new run may have other members.
             start.inherit(path, folder)
         for path in folder.glob(own_scores_file(phase, "*")):
+            start.inherit(path, folder)
+        for path in folder.glob(draws_file(phase, "*")):
             start.inherit(path, folder)
         for path in sorted(folder.glob(checkpoint_file(phase, "*"))):
             read_notes(path)  # for its complaints about damage

@@ -56,6 +56,7 @@ class Coordinator:
         self.finished: set[str] = set()
         self.at_check: set[str] = set()
         self.behind: set[str] = set()  # those that have missed turns, and have not been told yet
+        self.unreported_draws: dict[int, list[int]] = {}  # the participants of each round, if the run keeps them
         self.now = 0.0
         self.is_check_due = False
         self.has_started = False  # whether all starters have come as far as the first barrier

@@ -15,6 +15,8 @@ from orchestrator.runtime.aggregation.rounds import RoundCoordinator
 from orchestrator.runtime.aggregation.selector import Selector
 from orchestrator.runtime.host import RuntimeFault
 
+MOST_DRAWS = 1_000_000  # that the run's folder lists for a phase. The main server holds them all until its end.
+
 
 class Pushed(NamedTuple):
     member: str
@@ -29,7 +31,9 @@ class PopulationCoordinator(RoundCoordinator):
         self, group: Group, order: TeamOrder, saved: ServerState, shards: Shards, selector: Selector | None = None
     ) -> None:
         super().__init__(group, order, saved, shards, selector)
-        assert order.population
+        assert order.population and order.rounds
+        draws = order.rounds.count * group.fraction * order.population.count
+        self._lists_draws = not group.privacy and draws <= MOST_DRAWS
         self._population = order.population
         self._dealer = Dealer(order.population, order.members, saved.keepers)
         self._rounds_of = dict(saved.rounds_of)  # each participant that has trained
@@ -74,9 +78,13 @@ class PopulationCoordinator(RoundCoordinator):
         return [Contribution(member, push.upload, push.weight, is_collected=is_in) for member, push, is_in in pushed]
 
     def apply(self, matrix: str, pushes: dict[str, Push], contributions: list[Contribution]) -> None:
+        trained: list[int] = []
         for member, push, _ in self._pushed():
             self._count(push)
             self._dealer.note_state(member, push.with_state)
+            trained += push.participants if push.iterations else ()
+        if trained and self._lists_draws:
+            self.unreported_draws[self.progress.round + 1] = sorted(trained)
         self._dealt, self._earlier = {}, []
         super().apply(matrix, pushes, contributions)
 

@@ -99,11 +99,17 @@ class FirstServer:
             )
             if not is_mid_round:
                 conversation.status.group = coordinator.status()
+        self._report_draws(coordinator)
         conversation.send(
             conversation.leader, reports.GroupFinished(coordinator.status(), coordinator.attendance.attendees())
         )
         while True:  # Members may still pull, and the last check may ask for a checkpoint.
             self._on_message(coordinator, conversation.take(aggregation.ToServer))
+
+    def _report_draws(self, coordinator: Coordinator) -> None:
+        if coordinator.unreported_draws:
+            self._conversation.send(self._conversation.leader, reports.Draws(coordinator.unreported_draws))
+            coordinator.unreported_draws = {}
 
     def _seconds_to_wait(self, coordinator: Coordinator) -> float:
         longest = GATE_SECONDS if self._gate.has_queue else IDLE_SECONDS
@@ -116,6 +122,7 @@ class FirstServer:
             self._gate.forget(message.member)
             coordinator.on_left(message.member, message.generation)
         elif isinstance(message, aggregation.SaveServers):
+            self._report_draws(coordinator)
             coordinator.save(message.storage)
         elif sender not in coordinator.order.members:
             return

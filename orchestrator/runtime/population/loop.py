@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -17,6 +17,7 @@ from orchestrator.runtime.population.saved_states import stacked, unstacked
 from orchestrator.runtime.population.shares import LocalShares, RemoteShares, Shares
 from orchestrator.runtime.row_file import RowFile
 from orchestrator.runtime.task import Task
+from orchestrator.runtime.worker.hook_statistics import HeldRows
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.trigger_checks import TriggerChecks
 
@@ -49,6 +50,18 @@ class PopulationLoop:
         if checks.has_final_check:
             is_edited |= self._has_edited_personal
             checks.attend(is_automatic=False, attendees=member.finishers, is_final=True, is_edited=is_edited)
+
+    def rows_to_measure(self) -> Iterator[HeldRows]:
+        """Before training. What the hooks of these participants remember is thrown away."""
+        size = self._population.batch_size
+        with self._open_shares() as shares:
+            common = Common(self._member, shares, self._task_class, traces=None, single_rows=None)
+            numbers = self._homed_here(self._participant.team.starters)
+            shares.expect(numbers)
+            for number in numbers:
+                guest, rows = Guest(common, Drawn(number, rounds=0)), range(self._population.shares[number])
+                payloads = (shares.read(number, rows[start : start + size]) for start in rows[::size])
+                yield HeldRows(guest.participant.seed, payloads, guest.reader.decode)
 
     def save(self) -> Tensors:
         return stacked(self._saved | {number: guest.save() for number, guest in self._guests.items()})
@@ -84,12 +97,10 @@ class PopulationLoop:
 
     def _finish_own_loops(self) -> Iterator[Outgoing]:
         """As on members, `train` runs to its end even for those that were never drawn."""
-        member, name = self._member, self._participant.worker.name
+        member = self._member
         if self._has_read:
             member.require_training()
-        for number in range(self._population.count):
-            if home_of(number, self._participant.team.members) != name:
-                continue
+        for number in self._homed_here(self._participant.team.members):
             guest, outgoing = self._guest(Drawn(number, rounds=0)), None
             assert isinstance(guest, LoopingGuest)
             with _naming(number), guest.on_model():
@@ -102,6 +113,10 @@ class PopulationLoop:
             if outgoing:
                 yield outgoing
         member.weights.load({})
+
+    def _homed_here(self, members: Sequence[str]) -> list[int]:
+        name = self._participant.worker.name
+        return [number for number in range(self._population.count) if home_of(number, members) == name]
 
     def _guest(self, drawn: Drawn) -> Guest:
         if drawn.number in self._guests:

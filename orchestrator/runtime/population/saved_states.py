@@ -2,10 +2,9 @@
 
 import torch
 
+from orchestrator.protocol.population import STACK_NUMBERS, STACK_VALUES
 from orchestrator.protocol.tensor_files import under
 from orchestrator.runtime.optimizers.first_order import Tensors
-
-_NUMBERS, _VALUES = "numbers/", "values/"
 
 
 def stacked(states: dict[int, Tensors]) -> Tensors:
@@ -17,14 +16,14 @@ def stacked(states: dict[int, Tensors]) -> Tensors:
     tensors = {}
     for (name, _, _), numbers in kinds.items():
         key = f"{numbers[0]}/{name}"  # It is unique among all members' stacks.
-        tensors[_NUMBERS + key] = torch.tensor(numbers)
-        tensors[_VALUES + key] = torch.stack([states[number][name].detach().cpu() for number in numbers])
+        tensors[STACK_NUMBERS + key] = torch.tensor(numbers)
+        tensors[STACK_VALUES + key] = torch.stack([states[number][name].detach().cpu() for number in numbers])
     return tensors
 
 
 def unstacked(tensors: Tensors) -> dict[int, Tensors]:
     states: dict[int, Tensors] = {}
-    for key, numbers in under(_NUMBERS, tensors).items():
-        for number, tensor in zip(numbers.tolist(), tensors[_VALUES + key], strict=True):
+    for key, numbers in under(STACK_NUMBERS, tensors).items():
+        for number, tensor in zip(numbers.tolist(), tensors[STACK_VALUES + key], strict=True):
             states.setdefault(number, {})[key.partition("/")[2]] = tensor
     return states

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from orchestrator.domain.experiment import Phase
 from orchestrator.domain.triggers import Progress
-from orchestrator.protocol.filenames import checkpoint_file, history_file, latest_file
+from orchestrator.protocol.filenames import checkpoint_file, draws_file, history_file, latest_file
 from orchestrator.protocol.message import Received
 from orchestrator.protocol.reports import AtCheck, MemberSaved, ServerSaved
 from orchestrator.protocol.tensor_files import Stored, data_notes, pack, prefixed, under, unpack
@@ -14,6 +14,7 @@ from orchestrator.runtime.server.checkpoint import BEST, Checkpoint, as_checkpoi
 from orchestrator.runtime.server.checkpoint_notes import CheckpointNotes
 from orchestrator.runtime.server.control_state import ControlState
 from orchestrator.runtime.server.history import History, Line
+from orchestrator.runtime.server.rehoming import rehomed
 from orchestrator.runtime.server.reposition import fitted_to
 from orchestrator.runtime.server.run import Run
 from orchestrator.runtime.server.teams import Team
@@ -77,6 +78,12 @@ class CheckpointKeeper:
                 self._note_optimizer_files()
             self._sent = time.monotonic()
 
+    def store_draws(self) -> None:
+        """At the end of the phase."""
+        if draws := self.history.draws:
+            lines = "".join(f"{number},{each}\n" for number in sorted(draws) for each in draws[number])
+            self._reporter.store(draws_file(self._phase.name, self._team.name), f"round,participant\n{lines}".encode())
+
     def _resume(self, checkpoint: Checkpoint, history: bytes) -> None:
         wanted = checkpoint.notes.history_lines
         lines = history.splitlines(keepends=True)
@@ -87,7 +94,10 @@ class CheckpointKeeper:
             )
         self.history = History(lines, wanted)
         self.history.add(Line(checkpoint.validations))
-        self.latest = replace(checkpoint, notes=fitted_to(self._team, checkpoint.notes, self.history))
+        if self._team.population:
+            self.latest = rehomed(checkpoint, self._team, self.history)
+        else:
+            self.latest = replace(checkpoint, notes=fitted_to(self._team, checkpoint.notes, self.history))
         self.history.commit()
         self._note_optimizer_files()
 

@@ -19,6 +19,7 @@ EpochLosses = dict[int, LossSum]
 class Line:
     validations: list[Validation] = field(default_factory=list)
     losses: dict[str, EpochLosses] = field(default_factory=dict)  # by member
+    draws: dict[int, list[int]] = field(default_factory=dict)  # the `participants` that trained in each round
     repeats_from: int | None = None  # The earlier losses of this epoch and later ones no longer count.
     follows: int | None = None  # Only so many of the earlier lines count, since a run resumed from that point.
 
@@ -39,6 +40,7 @@ class History:
         """Forget what has come since the last `commit`."""
         self.validations: list[Validation] = []
         self.losses: dict[str, EpochLosses] = {}
+        self.draws: dict[int, list[int]] = {}
         self._new = Line()
         newest_first, count = [], len(self._lines)
         while count:
@@ -54,6 +56,7 @@ class History:
             self.commit()
             self._new.repeats_from = line.repeats_from
         self._new.validations += line.validations
+        self._new.draws |= line.draws
         for member, losses in line.losses.items():
             _add_losses(self._new.losses.setdefault(member, {}), losses)
 
@@ -77,6 +80,7 @@ class History:
             for member, losses in self.losses.items():
                 self.losses[member] = {epoch: each for epoch, each in losses.items() if epoch < line.repeats_from}
         self.validations += line.validations
+        self.draws |= line.draws
         for member, losses in line.losses.items():
             _add_losses(self.losses.setdefault(member, {}), losses)
 

@@ -14,6 +14,7 @@ from orchestrator.protocol.tensor_files import pack, unpack
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.server.absence import advice_on_absence
 from orchestrator.runtime.server.checkpoint_keeper import CheckpointKeeper
+from orchestrator.runtime.server.history import Line
 from orchestrator.runtime.server.liveness import restarted
 from orchestrator.runtime.server.orders import PhaseOrders, TeamOrders
 from orchestrator.runtime.server.preparation import Preparation
@@ -99,6 +100,8 @@ class TeamDriver:
             self._run.reporter.store(name, bytes(received.payload))
         elif isinstance(report, reports.LatestWeights):
             self.keeper.keep_weights(report.progress, unpack(received.payload)[0])
+        elif isinstance(report, reports.Draws):
+            self.keeper.history.add(Line(draws=report.rounds))
         elif isinstance(report, reports.MemberResult):
             self.results[sender] = report
         elif isinstance(report, reports.GroupFinished):
@@ -180,6 +183,7 @@ class TeamDriver:
                 self._leadership.send(name, FetchWeights())
         if all(name in self._final_files for name in self._holders):
             self.weights = self._joined([self._final_files.pop(name) for name in self._holders])
+            self.keeper.store_draws()
             self.stage = Stage.DONE
 
     def _joined(self, files: list[bytes]) -> bytes:

@@ -3,8 +3,9 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from orchestrator.protocol.message import Message
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch, from_rows
 from orchestrator.runtime.learning.initial import set_statistics
-from orchestrator.runtime.learning.random_state import reseed
+from orchestrator.runtime.learning.random_state import reseed_quickly
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.statistics import MIN_ROWS
 from orchestrator.statistics.disclosure import disclosed
@@ -35,11 +36,27 @@ class HookMeasurement(Message):
     measured: Measurement | None
 
 
-def fit_to_hooks(participant: Participant, decode: Callable[[bytearray], Batch], loaded: set[str]) -> Fit | None:
+class HeldRows(NamedTuple):
+    """One participant's rows, with hooks of its own."""
+
+    seed: str
+    payloads: Iterable[bytearray]
+    decode: Callable[[bytearray], Batch]
+
+
+RowsToMeasure = Callable[[], Iterator[HeldRows]]
+
+
+def rows_of_member(participant: Participant, decode: Callable[[bytearray], Batch]) -> Iterator[HeldRows]:
+    payloads = map(participant.reader.lanes.fetch, participant.order.statistics or ())
+    yield HeldRows(participant.seed, itertools.chain.from_iterable(payloads), decode)
+
+
+def fit_to_hooks(participant: Participant, rows: RowsToMeasure, loaded: set[str]) -> Fit | None:
     """Sets the model's buffers, except those that were `loaded` with the weights. Returns what the loss needs."""
     log, state = copy.deepcopy(participant.log.state), dict(participant.state)
     try:
-        own = HookedRows(participant, decode).measure()
+        own = HookedRows(participant, rows).measure()
     except Exception as error:
         vars(error)["__notes__"] = [_WHY_EARLY]
         raise
@@ -56,8 +73,8 @@ def fit_to_hooks(participant: Participant, decode: Callable[[bytearray], Batch],
 
 
 class HookedRows:
-    def __init__(self, participant: Participant, decode: Callable[[bytearray], Batch]) -> None:
-        self._participant, self._decode, self._data = participant, decode, participant.order.team.phase.data
+    def __init__(self, participant: Participant, rows: RowsToMeasure) -> None:
+        self._participant, self._rows, self._data = participant, rows, participant.order.team.phase.data
         self._is_unchanged = not self._data.is_raw
         self._features = 0
         self._classes: Counter[int] = Counter()
@@ -73,15 +90,14 @@ class HookedRows:
 
     def _blocks(self) -> Iterator[NDArray[np.float32]]:
         """Each pass gives the same rows, even if the hooks draw at random."""
-        participant, model = self._participant, self._participant.worker.model
-        team = participant.order.team
-        reseed(f"{team.seed}/{team.phase.name}/{participant.worker.name}/statistics")
+        model = self._participant.worker.model
         self._classes.clear()
-        for request in participant.order.statistics or ():
-            for payload in participant.reader.lanes.fetch(request):
+        for seed, payloads, decode in self._rows():
+            reseed_quickly(f"{seed}/statistics", self._participant.learner.device, everything=True)
+            for payload in payloads:
                 sent = None if self._data.is_raw else from_rows(payload.copy(), self._data)
                 with torch.no_grad():
-                    batch = self._decode(payload).to("cpu")
+                    batch = decode(payload).to("cpu")
                 self._is_unchanged = self._is_unchanged and sent is not None and _is_same(sent, batch)
                 features, labels = (part.reshape(len(part), part[0].numel()) for part in batch)
                 if not model.layers and model.predicts != codes.INPUTS:

@@ -28,7 +28,7 @@ from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.user_code import UserCode
 from orchestrator.runtime.worker.choice import strategy_for
 from orchestrator.runtime.worker.ending import Ending
-from orchestrator.runtime.worker.hook_statistics import fit_to_hooks
+from orchestrator.runtime.worker.hook_statistics import RowsToMeasure, fit_to_hooks, rows_of_member
 from orchestrator.runtime.worker.lanes import Lanes
 from orchestrator.runtime.worker.member_checkpoint import MemberCheckpoint
 from orchestrator.runtime.worker.participant import Participant
@@ -72,9 +72,7 @@ class PhaseWorker:
         participant = self._new_participant(conversation, order, strategy, task)
         saved = from_file(saved_tensors)
         notes = self._start_from_weights(participant, strategy, task, saved)
-        population = None
-        if isinstance(strategy, PopulationMember):
-            population = PopulationLoop(self._host, strategy, self._code.task_class(order.worker.model))
+        population = self._population_loop(strategy)
         checkpoint = MemberCheckpoint(participant, strategy, population)
         checks = strategy.checks = TriggerChecks(participant, strategy, task, checkpoint)
         reseed(participant.seed)
@@ -177,15 +175,26 @@ class PhaseWorker:
             notes.pop("loss_statistics", None)
             measured = order.loss_statistics
             if not order.is_late:
-                measuring = self._new_task(order)  # Whatever this other one's hooks remember is thrown away.
-                measuring.context = task.context
-                hooks = functools.partial(decode, measuring, participant, strategy, None)
-                measured = fit_to_hooks(participant, hooks, loaded=set(own))
+                measured = fit_to_hooks(participant, self._rows_to_measure(strategy, task), loaded=set(own))
             if measured:
                 notes["loss_statistics"] = measured
         if "loss_statistics" in notes:
             participant.own_learner.objective.use_statistics(notes["loss_statistics"])
         return notes
+
+    def _population_loop(self, strategy: Strategy) -> PopulationLoop | None:
+        if not isinstance(strategy, PopulationMember):
+            return None
+        return PopulationLoop(self._host, strategy, self._code.task_class(strategy.participant.order.worker.model))
+
+    def _rows_to_measure(self, strategy: Strategy, task: Task) -> RowsToMeasure:
+        if population := self._population_loop(strategy):
+            return population.rows_to_measure
+        participant = strategy.participant
+        measuring = self._new_task(participant.order)  # Whatever this other one's hooks remember is thrown away.
+        measuring.context = task.context
+        hooks = functools.partial(decode, measuring, participant, strategy, None)
+        return functools.partial(rows_of_member, participant, hooks)
 
 
 def _result(participant: Participant, strategy: Strategy, vote: reports.VoteResult | None) -> reports.MemberResult:
