@@ -3,12 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__all__ = ["DeployError", "Project", "RunHandle", "RunResult", "describe_data", "import_spec", "write_report"]
+__all__ = [
+    "DeployError",
+    "Project",
+    "RunHandle",
+    "RunResult",
+    "SweepResult",
+    "compare_runs",
+    "describe_data",
+    "import_spec",
+    "write_report",
+]
 _MODULES = {
     "DeployError": "errors",
     "Project": "project",
     "RunHandle": "runs.handle",
     "RunResult": "results.record",
+    "SweepResult": "results.study.sweep_result",
+    "compare_runs": "results.study.gathering",
     "describe_data": "api.describe",
     "import_spec": "importer.translate",
     "write_report": "results.report.page",
@@ -21,6 +33,8 @@ if TYPE_CHECKING:
     from orchestrator.project import Project
     from orchestrator.results.record import RunResult
     from orchestrator.results.report.page import write_report
+    from orchestrator.results.study.gathering import compare_runs
+    from orchestrator.results.study.sweep_result import SweepResult
     from orchestrator.runs.handle import RunHandle
 else:
 

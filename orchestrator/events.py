@@ -28,5 +28,8 @@ class Events:
 
     def output(self, device: str, text: str) -> None: ...
 
+    def trial(self, number: int, total: int, name: str) -> None:
+        """A sweep starts one of its runs."""
+
     def phases(self, phases: list[dict[str, Any]]) -> None:
         """Those that have ended, as the record has them, and then the one in progress."""

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from orchestrator.fleet.inspect.status import Status
     from orchestrator.fleet.plan.plan import Plan
     from orchestrator.results.record import RunResult
+    from orchestrator.results.study.sweep_result import SweepResult
     from orchestrator.runs.handle import Connect, RunHandle
     from orchestrator.runs.listing import RunList
 
@@ -244,6 +245,40 @@ class Project:
         with self._started(read_settings(set), resume, without, wait) as (following, run, connect):
             return following.handle(run, connect)
 
+    def sweep(
+        self,
+        set: GivenSettings | None = None,
+        *,
+        seeds: int | None = None,
+        sample: int | None = None,
+        sample_seed: int | None = None,
+        out: File | None = None,
+        fresh: bool = False,
+        without: Names | None = None,
+        wait: float = 0,
+    ) -> SweepResult:
+        """Run each combination of the values in `set`, or a `sample` of them, with so many `seeds`.
+
+        Trials that an earlier call completed are kept. If any is not complete at the end, `ok` is false.
+        """
+        from orchestrator.api.sweeping import Sweeper, SweepOptions
+        from orchestrator.api.trial_checks import refuse_keys_of_up
+        from orchestrator.spec.grid import read_grid
+
+        grid = read_grid(set, seeds, sample, sample_seed)
+        refuse_keys_of_up(grid)
+        # Neither an edit of the spec nor a `down` may move the later trials elsewhere.
+        origin = self._origin.frozen()
+        choices = _same_devices(self._select(settings=grid.combinations[0], without=without))
+        return Sweeper(
+            grid,
+            SweepOptions(Path(out) if out else None, fresh, wait),
+            lambda settings: select(origin, replace(choices, settings=settings), self._credentials),
+            lambda chosen: self._check(chosen, to_run=True),
+            self._events,
+            self._note_run,
+        ).perform()
+
     def attach(self) -> RunHandle:
         """The handle of the run in progress, or else of the latest that a device has, whoever started it."""
         from orchestrator.api.following import Following
@@ -259,9 +294,7 @@ class Project:
 
         chosen = self._select(without=None)
         with chosen.fleet() as fleet:
-            following = Following(chosen, fleet, self._events)
-            run = following.in_progress()
-            return following.handle(run, lambda: contextlib.nullcontext(fleet)).cancel() if run else None
+            return Following(chosen, fleet, self._events).cancel()
 
     def list_runs(self) -> RunList:
         """The cluster's runs in brief, with the one in progress and those that only a device has."""
@@ -394,8 +427,7 @@ class Project:
 
     def _connector(self, chosen: Selection) -> Connect:
         """Each fleet gets a target of its own, since closing one hangs up its target's shared connections."""
-        overlay = chosen.cluster.overlay.path.absolute() if chosen.cluster.overlay else None
-        choices = Choices(chosen.target.name, overlay, without=chosen.cluster.left_out)
+        choices = _same_devices(chosen)
         # The handle goes on working if the spec is edited meanwhile.
         origin = SpecOrigin(self.spec.absolute(), chosen.cluster.document.text)
         return lambda: select(origin, choices, self._credentials).fleet()
@@ -462,3 +494,8 @@ class Project:
         for text in (*checked.warnings(), *warnings_of_secrets(chosen.cluster)):
             self._warn(text)
         return checked
+
+
+def _same_devices(chosen: Selection) -> Choices:
+    overlay = chosen.cluster.overlay.path.absolute() if chosen.cluster.overlay else None
+    return Choices(chosen.target.name, overlay, without=chosen.cluster.left_out)

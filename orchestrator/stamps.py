@@ -1,17 +1,25 @@
-"""A file that a verb writes for the user ends in a comment with its checksum. Only such a file is ever replaced."""
+"""A file that a verb writes for the user ends in a comment with its checksum. Only such a file is ever replaced.
 
+Where the format has no comments, as in CSV, the checksum is in a list beside the file.
+"""
+
+import functools
 import hashlib
+import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from orchestrator.errors import UsageError
-from orchestrator.storage import write_whole
+from orchestrator.storage import json_bytes, write_whole
+from orchestrator.stored_formats import require_known_format
 
 HASH_COMMENT = "# {}"
 MARKUP_COMMENT = "<!-- {} -->"
 MERMAID_COMMENT = "%% {}"
+LIST_FILE = ".report-checksums.json"
+LIST_FORMAT = 1
 
 
 def write_stamped(
@@ -28,6 +36,32 @@ def write_stamped(
     write_whole(path, [content, _stamp(content, writer, comment)])
 
 
+def write_listed(folder: Path, files: Mapping[str, bytes], writer: str) -> None:
+    """Nothing is written unless all can be."""
+    listed = require_listed(folder, files, writer)
+    for name, content in files.items():
+        # The list comes first and keeps the old checksum, so a file is known wherever this process is killed.
+        path = folder / name
+        listed[name] = [_checksum(content), *([_checksum(path.read_bytes())] if path.exists() else [])]
+    write_whole(folder / LIST_FILE, [json_bytes({"format": LIST_FORMAT, "files": listed})])
+    for name, content in files.items():
+        write_whole(folder / name, [content])
+
+
+def require_listed(folder: Path, names: Iterable[str], writer: str) -> dict[str, list[str]]:
+    """Returns the folder's list: the checksums that each file may have."""
+    path = folder / LIST_FILE
+    try:
+        content = json.loads(path.read_bytes())
+        require_known_format(path, content["format"], LIST_FORMAT)
+        listed = {name: list(checksums) for name, checksums in dict(content["files"]).items()}
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        listed = {}  # Without a list, every file is the user's.
+    for name in names:
+        require_replaceable(folder / name, writer, functools.partial(_is_among, listed.get(name, [])))
+    return listed
+
+
 def require_replaceable(path: Path, writer: str, is_ours: Callable[[bytes], bool]) -> None:
     """An empty file, as from mktemp, holds nothing to lose."""
     if not os.path.lexists(path):
@@ -40,9 +74,16 @@ def require_replaceable(path: Path, writer: str, is_ours: Callable[[bytes], bool
     )
 
 
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _is_among(checksums: list[str], content: bytes) -> bool:
+    return _checksum(content) in checksums
+
+
 def _stamp(content: bytes, writer: str, comment: str) -> bytes:
-    checksum = hashlib.sha256(content).hexdigest()[:16]
-    return comment.format(f"Written by {writer}, checksum {checksum}").encode() + b"\n"
+    return comment.format(f"Written by {writer}, checksum {_checksum(content)}").encode() + b"\n"
 
 
 def _has_intact_stamp(found: bytes, writer: str) -> bool:

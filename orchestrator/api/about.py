@@ -1,10 +1,16 @@
 """The first fields of a new run's record."""
 
+import functools
 from importlib import metadata
 
 from orchestrator.api.selection import Selection
 from orchestrator.protocol.record import RunAbout
 from orchestrator.results.record import new_run_name
+
+
+@functools.cache
+def deploy_version() -> str:
+    return metadata.version("deploy-orchestrator")
 
 
 def about_new_run(chosen: Selection) -> RunAbout:
@@ -14,5 +20,5 @@ def about_new_run(chosen: Selection) -> RunAbout:
         target=chosen.target.name,
         without=list(chosen.cluster.left_out),
         settings={each.key: each.recorded for each in chosen.cluster.document.overrides},
-        deploy=metadata.version("deploy-orchestrator"),
+        deploy=deploy_version(),
     )

@@ -1,5 +1,7 @@
 """The ways to a run that has started: follow it over connections that are open, or get its handle."""
 
+import contextlib
+
 from orchestrator.api.about import about_new_run
 from orchestrator.api.selection import Selection
 from orchestrator.errors import DeployError
@@ -39,6 +41,11 @@ class Following:
             return JobHandle(run, self._chosen.runs, connect, self._events)
         _, name = run
         return ExperimentHandle(name, self._chosen.runs, connect, self._events)
+
+    def cancel(self) -> RunResult | None:
+        """Stop the run in progress, and save what it has. None if there is none."""
+        run = self.in_progress()
+        return self.handle(run, lambda: contextlib.nullcontext(self._fleet)).cancel() if run else None
 
     def latest(self) -> Started:
         if not self._chosen.runs_a_job:

@@ -28,6 +28,7 @@ class SpecOrigin:
 
     path: Path  # the spec's paths start from its folder. For a spec from Python, there is no such file
     text: bytes | None = field(default=None, repr=False)  # of a spec from Python
+    label: str | None = None  # the name of the file that `text` was read from, if any
 
     @classmethod
     def of_mapping(cls, spec: Mapping[str, object], folder: Path) -> "SpecOrigin":
@@ -50,6 +51,11 @@ class SpecOrigin:
     def exists(self) -> bool:
         return self.text is not None or self.path.exists()
 
+    def frozen(self) -> "SpecOrigin":
+        """The spec as it is now, however its file is edited later."""
+        document = self.read()
+        return SpecOrigin(self.path, document.text, document.label)
+
     def read(self, settings: Sequence[Setting] = ()) -> Document:
         try:
             document = Document(self.path, self.text)
@@ -59,6 +65,7 @@ class SpecOrigin:
             raise
         if self.text is None and _is_yaml_inventory(document):
             raise self._is_no_spec()
+        document.label = self.label or document.label
         apply_settings(document, settings)
         return document
 

@@ -90,6 +90,13 @@ class Terminal(Events):
         if total > SMALL_TRANSFER:
             self._advance(label, done, total, f"{size(done)} of {size(total)}", keep=False)
 
+    def trial(self, number: int, total: int, name: str) -> None:
+        with self._lock:  # Its phases have the names of the last one's.
+            self._printed.clear()
+            while self._bars and self._tasks:
+                self._bars.remove_task(self._tasks.popitem()[1])
+        stderr.print(Text.assemble((f"Trial {number:,} of {total:,}: ", "bold"), printable(name)))
+
     def phases(self, phases: list[RecordJson]) -> None:
         for phase in (each for each in phases if each["planned"]):
             done = phase["batches"]["done"]

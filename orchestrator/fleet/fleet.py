@@ -148,6 +148,18 @@ class Fleet:
     def unlock(self) -> None:
         attempt(self.connections.values(), lambda connection: connection.call(locks.release))
 
+    def claim_again(self, claim: Claim) -> bool:
+        """After `unlock`, for another run over the same connections: lock the devices, and observe them afresh.
+
+        False if any is away, lost or locked. Then close this fleet, and open a new one.
+        """
+        if self.connections.keys() != self.hosts.keys() or any(each.is_lost for each in self.connections.values()):
+            return False
+        lock = claim.request(seconds=0)
+        seen, failures = attempt(self.connections, lambda name: observe(self.connections[name], lock=lock))
+        self.observations |= seen
+        return not failures and not any(each.held_by for each in seen.values())
+
     def connect(self, host: DeviceHost) -> Connection:
         connection = Connection(self.target.pipe(host), self.target.realm, self.target.cluster.name, host.device)
         self._opened.append(connection)

@@ -60,10 +60,14 @@ class Preparation:
         self._held = {device: dict(seen.files or {}) for device, seen in fleet.observations.items()}
         self._absent: dict[str, Absence] = {}
 
-    def perform(self) -> None:
-        """Afterwards all that the run needs is ready, with the run's models and groups."""
+    def check(self) -> None:
+        """Raises unless the cluster that is up can take this run. It changes nothing."""
         self._require_reached()
         self._require_current()
+
+    def perform(self) -> None:
+        """Afterwards all that the run needs is ready, with the run's models and groups."""
+        self.check()
         self._excuse_lasting_faults()
         self._move_servers()
         while True:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, TypeAdapter
+from pydantic import BaseModel, BeforeValidator
 
 from orchestrator.errors import SET_OPTION, SpecError, SpecProblem
 from orchestrator.spec.document import Document, KeyPath, Override, suggest
+from orchestrator.spec.plain_values import with_numbers
 from orchestrator.spec.redaction import HIDDEN
 from orchestrator.spec.schema.cluster import Spec
-from orchestrator.spec.schema.fields import Arguments
 from orchestrator.spec.settings import Setting
 from orchestrator.spec.yaml_writer import write_yaml
 
@@ -48,6 +48,18 @@ def report_overlaid_settings(document: Document, overlay: Document) -> None:
             document.report(override.path, f"{overlay.label} gives this too, and that one counts", "change it there")
 
 
+def plain_value(setting: Setting) -> object:
+    try:
+        return with_numbers(_read_value(setting.yaml))
+    except _BadSetting as mistake:
+        raise SpecError([SpecProblem(SET_OPTION, 1, setting.key, mistake.cause, mistake.fix)]) from None
+
+
+def recorded_value(setting: Setting) -> object:
+    """As a run's record has it."""
+    return HIDDEN if setting.is_secret else plain_value(setting)
+
+
 def _apply(document: Document, setting: Setting, number: int) -> None:
     value = _read_value(setting.yaml)
     words = re.sub(r"\[(\d+)\]", r".\1", setting.key).split(".")  # error messages write an index as [0]
@@ -71,8 +83,7 @@ def _apply(document: Document, setting: Setting, number: int) -> None:
         del holder[str(step)]
     else:
         _put(holder, step, value)
-    recorded = HIDDEN if setting.is_secret else _with_numbers(value)
-    document.overrides.append(Override(number, setting.key, path, first_new or path, recorded))
+    document.overrides.append(Override(number, setting.key, path, first_new or path, recorded_value(setting)))
 
 
 def _read_value(text: str) -> object:
@@ -85,11 +96,6 @@ def _read_value(text: str) -> object:
     if problems:
         raise _BadSetting(problems[0].cause, "mend the value, or put YAML's quotes around it if it is text")
     return document.root["value"]
-
-
-def _with_numbers(value: object) -> object:
-    """A document's scalars are all text. The record has numbers and truth values as such."""
-    return TypeAdapter(Arguments).validate_python({"value": value})["value"]
 
 
 def _next_step(holder: Holder, words: list[str], path: KeyPath) -> tuple[str | int, list[str]]:

@@ -25,11 +25,11 @@ class Setting:
         return f"{self.key}={HIDDEN if self.is_secret else self.yaml}"
 
 
-def read_settings(given: GivenSettings | None) -> tuple[Setting, ...]:
+def read_settings(given: GivenSettings | None, name: str = "--set") -> tuple[Setting, ...]:
     if isinstance(given, Mapping):
         return tuple(Setting(str(key), as_json(value)) for key, value in given.items())
     options = [given] if isinstance(given, str) else given or []
-    return tuple(_read_option(option) for option in options)
+    return tuple(_read_option(option, name) for option in options)
 
 
 def as_json(value: object) -> str:
@@ -46,8 +46,8 @@ def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _read_option(option: str) -> Setting:
+def _read_option(option: str, name: str) -> Setting:
     key, equals, text = option.partition("=")
     if not equals or not key.strip():
-        raise UsageError(f"--set {key}: this is not KEY=VALUE. Write, for example, --set experiment.seed=2.")
+        raise UsageError(f"{name} {key}: this is not KEY=VALUE. Write, for example, {name} experiment.batch_size=64.")
     return Setting(key.strip(), text)

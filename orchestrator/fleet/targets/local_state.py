@@ -7,6 +7,7 @@ Paths are stored relative to the spec, so that the project's folder can move.
 
 import contextlib
 import json
+import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -64,15 +65,26 @@ class LocalState:
         self.keys = self._folder / "keys"
 
     @contextlib.contextmanager
-    def lock(self, claim: Claim) -> Iterator[None]:
-        """Held while the cluster is brought up from this folder, since keys and containers come before any device."""
+    def lock(self, claim: Claim, name: str = "lock") -> Iterator[None]:
+        """Held while the cluster is brought up from this folder, since keys and containers come before any device.
+
+        A sweep holds one of another `name`.
+        """
         self._hide_from_git()
-        lock = NamedLock(str(self._folder / "lock"))
+        lock = NamedLock(str(self._folder / name))
         claim.take("this folder", lambda seconds: lock.take(claim.holder, seconds, time.sleep))
         try:
             yield
         finally:
             lock.release()
+
+    def salt(self) -> str:
+        """Random text that stays in this folder, for hashes that others may see."""
+        path = self._folder / "salt"
+        if not path.exists():
+            self._hide_from_git()
+            write_private(path, secrets.token_hex(16).encode())
+        return path.read_bytes().hex()
 
     def targets(self) -> dict[str, LastUp]:
         return self._records("up")

@@ -14,7 +14,7 @@ COLOURS = 8
 _LETTER = 8  # the most that a digit is wide
 _LANES = {"phase": "Phases", "fault": "Faults", "checkpoint": "Checkpoints"}
 _STRAGGLER_LANES = 12
-_MARKED_POINTS = 30  # a line with fewer has a dot on each
+MARKED_POINTS = 30  # a line with fewer has a dot on each
 
 
 @dataclass(frozen=True)
@@ -40,45 +40,64 @@ def ticks(low: float, high: float, most: int = 6) -> list[float]:
     return [round(n * step, 12) for n in range(first, max(first + 1, math.ceil(high / step - 1e-9)) + 1)]
 
 
+class Axes:
+    """They start at zero on the left, and end at round numbers."""
+
+    def __init__(self, right: float, bottom: float, top: float, is_log: bool) -> None:
+        self._scale = math.log10 if is_log else float
+        self._across, self._up = ticks(0, right), ticks(bottom, top, 5)
+        if is_log:
+            powers = range(math.floor(math.log10(bottom)), math.ceil(math.log10(top)) + 1)
+            self._up = [10.0**power for power in powers]
+
+    def x_of(self, x: float) -> float:
+        return round(LEFT + x / self._across[-1] * (WIDTH - LEFT - RIGHT), 1)
+
+    def y_of(self, y: float) -> float:
+        bottom, top = self._scale(self._up[0]), self._scale(self._up[-1])
+        share = (self._scale(y) - bottom) / (top - bottom)
+        return round(HEIGHT - BOTTOM - share * (HEIGHT - TOP - BOTTOM), 1)
+
+    def path(self, points: Sequence[tuple[float, float]]) -> str:
+        return " ".join(f"{self.x_of(x)},{self.y_of(y)}" for x, y in points)
+
+    def grid(self, along: str, y_unit: str = "", is_whole: bool = True) -> list[Markup]:
+        """With the labels. `is_whole` says that there is nothing between the whole numbers across."""
+        parts = [_text(WIDTH - RIGHT, HEIGHT - 3, along, "end")]
+        for y in self._up[:: math.ceil(len(self._up) / 8)]:
+            height = self.y_of(y)
+            parts += [
+                _rule(LEFT, height, WIDTH - RIGHT, height),
+                _text(LEFT - 6, height + 4, f"{y:.4g}{y_unit}", "end"),
+            ]
+        across = (x for x in self._across if x == round(x) or not is_whole)
+        return parts + [_tick(self.x_of(x), HEIGHT - BOTTOM + 16, f"{x:,.12g}", WIDTH) for x in across]
+
+
 def line_chart(title: str, lines: list[Line], along: str = "iteration") -> Chart:
     xs, ys = zip(*(point for line in lines for point in line.points), strict=True)
     is_log = min(ys) > 0 and max(ys) > 50 * min(ys)
-    scale = math.log10 if is_log else float
-    across, up = ticks(0, max(xs)), ticks(min(ys), max(ys), 5)
-    if is_log:
-        powers = range(math.floor(math.log10(min(ys))), math.ceil(math.log10(max(ys))) + 1)
-        up = [10.0**power for power in powers]
-
-    def x_of(x: float) -> float:
-        return round(LEFT + x / across[-1] * (WIDTH - LEFT - RIGHT), 1)
-
-    def y_of(y: float) -> float:
-        share = (scale(y) - scale(up[0])) / (scale(up[-1]) - scale(up[0]))
-        return round(HEIGHT - BOTTOM - share * (HEIGHT - TOP - BOTTOM), 1)
-
-    parts = [_text(WIDTH - RIGHT, HEIGHT - 3, along, "end")]
-    for y in up[:: math.ceil(len(up) / 8)]:
-        parts += [_rule(LEFT, y_of(y), WIDTH - RIGHT, y_of(y)), _text(LEFT - 6, y_of(y) + 4, f"{y:.4g}", "end")]
-    parts += [_tick(x_of(x), HEIGHT - BOTTOM + 16, f"{x:,.0f}", WIDTH) for x in across if x == round(x)]
+    axes = Axes(max(xs), min(ys), max(ys), is_log)
+    parts = axes.grid(along)
     for line in lines:
-        points = " ".join(f"{x_of(x)},{y_of(y)}" for x, y in line.points)
+        points = axes.path(line.points)
         parts.append(
             Markup('<polyline class="{}" points="{}"><title>{}</title></polyline>').format(
                 line.style, points, line.label
             )
         )
-        if len(line.points) >= _MARKED_POINTS or "faint" in line.style:
+        if len(line.points) >= MARKED_POINTS or "faint" in line.style:
             continue
         for x, y in line.points:
             tip = f"{line.label}: {y:.4g} at {x:,}"
             parts.append(
                 Markup('<circle class="{}" cx="{}" cy="{}" r="2.5"><title>{}</title></circle>').format(
-                    line.style, x_of(x), y_of(y), tip
+                    line.style, axes.x_of(x), axes.y_of(y), tip
                 )
             )
     legend = list({line.style: line for line in lines}.values())
     caption = f"{title} (log scale)" if is_log else title
-    return Chart(caption, _svg(WIDTH, HEIGHT, title, parts), legend)
+    return Chart(caption, svg(WIDTH, HEIGHT, title, parts), legend)
 
 
 def timeline(events: list[TimelineEntry], seconds: float) -> Markup:
@@ -118,7 +137,7 @@ def timeline(events: list[TimelineEntry], seconds: float) -> Markup:
         parts.append(mark.format(event.kind, x, y, length, tip))
         if length > 7 * len(event.subject) + 10 and event.kind == "phase":
             parts.append(_text(x + 6, y + 13, event.subject, "start"))
-    return _svg(width, row * len(lanes) + 22, "Timeline", parts)
+    return svg(width, row * len(lanes) + 22, "Timeline", parts)
 
 
 def _text(x: float, y: float, text: str, anchor: str) -> Markup:
@@ -138,7 +157,7 @@ def _rule(*ends: float) -> Markup:
     return Markup('<line x1="{}" y1="{}" x2="{}" y2="{}"/>').format(*ends)
 
 
-def _svg(width: int, height: int, label: str, parts: list[Markup]) -> Markup:
+def svg(width: int, height: int, label: str, parts: list[Markup]) -> Markup:
     return Markup('<svg class="chart" viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg>').format(
         width, height, label, Markup("").join(parts)
     )

@@ -17,14 +17,15 @@ _SPLITS = {"train": "Training", "validation": "Validation"}
 _LINE_CLASSES = {"+": "added", "-": "removed"}
 
 
-def charts(runs: list[ShownRun]) -> list[Chart]:
+def charts(runs: list[ShownRun], names: list[str]) -> list[Chart]:
     lines: dict[tuple[ChartKey, str], list[Line]] = defaultdict(list)
     for index, run in enumerate(runs):
         style = f"c{index}" if index < COLOURS else f"c{index % COLOURS} dashed"
+        label = f"Run {index + 1}: {names[index]}" if names[index] else f"Run {index + 1}"
         for key, alike in charted_curves(run.record).items():
             for split in dict.fromkeys(curve.split for curve in alike):
                 points = mean_curve([curve.points for curve in alike if curve.split == split])
-                lines[key, split].append(Line(f"Run {index + 1}", points, style))
+                lines[key, split].append(Line(label, points, style))
     return [
         line_chart(key.title(f"{_SPLITS[split]} {SCORE_KINDS[key.figure].title.lower()}"), own, key.along)
         for (key, split), own in lines.items()

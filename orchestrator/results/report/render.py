@@ -21,12 +21,13 @@ def as_stored(folder: Path, record: RecordJson) -> ShownRun:
     return ShownRun(folder, part_from_json(RunRecord, record), stored_spec(folder))
 
 
-def render_report(runs: list[ShownRun]) -> bytes:
+def render_report(runs: list[ShownRun], names: list[str]) -> bytes:
+    """`names` tell several runs apart."""
     if len(runs) == 1:
         return render_page(
             "report.html.j2", run=runs[0], sections=sections, timeline=timeline, own_rows_parts=own_rows_parts
         )
-    return render_page("comparison.html.j2", runs=runs, comparison=comparison)
+    return render_page("comparison.html.j2", runs=runs, names=names, comparison=comparison)
 
 
 def render_notebook(folder: Path, record: RecordJson) -> str:
