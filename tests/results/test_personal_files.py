@@ -2,39 +2,40 @@
 
 import math
 import random
+import struct
 
 import pytest
 
-from orchestrator.protocol import personal_files
-from orchestrator.protocol.tensor_files import Stored, pack, unpack
+from orchestrator.protocol.personal_files import PersonalTable, joined, split
+from orchestrator.protocol.tensor_files import Stored, pack
 from orchestrator.runtime.server.own_scores import spread
 
 
-def tensors_for(generator, owners):
-    kinds = {f"body.t{n}": (generator.choice(["F32", "I64"]), [generator.randrange(3)] * n) for n in range(3)}
+def tensors_for(values):
+    """Each participant has one byte, twice."""
     return {
-        f"personal/{owner}/{name}": Stored(
-            dtype, shape, memoryview(generator.randbytes(math.prod(shape) * int(dtype[1:]) // 8))
-        )
-        for owner in owners
-        for name, (dtype, shape) in kinds.items()
+        "participants": Stored("I64", [len(values)], memoryview(struct.pack(f"<{len(values)}q", *values))),
+        "start.body.x": Stored("U8", [2], memoryview(b"ss")),
+        "body.x": Stored("U8", [len(values), 2], memoryview(b"".join(bytes([x, x]) for x in values.values()))),
     }
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_stacking_loses_nothing_and_a_cut_file_is_refused(seed):
-    generator = random.Random(seed)
-    personal = tensors_for(generator, ["start", *generator.sample(range(100_000), seed)])
-    file = personal_files.stacked(personal)
-    assert personal_files.unstacked(file) == personal
+def test_a_members_participants_are_handed_out_and_replaced_as_in_a_dictionary(seed):
+    generator, own = random.Random(seed), range(seed % 3, 30, 3)
+    old = {number: generator.randrange(256) for number in generator.sample(range(30), seed)}
+    new = {number: generator.randrange(256) for number in generator.sample(own, seed // 2)}
+    table = split(joined(pack({}), PersonalTable.read(tensors_for(old))))[1]
+    assert table.of(own).tensors() == tensors_for({number: old[number] for number in sorted(old) if number in own})
+    merged = {number: value for number, value in old.items() if number not in own} | new
+    updated = table.updated(own, PersonalTable.read(tensors_for(new)))
+    assert updated.tensors() == tensors_for(dict(sorted(merged.items())))
+
+
+@pytest.mark.parametrize("lost", ["participants", "start.body.x", "body.x"])
+def test_a_file_that_lacks_a_part_is_refused(lost):
     with pytest.raises(ValueError):
-        personal_files.unstacked(file[: generator.randrange(len(file))])
-
-
-def test_a_member_is_handed_no_other_participants_tensors():
-    personal = tensors_for(random.Random(0), ["start", 0, 1, 2, 10])
-    handed = unpack(personal_files.Handout(personal).added_to(pack({}), range(1, 12, 3)))[0]
-    assert {key.split("/")[1] for key in handed} == {"start", "1", "10"}
+        PersonalTable.read({name: each for name, each in tensors_for({1: 2}).items() if name != lost})
 
 
 def test_one_participant_has_no_spread_and_a_diverged_one_is_not_hidden():

@@ -29,6 +29,11 @@ def net():
     first = nn.Linear(64, 12, bias=False)
     return nn.Sequential(OrderedDict(first=first, norm=nn.BatchNorm1d(12), act=nn.Tanh(), head=nn.Linear(12, 10)))
 
+def tied():
+    one, other = nn.Linear(10, 10), nn.Linear(10, 10)
+    other.weight = one.weight
+    return nn.Sequential(OrderedDict(first=nn.Linear(64, 10), one=one, other=other))
+
 class ByEpoch:
     def train(self, context):
         speeds = {each: torch.zeros_like(each) for each in context.model.parameters()}
@@ -76,6 +81,7 @@ MODELS = {
     "by_epoch": NORMED | {"task": "mine:ByEpoch"},
     "dying": NORMED | {"optimizer": SGD, "task": "mine:Dying"},
     "tuning": NORMED | {"optimizer": SGD, "task": "mine:Tuning"},
+    "tied": {"type": "classification", "factory": "mine:tied"},
     "growing": NORMED | {"task": "mine:Growing"},
     "layers": {
         "type": "nn",
@@ -307,6 +313,24 @@ def test_each_of_a_population_scores_with_its_own_task_and_keeps_what_that_does_
     labels, held = reference.digits()[:, -1].numpy(), shares(result.folder, "p0", "fed", held_out=True)
     table = np.genfromtxt(result.folder / "participants/p0/fed.csv", delimiter=",", names=True)
     assert table["accuracy"] == pytest.approx([(labels[rows] == number).mean() for number, rows in enumerate(held)])
+
+
+def test_a_median_sees_only_the_shared_tensors(shared, torch):
+    group = {"personal": ["dense2.*"], "aggregate": "median", "participants": 5}
+    result = run(shared, "layers", group, {"rounds": 2, "streams": [stream("s1", "fed")]})
+    expected = replay(torch, "layers", "dense2", shares(result.folder, "p0", "fed"))
+    for _ in range(2):
+        expected.round()
+        for name in expected.shared:
+            expected.shared[name] = torch.stack([each.state_dict()[name] for each in expected.models]).median(0).values
+    assert_saved(torch, result, "layers", expected)
+
+
+def test_a_tied_tensor_is_personal_under_all_its_names(shared):
+    result = run(shared, "tied", {"personal": ["other.weight"]}, {"rounds": 1, "streams": STREAMS})
+    group = result.phases[0].groups["fed"]
+    assert group.personal == ["body.net.one.weight", "body.net.other.weight"]
+    assert group.bytes_up == 3 * 4 * (64 * 10 + 3 * 10)
 
 
 def test_a_member_that_dies_rejoins_with_its_own_tensors_of_the_last_checkpoint(shared, torch):

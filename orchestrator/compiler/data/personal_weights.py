@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.domain.topology import Worker
 from orchestrator.protocol import personal_files
 from orchestrator.protocol.filenames import personal_file, weights_file
-from orchestrator.protocol.tensor_files import weights_in, weights_notes
+from orchestrator.protocol.tensor_files import unpack, weights_in, weights_notes
 from orchestrator.spec.document import Document
 from orchestrator.wording import some
 
@@ -20,7 +20,7 @@ def check_personal_weights(document: Document, worker: Worker, path: Path, lacki
         document.report(place, cause, f"give {worker.weights_name} the same `personal`, or name other weights")
     elif beside:
         try:
-            personal_files.unstacked(beside.read_bytes())
+            _read(beside, lacking)
         except ValueError as error:
             document.report(place, f"{beside} is damaged: {error}", "restore it")
     elif not personal_files.split(weights_in(path.read_bytes()))[1]:
@@ -41,4 +41,12 @@ def with_personal(weights: Path) -> Path | bytes:
     beside = personal_beside(weights)
     if not beside:
         return weights
-    return personal_files.joined(weights.read_bytes(), personal_files.unstacked(beside.read_bytes()))
+    shared = weights.read_bytes()
+    return personal_files.joined(shared, _read(beside, weights_notes(shared)["personal"]))
+
+
+def _read(path: Path, lacking: Sequence[str]) -> personal_files.PersonalTable:
+    table = personal_files.PersonalTable.read(unpack(path.read_bytes())[0])
+    if table.start.keys() != set(lacking):
+        raise ValueError("it does not hold the tensors that the weights lack")
+    return table

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+import torch
 from torch import nn
 
 from orchestrator.domain.tensor_names import BODY, FITTED, OWN_MODULE
 from orchestrator.domain.topology import Group, Worker
-from orchestrator.protocol.personal_files import START, by_participant, keyed
+from orchestrator.protocol.personal_files import NUMBERS, PERSONAL, START
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.learner import Learner
@@ -33,13 +34,15 @@ class PersonalTensors:
         if now_shared := [name for name in lacking if name not in self.names]:
             cause = f"the initial weights have no shared value of {_listed(now_shared)}"
             raise RuntimeFault(f"{cause}, since each participant had its own. Add that to {self._place}.")
-        start = {name: x for name, x in weights.items() if name in self.names} | under(START, saved)
-        for name, value in start.items():
-            if value.shape != self._start[name].shape:
-                cause = f"{name} is {list(value.shape)} there, and {list(self._start[name].shape)} in the model"
+        table = under(PERSONAL, saved)
+        start = {name: x.to(self._start[name].dtype) for name, x in weights.items() if name in self.names}
+        for name, value in (start | under(START, table)).items():
+            if _kind(value) != _kind(self._start[name]):
+                cause = f"{name} is {_kind(value)} there, and {_kind(self._start[name])} in the model"
                 raise RuntimeFault(f"the initial weights do not fit: {cause}. Check the model's `weights`.")
-            self._start[name] = value.to(self._start[name].dtype)
-        self._put_away = by_participant(saved)
+            self._start[name] = value
+        for place, number in enumerate(table[NUMBERS].tolist() if table else ()):
+            self._put_away[number] = {name: table[name][place] for name in self.names if name in table}
         own = {} if self.participant is None else self._put_away.pop(self.participant, {})
         return weights | self._start | own
 
@@ -59,15 +62,19 @@ class PersonalTensors:
         return not all(tensor.cpu().equal(values[name]) for name, tensor in self._live().items())
 
     def saved(self) -> Tensors:
-        """Those of all its participants, as `personal_files` names them."""
-        own = self._put_away if self.participant is None else {self.participant: self._live()}
-        return prefixed(START, self._start) | keyed(own)
+        """Those of all its participants, as `PersonalTable` reads them."""
+        own = self._put_away if self.participant is None else {self.participant: self._copies()}
+        table = prefixed(START, self._start) | {NUMBERS: torch.tensor(list(own), dtype=torch.int64)}
+        for name, first in self._start.items():
+            rows = [each.get(name, first) for each in own.values()]
+            table[name] = torch.stack(rows) if rows else first.new_empty(0, *first.shape)
+        return table
 
     def refuse_late(self, new: Tensors) -> None:
         """Members agree on a new tensor through their server, which must not see a personal one."""
         for name, tensor in new.items():
             first = self._start.get(name)
-            is_as_made = first is not None and (first.shape, first.dtype) == (tensor.shape, tensor.dtype)
+            is_as_made = first is not None and _kind(first) == _kind(tensor)
             if not is_as_made and (name in self.names or any(_matches(name, each) for each in self._patterns)):
                 raise self._made_late(name)
 
@@ -113,6 +120,10 @@ def personal_tensors(learner: Learner, worker: Worker) -> PersonalTensors | None
     if not group or not group.personal:
         return None
     return PersonalTensors(learner.module, group, None if group.participants else worker.rank)
+
+
+def _kind(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
 
 
 def _short(name: str) -> str:

@@ -73,8 +73,7 @@ class TeamOrders:
         self.team, self._checkpoint, self._starters = team, checkpoint, starters
         self._controls = checkpoint.notes.controls if checkpoint else ControlState()
         weights = checkpoint.weights() if checkpoint else self._run.weights.get(team.name, b"")
-        self.weights, personal = personal_files.split(weights)
-        self._personal = personal_files.Handout(personal)
+        self.weights, self._personal = personal_files.split(weights)
         self._digest = hashlib.sha256(self.weights).hexdigest() if self.weights else None
         self._order = self._team_order()
         self._measures = self._must_measure_hooks()
@@ -115,9 +114,10 @@ class TeamOrders:
     def state_file(self, name: str) -> bytes:
         keeps_best = name in self._holders and self.team.has_fixed_attendance
         state = self._checkpoint.state_file(name, self.team, keeps_best) if self._checkpoint else b""
-        if name in self.team.servers:
+        if not self._personal or name in self.team.servers:
             return state
-        return self._personal.added_to(state, participants_of(self._run.workers[name], self.team))
+        own = self._personal.of(participants_of(self._run.workers[name], self.team))  # It sees no other's.
+        return personal_files.joined(state, own)
 
     def lanes(self, states: dict[str, MemberState | None], is_late: bool) -> dict[str, list[LaneOrder]]:
         """Those of these members, by source."""

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from orchestrator.domain.codec import from_json, to_json
 from orchestrator.domain.experiment import Phase
 from orchestrator.protocol import reports
 from orchestrator.protocol.message import Received
-from orchestrator.protocol.personal_files import START, by_participant, keyed, personal_part
+from orchestrator.protocol.personal_files import PERSONAL, PersonalTable, split
 from orchestrator.protocol.tensor_files import Stored, prefixed, under, unpack
 from orchestrator.runtime.server.checkpoint import WEIGHTS, Checkpoint
 from orchestrator.runtime.server.homes import participants_of
@@ -19,14 +19,14 @@ from orchestrator.runtime.server.teams import Team
 
 Answers = list[Received[reports.AtCheck]]
 Send = Callable[[str, reports.Verdict], None]
-_BEST, _BEST_NOTES = "best_participants/", "best_participants/notes"  # in a checkpoint
+_BEST, _BEST_NOTES = "best_participants/personal/", "best_participants/notes"  # in a checkpoint
 
 
 @dataclass(frozen=True)
 class Standing:
     """A team's participants at one check."""
 
-    personal: dict[str, Stored] = field(default_factory=dict)
+    personal: PersonalTable = field(default_factory=PersonalTable)
     scores: list[Scored] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # the members that could not be asked for either
 
@@ -37,34 +37,29 @@ class ParticipantChecks:
     def __init__(self, send: Send, run: Run, phase: Phase, team: Team, checkpoint: Checkpoint | None) -> None:
         self._send, self._run, self._phase, self._team = send, run, phase, team
         self.has_personal = bool(team.group and team.group.personal)
-        self._personal: dict[str, Stored] = {}  # as each member last sent them
+        self._personal = PersonalTable()  # as each member last sent them
         self.best = self.last = Standing()
         if checkpoint:
-            self._personal = personal_part(under(WEIGHTS, checkpoint.tensors))
+            self._personal = PersonalTable.read(under(WEIGHTS + PERSONAL, checkpoint.tensors))
             if stored := checkpoint.tensors.get(_BEST_NOTES):
-                best = from_json(Standing, json.loads(bytes(stored.content)))
-                self.best = replace(best, personal=personal_part(under(_BEST, checkpoint.tensors)))
+                scores, absent = from_json(tuple[list[Scored], list[str]], json.loads(bytes(stored.content)))
+                self.best = Standing(PersonalTable.read(under(_BEST, checkpoint.tensors)), scores, absent)
         elif self.has_personal and team.name in run.weights:
-            self._personal = personal_part(unpack(run.weights[team.name])[0])
+            self._personal = split(run.weights[team.name])[1]
 
     @property
     def deals_common_rows(self) -> bool:
         """Whether it matters to a validation which of a member's participants scores a row."""
         return self.has_personal and bool(self._team.group and self._team.group.participants)
 
-    def fetch_personal(self, members: list[str]) -> Generator[list[str], Answers, dict[str, Stored]]:
+    def fetch_personal(self, members: list[str]) -> Generator[list[str], Answers, PersonalTable]:
         """Those of all participants. An absent member's are the last that it sent."""
-        if not self.has_personal:
-            return {}
-        for name in members:
-            self._send(name, reports.SendPersonal())
-        answers = yield members
-        own, start = by_participant(self._personal), under(START, self._personal)
-        for received in answers:
-            numbers, sent = self._numbers(received.sender), unpack(received.payload)[0]
-            own = {number: each for number, each in own.items() if number not in numbers} | by_participant(sent)
-            start = under(START, sent)
-        self._personal = prefixed(START, start) | keyed(own)
+        if self.has_personal:
+            for name in members:
+                self._send(name, reports.SendPersonal())
+            for received in (yield members):
+                sent = PersonalTable.read(unpack(received.payload)[0])
+                self._personal = self._personal.updated(self._numbers(received.sender), sent)
         return self._personal
 
     def score_own_rows(self, members: list[str]) -> Generator[list[str], Answers, list[Scored]]:
@@ -82,21 +77,15 @@ class ParticipantChecks:
                 table.append(Scored.of(number, stop - start, received.message.results[number], worker))
         return sorted(table, key=lambda each: each.participant)
 
-    def standing(self, members: list[str], scores: list[Scored]) -> Generator[list[str], Answers, Standing]:
-        if not (self.has_personal or self._phase.participant_holdout):
-            return Standing()
-        absent = [name for name in self._team.members if name not in members and self._team.lanes[name]]
-        return Standing((yield from self.fetch_personal(members)), scores, absent)
-
     def deal_common_rows(self, members: list[str]) -> None:
         for name in members:
             rows = dealt_rows(self._phase, self._team, name, self._numbers(name), self._run.experiment.batch_size)
             self._send(name, reports.ScoreEach(rows))
 
     def checkpoint_tensors(self) -> dict[str, Stored]:
-        tensors = prefixed(WEIGHTS, self._personal) | prefixed(_BEST, self.best.personal)
+        tensors = prefixed(WEIGHTS + PERSONAL, self._personal.tensors()) | prefixed(_BEST, self.best.personal.tensors())
         if self.best.personal or self.best.scores:
-            text = json.dumps(to_json(replace(self.best, personal={}))).encode()
+            text = json.dumps(to_json((self.best.scores, self.best.absent))).encode()
             tensors[_BEST_NOTES] = Stored("U8", [len(text)], memoryview(text))
         return tensors
 

@@ -99,7 +99,7 @@ class PhaseDriver:
 
     def _store_results(self, driver: TeamDriver) -> None:
         team, reporter, standing = driver.team, self._run.reporter, driver.evaluator.final_standing
-        weights = joined(driver.weights, standing.personal) if standing.personal else driver.weights
+        weights = joined(driver.weights, standing.personal)
         self._run.weights[team.name] = weights
         reporter.store(checkpoint_file(self._phase.name, team.name), weights, replaces=driver.keeper.latest_file)
         if standing.scores:

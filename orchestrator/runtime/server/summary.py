@@ -4,12 +4,10 @@ from dataclasses import replace
 
 from orchestrator.domain.experiment import Phase
 from orchestrator.protocol import record
-from orchestrator.protocol.personal_files import START
 from orchestrator.protocol.record import with_scores
 from orchestrator.protocol.reports import MemberResult, VoteResult
 from orchestrator.protocol.score_totals import ScoreTotals
 from orchestrator.protocol.status import Counters
-from orchestrator.protocol.tensor_files import under
 from orchestrator.runtime.server.accounting import batches, lane_counts, planned_for
 from orchestrator.runtime.server.history import EpochLosses, summed
 from orchestrator.runtime.server.own_scores import summarised
@@ -172,7 +170,7 @@ def _group(driver: TeamDriver) -> record.GroupRecord:
         backend=driver.results[first].backend if first in driver.results else driver.status_of(first).backend,
         missed={name: status.missed[name] for name in sorted(status.missed)},
         participants=driver.team.group.participants if driver.team.group else None,
-        personal=sorted(under(START, standing.personal)),
+        personal=sorted(standing.personal.start),
         own_rows=summarised(standing.scores) if standing.scores else None,
     )
 

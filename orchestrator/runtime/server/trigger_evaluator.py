@@ -9,10 +9,11 @@ from orchestrator.domain.experiment import Phase
 from orchestrator.protocol import reports
 from orchestrator.protocol.aggregation import SaveServers
 from orchestrator.protocol.message import Received
+from orchestrator.protocol.personal_files import PERSONAL
 from orchestrator.protocol.record import Validation, with_scores
 from orchestrator.protocol.saved_state import OptimizerStorage
 from orchestrator.protocol.streaming import PoolPosition
-from orchestrator.protocol.tensor_files import Stored, unpack
+from orchestrator.protocol.tensor_files import Stored, prefixed, unpack
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.server.checkpoint_keeper import CheckpointKeeper
 from orchestrator.runtime.server.control_state import Check
@@ -140,7 +141,8 @@ class TriggerEvaluator:
             yield from self._save(check, is_asked_for=saves)
         elif first.is_automatic:
             personal = yield from self.participants.fetch_personal(self.attendees)
-            self._keeper.keep_weights(check.now, (yield from self._fetch_weights()) | personal)
+            weights = yield from self._fetch_weights()
+            self._keeper.keep_weights(check.now, weights | prefixed(PERSONAL, personal.tensors()))
         self._record_validations()
         for name in self.attendees:
             self._leadership.send(name, reports.Proceed(state.has_ended, state.keeps_best))
@@ -202,7 +204,9 @@ class TriggerEvaluator:
     def _standing(self) -> Generator[list[str], Answers, Standing]:
         if self._own_scores is None:
             self._own_scores = yield from self.participants.score_own_rows(self.attendees)
-        return (yield from self.participants.standing(self.attendees, self._own_scores))
+        personal = yield from self.participants.fetch_personal(self.attendees)
+        absent = [name for name in self._team.members if name not in self.attendees and self._team.lanes[name]]
+        return Standing(personal, self._own_scores, absent if personal or self._phase.participant_holdout else [])
 
     def _fetch_weights(self) -> Generator[list[str], Answers, dict[str, Stored]]:
         answers: Answers = []
