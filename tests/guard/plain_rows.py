@@ -26,6 +26,9 @@ class Rows:
             aside = self.validation = np.sort(candidates[chosen])
         if experiment.split:
             self.shares = self.skewed(mixed[:training][~np.isin(mixed[:training], aside)])
+        elif keeps_shares and "rounds" in experiment.phase and len(streams) > 1 and "rows" not in streams[0]:
+            as_one = {"source": "any", "members": streams}  # Paired streams get the shares that one stream would.
+            self.shares = [[share] for share in self.even(as_one, mixed[:training], 0, aside)]
         else:
             self.shares = [
                 self.even(stream, mixed[start:stop], start, aside)
