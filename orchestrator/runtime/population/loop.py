@@ -10,11 +10,14 @@ from orchestrator.protocol.population import Drawn, home_of
 from orchestrator.runtime.aggregation.population_member import Outgoing, PopulationMember
 from orchestrator.runtime.host import Host, RuntimeFault
 from orchestrator.runtime.learning.modes import SingleRows
+from orchestrator.runtime.learning.stacked import can_stack
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.population.guest import Common, Guest, LoopingGuest
 from orchestrator.runtime.population.module_traces import TraceKeeper
+from orchestrator.runtime.population.naming import naming
 from orchestrator.runtime.population.saved_states import stacked, unstacked
 from orchestrator.runtime.population.shares import LocalShares, RemoteShares, Shares
+from orchestrator.runtime.population.stacked_cohort import StackedCohort
 from orchestrator.runtime.row_file import RowFile
 from orchestrator.runtime.task import Task
 from orchestrator.runtime.worker.hook_statistics import HeldRows
@@ -70,8 +73,12 @@ class PopulationLoop:
         self._saved = unstacked(tensors)
 
     def _train_cohort(self, cohort: list[Drawn]) -> Iterator[Outgoing]:
+        if self._stacked:
+            yield from self._stacked.train(cohort)
+            self._count_batches(sum(self._population.batches_in_round(drawn.number) for drawn in cohort))
+            return
         for drawn in cohort:
-            with _naming(drawn.number):
+            with naming(drawn.number):
                 outgoing = self._train(drawn)
             yield outgoing
 
@@ -103,7 +110,7 @@ class PopulationLoop:
         for number in self._homed_here(self._participant.team.members):
             guest, outgoing = self._guest(Drawn(number, rounds=0)), None
             assert isinstance(guest, LoopingGuest)
-            with _naming(number), guest.on_model():
+            with naming(number), guest.on_model():
                 has_finished, personal = guest.finish(), guest.participant.personal
                 if has_finished and personal and personal.has_changed(number):
                     personal.put_away(number)
@@ -135,8 +142,14 @@ class PopulationLoop:
         if not guest:
             guest = Guest(self._common, Drawn(number, rounds=0))
             guest.restore(self._saved.get(number, {}))
-        with _naming(number), guest.on_model():
+        with naming(number), guest.on_model():
             yield guest.participant, guest.task
+
+    @functools.cached_property
+    def _stacked(self) -> StackedCohort | None:
+        if self._participant.personal or not can_stack(self._participant.learner):
+            return None
+        return StackedCohort(self._member, self._shares)
 
     @functools.cached_property
     def _common(self) -> Common:
@@ -174,16 +187,3 @@ class PopulationLoop:
                 assert isinstance(guest, LoopingGuest)
                 guest.loop.abandon()
             torch.set_num_threads(threads)
-
-
-@contextlib.contextmanager
-def _naming(number: int) -> Iterator[None]:
-    """An error says whose round it was."""
-    try:
-        yield
-    except RuntimeFault as fault:
-        fault.args = (f"participant {number}: {fault}",)
-        raise
-    except Exception as error:
-        vars(error).setdefault("__notes__", []).append(f"It was running participant {number}.")
-        raise
