@@ -66,7 +66,7 @@ def convert(path: Path, reading: Reading, name: str) -> Dataset:
         counts=written.counts,
         label_names=written.column_names,
         shape=shape,
-        notes=table.notes,
+        notes=table.notes + ids.notes(),
         ids=id_values,
     )
 

@@ -1,12 +1,14 @@
 """The column that says whose each row is. Its values are never read as numbers, so no two of them become one."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.datasets.cells import CellError
+from orchestrator.datasets.cells import CellError, is_missing
+from orchestrator.datasets.problem import Note
 from orchestrator.datasets.reading import IdColumn
 from orchestrator.datasets.tables.table import Matrix
 
@@ -36,6 +38,18 @@ class Ids:
         for block in self._blocks:
             file.write(places[block].data)
         return values
+
+    def notes(self) -> tuple[Note, ...]:
+        """On values that may not be meant as participants of their own."""
+        first_alike: dict[str, str] = {}
+        notes = {}  # one of each sort
+        for value in self._numbers:
+            plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split()).removesuffix(".0")
+            if (other := first_alike.setdefault(plain.lstrip("0"), value)) != value:
+                notes["alike"] = f"{other[:40]!r} and {value[:40]!r} look alike, and are two participants"
+            if is_missing(value):
+                notes["missing"] = f"{value!r} is a participant like any other, and not a missing value"
+        return tuple(Note(f"in the column that `split` goes by, {text}") for text in notes.values())
 
     def _number(self, cell: str) -> float:
         value = cell.strip()

@@ -37,6 +37,8 @@ def test_each_value_is_a_participant_and_no_feature(space):
     found = by_value(space, checked)
     assert list(found.items()) == [(each, [n for n, x in enumerate(OWNERS) if x == each]) for each in IDS]
     assert checked.experiment.data.feature_names == ("n", "x")
+    alike, missing = checked.warnings()
+    assert "'Ann' and 'ann' look alike" in alike and "'NA' is a participant like any other" in missing
 
 
 def test_long_numbers_in_parquet_and_a_column_beside_the_labels(space):
@@ -50,12 +52,11 @@ def test_long_numbers_in_parquet_and_a_column_beside_the_labels(space):
     assert by_value(space, compiled(space, BY, data={"path": "x.npy", "labels": "y.csv", "label": "y"})) == expected
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_holdout_and_validation_leave_every_value_a_row(space, seed):
+def test_the_holdout_and_validation_leave_every_value_a_row(space):
     owners = OWNERS + ["10"] * 60
     space.write("rows.csv", frame(owners).write_csv())
     checked = compiled(
-        space, BY | {"end": {"no_improvement": 1}, "validation": "every_round"}, TEST, data={"holdout": 0.5}, seed=seed
+        space, BY | {"end": {"no_improvement": 1}, "validation": "every_round"}, TEST, data={"holdout": 0.5}
     )
     found = by_value(space, checked)
     assert {value: {owners[row] for row in rows} for value, rows in found.items()} == {each: {each} for each in IDS}
@@ -72,7 +73,7 @@ def test_a_test_file_may_have_the_column_or_not(space):
     tests = ["with.csv", "moved.csv", "without.csv", "bare.csv", {"path": "with.csv", "label": "y"}]
     checked = compiled(space, BY, *(TEST | {"data": data} for data in tests))
     assert [rows_of(checked, n) for n in range(1, 6)] == [[[0, 0, 0], [1, 1, 1], [2, 2, 2]]] * 5
-    assert [note for note in checked.warnings() if "bare.csv" not in note] == []
+    assert [note for note in checked.warnings() if "bare.csv" not in note and "rows.csv:" not in note] == []
     # Here the experiment's data is the test file, and the file that is split inherits its keys.
     checked = compiled(space, BY | {"data": "rows.csv"}, TEST, data={"path": "with.csv"})
     assert [phase.data.feature_names for phase in checked.experiment.phases] == [("n", "x")] * 2

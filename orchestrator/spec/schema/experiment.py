@@ -75,7 +75,7 @@ class DataSpec(Section):
     label_columns: Annotated[list[str] | int | None, BeforeValidator(_count_or_names), _COLUMNS] = None
     """How many columns at the end are labels, such as one-hot ones; or a list of names for them."""
     holdout: float | None = Field(None, gt=0, lt=1)
-    """The share of rows kept for prediction, chosen by `seed`."""
+    """The share of rows kept for prediction, chosen by `partition_seed` or `seed`."""
     shuffle: bool = True
     """Whether training rows are shuffled in every epoch."""
     pad: Annotated[PaddingSpec | None, switch(PaddingSpec)] = None
