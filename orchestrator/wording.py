@@ -1,5 +1,6 @@
 """Numbers and lists as messages show them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -35,6 +36,13 @@ def figure(number: float) -> str:
     if number == 0 or 1e-3 <= abs(number) < 1e6:
         return f"{number:.4f}"
     return f"{number:.2e}"
+
+
+def privacy_text(epsilon: float, delta: float, rounds: int) -> str:
+    """Epsilon is rounded up, so that it never promises more than holds."""
+    places = 2 if epsilon >= 1 else 4
+    shown = math.ceil(epsilon * 10**places) / 10**places
+    return f"epsilon {shown:,.{places}f} at delta {delta:g}, for {count(rounds, 'round')}"
 
 
 def size(number: float) -> str:

@@ -24,6 +24,10 @@ def check_spec(chosen: Selection, *, to_start: bool = False, to_run: bool = Fals
     checked = check(chosen.cluster, to_run, to_start)
     if to_run and not checked.playbook.spec.job:
         _require_experiment(checked, document.label)
+        if chosen.cluster.private_groups():
+            from orchestrator.results.privacy.epsilon import dp_accounting
+
+            dp_accounting()  # Nothing is spent unless the run can say how much.
     return checked
 
 

@@ -43,8 +43,11 @@ class Rollout:
         self._hashing = checked.bundle
 
     def preview(self) -> Plan:
+        from orchestrator.results.privacy.accounts import forecast  # `up` has no use for it
+
+        privacy = forecast(self._checked, self._chosen.runs)
         with self._chosen.fleet(at_next_up=True) as fleet:
-            return self._plan(fleet)
+            return replace(self._plan(fleet), privacy=privacy)
 
     def perform(
         self, claim: Claim, saved: SavedPlan | None, timeout: float, rolls_back: bool, ownership: Ownership | None

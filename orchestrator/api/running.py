@@ -15,6 +15,7 @@ from orchestrator.fleet.parallel import DeviceErrors
 from orchestrator.fleet.plan.planner import make_plan
 from orchestrator.protocol.partitions import PARTITIONS_FOLDER
 from orchestrator.protocol.record import RunAbout
+from orchestrator.results.privacy.accounts import open_accounts
 from orchestrator.results.recipe import Recipe
 from orchestrator.results.record import RunResult
 from orchestrator.results.resume import Start, find_run, resumed
@@ -77,8 +78,9 @@ class RunStarter:
         for text in preparation.warnings():
             events.warning(text)
         recipe = Recipe.of(checked)
+        about = about_new_run(self._chosen)
         about = replace(
-            about_new_run(self._chosen),
+            about,
             absent=preparation.absent,
             left_out=left_out,
             seed=experiment.seed,
@@ -87,8 +89,10 @@ class RunStarter:
             ingredients=asdict(recipe),
             resumes=earlier.folder.name if earlier else None,
             versions=versions(preparation.releases),
+            privacy=open_accounts(checked, about.run, earlier, self._chosen.runs),
         )
         name = about.run
+        request = replace(request, run=name, privacy=about.privacy)
         store = RunStore(fleet, api.connection, api.device)
         inputs = run_inputs(checked, documents, start)
         number = store.stage(name, inputs, events)

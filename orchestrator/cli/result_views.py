@@ -9,6 +9,7 @@ from orchestrator.cli.tables import Cell, print_table
 from orchestrator.protocol.filenames import own_scores_file
 from orchestrator.protocol.record import SCORE_KINDS, SPREAD_TITLES, Batches, PhaseRecord, RunRecord, Scores
 from orchestrator.results.figures import absences, scores_in, settings_text
+from orchestrator.results.privacy.spending import privacy_sentences
 from orchestrator.results.record import JOB_FILES_FOLDER, RunResult
 from orchestrator.wording import count, figure, size
 
@@ -169,6 +170,8 @@ def _show_groups(console: Console, record: RunRecord) -> None:
             facts.append(f"{size(group.bytes_up)} up, {size(group.bytes_down)} down")
         if group.rounds:
             console.print(f"Group {name}: {', '.join(facts)}")
+    for sentence in privacy_sentences(record):
+        console.print(sentence)
     for phase in record.phases:
         sentences = absences(phase)
         for sentence in sentences[:_WORKERS_SHOWN]:

@@ -16,7 +16,7 @@ from orchestrator.cli.printable import printable
 from orchestrator.cli.streams import has_reader
 from orchestrator.cli.tables import Cell, columns, print_table
 from orchestrator.fleet.plan.change import Change
-from orchestrator.wording import count, size, some
+from orchestrator.wording import count, privacy_text, size, some
 
 if TYPE_CHECKING:
     from orchestrator.fleet.inspect.status import Status
@@ -51,6 +51,10 @@ def show_compiled(console: Console, plan: Plan) -> None:
     for sizes in plan.shares:
         console.print(Text(f"{printable(sizes.describe())}\n"))
     show_exposures(console, plan)
+    for name, forecast in plan.privacy.items():
+        earlier = f", {forecast.earlier_rounds:,} of them from earlier runs" if forecast.earlier_rounds else ""
+        spent = privacy_text(forecast.epsilon, forecast.delta, forecast.rounds)
+        console.print(f"Privacy of {name} after a run: {spent}{earlier}.\n")
 
 
 def show_exposures(console: Console, plan: Plan) -> None:

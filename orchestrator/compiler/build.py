@@ -105,9 +105,15 @@ def check(
 
     `classes` are those of a run that is resumed. They keep their numbers, even if one was only on a device now gone.
     """
+    problems_before = len(cluster.problems)
     weights, history = find_initial_weights(cluster, needs_data)
+    has_whole_weights = len(cluster.problems) == problems_before
     history.classes = classes or history.classes
     experiment, feeds = compile_experiment(cluster, needs_data, remote, history)
+    if has_whole_weights and cluster.private_groups():
+        from orchestrator.compiler.privacy.check import check_privacy
+
+        check_privacy(cluster, experiment, feeds, weights)
     torchscripts = find_torchscripts(cluster, needs_models or needs_data)
     if cluster.playbook and cluster.playbook.spec.stock and not cluster.problems:
         check_stock_limits(cluster, experiment)

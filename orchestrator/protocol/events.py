@@ -41,6 +41,15 @@ class PhaseEnded(Event):
 
 
 @dataclass(frozen=True)
+class RoundsPaid(Event):
+    """A private group has made at most so many in the phase. The API server answers with a receipt."""
+
+    group: str
+    phase: str
+    rounds: int
+
+
+@dataclass(frozen=True)
 class Noticed(Event):
     text: str
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from orchestrator.protocol.privacy import Account
+
 FORMAT = 1
 # The metadata of a field that the JSON leaves out while it is None or empty.
 SPARSE = {"sparse": True}
@@ -165,6 +167,7 @@ class GroupTotals:
     # The privacy that a group with `privacy` has spent, in this phase and all before it.
     epsilon: float | None = field(default=None, metadata=SPARSE)
     delta: float | None = field(default=None, metadata=SPARSE)
+    epsilon_rdp: float | None = field(default=None, metadata=SPARSE)  # a looser bound, only for the whole run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -298,6 +301,7 @@ class RunAbout:
     ingredients: dict[str, object] = field(default_factory=dict, metadata=SPARSE)
     resumes: str | None = field(default=None, metadata=SPARSE)
     versions: Versions | None = field(default=None, metadata=SPARSE)
+    privacy: dict[str, Account] = field(default_factory=dict, metadata=SPARSE)  # by group
 
 
 @dataclass(frozen=True, kw_only=True)

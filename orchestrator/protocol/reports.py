@@ -100,6 +100,18 @@ class Draws(Report):
     rounds: dict[int, list[int]]  # who trained in each round since its last such report
 
 
+@dataclass(frozen=True)
+class UpdateSize(Report):
+    """From a private group's server, once it has the weights."""
+
+    bytes: int
+
+
+@dataclass(frozen=True)
+class PayForRound(Report):
+    """From a private group's server, which makes the round only once it has the receipt."""
+
+
 class AtCheck(Report):
     pass
 

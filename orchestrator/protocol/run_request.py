@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.protocol.fit import Fit
 from orchestrator.protocol.message import Message
+from orchestrator.protocol.privacy import Account
 from orchestrator.protocol.record import LinkTraffic, PhaseRecord, Traffic
 
 
@@ -31,6 +32,8 @@ class RunRequest(Message):
     checkpoints: dict[str, str] = field(default_factory=dict)
     histories: dict[str, str] = field(default_factory=dict)
     earlier: Earlier | None = None
+    run: str = ""  # its name
+    privacy: dict[str, Account] = field(default_factory=dict)  # by group
 
 
 @dataclass(frozen=True)

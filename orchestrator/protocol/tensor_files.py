@@ -27,6 +27,7 @@ class WeightsNotes(TypedDict, total=False):
     loss_statistics: Fit  # of the rows as a task's hooks gave them, for the phases that only score
     swapped_layers: dict[str, str]  # the kind of each layer that a task replaced in training
     personal: Sequence[str]  # the tensors that it lacks, since each participant has its own
+    privacy: object  # the charges that went into it, if it was trained with privacy
 
 
 def unpack(file: bytes | bytearray) -> tuple[dict[str, Stored], dict[str, object]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.protocol.record import SCORE_KINDS, PhaseRecord, RunRecord, Scores
+from orchestrator.results.privacy.spending import privacy_sentences
 from orchestrator.templating import render
 from orchestrator.wording import count, figure, size, some
 
@@ -109,6 +110,7 @@ def render_page(template: str, **values: object) -> bytes:
         "shown": shown,
         "headline": headline,
         "absences": absences,
+        "privacy_sentences": privacy_sentences,
         "settings_text": settings_text,
         "size": size,
         "some": some,

@@ -15,6 +15,7 @@ from orchestrator.protocol.record import (
     RunRecord,
     TimelineEntry,
 )
+from orchestrator.results.privacy.spending import with_epsilons
 
 MAX_CHECKPOINT_ENTRIES = 5000  # in the timeline
 
@@ -58,6 +59,9 @@ class RecordFold:
                 self.progress = None
                 self.record = replace(self.record, routers=routers, links=links)
                 self._add_phases([phase])
+            case events.RoundsPaid(group, phase_name, rounds):
+                account = self.record.privacy[group].after(phase_name, rounds)
+                self.record = replace(self.record, privacy=self.record.privacy | {group: account})
             case events.Noticed(text):
                 self.record.notices.append(text)
                 self.record.timeline.append(TimelineEntry(logged.seconds, "fault", "", text))
@@ -97,7 +101,7 @@ class RecordFold:
         error = record.error
         if error and not record.interrupted:
             error += "".join(f"\n  {notice}" for notice in dict.fromkeys(kill_notices))
-        return replace(
+        record = replace(
             record,
             error=error,
             collected=is_collected,
@@ -106,6 +110,7 @@ class RecordFold:
             entities=dict(findings.entities) or record.entities,
             timeline=sorted([*record.timeline, *findings.kills, *findings.restarts], key=lambda entry: entry.seconds),
         )
+        return with_epsilons(record)
 
     def _add_phases(self, more: list[PhaseRecord]) -> None:
         phases = [*self.record.phases, *more]

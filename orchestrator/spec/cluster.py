@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.domain.model import Loss, Model, Optimizer
-from orchestrator.domain.topology import Entity, Worker
+from orchestrator.domain.topology import Entity, Group, Worker
 from orchestrator.domain.triggers import Controls
 from orchestrator.errors import SpecError, SpecProblem
 from orchestrator.spec.document import Document, KeyPath
@@ -115,6 +115,10 @@ class Cluster:
 
     def workers(self) -> dict[str, Worker]:
         return {worker.name: worker for entity in self.entities.values() for worker in entity.workers}
+
+    def private_groups(self) -> dict[str, Group]:
+        groups = (worker.group for worker in self.workers().values())
+        return {group.name: group for group in groups if group and group.privacy}
 
     def aliases(self) -> dict[str, list[str]]:
         """The entities that a name selects. It may be an entity's, its key in the spec, or a worker's on a client."""

@@ -16,6 +16,7 @@ from orchestrator.fleet.plan.change import Change
 from orchestrator.protocol.agent_calls import EntityReport, Link
 from orchestrator.protocol.filenames import access_file, issuers_file
 from orchestrator.protocol.live_files import LAYOUT_FILE
+from orchestrator.protocol.privacy import Forecast
 from orchestrator.storage import short_hash
 from orchestrator.tabular import Tabular
 from orchestrator.wording import count, size, some
@@ -64,6 +65,7 @@ class Plan(Tabular):
     exposures: list[Exposure]  # where the spec sends a source's own rows off its device
     obstacles: list[tuple[str, Cause]] = field(default_factory=list)  # a device, and why `up` would be refused there
     shares: list[ShareSizes] = field(default_factory=list)
+    privacy: dict[str, Forecast] = field(default_factory=dict)  # by group. Only `plan` works it out
 
     @property
     def changes(self) -> list[Change]:
@@ -95,6 +97,7 @@ class Plan(Tabular):
             "weak_points": [asdict(point) for point in self.weak_points()],
             "exposures": [asdict(exposure) for exposure in self.exposures],
             "shares": [asdict(each) for each in self.shares],
+            "groups": {name: asdict(forecast) for name, forecast in self.privacy.items()},
             "unreachable": failures_to_json(self.unreachable.items()),
             "obstacles": failures_to_json(self.obstacles),
         }

@@ -47,7 +47,12 @@ class DrawnMember(ServerBackedStrategy):
         """What a task has done to the weights after the last round. It is no step for a server to follow up."""
         if self.participant.learner.is_fixed:
             return Update()
-        return Update(changes=self.weights.changes())
+        changes = self.weights.changes()
+        if changes and self.group.privacy:
+            self.weights.revert(self.weights.tensors())
+            self.participant.notify("changed weights after the last round. That gets no noise, so it is left out")
+            return Update()
+        return Update(changes=changes)
 
     def require_training(self) -> None:
         """Once the rounds are over, if the task has read any batch."""

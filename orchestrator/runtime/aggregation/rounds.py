@@ -63,7 +63,7 @@ class RoundCoordinator(Coordinator):
         if self._drawn_after == self.progress.round:
             if available == self._drawn_from:
                 return self._drawn
-            if self.group.privacy and not self.parked:
+            if self.group.privacy:
                 return sorted(set(available).intersection(self._drawn))
         self._drawn_after, self._drawn_from = self.progress.round, available
         self._drawn = self.selector.select(self.progress.round, available)
@@ -109,7 +109,8 @@ class RoundCoordinator(Coordinator):
             if not self.running:
                 self._answer_declarations()
             return
-        if self.round.pushes and self.returning and not self.attendance.has_enough:
+        may_fill_up = not self.group.privacy  # Under privacy, only those who were drawn may train.
+        if self.round.pushes and self.returning and not self.attendance.has_enough and may_fill_up:
             self.release(self.take_in_returning(but=self.round.pushes))
         if self.round.pushes and self._may_close():
             self._close_round()

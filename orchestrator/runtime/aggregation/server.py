@@ -20,6 +20,7 @@ from orchestrator.runtime.aggregation.rounds import RoundCoordinator
 from orchestrator.runtime.aggregation.shard import Shard
 from orchestrator.runtime.aggregation.upload_gate import UploadGate
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.privacy.guard import Guard
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.optimizer_state import read_from_device
 
@@ -73,9 +74,12 @@ class FirstServer:
         self._conversation, self._shard = conversation, shard
         self._others = group.servers[1:]
         self._gate = UploadGate(len(group.servers))
+        self._guard = Guard(conversation) if group.privacy else None
         self.generation = conversation.generation
 
     def command(self, command: aggregation.Command) -> None:
+        if self._guard:
+            self._guard.before(command)
         if self._others:  # A lone server spares itself the encoding.
             self._conversation.send_to_all(self._others, command, b"")
         self._shard.obey(command)

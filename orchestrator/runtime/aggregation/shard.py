@@ -93,7 +93,7 @@ class Shard:
         gradients, changes = self._combine(command)
         self._aggregator.amend(values, gradients, changes)
         lag = 0
-        if gradients:
+        if gradients and contributions:
             lag = self._steps - self._sent_at.get(contributions[0].member, 0)
             self._steps += 1
         self._moved.update(gradients, changes)

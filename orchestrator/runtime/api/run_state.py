@@ -10,6 +10,7 @@ from orchestrator.domain.topology import MAIN_SERVER
 from orchestrator.nerlnet.exp import read_exp
 from orchestrator.protocol import events
 from orchestrator.protocol.env_values import hide_values
+from orchestrator.protocol.privacy import Receipt
 from orchestrator.protocol.record import RunAbout
 from orchestrator.protocol.run_request import CancelRun, RunRequest
 from orchestrator.runtime.api.event_log import EventLog
@@ -91,6 +92,8 @@ class RunState:
         self.log.add(event)
         if isinstance(event, events.FilesWithdrawn):
             self._files.withdraw(event.folder)
+        elif isinstance(event, events.RoundsPaid):
+            self._talk.send(MAIN_SERVER, Receipt())
 
     def _notice(self, text: str) -> None:
         self._keep(events.Noticed(text), bytearray())

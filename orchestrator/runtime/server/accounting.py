@@ -37,6 +37,8 @@ def planned_for(driver: TeamDriver) -> int:
     team = driver.team
     if not team.rounds:
         return team.planned
+    if driver.private:
+        return driver.private.batches(driver.group_status().rounds if driver.weights else team.rounds.count)
     done, rounds = sum(done_by(driver, name) for name in team.members), driver.group_status().rounds
     if driver.weights or rounds >= team.rounds.count:
         return done
@@ -59,6 +61,9 @@ def account_for(driver: TeamDriver, run: Run, heard: dict[str, Member]) -> None:
         planned, unit = team.planned, "batches"
         left = planned - sum(sum(result.done.values()) + result.skipped for result in driver.results.values())
     if left > 0 and run.workers[team.members[0]].model.task and not has_ended:
-        run.reporter.notice(f"the task of {team.name} returned with {left} of {planned} {unit} unread")
+        cause = f"the task of {team.name} returned with {left} of {planned} {unit} unread"
+        if team.is_private:
+            raise RuntimeFault(f"{cause}, and `privacy` does not protect when a task stops. Have it read all batches.")
+        run.reporter.notice(cause)
     elif left < 0 or (left and not has_ended):
         raise RuntimeFault(f"{team.name} is {left} short of its {planned} {unit}. Report this bug.")

@@ -14,6 +14,7 @@ from orchestrator.runtime.server.checkpoint import BEST, Checkpoint, as_checkpoi
 from orchestrator.runtime.server.checkpoint_notes import CheckpointNotes
 from orchestrator.runtime.server.control_state import ControlState
 from orchestrator.runtime.server.history import History, Line
+from orchestrator.runtime.server.private_team import without_own_state
 from orchestrator.runtime.server.rehoming import rehomed
 from orchestrator.runtime.server.reposition import fitted_to
 from orchestrator.runtime.server.run import Run
@@ -25,6 +26,7 @@ SEND_SECONDS = 10  # between two automatic checkpoints that are sent on, in case
 class CheckpointKeeper:
     def __init__(self, run: Run, phase: Phase, team: Team) -> None:
         self._reporter, self._phase, self._team = run.reporter, phase, team
+        self._ledger = run.ledger
         self.latest: Checkpoint | None = None
         self.history = History([], 0)
         self.best: dict[str, Stored] = {}  # It is kept here only if no member is sure to be at every check.
@@ -134,6 +136,8 @@ class CheckpointKeeper:
             self.send_latest()
 
     def _store(self, name: str, content: bytes, replaces: str | None) -> None:
+        if self._team.is_private:
+            content = self._ledger.stamped(self._team.name, without_own_state(self._team, content))
         self._send_history()
         self._reporter.store(name, content, replaces)
 

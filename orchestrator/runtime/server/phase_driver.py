@@ -81,11 +81,14 @@ class PhaseDriver:
     def close(self) -> None:
         """End the conversation, and count what crossed the routers, whether or not the attempt succeeded."""
         self._leadership.close()
+        if any(driver.team.draws_in_secret for driver in self._drivers):
+            return  # The traffic would tell who was drawn.
         self._run.reporter.count_traffic(MAIN_SERVER, self._leadership.traffic())
         for name, traffic in self._leadership.members_traffic():
             self._run.reporter.count_traffic(name, traffic)
 
     def record(self, repeats: int, is_complete: bool) -> None:
+        self._run.ledger.settle(self._phase.name)
         if not is_complete:
             for driver in self._drivers:
                 driver.keeper.send_latest()

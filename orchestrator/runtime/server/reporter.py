@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from orchestrator.domain.topology import Topology
 from orchestrator.protocol import events
+from orchestrator.protocol.privacy import Receipt
 from orchestrator.protocol.record import LinkTraffic, PhaseProgress, PhaseRecord, Traffic
 from orchestrator.protocol.run_request import CancelRun, Earlier
 from orchestrator.runtime.host import RuntimeFault
@@ -41,6 +42,11 @@ class Reporter:
 
     def run_ended(self, error: str | None) -> None:
         self._tell(events.RunEnded(error))
+
+    def pay(self, group: str, phase: str, rounds: int) -> None:
+        """Returns once it is on the API server's disk."""
+        self._tell(events.RoundsPaid(group, phase, rounds))
+        self._api.take(Receipt)
 
     def notice(self, text: str) -> None:
         logging.warning("%s", text)

@@ -8,6 +8,7 @@ from orchestrator.protocol.run_request import RunRequest
 from orchestrator.protocol.tensor_files import weights_in
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.server.checkpoint import Checkpoint
+from orchestrator.runtime.server.ledger import Ledger
 from orchestrator.runtime.server.reporter import Reporter
 from orchestrator.runtime.transport.roles import Membership
 
@@ -17,6 +18,7 @@ class Run:
         self.topology = read_topology(request.dc, request.conn)
         self.experiment = read_exp(request.exp)
         self.reporter = Reporter(api, self.topology, request.earlier)
+        self.ledger = Ledger(self.reporter, request.run, request.privacy)
         self.pieces = request.pieces
         self.workers = self.topology.workers()
         self._fits = request.fits
@@ -35,6 +37,8 @@ class Run:
     def fit(self, phase: Phase, name: str) -> Fit:
         """A member without a stream has no rows to go by, so it takes what a member with one was told."""
         worker, fits = self.workers[name], self._fits[phase.name]
+        if phase.trains and worker.group and worker.group.privacy:
+            return Fit()  # Whatever its first weights lack must not be filled in from the rows.
         if worker.model.name in fits:
             return fits[worker.model.name]
         for other in self.workers.values():

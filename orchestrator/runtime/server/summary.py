@@ -26,7 +26,7 @@ class Summary:
         self._driver_of = {member: driver for driver in drivers for member in driver.team.members}
 
     def progress(self, seconds: float) -> record.PhaseProgress:
-        statuses = [driver.status_of(name) for name, driver in self._driver_of.items()]
+        statuses = [driver.status_of(name) for name, driver in self._driver_of.items() if not driver.private]
         losses = [status.loss for status in statuses if status.loss]
         return record.PhaseProgress(
             name=self._phase.name,
@@ -142,12 +142,20 @@ class Summary:
         return ScoreTotals() if driver.team.rounds and result.log.scored_epoch < last_epoch else result.scores
 
     def _counters_of(self, name: str) -> Counters:
+        if self._driver_of[name].private:
+            return Counters()
         result = self._result_of(name)
         return result.log.counters if result else self._driver_of[name].status_of(name).counters or Counters()
 
     def _lanes(self) -> dict[str, dict[str, record.Batches]]:
         """By worker, and then by source."""
-        return {name: lane_counts(driver, name, self._heard) for name, driver in self._driver_of.items()}
+        lanes = {}
+        for name, driver in self._driver_of.items():
+            if driver.private:
+                lanes[name] = driver.private.lane_counts(name, driver.group_status().rounds)
+            else:
+                lanes[name] = lane_counts(driver, name, self._heard)
+        return lanes
 
     def _validations(self) -> dict[str, list[record.Validation]]:
         curves = {driver.team.name: driver.keeper.history.validations for driver in self._drivers}

@@ -7,6 +7,7 @@ from orchestrator.protocol import reports
 from orchestrator.protocol.filenames import PREDICTIONS_FOLDER
 from orchestrator.protocol.message import Received
 from orchestrator.protocol.orders import FetchWeights
+from orchestrator.protocol.privacy import Receipt
 from orchestrator.protocol.saved_state import LossSum, MemberState
 from orchestrator.protocol.status import GroupStatus, Status
 from orchestrator.protocol.streaming import DropLanes
@@ -19,6 +20,7 @@ from orchestrator.runtime.server.liveness import restarted
 from orchestrator.runtime.server.orders import PhaseOrders, TeamOrders
 from orchestrator.runtime.server.preparation import Preparation
 from orchestrator.runtime.server.presence import Presence
+from orchestrator.runtime.server.private_team import PrivateTeam
 from orchestrator.runtime.server.reposition import after_absence
 from orchestrator.runtime.server.sources import Sources
 from orchestrator.runtime.server.teams import Team
@@ -43,6 +45,7 @@ class TeamDriver:
     def __init__(self, leadership: Leadership, orders: PhaseOrders, sources: Sources, team: Team) -> None:
         self.team = team
         self.keeper = CheckpointKeeper(orders.run, orders.phase, team)
+        self.private = PrivateTeam(team) if team.is_private else None
         self.restarts = 0
         self.weights = b""  # those that it ends with
         self._leadership, self._common, self._sources = leadership, orders, sources
@@ -68,7 +71,8 @@ class TeamDriver:
 
     def group_status(self) -> GroupStatus:
         reporter = (self.team.servers or self.team.members)[0]
-        return self._final_status or self._leadership.members[reporter].status.group or GroupStatus()
+        status = self._final_status or self._leadership.members[reporter].status.group or GroupStatus()
+        return self.private.group_status(status) if self.private else status
 
     def look(self) -> set[str]:
         """Returns those whose restart has sent it back to its checkpoint."""
@@ -90,6 +94,8 @@ class TeamDriver:
         return self._preparation.is_done if self.stage is Stage.PREPARING else self.stage is not Stage.WAITING
 
     def on_report(self, received: Received[reports.Report]) -> None:
+        if self.private:
+            received = self.private.screened(received)
         sender, report = received.sender, received.message
         if isinstance(report, reports.AtCheck):
             self.evaluator.on_report(Received(sender, report, received.payload))
@@ -106,6 +112,11 @@ class TeamDriver:
             self.results[sender] = report
         elif isinstance(report, reports.GroupFinished):
             self._on_group_finished(report)
+        elif isinstance(report, reports.PayForRound):
+            self._run.ledger.pay(self.team.name, self._phase.name)
+            self._leadership.send(sender, Receipt())
+        elif isinstance(report, reports.UpdateSize) and self.private:
+            self.private.update_bytes = report.bytes
         elif isinstance(report, reports.FinalWeights):
             self._final_files[sender] = bytes(received.payload)
         else:
@@ -182,7 +193,8 @@ class TeamDriver:
             for name in self._holders:
                 self._leadership.send(name, FetchWeights())
         if all(name in self._final_files for name in self._holders):
-            self.weights = self._joined([self._final_files.pop(name) for name in self._holders])
+            weights = self._joined([self._final_files.pop(name) for name in self._holders])
+            self.weights = self._run.ledger.stamped(self.team.name, weights)
             self.keeper.store_draws()
             self.stage = Stage.DONE
 

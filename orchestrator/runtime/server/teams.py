@@ -61,6 +61,14 @@ class Team:
         return self.group.min_members if self.group else None
 
     @property
+    def is_private(self) -> bool:
+        return self.group is not None and self.group.privacy is not None
+
+    @property
+    def draws_in_secret(self) -> bool:
+        return self.group is not None and self.is_private and self.group.fraction < 1
+
+    @property
     def has_fixed_attendance(self) -> bool:
         """Whether every member comes to every check."""
         return not self.group or not (self.group.min_members or self.group.traits.checks_with_some)

@@ -183,6 +183,8 @@ class TriggerEvaluator:
             own_rows=summarised(own_scores) if own_scores else None,
             loss=sum(result.loss.loss for result in results) / rows_scored if rows_scored else None,
         )
+        if self._team.draws_in_secret:  # A round's time would tell how many it drew.
+            validation = replace(validation, seconds=None)
         validation = with_scores(validation, scores(result.scores for result in results))
         if validation.absent and validation.absent != self.state.unvalidated:
             lacking = "personal tensors" if self.participants.has_personal else "own rows"

@@ -137,6 +137,9 @@ class Context:
     def _require_fixed_members(self, method: str) -> None:
         """A member that comes back starts its task anew, and would wait here for others that are long past."""
         group = self._participant.worker.group
+        if group and group.privacy and self._participant.order.is_joint:
+            cause = f"context.{method} needs all members, and the `privacy` of {group.name} lets only those drawn act"
+            raise RuntimeFault(f"{cause}. Share only the model's parameters.")
         if group and group.min_members and self._participant.order.is_joint:
             raise RuntimeFault(f"context.{method} needs all members. Remove `min_members` from {group.name}.")
 

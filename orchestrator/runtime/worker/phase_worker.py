@@ -98,9 +98,9 @@ class PhaseWorker:
                 require_layers(learner.module, notes.get("swapped_layers", {}))
         participant.reader.lanes.close()
         participant.show_progress()
-        logging.info(
-            "phase %s: %s processed %d batches", phase.name, order.worker.name, participant.reader.batches_taken
-        )
+        # Under privacy, their number would tell how often it was drawn.
+        batches = "its" if order.worker.group and order.worker.group.privacy else participant.reader.batches_taken
+        logging.info("phase %s: %s processed %s batches", phase.name, order.worker.name, batches)
         return _result(participant, strategy, vote)
 
     def _remember(self, weights: bytes) -> None:

@@ -20,6 +20,8 @@ from orchestrator.runtime.learning.initial import new_module
 from orchestrator.runtime.learning.learner import Learner
 from orchestrator.runtime.learning.modes import batch_norms
 from orchestrator.runtime.learning.score_sums import Answers
+from orchestrator.runtime.privacy.module_state import require_only_shared_state
+from orchestrator.runtime.transforms.clip import Clip
 from orchestrator.runtime.transforms.finite import RequireFinite
 from orchestrator.runtime.transforms.update import Transform, Update
 from orchestrator.runtime.worker.own_optimizer import OwnOptimizer
@@ -75,6 +77,9 @@ class Strategy:
         # A robust aggregate leaves such an update out, so that one faulty participant does not end the run.
         if not (group and group.aggregate and not group.aggregate.is_own):
             self.transforms.append(RequireFinite(participant.log.divergence))
+        if group and group.privacy:
+            require_only_shared_state(participant.learner)
+            self.transforms.append(Clip(group.privacy.clip))
         self.autosave = Autosave(sum(each.nbytes for each in tensors), time.monotonic())
         if learner and not participant.is_restartable:
             self.own_optimizer = OwnOptimizer(participant, self.allows_own_optimizer)

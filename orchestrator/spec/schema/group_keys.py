@@ -92,9 +92,9 @@ class AggregateSpec(Section):
 
 
 class PrivacySpec(Section):
-    clip: float = Field(gt=0)
+    clip: float = Field(gt=0, le=1e12)
     """The largest norm that a participant's update may have."""
-    noise: float = Field(gt=0)
+    noise: float = Field(ge=1e-12, le=1e6)
     """The deviation of the noise on a round's sum, as a multiple of `clip`."""
     delta: float = Field(1e-5, gt=0, lt=1)
     """The delta at which epsilon is given."""

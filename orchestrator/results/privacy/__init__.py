@@ -1,0 +1,1 @@
+"""What private groups have spent and will spend, and the epsilon that it comes to."""

@@ -1,0 +1,109 @@
+"""What would get past the noise, and can be told from the spec."""
+
+import json
+import sys
+
+import pytest
+
+from orchestrator.compiler.build import check
+from orchestrator.errors import DeployError, SpecError, UsageError
+from orchestrator.protocol.tensor_files import Stored, pack
+from orchestrator.spec.load import load_cluster
+from tests.support.experiments import one_device, plan_experiment, stream
+from tests.support.specs import resolve
+
+SCALED = {"type": "scaling", "size": 2, "bounds": [0, 50]}
+MODEL = {"type": "classification", "layers": [SCALED, 2]}
+VALUES = {"type": "approximation", "layers": [SCALED, 1]}
+STOPS = {"validation": "every_round", "end": {"no_improvement": 2}}
+
+
+def compiled(workspace, *phases, model=MODEL, group=None, data=None, policy="round_robin", labels="01"):
+    for name, rows in (("digits.csv", 40), ("public.csv", 12)):
+        workspace.write(name, "".join(f"{row},{rows},{labels[row % 2]}\n" for row in range(rows)))
+    workspace.spec = one_device("private", {"m": model}, {"a": "m", "b": "m"})
+    workspace.spec["sources"]["s1"]["policy"] = policy
+    keys = {"strategy": "fedavg", "members": ["a", "b"], "privacy": {"clip": 1, "noise": 1}}
+    workspace.spec["groups"] = {"fed": keys | (group or {})}
+    phases = [{"rounds": 2, "streams": [stream("s1", "fed")]} | each for each in phases or [{}]]
+    plan_experiment(workspace, *({key: x for key, x in each.items() if x} for each in phases), data=data)
+    return check(load_cluster(workspace.path), needs_data=True)
+
+
+@pytest.mark.parametrize(
+    ("phases", "more", "words"),
+    [
+        ([], {"group": {"aggregate": "median"}}, "fed.aggregate"),
+        ([], {"group": {"personal": ["*.bias"]}}, "fed.personal"),
+        ([], {"group": {"stragglers": True}}, "fed.stragglers"),
+        ([], {"model": MODEL | {"layers": "2,2"}}, "{type: scaling, size: 2, bounds: [0, 255]}"),
+        ([], {"model": VALUES | {"layers": [SCALED, 1, "unscaling"]}}, "its unscaling layer"),
+        ([], {"model": VALUES | {"layers": [SCALED, 1, "bounding"]}}, "its bounding layer"),
+        ([], {"model": {"type": "ae_classifier", "layers": [SCALED, 2]}}, "running statistics"),
+        ([], {"model": MODEL | {"loss": "weighted_se"}}, "weighted_se takes statistics"),
+        ([{"loss": "normalized_se"}], {"model": VALUES}, "normalized_se takes statistics"),
+        ([], {"labels": "xy"}, "would name the classes"),
+        ([{"rounds": None}], {}, "give the phase `rounds`"),
+        ([{"participant_holdout": 0.2}], {}, "scores on each participant's own rows"),
+        ([{"end": {"loss_below": 0.1}}], {}, "goes by the training loss"),
+        ([{"checkpoint": {"any": [{"no_improvement": 1}]}}], {}, "would choose weights"),
+        ([STOPS], {}, "would choose weights"),
+        ([STOPS | {"validation_data": "public.csv"}, {"data": "public.csv"}], {}, "would choose weights"),
+        ([], {"policy": "casting"}, "casts the same rows"),
+        ([{"streams": [stream("s1", "a", rows=[0, 21]), stream("s2", "b", rows=[20, 40])]}], {}, "the same rows"),
+        ([{}, {"split": {"shards": 1}}], {}, "rows that stay with one participant"),
+    ],
+)
+def test_it_is_refused_by_name(workspace, phases, more, words):
+    with pytest.raises(SpecError) as refusal:
+        compiled(workspace, *phases, **more)
+    assert words in str(refusal.value) and "privacy" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("phases", "more"),
+    [
+        ([{}, {"optimizer": "sgd"}], {"group": {"participants": 5}}),
+        ([], {"labels": "xy", "data": {"classes": ["x", "y"]}}),
+        ([STOPS | {"validation_data": "public.csv"}], {}),
+        ([{}, {"type": "prediction", "rounds": None}], {"data": {"holdout": 0.2}}),
+        ([], {"model": VALUES | {"layers": [SCALED, 1, {"type": "unscaling", "bounds": [0, 9]}]}}),
+    ],
+)
+def test_each_way_out_is_open(workspace, phases, more):
+    assert compiled(workspace, *phases, **more).warnings() == []
+
+
+def test_scores_on_the_training_rows_are_said_not_to_be_covered(workspace):
+    [warning] = compiled(workspace, {}, {"type": "prediction", "rounds": None}).warnings()
+    assert "p1 scores participants' own rows" in warning
+
+
+def test_first_weights_are_public_and_may_bring_the_scaling(workspace):
+    def start_from(name, notes=None):
+        workspace.write("first.safetensors", pack({name: Stored("F32", [2], memoryview(bytes(8)))}, notes))
+        return compiled(workspace, model=MODEL | {"layers": "2,2", "weights": "first.safetensors"})
+
+    assert "taken to be public" in start_from("body.scale.spread").warnings()[0]
+    with pytest.raises(SpecError, match="its scaling layer"):
+        start_from("body.dense.bias")
+    spent = {"run": "r", "phase": "p", "group": "g", "noise": 1, "fraction": 1, "rounds": 3}
+    assert start_from("body.scale.spread", {"privacy": [spent]}).warnings() == []
+    for damaged in ([spent | {"rounds": -3}], [spent | {"noise": "x"}], [{}], 7):
+        with pytest.raises(DeployError, match="is damaged where it says what privacy"):
+            start_from("body.scale.spread", {"privacy": damaged})
+
+
+def test_a_missing_extra_is_named_before_any_device_is_reached(workspace, monkeypatch):
+    compiled(workspace, {"rounds": 12345})
+    monkeypatch.setitem(sys.modules, "dp_accounting", None)
+    for verb in (workspace.project().plan, workspace.project().run, lambda: workspace.project().up(to_run=True)):
+        with pytest.raises(UsageError, match=r"pip install 'deploy-orchestrator\[privacy\]'"):
+            verb()
+    assert json.loads(workspace.project().compile(workspace.folder / "out")[0].read_bytes())
+
+
+def test_bounds_are_only_for_min_max(workspace):
+    assert resolve(workspace, MODEL).layers[0].function == "min_max"
+    with pytest.raises(SpecError, match="which are for min_max, not mean_std"):
+        resolve(workspace, MODEL | {"layers": [SCALED | {"function": "mean_std"}, 2]})
