@@ -1,7 +1,10 @@
 """A user's code, which test_aggregates.py ships beside its spec."""
 
+import os
 import random
+from pathlib import Path
 
+import numpy as np
 import torch
 
 from orchestrator.runtime.aggregate import Aggregate
@@ -70,6 +73,25 @@ class Remembering(Aggregate):
             self.state["picks"][update.participant] = self.state["picks"].get(update.participant, 0) + 1
         means = super().combine(weights, updates)
         return {name: x * self.state["rate"] + 0.01 * torch.randn_like(x) for name, x in means.items()}
+
+
+class Dying(Remembering):
+    def combine(self, weights, updates):
+        marker = Path(self.config["marker"])
+        if self.round == 4 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return super().combine(weights, updates)
+
+
+class InArrays(Aggregate):
+    @torch.no_grad()
+    def select(self, available):
+        self.participants = [torch.tensor(4), np.int64(1)]
+        return self.participants
+
+    def combine(self, weights, updates):
+        return {"w": np.arange(6).reshape(2, 3)[::-1]}
 
 
 class Mistaken(Aggregate):

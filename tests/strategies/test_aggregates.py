@@ -26,7 +26,6 @@ EDGES = [0, 200, 250, 302, 311, 400]  # The members have 7, 2, 2, 1 and 3 batche
 STREAMS = [stream(f"s{n}", name, rows=EDGES[n : n + 2]) for n, name in enumerate(MEMBERS)]
 PARAMETER_BYTES = 4 * (64 * 12 + 12 + 12 * 10 + 10)
 SCALING_BYTES = 4 * 2 * 64  # Each participant gets these once.
-with_and_without_participants = pytest.mark.parametrize("participants", [None, 7])
 
 
 def five_members(name):
@@ -205,7 +204,7 @@ def test_the_base_class_is_fedavg(shared, torch):
     assert mean.record["groups"] == own.record["groups"]
 
 
-@with_and_without_participants
+@pytest.mark.parametrize("participants", [None, 7])
 def test_scaffold_is_that_of_the_paper_and_resumes_with_the_same_bits(shared, torch, participants):
     group = {"aggregate": {"type": "scaffold:Server", "config": {"step": 0.9}}, "fraction": 0.6}
     model = MLP | {"task": "scaffold:Participant"}
@@ -243,12 +242,18 @@ def assert_resumes_alike(shared, whole):
     return resumed
 
 
-@with_and_without_participants
-def test_a_classs_state_and_draws_come_back_beside_a_servers_optimizer(shared, participants):
+def test_a_classs_state_and_draws_come_back_beside_a_servers_optimizer(shared):
     group = {"aggregate": "own:Remembering", "server_optimizer": {"type": "sgd", "momentum": 0.5}}
-    whole = train(shared, group, MLP, participants, rounds=6, checkpoint={"every_rounds": 2})
+    whole = train(shared, group, rounds=6, checkpoint={"every_rounds": 2})
     assert whole.ok and not whole.record["notices"], whole.error
     assert any("self.last" in text for text in assert_resumes_alike(shared, whole).record["notices"])
+
+
+def test_a_class_goes_on_alike_after_its_server_has_died(shared, tmp_path):
+    group = {"aggregate": {"type": "own:Dying", "config": {"marker": str(tmp_path / "died")}}}
+    broken, whole = (train(shared, group, MLP, 7, rounds=5, checkpoint={"every_rounds": 2}) for _ in range(2))
+    assert broken.ok and (tmp_path / "died").exists(), broken.error
+    assert reference.distance(*(reference.trained(each, "m", "fed") for each in (broken, whole))) == 0
 
 
 def line_of(text):

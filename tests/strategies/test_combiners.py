@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.domain.topology import Aggregation, Group
 from orchestrator.runtime.host import RuntimeFault
+from tests.support.workspace import ROOT
 
 OWN = "tests.strategies.own_aggregates"
 NAN = float("nan")
@@ -74,7 +75,7 @@ def test_a_round_that_absences_make_too_small_changes_nothing_and_is_named_ever_
         ("Mistaken", {"choice": 1}, "returned a value of the type int"),
         ("Absent", {}, "has no class Absent"),
         ("Misspelt", {}, "has neither `select` nor `combine`"),
-        ("LikeFlower", {}, r"line \d+: LikeFlower.combine in round 1 cannot be called"),
+        ("LikeFlower", {}, r"line \d+: LikeFlower.combine cannot be called"),
         ("WithArguments", {}, r"line \d+: WithArguments.__init__ cannot be called.*self.config"),
     ],
 )
@@ -85,5 +86,28 @@ def test_a_classs_mistake_is_named(torch, name, config, words):
     aggregate = Aggregation(f"{OWN}:{name}", config=json.dumps({"mistake": ""} | config))
     with pytest.raises(RuntimeFault, match=words):
         combiner = OwnCombiner(order_for(aggregate), print)
-        combiner.take_over_from(SeededSelector("", 2)).select(0, [0, 1, 3])
+        combiner.selector(SeededSelector("", 2)).select(0, [0, 1, 3])
         combiner.combine(round_of(torch, 1, 2))
+
+
+def test_a_class_may_answer_in_arrays_and_use_our_names_for_its_own_ends(torch):
+    from orchestrator.runtime.aggregation.own_combiner import OwnCombiner
+    from orchestrator.runtime.aggregation.selector import SeededSelector
+
+    combiner = OwnCombiner(order_for(Aggregation(f"{OWN}:InArrays")), print)
+    assert combiner.selector(SeededSelector("", 2)).select(0, range(5)) == [1, 4]
+    assert combiner.combine(round_of(torch, 1, 2))["gw"].tolist() == [-2, -3, -4, 1, 0, -1]
+
+
+def test_the_class_in_the_docs_clips_and_takes_turns(torch, tmp_path, monkeypatch):
+    from orchestrator.runtime.aggregation.own_combiner import OwnCombiner
+    from orchestrator.runtime.aggregation.selector import SeededSelector
+
+    code = (ROOT / "docs/aggregation.md").read_text().partition("```python")[2].partition("```")[0]
+    (tmp_path / "documented_aggregate.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    aggregate = Aggregation("documented_aggregate:Clipped", config=json.dumps({"length": 2 * 6**0.5}))
+    combiner = OwnCombiner(order_for(aggregate), print)
+    selector = combiner.selector(SeededSelector("", 2))
+    assert [selector.select(finished, range(5)) for finished in (0, 1)] == [[0, 2, 4], [1, 3]]
+    assert combiner.combine(round_of(torch, 1, 50))["gw"].tolist() == pytest.approx([1.5] * 6)

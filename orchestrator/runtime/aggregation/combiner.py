@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.protocol.aggregation import Index
 from orchestrator.protocol.orders import ServerOrder
+from orchestrator.runtime.aggregation.selector import Selector
 from orchestrator.runtime.optimizers.first_order import Tensors
 
 
@@ -38,6 +39,9 @@ class Combiner:
     def combine(self, collected: CollectedRound) -> Tensors:
         """The round's one update, in parts like those of a participant."""
         raise NotImplementedError
+
+    def selector(self, usual: Selector) -> Selector:
+        return usual
 
     def for_tasks(self) -> Tensors:
         """What goes to the participants beside the weights."""

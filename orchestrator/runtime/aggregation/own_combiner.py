@@ -1,9 +1,9 @@
 """Runs the user's aggregate, and checks what it gives back."""
 
 import bisect
+import inspect
 import json
 import math
-import operator
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -34,29 +34,24 @@ class OwnCombiner(Combiner):
         self._sent: Tensors = {}
         self._is_selecting = False
         self._unsaved: dict[str, object] | None = None  # after a resume, its attributes as `__init__` left them
+        # The class gets copies of these two, since it may use the names for something of its own.
+        self._participants, self._round = self.group.participants or len(team.members), 0
         kind = self._own_class()
         own = self._own = kind.__new__(kind)
         own.config, own.state = json.loads(self.settings.config), {}
-        own.participants, own.fraction = self.group.participants or len(team.members), self.group.fraction
-        own.round, own.trainable = 0, []
-        own._send = self._send
-        reseed_quickly(self._seed, "cpu", everything=True)
-        try:
-            kind.__init__(own)
-        except TypeError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:
-                raise
-            raise self._mistake("__init__", f"cannot be called: {error}", "Take options from self.config") from None
+        own.participants, own.fraction = self._participants, self.group.fraction
+        own.trainable, own._send = [], self._send
+        self._require_signature("__init__", 0, "Take its options from self.config")
+        self._require_signature("select", 1, "Write select(self, available)")
+        self._require_signature("combine", 2, "Write combine(self, weights, updates)")
+        self._call("__init__")
 
-    def take_over_from(self, usual: Selector) -> Selector:
-        own = self._own
-        own._draw = lambda available: usual.select(own.round - 1, available)
-        return self
+    def selector(self, usual: Selector) -> Selector:
+        self._own._draw = lambda available: usual.select(self._round - 1, available)
+        return usual if type(self._own).select is Aggregate.select else self
 
     def select(self, finished_rounds: int, available: Sequence[int]) -> list[int]:
-        self._own.round = finished_rounds + 1
-        if type(self._own).select is Aggregate.select:
-            return self._own._draw(available)
+        self._round = finished_rounds + 1
         self._is_selecting = True
         chosen = self._call("select", available if isinstance(available, range) else tuple(available))
         self._is_selecting = False
@@ -67,7 +62,7 @@ class OwnCombiner(Combiner):
         start = _named({key[1:]: collected.values[key[1:]] for key in keys}, collected)
         trainable = _named({key[1:]: collected.values[key[1:]] for key in keys if key[0] == GRADIENT}, collected)
         updates = [_public_update(update, start, collected) for update in collected.updates]
-        self._own.round, self._own.trainable = collected.number, list(trainable)
+        self._round, self._own.trainable = collected.number, list(trainable)
         returned = self._call("combine", {name: value.clone() for name, value in start.items()}, updates)
         new = self._checked_weights(returned, start)
         if collected.number == 1:
@@ -115,16 +110,17 @@ class OwnCombiner(Combiner):
             raise RuntimeFault(f"{self.settings.type} has neither `select` nor `combine`. Give it one of them.")
         return kind
 
-    def _call(self, method: str, *arguments: object) -> object:
-        # With this seed, a resumed run draws what the whole one did.
-        reseed_quickly(f"{self._seed}/{self._own.round}/{method}", "cpu", everything=True)
+    def _require_signature(self, method: str, arguments: int, fix: str) -> None:
         try:
-            returned = getattr(self._own, method)(*arguments)
+            inspect.signature(getattr(self._own, method)).bind(*[None] * arguments)
         except TypeError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:
-                raise
-            fix = "Write select(self, available) and combine(self, weights, updates)"
             raise self._mistake(method, f"cannot be called: {error}", fix) from None
+
+    def _call(self, method: str, *arguments: object) -> object:
+        self._own.round = self._round
+        # With this seed, a resumed run draws what the whole one did.
+        reseed_quickly(f"{self._seed}/{self._round}/{method}", "cpu", everything=True)
+        returned = getattr(self._own, method)(*arguments)
         self._tell_of_unsaved()
         return returned
 
@@ -146,16 +142,16 @@ class OwnCombiner(Combiner):
 
     def _checked_choice(self, chosen: object, available: Sequence[int]) -> list[int]:
         fix = "Return some of the numbers in `available`"
+        chosen = _without_arrays(chosen)
         if not isinstance(chosen, Iterable):
             raise self._mistake("select", f"returned {_kind_of(chosen)}", fix)
         numbers: set[int] = set()
-        for each in chosen.tolist() if isinstance(chosen, Tensor | numpy.ndarray) else chosen:
-            if isinstance(each, bool) or not isinstance(each, int | numpy.integer | Tensor):
-                raise self._mistake("select", f"chose {_kind_of(each)}, and a participant is a whole number", fix)
-            number = operator.index(each)
+        for number in map(_without_arrays, chosen):
+            if isinstance(number, bool) or not isinstance(number, int):
+                raise self._mistake("select", f"chose {_kind_of(number)}, and a participant is a whole number", fix)
             place = bisect.bisect_left(available, number)
-            if not 0 <= number < self._own.participants:
-                cause = f"chose participant {number}, and the group's are 0 to {self._own.participants - 1}"
+            if not 0 <= number < self._participants:
+                cause = f"chose participant {number}, and the group's are 0 to {self._participants - 1}"
                 raise self._mistake("select", cause, fix)
             if place == len(available) or available[place] != number:
                 raise self._mistake("select", f"chose participant {number}, who has no rows or is away", fix)
@@ -174,13 +170,14 @@ class OwnCombiner(Combiner):
                 raise self._mistake("combine", f"returned {name!r}, which is not in `weights`", fix)
             if not isinstance(value, Tensor | numpy.ndarray | numpy.number):
                 raise self._mistake("combine", f"returned {_kind_of(value)} for {name}", fix)
-            tensor = weights[name] = torch.as_tensor(value).detach().cpu()
+            tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.tensor(value.copy())
             if tensor.shape != start[name].shape:
                 cause = f"returned the shape {list(tensor.shape)} for {name}, which is {list(start[name].shape)}"
                 raise self._mistake("combine", cause, fix)
             if not is_finite(tensor):
                 cause = f"returned numbers that are not finite for {name}"
                 raise self._mistake("combine", cause, "Look for a division by zero, or take a smaller step")
+            weights[name] = tensor
         return weights
 
     def _first_own_method(self) -> str:
@@ -188,9 +185,9 @@ class OwnCombiner(Combiner):
 
     def _mistake(self, method: str, cause: str, fix: str) -> RuntimeFault:
         """No frame of the user's is running by now, so it names the line on which the method starts."""
-        code = getattr(getattr(type(self._own), method), "__code__", None)
+        code = getattr(inspect.unwrap(getattr(type(self._own), method)), "__code__", None)
         place = f"{code.co_filename.rpartition(f'/{CODE_FOLDER}/')[2]}, line {code.co_firstlineno}: " if code else ""
-        when = f" in round {self._own.round}" if self._own.round else ""
+        when = f" in round {self._round}" if self._round else ""
         return RuntimeFault(f"{place}{type(self._own).__name__}.{method}{when} {cause}. {fix}.")
 
 
@@ -213,6 +210,10 @@ def _public_update(update: ParticipantUpdate, start: Tensors, collected: Collect
         for name, value in start.items()
     }
     return Update(update.participant, update.rows, delta, update.extras, start)
+
+
+def _without_arrays(value: object) -> object:
+    return value.tolist() if isinstance(value, Tensor | numpy.ndarray | numpy.generic) else value
 
 
 def _kind_of(value: object) -> str:

@@ -14,8 +14,6 @@ from orchestrator.runtime.aggregation.aggregator import Aggregator
 from orchestrator.runtime.aggregation.combiner import Combiner
 from orchestrator.runtime.aggregation.combining_shard import CombiningShard
 from orchestrator.runtime.aggregation.coordinator import Coordinator, Shards
-from orchestrator.runtime.aggregation.own_combiner import OwnCombiner
-from orchestrator.runtime.aggregation.robust import RobustCombiner
 from orchestrator.runtime.aggregation.rounds import RoundCoordinator
 from orchestrator.runtime.aggregation.shard import Shard
 from orchestrator.runtime.aggregation.upload_gate import UploadGate
@@ -51,9 +49,9 @@ def serve_group(conversation: Membership, order: ServerOrder, saved_tensors: Ten
         shard.obey(conversation.take(aggregation.Command, group.servers[0]).message)
     server = FirstServer(conversation, group, shard)
     coordinator = make_coordinator(group, order.team, saved, server)
-    if isinstance(combiner, OwnCombiner):
+    if combiner:
         assert isinstance(coordinator, RoundCoordinator)
-        coordinator.selector = combiner.take_over_from(coordinator.selector)
+        coordinator.selector = combiner.selector(coordinator.selector)
     server.serve(coordinator)
 
 
@@ -66,6 +64,10 @@ def _combiner(conversation: Membership, order: ServerOrder) -> Combiner | None:
     group = order.worker.group
     if not group or not group.aggregate:
         return None
+    # These are imported late, since most groups need neither.
+    from orchestrator.runtime.aggregation.own_combiner import OwnCombiner
+    from orchestrator.runtime.aggregation.robust import RobustCombiner
+
     return OwnCombiner(order, notify) if group.aggregate.is_own else RobustCombiner(order, notify)
 
 
