@@ -295,6 +295,8 @@ def test_a_phase_without_rounds_says_that_it_calls_no_end_round(shared):
         ({"aggregate": {"type": "krum", "keep": 5}}, {}, "krum needs 6 updates"),
         ({"aggregate": "krum", "participants": 40, "fraction": 0.1}, {}, "have 4\n.*raise `fraction`"),
         ({"aggregate": {"type": "trimmed_mean", "share": 0.1}}, {}, "trimmed_mean needs 10 updates"),
+        ({"aggregate": "krum", "stragglers": True}, {}, "this waits for only 4"),
+        ({"aggregate": "trimmed_mean", "min_members": 2}, {}, "this goes on with 2"),
         ({"aggregate": "median"}, {"rounds": None, "epochs": 2}, "give the phase `rounds`"),
         ({"aggregate": "median", "strategy": "fedbuff"}, {}, "this is for fedavg, not fedbuff"),
     ],

@@ -1,6 +1,7 @@
 """The keys of a fedavg group."""
 
 import json
+import math
 from dataclasses import replace
 
 from orchestrator.domain.model import Model
@@ -48,17 +49,23 @@ class FedAvgSettings(LocalTrainingSettings[Keys]):
 
     def check_members(self, group: Group, model: Model, count: int) -> None:
         super().check_members(group, model, count)
-        self._check_round_size(group, group.participants or count)
+        if group.aggregate:
+            self._check_round_size(group, group.aggregate, group.participants or count)
 
-    def _check_round_size(self, group: Group, participants: int) -> None:
-        aggregate, drawn = group.aggregate, max(1, round(group.fraction * participants))
-        if not aggregate or drawn >= aggregate.least_updates:
-            return
-        cause = f"{aggregate.type} needs {aggregate.least_updates} updates in a round, and this group's have {drawn}"
-        fix = "raise `fraction`" if participants >= aggregate.least_updates else "give the group more participants"
-        if drawn >= 3:
-            fix += ", or raise `share`" if aggregate.share else ", or lower `faulty` or `keep`"
-        self.report("aggregate", cause, fix)
+    def _check_round_size(self, group: Group, aggregate: Aggregation, participants: int) -> None:
+        """Rounds with too few updates would use up the phase, and change nothing."""
+        least, drawn = aggregate.least_updates, max(1, round(group.fraction * participants))
+        needs = f"{aggregate.type} needs {least} updates in a round"
+        on_time = math.ceil(round((1 - group.stragglers.drop) * drawn, 6)) if group.stragglers else drawn
+        if drawn < least:
+            fix = "raise `fraction`" if participants >= least else "give the group more participants"
+            if drawn >= 3:
+                fix += ", or raise `share`" if aggregate.share else ", or lower `faulty` or `keep`"
+            self.report("aggregate", f"{needs}, and this group's have {drawn}", fix)
+        elif on_time < least:
+            self.report("stragglers", f"{needs}, and this waits for only {on_time}", "lower `drop`, or remove it")
+        elif group.min_members and group.min_members < least and not group.participants:
+            self.report("min_members", f"{needs}, and this goes on with {group.min_members}", f"raise it to {least}")
 
     def _resolve_aggregate(self, spec: AggregateSpec) -> Aggregation | None:
         kind = _OWN_CLASS if ":" in spec.type else spec.type
