@@ -7,6 +7,7 @@ import pytest
 from orchestrator.errors import SpecError
 from testbed import partitions
 from tests.support import reference
+from tests.support.events import run_with_warnings
 from tests.support.experiments import as_if_killed, counts, plan_experiment, running, stream
 from tests.support.workspace import DIGITS, unique_name
 
@@ -50,9 +51,9 @@ class Warming(nn.Module):
         return (x - self.level) * min(1, (1 + self.calls) / 6)
 
 
-def noisy():
-    norm = nn.BatchNorm1d(12, eps=0.1)
-    return nn.Sequential(Trap(), nn.Linear(64, 12), norm, nn.Tanh(), nn.Dropout(0.3), nn.Linear(12, 10))
+def noisy(width=12):
+    norm = nn.BatchNorm1d(width, eps=0.1)
+    return nn.Sequential(Trap(), nn.Linear(64, width), norm, nn.Tanh(), nn.Dropout(0.3), nn.Linear(width, 10))
 
 
 def warming():
@@ -318,11 +319,11 @@ def test_a_run_can_be_resumed_on_more_workers_and_on_fewer(shared, torch):
 
 
 def test_a_killed_worker_takes_its_group_back_to_a_checkpoint(shared, torch):
-    arguments = 2, NOISY | {"optimizer": ADAM}, HALF
-    whole = train(shared, *arguments, checkpoint="every_round")
+    """The checkpoint is an automatic one, and the participants' state is too large to leave its device."""
+    whole = train(shared, 2, NOISY | {"optimizer": ADAM, "args": {"width": 500}}, HALF)
     shared.trap.write_text("20")
-    result = train(shared, *arguments, checkpoint="every_round")
-    assert result.record["phases"][0]["attempts"] == 2
+    result, warnings = run_with_warnings(shared)
+    assert len(warnings) == 1 and "from its last checkpoint" in warnings[0]
     assert_same_bits(torch, result, whole)
 
 
@@ -336,6 +337,16 @@ def test_under_min_members_the_others_take_over_and_nothing_is_missed(shared, to
     assert draws_of(result) == draws_of(whole)
     for key in ("rounds", "bytes_up", "bytes_down"):
         assert result.record["groups"]["fed"][key] == whole.record["groups"]["fed"][key]
+
+
+def test_under_min_members_a_task_stays_with_its_worker(shared):
+    shared.trap.write_text("20")
+    result = train(shared, 3, NOISY | {"task": "own:Hooks"}, {"min_members": 1})
+    draws = draws_of(result)
+    missing = {f"{number + 1},{each}" for number in range(ROUNDS) for each in range(len(SIZES))}.difference(draws)
+    [(member, stretches)] = result.record["phases"][0]["groups"]["fed"]["missed"].items()
+    rounds = [number for first, last in stretches for number in range(first, last + 1)]
+    assert missing == {f"{number},{each}" for number in rounds for each in range(WORKERS.index(member), len(SIZES), 3)}
 
 
 @pytest.mark.parametrize(

@@ -32,10 +32,10 @@ def rehomed(checkpoint: Checkpoint, team: Team, history: History) -> Checkpoint:
             history.add_losses(name, {epoch: LossSum(-each.loss, -each.rows) for epoch, each in losses.items()})
     for state in members.values():
         state.counts.progress = notes.progress
-    servers = {
-        name: replace(state, clocks={}, turns={}, keepers={each: each % len(members) for each in state.keepers})
-        for name, state in notes.servers.items()
-    }
+    servers = {}
+    for name, server in notes.servers.items():
+        keepers = {number: team.members.index(home_of(number, team.members)) for number in server.keepers}
+        servers[name] = replace(server, clocks={}, turns={}, keepers=keepers)
     controls = replace(
         notes.controls,
         totals={name: state.log.total for name, state in members.items()},
