@@ -88,7 +88,9 @@ def _from_documents(
         split = data.holdout, data.shuffle, data.split and data.split.alpha, names_validation and phase.streams[0].held
         settings[f"phase {phase.name}"] = phase.type, phase.controls, phase.loss, phase.optimizer, split, data.pad
         if data.split and (data.split.shards or data.split.by or data.split.holdout):
-            settings[f"the split in phase {phase.name}"] = split_text(data.split), data.split.holdout
+            # Split again among other members, the rows that each holds out would have been trained on.
+            own_holdout = data.split.holdout and (data.split.holdout, data.split.parts)
+            settings[f"the split in phase {phase.name}"] = split_text(data.split), own_holdout
         settings[f"the number of rounds in phase {phase.name}"] = phase.rounds
         settings[f"the list of classes in phase {phase.name}"] = data.classes
         for stream in phase.streams:

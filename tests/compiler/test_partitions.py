@@ -12,6 +12,7 @@ from orchestrator.datasets.cutting import Cutter
 from orchestrator.domain.experiment import Split
 from orchestrator.errors import SpecError
 from orchestrator.nerlnet.exp import read_exp, write_exp
+from orchestrator.results.recipe import Recipe
 from orchestrator.runs.partition_files import partition_files
 from orchestrator.runs.pieces import Pieces
 from tests.support.experiments import stream
@@ -101,6 +102,16 @@ def test_what_cannot_be_split_is_refused(space, group, phases, key, words):
         compiled(space, *phases)
     first = refusal.value.problems[0]
     assert first.key.endswith(key) and words in first.cause and first.fix
+
+
+def test_a_resume_notices_other_shares_where_rows_are_held_out(space):
+    def settings(members, **more):
+        space.spec = federation(members)
+        return Recipe.of(compiled(space, OWN, OWN, **more)).settings
+
+    usual = settings(4)
+    assert settings(3)["the split in phase p0"] != usual["the split in phase p0"]
+    assert settings(4, partition_seed=1).keys() - usual.keys() == {"the partition's seed"}
 
 
 def test_the_plan_tells_the_sizes_and_a_private_group_saves_none(space):
