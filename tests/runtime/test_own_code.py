@@ -13,7 +13,6 @@ CODE = """
 import time, torch
 from torch import nn
 from torch.nn.utils import prune
-from orchestrator.protocol.streaming import OnLane
 
 class Turning(nn.Module):
     def __init__(self):
@@ -103,7 +102,8 @@ class ByHand:
 
 class Steals:
     def train(self, context):
-        context.reader.lanes._conversation.take(OnLane)
+        lanes = context.reader.lanes
+        lanes._arrived[lanes._take_message(None)].popleft()
         list(context.reader)
 
 class Quotes:
