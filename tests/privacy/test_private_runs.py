@@ -271,15 +271,15 @@ def test_the_noise_stays_when_a_member_drops_out(standing):
     assert noise_in(result).std() == pytest.approx(3, rel=0.02) and epsilon(result) == gaussian_epsilon(9)
 
 
-@pytest.mark.parametrize("how", ["cancel", "kill"])
+@pytest.mark.parametrize("how", ["cancel", "mainServer", "apiServer"])
 def test_a_run_that_is_stopped_has_what_it_spent(standing, how):
     model, trap = with_trap(standing, "wait")
     project = prepare(standing, {"rounds": 500, "checkpoint": {"every_rounds": 2}}, model=model)
     run = project.start()
     try:
         wait_until(lambda: trap.read_text() == "reached")
-        if how == "kill":
-            project.chaos("kill", "mainServer")
+        if how != "cancel":
+            project.chaos("kill", how)
         result = run.cancel() if how == "cancel" else run.result()
     finally:
         trap.unlink()

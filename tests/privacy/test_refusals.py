@@ -74,19 +74,28 @@ def test_each_way_out_is_open(workspace, phases, more):
     assert compiled(workspace, *phases, **more).warnings() == []
 
 
-def test_scores_on_the_training_rows_are_said_not_to_be_covered(workspace):
-    [warning] = compiled(workspace, {}, {"type": "prediction", "rounds": None}).warnings()
+@pytest.mark.parametrize(
+    "phase",
+    [
+        {"type": "prediction", "rounds": None, "streams": [stream("s1", "a"), stream("s2", "b")]},
+        {"validation": "every_round", "validation_data": "digits.csv"},
+    ],
+)
+def test_scores_on_the_training_rows_are_said_not_to_be_covered(workspace, phase):
+    [warning] = compiled(workspace, {}, phase).warnings()
     assert "p1 scores participants' own rows" in warning
 
 
 def test_first_weights_are_public_and_may_bring_the_scaling(workspace):
-    def start_from(name, notes=None):
-        workspace.write("first.safetensors", pack({name: Stored("F32", [2], memoryview(bytes(8)))}, notes))
+    def start_from(names, notes=None):
+        tensors = dict.fromkeys(names.split(), Stored("F32", [2], memoryview(bytes(8))))
+        workspace.write("first.safetensors", pack(tensors, notes))
         return compiled(workspace, model=MODEL | {"layers": "2,2", "weights": "first.safetensors"})
 
     assert "taken to be public" in start_from("body.scale.spread").warnings()[0]
-    with pytest.raises(SpecError, match="its scaling layer"):
-        start_from("body.dense.bias")
+    for names in ("body.dense.bias", ""):
+        with pytest.raises(SpecError, match="its scaling layer"):
+            start_from(names)
     spent = {"run": "r", "phase": "p", "group": "g", "noise": 1, "fraction": 1, "rounds": 3}
     assert start_from("body.scale.spread", {"privacy": [spent]}).warnings() == []
     for damaged in ([spent | {"rounds": -3}], [spent | {"noise": "x"}], [{}], 7):

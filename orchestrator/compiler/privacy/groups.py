@@ -22,7 +22,7 @@ def check_group(cluster: Cluster, group: Group, weights: Path | None) -> None:
     _check_keys(cluster, group)
     members = (worker for worker in cluster.workers().values() if worker.group == group)
     models = list(dict.fromkeys(member.model for member in members))
-    loaded = tensor_names_in(weights) if weights else set()
+    loaded = tensor_names_in(weights) if weights else None
     for model in models:
         _check_model(cluster, group, model, loaded)
     if weights and not charges_in(weights):
@@ -41,7 +41,7 @@ def _check_keys(cluster: Cluster, group: Group) -> None:
             cluster.document.report(("groups", group.name, key), cause, "remove it, or remove `privacy`")
 
 
-def _check_model(cluster: Cluster, group: Group, model: Model, loaded: set[str]) -> None:
+def _check_model(cluster: Cluster, group: Group, model: Model, loaded: set[str] | None) -> None:
     """`loaded` are the names of the tensors that come with its first weights."""
     report, path = cluster.document.report, ("models", model.name)
     unprotected = f"which the `privacy` of {group.name} does not protect"
@@ -54,7 +54,7 @@ def _check_model(cluster: Cluster, group: Group, model: Model, loaded: set[str])
     for kind, (tensor, fix) in _FITTED_LAYERS.items():
         layer = model.fitted_layer(kind)
         # Weights that are not here yet are looked at when the run starts.
-        is_loaded = tensor in loaded if loaded else cluster.written_models[model.name].weights
+        is_loaded = cluster.written_models[model.name].weights if loaded is None else tensor in loaded
         if layer and not is_loaded:
             size = f"size: {layer.input[0]}" if len(layer.input) == 1 else f"input: {shape_text(layer.input)}"
             cause = f"its {kind} layer would save statistics of the training rows, {unprotected}"

@@ -112,16 +112,22 @@ class PrivatePhases:
                     return
 
     def _note_scores(self, draft: PhaseDraft, phase: Phase, trained: list[Phase]) -> None:
-        if phase.trains and (phase.validation_file or not phase.controls.validate):
-            return
-        private = {self._file(each, stream) for each in trained for stream in self._streams(each)}
-        for stream in self._streams(phase):
-            is_own = bool(self._cluster.entities[stream.source].file)
-            is_held_out = phase.trains or phase.data.holdout or phase.data.rows != stream.stop - stream.start
-            if self._file(phase, stream) in private and (is_own or not is_held_out):
-                text = f"{phase.name} scores participants' own rows, and the `privacy` of {self._group.name}"
-                self._cluster.document.note(draft.path, f"{text} does not cover those scores")
-                return
+        if any(self._scores_own_rows(phase, training) for training in trained):
+            text = f"{phase.name} scores participants' own rows, and the `privacy` of {self._group.name}"
+            self._cluster.document.note(draft.path, f"{text} does not cover those scores")
+
+    def _scores_own_rows(self, phase: Phase, training: Phase) -> bool:
+        """What a source holds out of its own file is still its participant's."""
+        if phase.trains and not phase.controls.validate:
+            return False
+        if phase.validation_file:
+            return phase.validation_file == training.data.path
+        for scored, trained in itertools.product(self._streams(phase), self._streams(training)):
+            if self._file(phase, scored) != self._file(training, trained):
+                continue
+            if self._cluster.entities[scored.source].file or (not phase.trains and _overlap(scored, trained)):
+                return True
+        return False
 
 
 def _overlap(one: Stream, other: Stream) -> bool:
