@@ -5,7 +5,7 @@ import random
 import pytest
 
 from orchestrator.domain.experiment import Phase
-from orchestrator.domain.topology import Group
+from orchestrator.domain.topology import Group, Privacy
 from orchestrator.domain.triggers import Controls, Trigger
 from orchestrator.protocol import aggregation
 from orchestrator.protocol.aggregation import WEIGHTS, Upload
@@ -100,6 +100,27 @@ def test_every_round_is_made_once_from_those_whom_the_record_names(least, is_lar
         for number, members in enumerate(done.applied, start=1):
             absent = {name for name in missed if any(first <= number <= last for first, last in missed[name])}
             assert len(members) >= least and sorted(members) == sorted(set(TRAINERS) - absent), seed
+
+
+class CoinSelector:
+    def __init__(self, seed):
+        self.chance, self.draws = random.Random(seed), []
+
+    def select(self, finished_rounds, available):
+        self.draws.append([number for number in available if self.chance.random() < 0.6])
+        return self.draws[-1]
+
+
+@pytest.mark.parametrize("least", [1, 2])
+def test_a_private_round_is_drawn_once_and_nobody_else_trains_in_it(least):
+    group = Group("g", "fedavg", 1, min_members=least, privacy=Privacy(1, 1, 1e-5))
+    for seed in range(60):
+        simulation = Simulation(RoundCoordinator, group, seed % 2, seed)
+        selector = simulation.coordinator.selector = CoinSelector(seed)
+        applied = simulation.run().applied
+        assert len(applied) == len(selector.draws) == ROUNDS, seed
+        for members, drawn in zip(applied, selector.draws, strict=True):
+            assert len(set(members)) == len(members) and set(members) <= {TRAINERS[each] for each in drawn}, seed
 
 
 def test_uploads_go_two_at_a_time_and_slow_ones_stop_counting():
