@@ -1,6 +1,7 @@
 """Tensors to bytes and back. Nothing is pickled."""
 
 import math
+from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -13,6 +14,17 @@ def to_file(tensors: dict[str, Tensor]) -> bytes:
     copies = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
     content: bytes = safetensors.torch.save(copies)
     return content
+
+
+def write_file(path: Path, tensors: dict[str, Tensor]) -> None:
+    """For large tensors. It copies only those that share memory, which a file cannot express."""
+    separate, storages = {}, set()
+    for name, value in tensors.items():
+        storage = value.untyped_storage()
+        is_shared = storage.data_ptr() in storages or storage.nbytes() != value.nbytes
+        separate[name] = value.detach().to("cpu", copy=is_shared).contiguous()
+        storages.add(storage.data_ptr())
+    safetensors.torch.save_file(separate, path)
 
 
 def from_file(content: bytes | bytearray) -> dict[str, Tensor]:

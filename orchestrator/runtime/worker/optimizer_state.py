@@ -5,12 +5,13 @@ import os
 import secrets
 from pathlib import Path
 
+from safetensors import SafetensorError
 from torch import Tensor
 
 from orchestrator.protocol.reports import Notice
 from orchestrator.protocol.saved_state import OptimizerStorage
 from orchestrator.runtime.host import RuntimeFault
-from orchestrator.runtime.learning.serialization import from_file, to_file
+from orchestrator.runtime.learning.serialization import from_file, write_file
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.transport.roles import Membership
 
@@ -32,11 +33,11 @@ def keep_on_device(owner: str, state: Tensors, storage: OptimizerStorage) -> str
         for old in sorted(folder.iterdir(), key=os.path.getmtime)[: 1 - KEPT_FILES]:
             if str(old) not in storage.kept_files:
                 old.unlink()
-        with path.open("wb") as file:
-            file.write(to_file(state))
+        write_file(path, state)
+        with path.open("rb") as file:
             os.fsync(file.fileno())
-    except OSError as error:
-        raise RuntimeFault(f"cannot save its optimizer's state: {error.strerror}. Free some space there.") from None
+    except (OSError, SafetensorError) as error:
+        raise RuntimeFault(f"cannot save its own state: {error}. Free some space there.") from None
     return str(path)
 
 
