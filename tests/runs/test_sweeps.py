@@ -13,7 +13,7 @@ from tests.support.experiments import one_device, running, stream
 from tests.support.workspace import unique_name, wait_until
 
 SECRET = "hunter2-hunter2"
-LR, MODE, BY = "models.m.optimizer.lr", "models.m.config.mode", "models.m.config.by"
+LR, MODE, GATE = "models.m.optimizer.lr", "models.m.config.mode", "models.m.config.gate"
 TASK = """
 import os, time
 from pathlib import Path
@@ -24,9 +24,11 @@ class Mine:
         mode = context.config["mode"]
         if mode == "=broken":
             raise ValueError(f"broken on purpose, with {os.environ['TOKEN']}")
-        gate = Path(context.config["gate"])
+        if mode == "crash":
+            os._exit(3)
+        gate = Path(context.config.get("gate", ""))
         if mode == "held":
-            gate.with_name(f"reached {context.config['by']}").touch()
+            gate.with_suffix(".reached").touch()
         while mode == "held" and gate.exists():
             time.sleep(0.02)
         for batch in context.reader:
@@ -34,16 +36,19 @@ class Mine:
 """
 
 
-@pytest.fixture(scope="module")
-def gate(tmp_path_factory):
+@pytest.fixture
+def gate(tmp_path):
     """While this file exists, a trial with the mode `held` waits."""
-    return tmp_path_factory.mktemp("gate") / "gate"
+    path = tmp_path / "gate"
+    path.touch()
+    yield path
+    path.unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory, gate):
+def shared(tmp_path_factory):
     model = {"type": "classification", "layers": [64, 10], "optimizer": {"type": "sgd", "lr": 0.1}, "task": "mine:Mine"}
-    spec = one_device(unique_name(), {"m": model | {"config": {"mode": "plain", "gate": str(gate), "by": "nobody"}}})
+    spec = one_device(unique_name(), {"m": model | {"config": {"mode": "plain"}}})
     train = {"name": "train", "type": "training", "epochs": 2, "validation": "every_epoch"}
     phases = [each | {"streams": [stream("s1", "m")]} for each in (train, {"name": "test", "type": "prediction"})]
     spec["experiment"] = {"data": {"path": "digits.csv", "holdout": 0.2}, "batch_size": 256, "phases": phases}
@@ -51,11 +56,10 @@ def shared(tmp_path_factory, gate):
 
 
 @pytest.fixture
-def cluster(shared, gate):
+def cluster(shared):
     """Its files are put back afterwards."""
     files = {name: (shared.folder / name).read_bytes() for name in ("deploy.yaml", "digits.csv")}
     yield shared
-    gate.unlink(missing_ok=True)
     for name, content in files.items():
         shared.write(name, content)
 
@@ -64,11 +68,10 @@ def folders(cluster):
     return set((cluster.folder / "runs").glob("*"))
 
 
-def held_sweep(cluster, gate, by, *arguments):
-    """Returns once it has come to a trial that is held. `by` tells that from a trial of an earlier test."""
-    gate.touch()
-    process = cluster.start("sweep", *arguments, f"--set={BY}={by}", "--json")
-    wait_until(lambda: gate.with_name(f"reached {by}").exists() or process.poll() is not None)
+def held_sweep(cluster, gate, *arguments):
+    """Returns once it has come to a trial that is held."""
+    process = cluster.start("sweep", *arguments, f"--set={GATE}={gate}", "--json")
+    wait_until(lambda: gate.with_suffix(".reached").exists() or process.poll() is not None)
     assert process.poll() is None, process.communicate()
     return process
 
@@ -124,14 +127,14 @@ def test_nothing_trains_unless_every_combination_can(cluster, values, message):
 
 def test_ctrl_c_stops_the_run_and_the_same_command_goes_on(cluster, gate):
     arguments = ["--set", f"{MODE}=plain,held,last"]
-    process = held_sweep(cluster, gate, "me", *arguments)
+    process = held_sweep(cluster, gate, *arguments)
     process.send_signal(signal.SIGINT)
     stopped = json.loads(process.communicate()[0])
     assert process.returncode == 130 and [run["state"] for run in stopped["runs"]] == ["complete", "stopped", "not run"]
     assert cluster.project().cancel() is None
     gate.unlink()
     before = folders(cluster)
-    found = cluster.json("sweep", *arguments, f"--set={BY}=me")
+    found = cluster.json("sweep", *arguments, f"--set={GATE}={gate}")
     assert found["runs"][0] == stopped["runs"][0] and len(folders(cluster) - before) == 2 and found["ok"]
 
 
@@ -139,9 +142,8 @@ def test_ctrl_c_just_as_a_run_has_started_leaves_none_going(cluster, gate, monke
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    gate.touch()
     monkeypatch.setattr("orchestrator.api.following.Following.follow", interrupt)
-    result = cluster.project().sweep({MODE: "held"})
+    result = cluster.project().sweep({MODE: "held", GATE: gate})
     assert result.failure.code == "interrupted" and result.runs[0].state == "stopped"
     assert cluster.project().cancel() is None
 
@@ -157,7 +159,7 @@ def test_after_a_kill_the_run_in_progress_counts_once_unless_the_spec_has_change
             gate.unlink(missing_ok=True)
 
     before = folders(cluster)
-    process = held_sweep(cluster, gate, change, "--set", f"{MODE}=held", "--seeds", "2")
+    process = held_sweep(cluster, gate, "--set", f"{MODE}=held", "--seeds", "2")
     handle = cluster.project().attach()
     process.kill()
     process.communicate()
@@ -166,7 +168,7 @@ def test_after_a_kill_the_run_in_progress_counts_once_unless_the_spec_has_change
     elif change == "it ends unseen":
         gate.unlink()
         assert list(handle.events())
-    result = cluster.project(events=Opening()).sweep({MODE: "held", BY: change}, seeds=2)
+    result = cluster.project(events=Opening()).sweep({MODE: "held", GATE: gate}, seeds=2)
     counts = change != "the spec"
     assert result.ok and result.table[0].seeds == [0, 1] and len(folders(cluster) - before) == (2 if counts else 3)
     assert (result.runs[0].folder == handle.folder) == RunResult.load(handle.folder).ok == counts

@@ -75,7 +75,7 @@ def _to_target(found: ToTarget | None, runs: int) -> Cell:
             return size(number)
         if found.unit == "seconds":
             return f"{number:,.2f}"
-        return figure(int(number)) if number == int(number) else f"{number:,.1f}"
+        return f"{number:,.0f}" if number == int(number) and found.std is None else f"{number:,.1f}"
 
     total = len(found.reached) + len(found.missed)
     if found.mean is not None:

@@ -76,13 +76,16 @@ def _draw(drawing: Drawing) -> "Figure":
     entries: dict[str, Line2D] = {}
     text_lines = 0  # the most that one panel has, in its title and its own legend
     for axes, panel in zip(grid.flat, panels, strict=False):
-        own = _draw_panel(axes, panel, drawing)
-        title = textwrap.wrap(panel.title, letters)
+        lines = _draw_panel(axes, panel, drawing)
+        # A legend that serves several panels cannot say which of them lacks runs.
+        remarks = [series.label for series in panel.series if series.shortfall and panel.title]
+        title = [line for text in (panel.title, *remarks) for line in textwrap.wrap(text, letters)]
         axes.set_title("\n".join(title))
-        entries |= own
-        labels = [] if has_one_legend else [textwrap.fill(label, letters - 4) for label in own]
+        names = [series.name if panel.title else series.label for series in panel.series]
+        entries |= dict(zip(names, lines, strict=True))
+        labels = [] if has_one_legend else [textwrap.fill(name, letters - 4) for name in names]
         if labels:
-            axes.legend(own.values(), labels, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+            axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
         text_lines = max(text_lines, len(title) + sum(label.count("\n") + 1 for label in labels))
     for axes in grid.flat[len(panels) :]:
         axes.remove()
@@ -99,11 +102,11 @@ def _draw(drawing: Drawing) -> "Figure":
     return figure
 
 
-def _draw_panel(axes: "Axes", panel: Panel, drawing: Drawing) -> dict[str, "Line2D"]:
-    """Returns its lines by their labels."""
+def _draw_panel(axes: "Axes", panel: Panel, drawing: Drawing) -> list["Line2D"]:
+    """Returns the line of each series."""
     from matplotlib import ticker
 
-    lines = {}
+    lines = []
     for series in panel.series:
         colour, places = _COLOURS[series.colour], [x for x, _ in series.mean]
         if series.low:
@@ -116,7 +119,7 @@ def _draw_panel(axes: "Axes", panel: Panel, drawing: Drawing) -> dict[str, "Line
             axes.plot(*zip(*end, strict=True), color=colour, alpha=0.6, linewidth=0.5, marker=marker)
         marker = "." if len(places) < _MARKED_POINTS else ""
         means, dashes = [y for _, y in series.mean], (0, _DASHES[series.colour])
-        (lines[series.label],) = axes.plot(places, means, color=colour, linewidth=1.2, linestyle=dashes, marker=marker)
+        lines += axes.plot(places, means, color=colour, linewidth=1.2, linestyle=dashes, marker=marker)
     if drawing.target is not None:
         axes.axhline(drawing.target, color="0.45", linewidth=0.6, zorder=1)
     if drawing.is_log:

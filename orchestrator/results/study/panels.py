@@ -8,6 +8,7 @@ from orchestrator.results.study.naming import name_of
 from orchestrator.results.study.rows import Row
 from orchestrator.results.study.study import Study
 from orchestrator.spec.plain_values import identity
+from orchestrator.wording import count
 
 MOST_LINES = 8  # in one panel: more colours cannot be told apart
 _AXIS_TITLES = {"round": "Round", "iteration": "Iteration", "time": "Seconds"}
@@ -18,12 +19,17 @@ _BYTE_UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 class Series:
     """A band in the units of its axes."""
 
-    label: str
+    name: str
+    shortfall: str  # such as "2 of 3 runs", unless all that were planned have this curve
     colour: int
     mean: Points
     low: Points  # one deviation below the mean. Empty for one run
     high: Points
     loose_ends: list[Points]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.shortfall})" if self.shortfall else self.name
 
 
 @dataclass(frozen=True)
@@ -58,15 +64,9 @@ def lay_out(study: Study, plot: Plot) -> Drawing:
     y_factor = 100 if is_share else 1
     panels = []
     for title, members in groups:
-        series = [
-            _series(label, colour, bands[id(row)], row, x_unit, y_factor)
-            for row, label, colour in members
-            if bands[id(row)].curves
-        ]
-        if series:
-            panels.append(Panel(title, series))
-    has_target = study.target is not None and plot.score == study.plot.score
-    target = study.target * y_factor if study.target is not None and has_target else None
+        series = [_series(name, colour, bands[id(row)], row, x_unit, y_factor) for row, name, colour in members]
+        panels.append(Panel(title, series))
+    target = study.target * y_factor if study.target is not None and plot.score == study.plot.score else None
     bottom, top, is_log = _y_range([each for panel in panels for each in panel.series], target, is_share)
     is_x_whole = plot.along in ("round", "iteration")
     y_title = f"{plot.subject} (%)" if is_share else plot.subject
@@ -94,13 +94,14 @@ def _split(study: Study) -> list[tuple[str, list[tuple[Row, str, int]]]]:
     return [("", [(row, study.name(row), colour) for colour, row in enumerate(part)]) for part in parts]
 
 
-def _series(label: str, colour: int, band: Band, row: Row, x_unit: float, y_factor: float) -> Series:
+def _series(name: str, colour: int, band: Band, row: Row, x_unit: float, y_factor: float) -> Series:
     def scaled(points: Points) -> Points:
         return [(x / x_unit, y * y_factor) for x, y in points]
 
     runs = len(band.curves)
     return Series(
-        label=label if runs == row.planned else f"{label} ({runs} of {row.planned} runs)",
+        name=name,
+        shortfall="" if runs == row.planned else f"{runs} of {count(row.planned, 'run')}",
         colour=colour,
         mean=scaled([(each.place, each.mean) for each in band.points]),
         low=scaled([(each.place, each.mean - each.std) for each in band.points if each.std is not None]),
