@@ -211,6 +211,7 @@ class Sweeper:
             self._fleet = chosen.fleet(
                 claim=self._claim(), can_spare=lambda names: can_spare(chosen, names)
             ).__enter__()
+        self._fleet.serve(chosen.cluster)
         return self._fleet
 
     def _claim(self) -> Claim:

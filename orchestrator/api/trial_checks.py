@@ -86,6 +86,7 @@ class TrialChecks:
         fitting = []
         for combination, trials in zip(self._grid.combinations, planned, strict=True):
             chosen = self._select(trials[0].given)
+            fleet.serve(chosen.cluster)
             topology = chosen.place(fleet, self._events)
             preparation = Preparation(self._check(chosen), topology, fleet, chosen.keys(), self._events)
             try:

@@ -17,6 +17,7 @@ from orchestrator.fleet.parallel import DeviceErrors, Remark, allow_open_files, 
 from orchestrator.fleet.strays import Stray, find_strays, runs_here
 from orchestrator.fleet.targets.target import DeviceHost, Target
 from orchestrator.protocol.agent_calls import EntityReport, LockRequest
+from orchestrator.spec.cluster import Cluster
 
 Only = Mapping[str, frozenset[str] | None]  # some devices, each with some of its entities or None for all
 CanSpare = Callable[[Collection[str]], bool]  # whether the command can do without all these devices
@@ -159,6 +160,10 @@ class Fleet:
         seen, failures = attempt(self.connections, lambda name: observe(self.connections[name], lock=lock))
         self.observations |= seen
         return not failures and not any(each.held_by for each in seen.values())
+
+    def serve(self, cluster: Cluster) -> None:
+        """The next run's spec stands in for the last one's. It has the same devices, but may name other files there."""
+        self.target.cluster = cluster
 
     def connect(self, host: DeviceHost) -> Connection:
         connection = Connection(self.target.pipe(host), self.target.realm, self.target.cluster.name, host.device)

@@ -24,8 +24,6 @@ class Mine:
         mode = context.config["mode"]
         if mode == "=broken":
             raise ValueError(f"broken on purpose, with {os.environ['TOKEN']}")
-        if mode == "crash":
-            os._exit(3)
         gate = Path(context.config.get("gate", ""))
         if mode == "held":
             gate.with_suffix(".reached").touch()
@@ -52,6 +50,7 @@ def shared(tmp_path_factory):
     train = {"name": "train", "type": "training", "epochs": 2, "validation": "every_epoch"}
     phases = [each | {"streams": [stream("s1", "m")]} for each in (train, {"name": "test", "type": "prediction"})]
     spec["experiment"] = {"data": {"path": "digits.csv", "holdout": 0.2}, "batch_size": 256, "phases": phases}
+    spec["sources"]["s2"]["file"] = "/nowhere.csv"
     yield from running(tmp_path_factory, spec | {"env": {"TOKEN": SECRET}}, {"mine.py": TASK})
 
 
@@ -102,6 +101,14 @@ def test_a_grid_gives_what_single_runs_give_and_survives_failed_trials(cluster):
     assert list(loose.keys.values()) == ["layers", "mode"]
     stored = [path for path in (cluster.folder / "sweeps").rglob("*") if path.is_file()]
     assert not any(SECRET in path.read_text() for path in stored) and SECRET not in json.dumps(found)
+
+
+def test_each_trial_reads_its_own_file_on_the_device(cluster):
+    rows = (cluster.folder / "digits.csv").read_text().splitlines(keepends=True)
+    files = [cluster.write(f"own{size}.csv", "".join(rows[:size])) for size in (200, 300)]
+    phases = [{"name": "train", "type": "training", "streams": [stream("s2", "m")]}]
+    result = cluster.project().sweep({"sources.s2.file": files, "experiment.phases": [phases], "experiment.data": {}})
+    assert [RunResult.load(run.folder).phase("train").samples for run in result.runs] == [200, 300] and result.ok
 
 
 def test_a_model_that_cannot_be_built_fails_only_its_own_trials(cluster):
