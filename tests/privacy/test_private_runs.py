@@ -271,25 +271,6 @@ def test_the_noise_stays_when_a_member_drops_out(standing):
     assert noise_in(result).std() == pytest.approx(3, rel=0.02) and epsilon(result) == gaussian_epsilon(9)
 
 
-@pytest.mark.parametrize("how", ["cancel", "mainServer", "apiServer"])
-def test_a_run_that_is_stopped_has_what_it_spent(standing, how):
-    model, trap = with_trap(standing, "wait")
-    project = prepare(standing, {"rounds": 500, "checkpoint": {"every_rounds": 2}}, model=model)
-    run = project.start()
-    try:
-        wait_until(lambda: trap.read_text() == "reached")
-        if how != "cancel":
-            project.chaos("kill", how)
-        result = run.cancel() if how == "cancel" else run.result()
-    finally:
-        trap.unlink()
-    # Only a main server that lives can take back what it has paid in advance.
-    paid = 3 if how == "cancel" else 6
-    assert not result.ok and epsilon(result) == gaussian_epsilon(paid)
-    onward = prepare(standing, {"rounds": 1}, model=SPARE | {"weights": str(result.folder)})
-    assert onward.plan().privacy["fed"].earlier_rounds == paid
-
-
 def test_what_a_task_changes_after_the_last_round_is_left_out(standing):
     result = prepare(standing, {"rounds": 1}, model=with_task(standing, "last")[0]).run()
     assert abs(noise_in(result).mean()) < 0.03 and "after the last round" in result.record["notices"][0]
@@ -311,3 +292,23 @@ def test_what_would_get_past_the_noise_is_refused_by_name(standing, odd, words):
     model = with_task(standing, odd)[0] | {"args": {"odd": odd}}
     result = prepare(standing, {"rounds": 3}, model=model).run()
     assert words in result.error and "privacy" in result.error and not result.ok
+
+
+@pytest.mark.parametrize("how", ["cancel", "mainServer", "apiServer"])
+def test_a_run_that_is_stopped_has_what_it_spent(standing, how):
+    """It comes last: workers take no other model until the main server has given up on a dead API server."""
+    model, trap = with_trap(standing, "wait")
+    project = prepare(standing, {"rounds": 500, "checkpoint": {"every_rounds": 2}}, model=model)
+    run = project.start()
+    try:
+        wait_until(lambda: trap.read_text() == "reached")
+        if how != "cancel":
+            project.chaos("kill", how)
+        result = run.cancel() if how == "cancel" else run.result()
+    finally:
+        trap.unlink()
+    # Only a main server that lives can take back what it has paid in advance.
+    paid = 3 if how == "cancel" else 6
+    assert not result.ok and epsilon(result) == gaussian_epsilon(paid)
+    onward = prepare(standing, {"rounds": 1}, model=SPARE | {"weights": str(result.folder)})
+    assert onward.plan().privacy["fed"].earlier_rounds == paid
