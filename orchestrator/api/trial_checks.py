@@ -1,5 +1,6 @@
 """Check every trial of a sweep before the first one trains, and note what each is made from."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,9 @@ from orchestrator.api.about import deploy_version
 from orchestrator.api.checks import naming_settings
 from orchestrator.api.selection import Selection
 from orchestrator.compiler.build import Checked
+from orchestrator.compiler.output.files import runtime_files
+from orchestrator.compiler.release.builder import DEVICE_PACKAGES
+from orchestrator.compiler.release.release import digest_of
 from orchestrator.errors import SpecError, SpecProblem, UsageError
 from orchestrator.events import Events
 from orchestrator.fleet.api_server import ApiServer
@@ -150,8 +154,14 @@ def _trial(combination: Combination, chosen: Selection, checked: Checked) -> Tri
     # With a salt that stays on this machine, the hash cannot be used to try guesses at a value of `env`.
     salt = chosen.local_state.salt() if cluster.code.env else None
     spec = identity(with_numbers(cluster.document.root))
-    made_from = [salt, spec, recipe, identity(settings), chosen.target.name, cluster.left_out, deploy_version()]
+    made_from = [salt, spec, recipe, identity(settings), chosen.target.name, cluster.left_out, _own_version()]
     return Trial(settings, checked.experiment.seed, recipe, short_hash(made_from))
+
+
+@functools.cache
+def _own_version() -> str:
+    """In a checkout, the code that trains can change while the version's number stays."""
+    return f"{deploy_version()} {digest_of(runtime_files(*DEVICE_PACKAGES))}"
 
 
 def _recorded(combination: Combination) -> dict[str, object]:
