@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.timing import DEPLOY, ROUNDS, interleaved, show, timed
+from benchmarks.timing import DEPLOY, interleaved, show, timed
 from orchestrator import Project, RunResult, locations
 
 RATE = "models.mlp.optimizer.lr"
@@ -31,6 +31,11 @@ def trials(project, folder):
         took = timed(*DEPLOY, "sweep", "--set", values, "--seeds", SEEDS, "--fresh", "--json", cwd=folder)
         return overhead(took.seconds, [run["folder"] for run in json.loads(took.output)["runs"]])
 
+    def python_sweep():
+        start = time.perf_counter()
+        runs = project.sweep({RATE: RATES}, seeds=SEEDS, fresh=True).runs
+        return overhead(time.perf_counter() - start, [run.folder for run in runs])
+
     def python_loop():
         start = time.perf_counter()
         runs = [project.run(set={RATE: rate, "experiment.seed": seed}) for seed in range(SEEDS) for rate in RATES]
@@ -40,8 +45,8 @@ def trials(project, folder):
         took = [timed(*DEPLOY, "run", "--set", f"{RATE}={rate}", "--json", cwd=folder) for rate in RATES]
         return overhead(sum(each.seconds for each in took), [json.loads(each.output)["folder"] for each in took])
 
-    found = interleaved({"deploy sweep": sweep, "Project.run": python_loop, "deploy run": shell_loop}, ROUNDS)
-    show("a trial, beyond its phases", found, "s")
+    show("beyond a trial's phases", interleaved({"deploy sweep": sweep, "deploy run": shell_loop}), "s")
+    show("the same in Python", interleaved({"Project.sweep": python_sweep, "Project.run": python_loop}), "s")
 
 
 def report(run, folder):
