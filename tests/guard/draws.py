@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 STRATEGIES = ("alone", "fedavg", "fedavg", "bsp", "allreduce", "pipeline", "ensemble", "ssp", "async")
-TEAMS = (*STRATEGIES, "rounds", "rounds")  # The last two use fedavg, in phases that have `rounds`.
+# The others use fedavg, in phases that have `rounds`. "dense" has a model whose participants can train side by side.
+TEAMS = (*STRATEGIES, "rounds", "rounds", "participants", "participants", "dense")
 LAYERS = ("plain", "rebinds", "spare", "frozen", "lazy", "late", "wide", "norm", "resting_norm", "dropout", "tied")
 # A pipeline's micro-batches are batches of their own to these layers, and its stages cannot share a parameter.
 NOT_IN_PIPELINES = ("spare", "norm", "dropout", "tied")
@@ -36,9 +37,10 @@ class Experiment:
     batch_size: int
     shuffle: bool
     streams: list  # each with its source, the numbers of its members and perhaps its rows
-    split: float | None  # a Dirichlet concentration
+    split: dict | None
     phase: dict  # epochs, optimizer and triggers
     resumes: bool
+    group: dict = field(default_factory=dict)  # more keys of its team's group
 
 
 def draw_team(name, strategy, chance):
@@ -97,11 +99,11 @@ def _draw_streams(team, rows, chance):
         return [{"source": source, "members": everyone} for source in sources], None
     kind = chance.choice(["shared", "casting", "paired", "dirichlet", "dirichlet", "rows", "rows"])
     if kind in ("shared", "casting"):
-        split = 0.5 if kind == "shared" and team.strategy == "fedavg" and chance.random() < 0.5 else None
+        split = {"dirichlet": 0.5} if kind == "shared" and team.strategy == "fedavg" and chance.random() < 0.5 else None
         return [{"source": "cast" if kind == "casting" else "s0", "members": everyone}], split
     streams = [{"source": f"s{number}", "members": [number]} for number in everyone]
     if kind != "rows":
-        return streams, chance.choice([0.1, 0.5]) if kind == "dirichlet" else None
+        return streams, {"dirichlet": chance.choice([0.1, 0.5])} if kind == "dirichlet" else None
     cuts = [0, *sorted(chance.sample(range(3, rows - 3, 3), team.size - 1)), rows]
     streams = [stream | {"rows": cuts[number : number + 2]} for number, stream in enumerate(streams)]
     return streams[: 2 if team.size == 3 and chance.random() < 0.5 else None], None
@@ -145,11 +147,13 @@ def draw_cluster(number, experiments):
     chance = random.Random(number)
     teams = [draw_team(f"t{index}", strategy, chance) for index, strategy in enumerate(STRATEGIES)]
     drawn = [(team, [draw_experiment(team, chance) for _ in range(experiments)]) for team in teams]
-    return drawn + [_draw_rounds(f"t{index}", experiments, chance) for index in range(len(teams), len(TEAMS))]
+    return drawn + [_draw_rounds(f"t{n}", TEAMS[n], experiments, chance) for n in range(len(teams), len(TEAMS))]
 
 
-def _draw_rounds(name, experiments, chance):
+def _draw_rounds(name, kind, experiments, chance):
     team = draw_team(name, "fedavg", chance)
+    if kind == "dense":
+        team.layers, team.is_double, team.habit, team.model = None, False, None, {}
     if chance.random() < 0.6:
         team.group["local_epochs"] = min(team.group.pop("every"), 2)
     drawn = [draw_experiment(team, chance) for _ in range(experiments)]
@@ -158,4 +162,20 @@ def _draw_rounds(name, experiments, chance):
         if chance.random() < 0.5:
             experiment.phase["checkpoint"] = {"every_rounds": chance.choice([1, 2])}
             experiment.resumes = not (team.habit == "adds_parameter" and "dropout" in team.layers)
+        if kind != "rounds":
+            _draw_population(team, experiment, chance)
+        if kind == "dense":
+            optimizer = {"type": "sgd", "lr": 0.1}
+            extras = {"weight_decay": 0.02, "clip_range": [-0.1, 0.1], "schedule": "cosine"}
+            experiment.phase["optimizer"] = optimizer | {key: x for key, x in extras.items() if chance.random() < 0.25}
     return team, drawn
+
+
+def _draw_population(team, experiment, chance):
+    """A round has five participants at least, which is enough for every aggregate."""
+    experiment.streams = [{"source": "s0", "members": list(range(team.size))}]
+    experiment.split = chance.choice([None, {"dirichlet": 0.5}, {"shards": 2}])
+    experiment.group = {
+        "participants": chance.choice([8, 11]),
+        "aggregate": chance.choice(["mean", "mean", "mean", "median", "trimmed_mean", "krum"]),
+    }

@@ -11,7 +11,8 @@ def generator(seed, purpose):
 
 
 class Rows:
-    def __init__(self, experiment, sets_aside, keeps_shares):
+    def __init__(self, experiment, sets_aside, keeps_shares, dealt):
+        """`dealt` is the run's own word on who got which shards. All other shares are worked out here."""
         self.experiment, self.keeps_shares = experiment, keeps_shares
         total, streams = len(experiment.table), experiment.streams
         mixed, training = generator(experiment.seed, 0).permutation(total), total - round(total * 0.2)
@@ -24,7 +25,10 @@ class Rows:
             candidates = np.sort(np.concatenate([mixed[start:stop] for start, stop in ranges]))
             chosen = generator(experiment.seed, -2).permutation(len(candidates))[: max(1, round(len(candidates) / 10))]
             aside = self.validation = np.sort(candidates[chosen])
-        if experiment.split:
+        if dealt:
+            assert sorted(row for share in dealt for row in share) == sorted({*mixed[:training]} - {*aside})
+            self.shares = [[np.array(share) for share in dealt]]
+        elif experiment.split:
             self.shares = self.skewed(mixed[:training][~np.isin(mixed[:training], aside)])
         elif keeps_shares and "rounds" in experiment.phase and len(streams) > 1 and "rows" not in streams[0]:
             as_one = {"source": "any", "members": streams}  # Paired streams get the shares that one stream would.
@@ -49,9 +53,10 @@ class Rows:
     def skewed(self, rows):
         experiment, chance = self.experiment, generator(self.experiment.seed, -1)
         parts, labels = sum(map(self.share_count, experiment.streams)), experiment.table[rows, -1].astype(int)
+        concentrations = [experiment.split["dirichlet"]] * parts
         while True:
             owners = np.empty(len(rows), int)
-            for label, proportions in enumerate(chance.dirichlet([experiment.split] * parts, labels.max() + 1)):
+            for label, proportions in enumerate(chance.dirichlet(concentrations, labels.max() + 1)):
                 ends = np.rint(proportions.cumsum() * (labels == label).sum())
                 owners[labels == label] = np.searchsorted(ends, np.arange((labels == label).sum()), side="right")
             if len(set(owners)) == parts:

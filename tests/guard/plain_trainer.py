@@ -5,12 +5,13 @@ import copy
 import hashlib
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
 
 from tests.guard import habits
+from tests.guard.plain_aggregates import combiner
 from tests.guard.plain_rows import Rows, spread
 from tests.guard.plain_stopping import Stopping
 
@@ -41,11 +42,11 @@ class Member:
 
 
 class Trainer:
-    def __init__(self, team, experiment, numbers, weights_name):
+    def __init__(self, team, experiment, numbers, weights_name, dealt=None):
         """`numbers` are those of the members that share the weights."""
         self.team, self.experiment, self.stopping = team, experiment, Stopping(experiment.phase)
         self.settings = experiment.phase.get("optimizer", {"type": "sgd", "lr": habits.OWN_RATE})
-        self.rows = Rows(experiment, self.stopping.decides_by_validation, team.strategy == "fedavg")
+        self.rows = Rows(experiment, self.stopping.decides_by_validation, team.strategy == "fedavg", dealt)
         self.features = habits.hook(team.habit, torch.from_numpy(experiment.table[:, :-1]))
         self.labels = torch.from_numpy(experiment.table[:, -1]).long()
         seed_with(f"{experiment.seed}/{weights_name}")
@@ -254,14 +255,15 @@ class Trainer:
         return torch.optim.SGD(self.module.parameters(), lr=settings["lr"], momentum=settings.get("momentum", 0))
 
     def average(self, updates, outer):
-        total = sum(weight for _, weight in updates)
+        modules, weights = zip(*updates, strict=True)
+        combine = combiner(self.experiment.group.get("aggregate", "mean"), modules, weights)
         for name, own in self.module.named_parameters():
-            copies = [(module.get_parameter(name), weight / total) for module, weight in updates]
-            trained = [(own.data - each.data) * share for each, share in copies if each.requires_grad]
-            own.grad = sum(trained) if trained else None
+            copies = [module.get_parameter(name) for module in modules]
+            differences = [(own.data - each.data) * each.requires_grad for each in copies]
+            own.grad = combine(differences) if any(each.requires_grad for each in copies) else None
         outer.step()
         for name, own in self.module.named_buffers():
-            own.copy_(sum(module.get_buffer(name) * weight / total for module, weight in updates))
+            own.copy_(combine([module.get_buffer(name) for module in modules]))
 
     def advance(self, iterations):
         self.iteration += iterations
@@ -322,10 +324,13 @@ def in_eval_mode(module):
         part.training = mode
 
 
-def train(team, experiment):
+def train(team, experiment, dealt):
     """The outcome for each set of weights, by its name."""
+    if count := experiment.group.get("participants"):  # They must do as if each were a member.
+        team = replace(team, size=count)
+        experiment = replace(experiment, streams=[{"source": "s0", "members": list(range(count))}])
     if team.strategy in ("alone", "ensemble"):
         streamed = sorted({number for stream in experiment.streams for number in stream["members"]})
         return {team.members[n]: Trainer(team, experiment, [n], team.members[n]).run() for n in streamed}
     numbers = [0] if team.strategy == "pipeline" else list(range(team.size))
-    return {team.name: Trainer(team, experiment, numbers, team.name).run()}
+    return {team.name: Trainer(team, experiment, numbers, team.name, dealt).run()}

@@ -1,6 +1,6 @@
 """The cluster against plain PyTorch, on seeded combinations of settings.
 
-`DEPLOY_GUARD_CLUSTERS=14` draws 616 of them in place of the usual 88.
+`DEPLOY_GUARD_CLUSTERS=14` draws 784 of them in place of the usual 112.
 """
 
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from testbed.partitions import shares
 from tests.guard.draws import TEAMS, draw_cluster
 from tests.support.experiments import as_if_killed, counts, running
 from tests.support.workspace import unique_name
@@ -55,11 +56,13 @@ def run(workspace, team, experiment):
         for stream in experiment.streams
     ]
     training = {"name": "train", "type": "training", "streams": streams} | experiment.phase
-    training |= {"split": {"dirichlet": experiment.split}} if experiment.split else {}
+    training |= {"split": experiment.split} if experiment.split else {}
     streamed = sorted({name for stream in streams for name in stream["workers"]})
     scored = team.members if team.strategy not in ("alone", "ensemble") else streamed
     test = {"name": "test", "type": "prediction", "streams": [{"source": "cast", "workers": scored}]}
     workspace.write("table.csv", "".join(",".join(f"{x:.9g}" for x in row) + "\n" for row in experiment.table))
+    if experiment.group:
+        workspace.spec["groups"][team.name] = group_of(team) | experiment.group
     workspace.spec["experiment"] = {
         "data": {"path": "table.csv", "holdout": 0.2, "shuffle": experiment.shuffle},
         "seed": experiment.seed,
@@ -96,7 +99,8 @@ def test_the_weights_and_the_stopping_point_are_those_of_plain_pytorch(cluster, 
     trained, scored = result.record["phases"]
     assert counts(trained) + trained["skipped"] == trained["planned"]
     resumed = resumed_from_a_middle_checkpoint(workspace, result) if experiment.resumes else result
-    for name, expected in train(team, experiment).items():
+    dealt = shares(result.folder, "train", team.name) if "shards" in (experiment.split or ()) else None
+    for name, expected in train(team, experiment, dealt).items():
         members = [name] if name in team.members else team.members
         assert {trained["workers"][member]["iterations"] for member in members} == {expected.iterations}
         validations = trained["validation"].get(name, [])
