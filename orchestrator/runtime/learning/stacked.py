@@ -17,7 +17,7 @@ from orchestrator.runtime.learning.generated_module import parts_of
 from orchestrator.runtime.learning.learner import Learner
 from orchestrator.runtime.optimizers.first_order import Tensors
 
-STACK_BYTES = 2 << 20  # of weights. More would fall out of the processor's cache between two steps.
+STACK_BYTES = 4 << 20  # of weights. More would fall out of the processor's cache between two steps.
 
 
 def can_stack(learner: Learner) -> bool:
