@@ -10,11 +10,11 @@ from orchestrator.storage import short_hash
 PEERS = Path(__file__).parent / "peers"
 
 
-def peers():
-    """The bin folder of an environment with the tools that deploy is measured beside."""
-    folder = locations.cache("peers", short_hash((PEERS / "requirements.txt").read_text()))
+def peers(requirements="requirements.txt"):
+    """The bin folder of an environment with the tools that a file in `PEERS` lists."""
+    folder = locations.cache("peers", short_hash((PEERS / requirements).read_text()))
     if not (folder / "done").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "-r", PEERS / "requirements.txt"], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "-r", PEERS / requirements], check=True)
         (folder / "done").touch()
     return folder / "bin"

@@ -152,10 +152,12 @@ def partial_rounds():
             show("Rounds per second, by `rounds`", interleaved(contenders), "/s")
 
 
-def memory():
-    def pss(roots):
-        return sum(each.memory_full_info().pss for root in roots for each in (root, *root.children(True))) / (1 << 20)
+def pss(roots):
+    """The MiB of these processes and all below them, with what they share counted once."""
+    return sum(each.memory_full_info().pss for root in roots for each in (root, *root.children(True))) / (1 << 20)
 
+
+def memory():
     def ours():
         with cluster("small", 4000, "fedavg") as project:
             rate(project)
