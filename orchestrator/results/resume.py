@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.compiler.build import Checked
+from orchestrator.domain.codec import from_json
 from orchestrator.domain.experiment import Experiment, Phase
 from orchestrator.errors import UsageError
 from orchestrator.protocol.filenames import (
@@ -93,7 +94,26 @@ def resumed(earlier: RunResult, checked: Checked) -> Start:
             start.weights[path.parent.name] = start.inherit(path, folder)
     if len(done) < len(experiment.phases):
         _take_checkpoints(start, folder, experiment.phases[len(done)].name)
+    for team, path in start.checkpoints.items():
+        _require_keepers(checked, team, path)
     return start
+
+
+def _require_keepers(checked: Checked, team: str, checkpoint: Path) -> None:
+    """Other members can take over a group's `participants` only if the checkpoint itself has their state."""
+    workers = (worker for entity in checked.cluster.entities.values() for worker in entity.workers)
+    members = [each for each in workers if each.group and each.group.participants and each.group.name == team]
+    if not members:
+        return
+    names = [each.name for each in sorted(members, key=lambda each: each.rank) if not each.is_server]
+    notes = read_notes(checkpoint)
+    former = list(from_json(dict[str, object], notes["lanes"]))
+    parts = from_json(dict[str, dict[str, object]], notes["parts"])
+    if former != names and any(parts.get(name, {}).get("optimizer_file") for name in former):
+        raise UsageError(
+            f"the participants of {team} have their own state on the devices of {some(former)}. Resume with those "
+            "members. A phase that has a `checkpoint` can be resumed with others."
+        )
 
 
 def _take_checkpoints(start: Start, folder: Path, phase: str) -> None:

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from orchestrator.errors import SpecError
+from orchestrator.errors import SpecError, UsageError
 from testbed import partitions
 from tests.support import reference
 from tests.support.events import run_with_warnings
@@ -320,11 +320,19 @@ def test_a_run_can_be_resumed_on_more_workers_and_on_fewer(shared, torch):
 
 def test_a_killed_worker_takes_its_group_back_to_a_checkpoint(shared, torch):
     """The checkpoint is an automatic one, and the participants' state is too large to leave its device."""
-    whole = train(shared, 2, NOISY | {"optimizer": ADAM, "args": {"width": 500}}, HALF)
+    wide = NOISY | {"optimizer": ADAM, "args": {"width": 500}}
+    whole = train(shared, 2, wide, HALF)
     shared.trap.write_text("20")
     result, warnings = run_with_warnings(shared)
     assert len(warnings) == 1 and "from its last checkpoint" in warnings[0]
     assert_same_bits(torch, result, whole)
+
+    shared.trap.write_text("20")
+    shared.spec["experiment"]["retries"] = 0
+    assert not shared.save().project().run().ok
+    with pytest.raises(UsageError, match="on the devices of w0"):
+        plan(shared, 3, wide, HALF).project().run(resume=True)
+    assert_same_bits(torch, plan(shared, 2, wide, HALF).project().run(resume=True), whole)
 
 
 def test_under_min_members_the_others_take_over_and_nothing_is_missed(shared, torch):

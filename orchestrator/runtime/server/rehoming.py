@@ -7,7 +7,6 @@ from orchestrator.protocol.population import STACK_NUMBERS, STACK_VALUES, home_o
 from orchestrator.protocol.saved_state import PARTICIPANTS, LossSum, MemberState
 from orchestrator.protocol.status import Counters
 from orchestrator.protocol.tensor_files import Stored, under
-from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.server.checkpoint import Checkpoint, lane_sizes
 from orchestrator.runtime.server.history import History, summed
 from orchestrator.runtime.server.teams import Team
@@ -19,9 +18,6 @@ def rehomed(checkpoint: Checkpoint, team: Team, history: History) -> Checkpoint:
     former = list(notes.lanes or ())
     if former == team.members:
         return checkpoint
-    if any(state.optimizer_file for state in notes.members.values()):
-        cause = f"the participants of {team.name} have their own state on the devices of {', '.join(former)}"
-        raise RuntimeFault(f"{cause}. Resume with those members. A `checkpoint` that is asked for can go to others.")
     members = {name: copy.deepcopy(notes.members.get(name, MemberState())) for name in team.members}
     heir = team.members[0]
     for name, state in notes.members.items():
