@@ -33,8 +33,11 @@ def live_figures(phase: RecordJson) -> list[str]:
     notes = [] if phase["loss"] is None else [f"loss {figure(phase['loss'])}"]
     if first_team := next(iter(phase["validation"].values()), None):
         latest = first_team[-1]
-        key = next(key for key in ("accuracy", "mae", "loss", "iteration") if latest.get(key) is not None)
-        notes.append(f"validation {key} {figure(latest[key])}")
+        key = next((key for key in ("accuracy", "mae", "loss") if latest.get(key) is not None), None)
+        # The last batch comes before the last validation, so a line that looks final may have an earlier one.
+        step = "round" if latest.get("round") else "iteration"
+        score = f" {key} {figure(latest[key])}" if key else ""
+        notes.append(f"validation{score} at {step} {figure(latest[step])}")
     if phase["dropped"]:
         notes.append(f"{phase['dropped']:,} dropped")
     return notes + [f"{name} {figure(value)}" for name, value in list(phase["counters"].items())[:4]]

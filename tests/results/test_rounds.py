@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from orchestrator import RunResult, write_report
 from orchestrator.cli.result_views import show_result
+from orchestrator.cli.terminal import live_figures
 from orchestrator.protocol import events
 from orchestrator.protocol.event_log import LoggedEvent
 from orchestrator.protocol.record import Batches, GroupRecord, PhaseRecord, RunAbout, Validation
@@ -57,6 +58,12 @@ def test_the_record_sums_each_group_over_the_phases(result):
     assert train["groups"]["fed"]["missed"] == {"w2": [[2, 3], [5, 5]], "w3": [[6, 6]]}
     assert [(each["round"], each["bytes"]) for each in train["validation"]["fed"]][-1] == (6, 600)
     assert result.to_frame("curves").query("figure == 'accuracy'")["round"].tolist() == [1, 1, 3, 6]
+
+
+def test_a_line_of_progress_says_when_its_validation_was(result):
+    train = result.record["phases"][1]
+    assert live_figures(train) == ["validation accuracy 0.8750 at round 6"]
+    assert live_figures(train | {"validation": {"w": [{"iteration": 7}]}}) == ["validation at iteration 7"]
 
 
 def test_the_terminal_and_the_report_say_who_missed_what(result):
