@@ -111,8 +111,27 @@ def _from_documents(
             if worker.group:
                 # A run that a lost member has ended can go on with `min_members` added.
                 own[f"the group {worker.group.name}"] = replace(worker.group, min_members=None)
+    own |= _what_absence_must_not_change(experiment, entities)
     settings |= {f"the file {name.removeprefix(f'{CODE_FOLDER}/')}": digest for name, digest in files.items()}
     return Recipe(_hashed(settings), _hashed(own))
+
+
+def _what_absence_must_not_change(experiment: Experiment, entities: Mapping[str, Entity]) -> dict[str, object]:
+    """Without a device, the other members get its rows and new numbers. Most groups can go on like that."""
+    members = (worker for entity in entities.values() for worker in entity.workers if not worker.is_server)
+    group_of = {member.name: member.group for member in members if member.group}
+    parts: dict[str, object] = {}
+    for group in set(group_of.values()):
+        if group.aggregate and group.aggregate.is_own and not group.participants:  # Its state may go by those numbers.
+            names = sorted(name for name in group_of if group_of[name] == group)
+            parts[f"the list of members that the aggregate of {group.name} knows"] = names
+    for phase in experiment.phases:
+        for stream in phase.streams:
+            # Epsilon adds up only for rows that stay with one participant.
+            if phase.trains and any(group_of[name].privacy for name in stream.workers if name in group_of):
+                shares = stream.start, stream.stop, stream.shares or len(stream.workers)
+                parts[f"the split of the private rows of {stream.source} in phase {phase.name}"] = shares
+    return parts
 
 
 def _hashed(values: dict[str, object]) -> Parts:
