@@ -66,6 +66,17 @@ def test_a_band_spans_only_what_all_its_runs_cover(runs, by, unit, places, value
     assert [line["accuracy"] for line in lines if line["seed"] == 0] == list(CURVES[0].values())
 
 
+def test_a_split_by_a_column_is_not_other_data_and_a_resumed_run_has_no_seconds(tmp_path):
+    def run(split, data, **fields):
+        parts = {"entities": {"the data of s in phase train": data}}
+        return saved_run(tmp_path, spec_with(split=split), 0, {}, ingredients=parts, **fields)
+
+    runs = [run("even", "a"), run({"by": "site"}, "b", resumes="earlier")]
+    study = compare_runs(runs)
+    assert list(study.keys.values()) == ["split"] and ["seconds" in row.scores for row in study.table] == [True, False]
+    assert "data" in compare_runs([*runs, run("even", "c")]).keys
+
+
 def test_runs_that_share_no_stretch_have_no_mean(runs):
     assert {line["curve"] for line in compare_runs(runs[1:4], by="time").point_lines()} == {"run"}
 

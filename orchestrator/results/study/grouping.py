@@ -20,6 +20,7 @@ _CONTENTS = {
     "data": ("the data of ", "the validation data "),
     "first weights": ("the first weights of ",),
 }
+_KEYS_OF_DATA = {"data", "validation_data", "split"}
 
 
 def group_runs(results: Sequence[RunResult]) -> list[Row]:
@@ -33,6 +34,8 @@ def group_runs(results: Sequence[RunResult]) -> list[Row]:
         groups.setdefault(key, []).append(result)
     in_specs = differences([spec for spec, _ in origins.values()])
     beyond = differences([circumstances for _, circumstances in origins.values()])
+    if _explains_data(in_specs):
+        beyond = [{key: value for key, value in each.items() if key != "data"} for each in beyond]
     return [
         Row(settings | more, _one_for_each_seed(group))
         for settings, more, group in zip(in_specs, beyond, groups.values(), strict=True)
@@ -72,6 +75,12 @@ def _circumstances(result: RunResult) -> Settings:
         digests = sorted({digest for name, digest in parts.items() if name.startswith(starts)})
         found[title] = short_hash(digests)[:8] if digests else None
     return found
+
+
+def _explains_data(in_specs: list[Settings]) -> bool:
+    """One file has another hash if it is read in another way, as for a split by a column."""
+    has_such_key = any(_KEYS_OF_DATA.intersection(key.split(".")) for key in in_specs[0])
+    return has_such_key and len(set(map(identity, in_specs))) == len(in_specs)
 
 
 def _one_for_each_seed(group: list[RunResult]) -> list[StudyRun]:

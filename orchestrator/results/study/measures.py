@@ -23,7 +23,8 @@ def measures_of(record: RunRecord) -> dict[Measure, float]:
     is_tested = any(phase.type != "training" or phase.validation for phase in record.phases)
     found = [pair for phase in reversed(record.phases) for pair in _of_phase(phase, is_tested)]
     found += _of_groups(record)
-    found.append((Measure("seconds", "Seconds", is_headline=True), (record.job or record).seconds))
+    if not record.resumes:  # Its seconds are those of the last attempt alone.
+        found.append((Measure("seconds", "Seconds", is_headline=True), (record.job or record).seconds))
     return {measure: value for measure, value in found if value is not None and math.isfinite(value)}
 
 

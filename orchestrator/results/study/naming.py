@@ -37,7 +37,8 @@ def endings(key: str) -> list[str]:
 
 
 def name_of(settings: Settings, keys: dict[str, str]) -> str:
-    """`keys` are those to name, each with its short form."""
+    """`keys` are those to name, each with its short form. Those that are unset are left out, unless all are."""
+    keys = {key: short for key, short in keys.items() if settings.get(key) is not None} or keys
     return ", ".join(f"{short}={value_text(settings.get(key))}" for key, short in keys.items())
 
 
