@@ -91,7 +91,8 @@ class Simulation:
         coordinator = self.coordinator
         while not coordinator.is_finished:
             name, present = chance.choice(MEMBERS), coordinator.attendance.present
-            if coordinator.has_started and name in present and len(present) > 1 and chance.random() < fault_rate:
+            can_be_spared = name in present and len(present) + len(coordinator.returning) > 1
+            if coordinator.has_started and can_be_spared and chance.random() < fault_rate:
                 self.asked.pop(name, None)
                 self.calls[name] = aggregation.Join(matrix=WEIGHTS, has_more=True)
                 coordinator.on_left(name, 1)

@@ -106,6 +106,8 @@ class PopulationCoordinator(RoundCoordinator):
 
     def _hand_over(self) -> None:
         """The others run those that have no state of their own, so the round is the same as without the fault."""
+        if not self.attendance.present:  # Otherwise the round would start again, on top of what the shards have summed.
+            self.take_in_returning()
         waiting = self.held | self.round.pushes
         able = [name for name in self.attendance.present if name in waiting and waiting[name].has_more]
         takers, self._orphans = self._deal(self._orphans, able), []
