@@ -8,6 +8,7 @@ from rich.console import Console
 
 from orchestrator.cli.result_views import show_result
 from orchestrator.cli.views import show_compiled
+from orchestrator.results.checkpoints import read_notes
 from orchestrator.results.report.page import write_report
 from testbed import partitions
 from tests.support import reference
@@ -193,7 +194,7 @@ def test_the_results_tell_epsilon_and_nothing_of_the_rows_or_the_draws(standing,
     from safetensors import safe_open
 
     model, _ = with_task(standing)
-    phase = {"rounds": 100, "validation": {"every_rounds": 50}, "checkpoint": {"every_rounds": 50}}
+    phase = {"rounds": 100, "validation": {"every_rounds": 50}, "checkpoint": {"every_rounds": 10}}
     group, updates = {"fraction": 0.1, "every": 1, "participants": participants}, 10 * (participants or 3)
     phase["streams"] = [stream("s1", "fed")]
     project = prepare(standing, phase, model=model, group=group, data={"holdout": 0.1}, noise=1)
@@ -220,6 +221,9 @@ def test_the_results_tell_epsilon_and_nothing_of_the_rows_or_the_draws(standing,
         parts = json.loads(checkpoint.metadata()["deploy"])["parts"]
     assert list(parts) == ["fed_server"]
     assert {key for key, value in parts["fed_server"].items() if value} == {"progress", "turn"}
+    for path in result.folder.glob("checkpoints/p0/fed/0*"):
+        server = read_notes(path)["parts"]["fed_server"]
+        assert server["turn"] == server["progress"][0]
     history = (result.folder / "checkpoints/p0/fed/history.jsonl").read_text().splitlines()
     assert not any(json.loads(line).get("losses") for line in history)
 

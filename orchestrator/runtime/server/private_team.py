@@ -57,9 +57,10 @@ def without_own_state(team: Team, checkpoint: bytes) -> bytes:
     if "parts" not in notes:  # It has only the weights.
         return checkpoint
     whole = CheckpointNotes.from_json(notes)
+    # A server's own `turn` stays behind in a round that draws nobody, and so would tell of it.
     servers = {
         name: ServerState(
-            progress=each.progress, turn=each.turn, missed=each.missed, optimizer_file=each.optimizer_file
+            progress=each.progress, turn=each.progress.iteration, missed=each.missed, optimizer_file=each.optimizer_file
         )
         for name, each in whole.servers.items()
     }
