@@ -150,7 +150,7 @@ def _show_own_scores(console: Console, phases: list[PhaseRecord]) -> None:
                 print_table(console, rows, header, right=range(1, len(header)))
                 scored = f"{count(own.participants, 'participant')} of {name} scored {count(own.samples, 'row')}"
                 console.print(f"{phase.name}: {scored}, see {own_scores_file(phase.name, name)}")
-    for name in dict.fromkeys(name for phase in phases for name in phase.personal):
+    for name in dict.fromkeys(name for phase in phases if phase.batches.done for name in phase.personal):
         console.print(f"{name} has personal tensors: each row was scored with those of the participant that got it")
 
 

@@ -49,6 +49,16 @@ def shown_partitions(folder: Path, phases: list[str]) -> list[ShownPartition]:
     return [_show(_read(path)) for path in paths]
 
 
+def participant_names(folder: Path, phase: str, group: str) -> dict[int, str]:
+    """By their numbers. It is empty if the run has no saved partition."""
+    path = folder / partition_file(phase, group, ".json")
+    return {each.participant: _name(each) for each in _read(path).participants} if path.is_file() else {}
+
+
+def _name(rows: ParticipantRows) -> str:
+    return rows.value or rows.worker or str(rows.participant)
+
+
 def _read(path: Path) -> Partition:
     try:
         fields = json.loads(path.read_bytes())
@@ -109,7 +119,7 @@ def _bars(everyone: list[ParticipantRows], colours: dict[str, str]) -> Markup:
     rect = Markup('<rect x="{:.1f}" y="{}" width="{:.1f}" height="{}" fill="{}"><title>{}</title></rect>')
     parts = []
     for place, each in enumerate(everyone):
-        x, y, name = float(_LEFT), place * _ROW, each.value or each.worker or str(each.participant)
+        x, y, name = float(_LEFT), place * _ROW, _name(each)
         parts.append(_text(_LEFT - 8, y + 13, name if len(name) <= _NAME_LETTERS else f"{name[:_NAME_LETTERS]}…"))
         for label, rows in (each.classes or {"": each.rows}).items():
             tip = f"{name}: {count(rows, 'row')}" + (f" of class {label}" if label else "")
