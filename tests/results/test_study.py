@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 from orchestrator import DeployError, compare_runs, write_report
+from orchestrator.protocol.record import Batches, GroupRecord, PhaseRecord
+from orchestrator.runtime.server.own_scores import Scored, summarised
 from tests.support.studies import saved_run, spec_with
 
 SHARDS = {"shards": 2}
@@ -37,6 +39,15 @@ def test_runs_that_differ_only_in_seed_share_a_row_and_each_seed_counts_once(run
         assert [found.mean, found.std, found.n] == pytest.approx([np.mean(values), np.std(values, ddof=1), 3])
     assert (shards.scores["test.accuracy"].mean, shards.scores["test.accuracy"].std) == (0.5, None)
     assert "1 run failed" in study.notes()[0] and "same settings and seed" in study.notes()[1]
+
+
+def test_two_groups_scores_on_own_rows_have_different_titles(tmp_path):
+    own = GroupRecord(own_rows=summarised([Scored(0, 4, {"accuracy": 0.5})]))
+    common = {"complete": True, "seconds": 1, "planned": 1, "batches": Batches(1, 1)}
+    phase = PhaseRecord(name="train", type="training", groups={"a": own, "b": own}, **common)
+    measures = compare_runs(saved_run(tmp_path, spec_with(), 0, {}, phases=[phase])).measures
+    titles = [each.title for each in measures if each.key.endswith("accuracy.mean")]
+    assert titles == ["Accuracy on own rows, train a", "Accuracy on own rows, train b"]
 
 
 def test_the_same_spec_with_other_code_is_another_row(tmp_path):

@@ -53,10 +53,11 @@ def _scores(path: list[str], part: Scores, is_headline: bool) -> Measured:
 
 
 def _own_scores(path: list[str], own: OwnScores) -> Measured:
+    phase, _, *group = path
     for key, spread in own.scores.items():
         figures = {"mean": spread.mean, "deviation": spread.deviation, "p10": spread.p10, "min": spread.min}
         for name, value in figures.items():
-            title = f"{SCORE_KINDS[key].title} on own rows, {path[0]}"
+            title = f"{SCORE_KINDS[key].title} on own rows, {' '.join([phase, *group])}"
             yield Measure(".".join([*path, key, name]), title, key, name == "mean" and key == "accuracy"), value
 
 

@@ -50,7 +50,7 @@ class ParticipantChecks:
     @property
     def deals_common_rows(self) -> bool:
         """Whether it matters to a validation which of a member's participants scores a row."""
-        return self.has_personal and bool(self._team.group and self._team.group.participants)
+        return self.has_personal and self._team.population is not None
 
     def fetch_personal(self, members: list[str]) -> Generator[list[str], Answers, PersonalTable]:
         """Those of all participants. An absent member's are the last that it sent."""
@@ -68,11 +68,10 @@ class ParticipantChecks:
         requests = own_rows(self._phase, self._team, {name: self._numbers(name) for name in members})
         for name in members:
             self._send(name, reports.ScoreEach(requests[name]))
-        is_population = bool(self._team.group and self._team.group.participants)
         table = []
         for received in (yield members):
             assert isinstance(received.message, reports.EachScored)
-            worker = "" if is_population else received.sender
+            worker = "" if self._team.population else received.sender
             for number, start, stop in requests[received.sender].spans:
                 table.append(Scored.of(number, stop - start, received.message.results[number], worker))
         return sorted(table, key=lambda each: each.participant)

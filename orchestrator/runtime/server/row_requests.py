@@ -50,12 +50,11 @@ def dealt_rows(phase: Phase, team: Team, member: str, numbers: range, batch_size
 def own_rows(phase: Phase, team: Team, numbers: dict[str, range]) -> dict[str, ParticipantRows]:
     """For each of these members, the held-out rows of its participants."""
     requests = dict.fromkeys(numbers, ParticipantRows())
-    is_population = bool(team.group and team.group.participants)
     for stream in phase.streams:
         cuts = [0, *itertools.accumulate(stream.own_shares)]
         for place, name in enumerate(stream.workers):
             if name in numbers:
-                shares = ((number, number if is_population else place) for number in numbers[name])
+                shares = ((number, number if team.population else place) for number in numbers[name])
                 spans = ((number, cuts[share], cuts[share + 1]) for number, share in shares if stream.own_shares[share])
                 requests[name] = ParticipantRows(stream.source, "own", tuple(spans))
     return requests
