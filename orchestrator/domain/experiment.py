@@ -1,8 +1,10 @@
 """An experiment: its phases, their data and their streams."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from orchestrator.domain.model import Loss, Model, Optimizer
+from orchestrator.domain.schedule import divide_up
 from orchestrator.domain.triggers import Controls
 
 _NO_CONTROLS = Controls()
@@ -145,6 +147,13 @@ class Phase:
 
     def adapt(self, model: Model) -> Model:
         return model.adapted(self.loss, self.optimizer)
+
+    def rounds_of(self, members: Collection[str], local_epochs: int | None) -> int:
+        """For a group that draws rounds. It is 0 if no stream feeds the group."""
+        epochs = [stream.epochs for stream in self.streams if any(name in members for name in stream.workers)]
+        if not epochs:
+            return 0
+        return self.rounds or divide_up(max(epochs), local_epochs or 1)
 
 
 @dataclass(frozen=True)

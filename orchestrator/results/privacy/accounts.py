@@ -6,7 +6,6 @@ from pathlib import Path
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.privacy.start import charges_in
 from orchestrator.domain.experiment import Phase
-from orchestrator.domain.schedule import divide_up
 from orchestrator.domain.topology import Group
 from orchestrator.protocol.privacy import Account, Charge, Forecast, merged
 from orchestrator.protocol.record import RunRecord
@@ -60,11 +59,8 @@ def _rounds_in(charges: Iterable[Charge]) -> int:
 
 
 def _most_rounds(checked: Checked, phase: Phase, group: Group) -> int:
-    workers = checked.cluster.workers()
-    streams = [stream for stream in phase.streams if any(workers[name].group == group for name in stream.workers)]
-    if not phase.trains or not streams:
-        return 0
-    rounds = phase.rounds or divide_up(max(stream.epochs for stream in streams), group.local_epochs or 1)
+    members = {name for name, worker in checked.cluster.workers().items() if worker.group == group}
+    rounds = phase.rounds_of(members, group.local_epochs) if phase.trains else 0
     end = phase.controls.end
     return min(rounds, end.max_rounds) if end and end.max_rounds else rounds
 

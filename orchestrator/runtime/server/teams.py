@@ -157,8 +157,7 @@ class Roster:
             batches = {name: count * local_epochs for name, count in in_epoch.items()}
         else:
             batches = {name: group.every if count else 0 for name, count in in_epoch.items()}
-        epochs = max(stream.epochs for stream in self._phase.streams if set(stream.workers) & set(team.members))
-        count = self._phase.rounds or divide_up(epochs, local_epochs or 1)
+        count = self._phase.rounds_of(set(team.members), local_epochs)
         return RoundPlan(count, max(batches.values()), max(in_epoch.values()), batches)
 
     def _population(self, team: Team, stream: Stream) -> Population | None:
