@@ -38,11 +38,12 @@ def figure(number: float) -> str:
     return f"{number:.2e}"
 
 
-def privacy_text(epsilon: float, delta: float, rounds: int) -> str:
+def privacy_text(epsilon: float, delta: float, rounds: int, earlier_rounds: int = 0) -> str:
     """Epsilon is rounded up, so that it never promises more than holds."""
     places = 2 if epsilon >= 1 else 4
     shown = math.ceil(epsilon * 10**places) / 10**places
-    return f"epsilon {shown:,.{places}f} at delta {delta:g}, for {count(rounds, 'round')}"
+    earlier = f", {earlier_rounds:,} of them from earlier runs" if earlier_rounds else ""
+    return f"epsilon {shown:,.{places}f} at delta {delta:g}, for {count(rounds, 'round')}{earlier}"
 
 
 def size(number: float) -> str:

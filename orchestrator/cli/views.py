@@ -52,9 +52,8 @@ def show_compiled(console: Console, plan: Plan) -> None:
         console.print(Text(f"{printable(sizes.describe())}\n"))
     show_exposures(console, plan)
     for name, forecast in plan.privacy.items():
-        earlier = f", {forecast.earlier_rounds:,} of them from earlier runs" if forecast.earlier_rounds else ""
-        spent = privacy_text(forecast.epsilon, forecast.delta, forecast.rounds)
-        console.print(f"Privacy of {name} after a run: {spent}{earlier}.\n")
+        spent = privacy_text(forecast.epsilon, forecast.delta, forecast.rounds, forecast.earlier_rounds)
+        console.print(f"Privacy of {name} after a run: {spent}.\n")
 
 
 def show_exposures(console: Console, plan: Plan) -> None:

@@ -243,6 +243,7 @@ def test_phases_resumed_runs_and_runs_from_private_weights_all_add_up(standing):
     killed = as_if_killed(standing, whole, keeps=1)
     resumed = project.run(resume=killed)
     assert epsilon(resumed) == gaussian_epsilon(9 + 7)
+    assert "for 16 rounds, 9 of them from earlier runs" in write_report([resumed]).read_text()
     # With momentum, a round's noise counts 2 - 0.5^k times after k more rounds of its phase.
     variance = sum((2 - 0.5**later) ** 2 for rounds in (6, 3) for later in range(rounds))
     assert noise_in(resumed).std() == pytest.approx(variance**0.5, rel=0.02)

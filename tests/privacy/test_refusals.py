@@ -86,6 +86,22 @@ def test_scores_on_the_training_rows_are_said_not_to_be_covered(workspace, phase
     assert "p1 scores participants' own rows" in warning
 
 
+@pytest.mark.parametrize(
+    ("phase", "is_warned"),
+    [
+        ({"type": "prediction", "rounds": None, "split": None}, True),
+        ({"validation": "every_round"}, True),
+        ({"validation": "every_round", "validation_data": "public.csv"}, False),
+    ],
+)
+def test_rows_that_are_held_out_of_a_split_by_a_column_are_still_participants_own(workspace, phase, is_warned):
+    by_site = {"split": {"by": "site"}}
+    workspace.write("sites.csv", "site,x,y,label\n" + "".join(f"{row // 20},{row},1,{row % 2}\n" for row in range(40)))
+    data = {"path": "sites.csv", "holdout": 0.2}
+    warnings = compiled(workspace, by_site, by_site | phase, data=data).warnings()
+    assert any("p1 scores participants' own rows" in each for each in warnings) == is_warned
+
+
 def test_first_weights_are_public_and_may_bring_the_scaling(workspace):
     def start_from(names, notes=None):
         tensors = dict.fromkeys(names.split(), Stored("F32", [2], memoryview(bytes(8))))

@@ -117,15 +117,18 @@ class PrivatePhases:
             self._cluster.document.note(draft.path, f"{text} does not cover those scores")
 
     def _scores_own_rows(self, phase: Phase, training: Phase) -> bool:
-        """What a source holds out of its own file is still its participant's."""
+        """A held-out row is still a participant's if it is in a source's own file, or a column says whose it is."""
         if phase.trains and not phase.controls.validate:
             return False
         if phase.validation_file:
             return phase.validation_file == training.data.path
+        rows_have_owners = bool(training.data.split and training.data.split.by)
         for scored, trained in itertools.product(self._streams(phase), self._streams(training)):
             if self._file(phase, scored) != self._file(training, trained):
                 continue
-            if self._cluster.entities[scored.source].file or (not phase.trains and _overlap(scored, trained)):
+            if rows_have_owners or self._cluster.entities[scored.source].file:
+                return True
+            if not phase.trains and _overlap(scored, trained):
                 return True
         return False
 

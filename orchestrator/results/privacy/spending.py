@@ -35,7 +35,7 @@ def _spending_text(record: RunRecord, group: str) -> str:
     rounds = sum(charge.rounds for charge in spent_by(record, group))
     if totals.epsilon is None:
         return f"{count(rounds, 'round')} paid for"
-    return privacy_text(totals.epsilon, account.delta, rounds)
+    return privacy_text(totals.epsilon, account.delta, rounds, sum(charge.rounds for charge in account.earlier))
 
 
 def _closed_account(record: RunRecord, group: str) -> Account:
