@@ -6,14 +6,15 @@ import re
 
 from rich.console import Console
 
-from orchestrator import write_report
+from orchestrator import compare_runs, write_report
 from orchestrator.cli.result_views import show_result
 from orchestrator.domain.codec import fields_to_json
 from orchestrator.protocol import events
 from orchestrator.protocol.event_log import LoggedEvent
 from orchestrator.protocol.partitions import ParticipantRows, Partition
-from orchestrator.protocol.record import Batches, GroupRecord, PhaseRecord, RunAbout
+from orchestrator.protocol.record import Batches, GroupRecord, PhaseRecord, RunAbout, Validation
 from orchestrator.results.folder import RunFolder
+from orchestrator.results.study.finding import find
 from orchestrator.runs.record_fold import DeviceFindings, RecordFold
 from orchestrator.runtime.server.own_scores import Scored, as_csv, summarised
 
@@ -56,3 +57,24 @@ def test_a_phase_without_a_batch_says_nothing_of_how_rows_were_scored(tmp_path):
         show_result(Console(file=screen, width=200), result)
         for text in (screen.getvalue(), write_report([result]).read_text()):
             assert ("each row was scored" in text) == bool(batches)
+
+
+def test_a_comparison_draws_the_mean_on_own_rows_and_holds_it_against_a_target(tmp_path):
+    def validation(number, *accuracies):
+        own = summarised([Scored(each, 1 + each, {"accuracy": value}) for each, value in enumerate(accuracies)])
+        return Validation(iteration=number, epoch=0, round=number, accuracy=0.125, own_rows=own)
+
+    validations = [validation(1, 0.25, 0.75), validation(2, 0.5, 1.0)]
+    result = saved_run(tmp_path, batches=Batches(9, 9), validation={"fed": validations})
+    score = "own_rows.accuracy.mean"
+    study = compare_runs([result], score=score, target=0.7)
+    assert [line[score] for line in study.point_lines() if line["curve"] == "run"] == [0.5, 0.75]
+    assert study.table[0].target.reached == [2]
+    assert compare_runs([result], target=0.7).table[0].target.reached == []
+    assert "Mean accuracy on own rows, train, by round" in write_report([result], target=0.7).read_text()
+
+
+def test_a_sweeps_table_stands_for_its_sweep(tmp_path):
+    for name in ("sweep.json", "table.csv"):
+        (tmp_path / name).touch()
+    assert find(tmp_path / "table.csv").only_sweep == tmp_path

@@ -36,7 +36,7 @@ def render_study(study: Study) -> bytes:
 def _chart_groups(study: Study) -> list[ChartGroup]:
     """Few settings get every plot. Many take several charts for each, so they get only those of one score."""
     if len(study.groups) > MOST_LINES:
-        plots = [plot for plot in study.plots if plot.score == study.plot.score]
+        plots = [plot for plot in study.plots if plot.name == study.plot.name]
         return [ChartGroup(_title(plot), _charts(study, plot, "")) for plot in plots]
     charts = [chart for plot in study.plots for chart in _charts(study, plot, _title(plot))]
     return [ChartGroup("", charts)] if charts else []

@@ -76,16 +76,17 @@ def choose_plots(runs: Sequence[StudyRun], choices: Choices) -> list[Plot]:
         return any(plot.points(run) for run in runs)
 
     known = dict.fromkeys([*_USUAL_SCORES, *SCORE_KINDS])
-    scores = _choose("--score", choices.get("score"), [key for key in known if has_points(replace(base, score=key))])
-    scores = [key for key in scores if key == scores[0] or SCORE_KINDS[key].is_charted]
-    base = replace(base, score=scores[0])
+    possible = (replace(base, score=key, on_own_rows=is_own) for is_own in (False, True) for key in known)
+    by_name = {plot.name: plot for plot in possible if has_points(plot)}
+    base, *others = (by_name[name] for name in _choose("--score", choices.get("score"), list(by_name)))
+    others = [plot for plot in others if SCORE_KINDS[plot.score].is_charted]
     available = [along for along in _ALONG if has_points(replace(base, along=along))]
     if not choices.get("by") and "round" in available:
         # Rounds say more than iterations, unless some runs have none.
         has_all = all(replace(base, along="round").points(run) for run in runs if base.points(run))
         available.remove("iteration" if has_all else "round")
     axes = _choose("--by", choices.get("by"), available)
-    return [replace(base, score=score, along=along) for score in scores for along in axes]
+    return [replace(plot, along=along) for plot in (base, *others) for along in axes]
 
 
 def require_reachable(plot: Plot, target: float) -> None:

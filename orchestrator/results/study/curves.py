@@ -22,11 +22,18 @@ class Plot:
     team: str | None  # it is needed only for a run with several teams in the phase
     score: str
     along: Along
+    on_own_rows: bool = False  # for the mean of the participants' scores, each on held-out rows of its own
+
+    @property
+    def name(self) -> str:
+        """As `--score` takes it."""
+        return f"own_rows.{self.score}.mean" if self.on_own_rows else self.score
 
     @property
     def subject(self) -> str:
         title = SCORE_KINDS[self.score].title
-        return f"Validation {title if title.isupper() else title.lower()}"
+        word = title if title.isupper() else title.lower()
+        return f"Mean {word} on own rows" if self.on_own_rows else f"Validation {word}"
 
     def points(self, run: StudyRun) -> Points:
         """In order. Of several validations at one place, the last counts."""
@@ -34,11 +41,18 @@ class Plot:
         validations = next(iter(teams.values())) if len(teams) == 1 else teams.get(self.team or "", [])
         found: dict[float, float] = {}
         for validation in validations:
-            place, value = _place(validation, self.along), getattr(validation, self.score)
+            place, value = _place(validation, self.along), self._value(validation)
             if place is not None and value is not None and math.isfinite(value):
                 found[place] = value
         # A team that has no rounds, or counts no bytes, would have its last score at the very start.
         return sorted(found.items()) if any(found) else []
+
+    def _value(self, validation: Validation) -> float | None:
+        if not self.on_own_rows:
+            value: float | None = getattr(validation, self.score)
+            return value
+        spread = validation.own_rows.scores.get(self.score) if validation.own_rows else None
+        return spread.mean if spread else None
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ def _find(path: Path) -> RunResult | Path:
     for folder in (path, Path(RUNS_FOLDER) / path):
         if (folder / RECORD_FILE).is_file():
             return RunResult.load(folder)
-    for folder in (path.parent if path.name == SWEEP_FILE else path, Path(SWEEPS_FOLDER) / path):
+    is_sweeps_file = path.is_file() and (path.name == SWEEP_FILE or path.suffix == ".csv")
+    for folder in (path.parent if is_sweeps_file else path, Path(SWEEPS_FOLDER) / path):
         if (folder / SWEEP_FILE).is_file():
             return folder
     if not path.exists():

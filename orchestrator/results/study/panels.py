@@ -66,7 +66,7 @@ def lay_out(study: Study, plot: Plot) -> Drawing:
     for title, members in groups:
         series = [_series(name, colour, bands[id(row)], row, x_unit, y_factor) for row, name, colour in members]
         panels.append(Panel(title, series))
-    target = study.target * y_factor if study.target is not None and plot.score == study.plot.score else None
+    target = study.target * y_factor if study.target is not None and plot.name == study.plot.name else None
     bottom, top, is_log = _y_range([each for panel in panels for each in panel.series], target, is_share)
     is_x_whole = plot.along in ("round", "iteration")
     y_title = f"{plot.subject} (%)" if is_share else plot.subject

@@ -107,7 +107,7 @@ class Study(Tabular):
     def point_lines(self) -> list[Line]:
         """The numbers behind the figure: for each row its band, and then each run's own validations."""
         plot = self.plot
-        place, score = UNITS[plot.along], plot.score
+        place, score = UNITS[plot.along], plot.name
         lines: list[Line] = []
         for row in self.groups:
             band, cells = band_of(row.counted, plot), _setting_cells(row.settings)
