@@ -43,7 +43,8 @@ class TextTable(Table):
         self.header_line = above[-1] if self.header else self.first_line
         titles = above[:-1] if self.header else above
         if titles:
-            self.notes = (Note(f"the first {len(titles)} filled lines are taken for a title", Kind.TITLE),)
+            lines = "filled line is" if len(titles) == 1 else f"{len(titles)} filled lines are"
+            self.notes = (Note(f"the first {lines} taken for a title", Kind.TITLE),)
 
     def holds_words(self, column: int) -> bool:
         return not all(map(is_number, self._first_row[column : column + 1]))
