@@ -38,12 +38,15 @@ def figure(number: float) -> str:
     return f"{number:.2e}"
 
 
-def privacy_text(epsilon: float, delta: float, rounds: int, earlier_rounds: int = 0) -> str:
-    """Epsilon is rounded up, so that it never promises more than holds."""
+def epsilon_text(epsilon: float) -> str:
+    """It is rounded up, so that it never promises more than holds."""
     places = 2 if epsilon >= 1 else 4
-    shown = math.ceil(epsilon * 10**places) / 10**places
+    return f"{math.ceil(epsilon * 10**places) / 10**places:,.{places}f}"
+
+
+def privacy_text(epsilon: float, delta: float, rounds: int, earlier_rounds: int = 0) -> str:
     earlier = f", {earlier_rounds:,} of them from earlier runs" if earlier_rounds else ""
-    return f"epsilon {shown:,.{places}f} at delta {delta:g}, for {count(rounds, 'round')}{earlier}"
+    return f"epsilon {epsilon_text(epsilon)} at delta {delta:g}, for {count(rounds, 'round')}{earlier}"
 
 
 def size(number: float) -> str:

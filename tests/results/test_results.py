@@ -12,9 +12,11 @@ from selenium import webdriver
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from orchestrator import DeployError, Project, RunResult, write_report
+from orchestrator.results.report.sections import ShownRun, run_charts
 from testbed.materials import pytorch_folder
 from tests.conftest import unavailable
 from tests.support.experiments import running
+from tests.support.studies import saved_run, spec_with
 from tests.support.workspace import DIGITS, WEB_PLAYBOOK, digits_spec, is_running, web_spec
 
 ROWS = np.loadtxt(DIGITS / "digits.csv", delimiter=",")
@@ -152,6 +154,30 @@ def test_the_report_says_what_its_figures_are_of_and_clips_no_label(shared, resu
     browser.get(write_report([result, stopped], tmp_path / "two.html").as_uri())
     text = browser.find_element("id", "outcome").text
     assert "without edge9" in text and "last epoch, not the weights kept" in text
+
+
+@pytest.mark.parametrize("keys", [3, 4, 9])
+@pytest.mark.parametrize("choices", [{}, {"target": 0.8}], ids=["one by one", "in rows"])
+def test_a_comparison_of_many_settings_fits_its_page(browser, tmp_path, keys, choices):
+    error = "phase train: w1 failed:\nTraceback (most recent call last):\n" + "  File mine.py\n" * 20 + "KeyError: 7"
+    runs = []
+    for number, outcome in enumerate([{}, {}, {"ok": False, "error": error}]):
+        settings = {f"participant_holdout{key}": {"clip": number, "noise": 0.8} for key in range(keys)}
+        spec = spec_with(**{key: str(value) for key, value in settings.items()})
+        runs.append(saved_run(tmp_path, spec, 0, {1: 0.5 * number}, settings=settings, **outcome))
+    browser.set_window_size(1200, 900)
+    browser.get(write_report(runs, tmp_path / "page.html", **choices).as_uri())
+    beyond = "return [...document.querySelectorAll('.scroll')].map(x => x.scrollWidth - x.clientWidth)"
+    assert set(browser.execute_script(beyond)) == {0}
+    assert f"participant_holdout{keys - 1}" in browser.find_element("id", "outcome").text
+    assert "KeyError: 7" in browser.find_element("tag name", "main").text
+
+
+def test_the_losses_of_a_workers_participants_are_drawn_as_one_line(result):
+    record = RunResult.load(result.folder).typed
+    record.phases[0].workers["w1"].curve[:] = [(10, 1.0), (10, 2.0), (14, 0.5), (20, 0.25), (20, 0.75)]
+    chart = run_charts(ShownRun(result.folder, record, ""))[0]
+    assert (chart.legend[0].label, chart.legend[0].points) == ("w1, train", [(10, 1.5), (20, 0.5)])
 
 
 def test_a_built_project_comes_down_however_its_block_ends(workspace):

@@ -1,6 +1,7 @@
 """Many runs in one table, figure or page. The numbers are checked against NumPy, or worked out in the test."""
 
 import csv
+import json
 import re
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 
 from orchestrator import DeployError, compare_runs, write_report
-from orchestrator.protocol.record import Batches, GroupRecord, PhaseRecord
+from orchestrator.protocol.record import Batches, GroupRecord, GroupTotals, PhaseRecord
+from orchestrator.results.study.cells import shown_table
 from orchestrator.runtime.server.own_scores import Scored, summarised
 from tests.support.studies import saved_run, spec_with
 
@@ -124,6 +126,47 @@ def test_a_median_that_a_short_run_could_change_is_not_given(tmp_path):
 def test_a_choice_that_the_runs_cannot_meet_is_refused(runs, choices, message):
     with pytest.raises(DeployError, match=re.escape(message)):
         compare_runs(runs[3:5], **choices)
+
+
+def private_run(folder, seed, epsilon, delta=1e-5):
+    groups = {"fed": GroupTotals(epsilon=epsilon, delta=delta)}
+    run = saved_run(folder, spec_with(delta=delta), seed, {1: 0.5, 2: 0.9}, groups=groups)
+    record = json.loads((run / "record.json").read_text())
+    for validation in record["phases"][0]["validation"]["fed"]:
+        validation["seconds"] = None
+    (run / "record.json").write_text(json.dumps(record))
+    return run
+
+
+def test_a_missing_curve_comes_with_its_reason(tmp_path):
+    private = private_run(tmp_path, 0, 1.0)
+    runs = [private, saved_run(tmp_path, spec_with(), 0, {1: 0.9}), saved_run(tmp_path, spec_with(lr=1), 0, {})]
+    page = write_report(runs, tmp_path / "page.html", by="time", target=0.8).read_text()
+    assert "(0 of 1 run: privacy withholds the times)" in page and "(0 of 1 run: no validation in train)" in page
+    assert "Not held against the target: 2 runs (privacy withholds the times; no validation in train)." in page
+    with pytest.raises(DeployError, match=r"\(privacy withholds the times\). Use one of round, iteration, bytes"):
+        compare_runs(private, by="time")
+
+
+def test_the_table_never_shows_less_than_a_runs_epsilon_and_names_its_delta(tmp_path):
+    runs = [private_run(tmp_path, seed, epsilon) for seed, epsilon in enumerate([5.18241, 5.18241, 6.001])]
+
+    def shown(chosen):
+        table = shown_table(compare_runs(chosen))
+        return table.rows[0][table.titles.index("Epsilon")].text
+
+    assert (shown(runs[:2]), shown(runs)) == ("5.19", "up to 6.01")
+    assert "at delta 1e-05." in compare_runs(runs).notes()[0]
+    assert "own delta" in compare_runs([*runs, private_run(tmp_path, 0, 3, delta=1e-3)]).notes()[0]
+
+
+def test_comparisons_say_which_scores_are_of_personal_models_and_a_counter_is_no_epsilon(tmp_path):
+    common = {"complete": True, "seconds": 1, "planned": 1, "batches": Batches(1, 1)}
+    phase = PhaseRecord(name="test", type="prediction", personal=["fed"], counters={"epsilon": 1}, **common)
+    runs = [saved_run(tmp_path, spec_with(), 0, {}), saved_run(tmp_path, spec_with(lr=1), 0, {}, phases=[phase])]
+    (note,) = compare_runs(runs).notes()
+    assert "personal tensors" in note and not compare_runs(runs[0]).notes()
+    assert "Run 2: fed has personal tensors" in write_report(runs, tmp_path / "page.html").read_text()
 
 
 def test_text_stays_text_in_the_csv_and_a_file_of_the_users_is_kept(tmp_path):

@@ -6,6 +6,7 @@ import re
 _CHANGES = (
     (rb'<(p|span) class="without bad">.*?</\1>', b""),
     (rb"(<figcaption>\w+) on validation rows, ", rb"\1 on held-out rows, "),
+    (rb'(?s)<span class="cause">.*?</span>|<style class="wrapping">.*?</style>\n', b""),
     (rb"Batches sent but not done", b"Batches lost"),
     (rb'text-anchor="end" dx="\d+"', b'text-anchor="middle"'),
 )

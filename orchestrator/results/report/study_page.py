@@ -13,6 +13,7 @@ from orchestrator.results.study.study import Study
 from orchestrator.wording import count
 
 _MOST_POINTS = 400  # of one line: about one for each pixel
+_MOST_KEY_COLUMNS = 3  # more would push the scores off the page, so they share one column
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ def render_study(study: Study) -> bytes:
         title=f"{count(runs, 'run')} of {count(len(study.groups), 'setting')}",
         study=study,
         table=shown_table(study),
+        has_key_columns=len(study.keys) <= _MOST_KEY_COLUMNS,
         groups=_chart_groups(study),
         number_text=number_text,
     )

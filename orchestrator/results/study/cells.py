@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from orchestrator.protocol.record import SCORE_KINDS
 from orchestrator.results.study.curves import UNITS
 from orchestrator.results.study.measures import Measure
+from orchestrator.results.study.rows import Row
 from orchestrator.results.study.study import Study
 from orchestrator.results.study.table import TableRow, ToTarget
 from orchestrator.spec.plain_values import value_text
-from orchestrator.wording import figure, size
+from orchestrator.wording import epsilon_text, figure, size
 
 _MEASURES_SHOWN = 6
 
@@ -40,16 +41,18 @@ def shown_table(study: Study) -> ShownTable:
         titles.append(f"{UNITS[plot.along].capitalize()} to {_target_text(study.target, plot.score)}")
         caption += f" The target is for the {plot.subject[0].lower()}{plot.subject[1:]} in {plot.phase}."
     rows = []
-    for row in study.table:
+    for group, row in zip(study.groups, study.table, strict=True):
         cells = [Cell(value_text(row.settings[key])) for key in study.keys]
         cells.append(Cell(f"{row.runs} of {row.planned}", True) if row.runs < row.planned else Cell(str(row.runs)))
-        cells += [_over_seeds(row, measure) for measure in measures]
+        cells += [_epsilon(group, measure) if measure.is_epsilon else _over_seeds(row, measure) for measure in measures]
         rows.append(cells if study.target is None else [*cells, _to_target(row.target, row.runs)])
     return ShownTable(list(study.keys.values()), titles, rows, measures, caption)
 
 
 def number_text(numbers: list[float], measure: Measure) -> str:
     """A number, or a mean with its deviation."""
+    if measure.is_epsilon:
+        return " ± ".join(map(epsilon_text, numbers))
     if measure.score and SCORE_KINDS[measure.score].is_share:
         return " ± ".join(f"{100 * number:.2f}" for number in numbers) + "%"
     return " ± ".join(f"{number:,.2f}" if measure.key == "seconds" else figure(float(number)) for number in numbers)
@@ -64,6 +67,14 @@ def _over_seeds(row: TableRow, measure: Measure) -> Cell:
         return Cell("-")
     text = number_text([found.mean] if found.std is None else [found.mean, found.std], measure)
     return Cell(text) if found.n == row.runs else Cell(f"{text} (of {found.n})", True)
+
+
+def _epsilon(row: Row, measure: Measure) -> Cell:
+    """The largest, since a mean would not hold for a run that repeated rounds after a fault."""
+    if not (spent := [run.measures[measure] for run in row.counted if measure in run.measures]):
+        return Cell("-")
+    least, most = epsilon_text(min(spent)), epsilon_text(max(spent))
+    return Cell(most if least == most else f"up to {most}")
 
 
 def _to_target(found: ToTarget | None, runs: int) -> Cell:

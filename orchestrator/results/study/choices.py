@@ -85,6 +85,10 @@ def choose_plots(runs: Sequence[StudyRun], choices: Choices) -> list[Plot]:
         # Rounds say more than iterations, unless some runs have none.
         has_all = all(replace(base, along="round").points(run) for run in runs if base.points(run))
         available.remove("iteration" if has_all else "round")
+    for along in _ALONG:
+        if choices.get("by") == along and along not in available:
+            cause = replace(base, along=along).why_missing(runs)
+            raise UsageError(f"--by {along}: no run has such a curve ({cause}). Use one of {', '.join(available)}.")
     axes = _choose("--by", choices.get("by"), available)
     return [replace(plot, along=along) for plot in (base, *others) for along in axes]
 

@@ -37,15 +37,35 @@ class Plot:
 
     def points(self, run: StudyRun) -> Points:
         """In order. Of several validations at one place, the last counts."""
-        teams = run.validations.get(self.phase, {})
-        validations = next(iter(teams.values())) if len(teams) == 1 else teams.get(self.team or "", [])
         found: dict[float, float] = {}
-        for validation in validations:
-            place, value = _place(validation, self.along), self._value(validation)
-            if place is not None and value is not None and math.isfinite(value):
+        for validation, value in self._scored(run):
+            if (place := _place(validation, self.along)) is not None:
                 found[place] = value
         # A team that has no rounds, or counts no bytes, would have its last score at the very start.
         return sorted(found.items()) if any(found) else []
+
+    def why_missing(self, runs: Sequence[StudyRun]) -> str:
+        """Why some of these runs lack the curve. Empty if none does."""
+        return "; ".join(dict.fromkeys(self._why_missing(run) for run in runs if not self.points(run)))
+
+    def _why_missing(self, run: StudyRun) -> str:
+        if not (validations := self._validations(run)):
+            return f"no validation of {self.team} in {self.phase}" if self.team else f"no validation in {self.phase}"
+        if self.on_own_rows and not any(each.own_rows for each in validations):
+            return "no participant_holdout"
+        if not self._scored(run):
+            return f"no finite {self.score}"
+        if self.along == "time" and run.deltas:
+            return "privacy withholds the times"
+        return f"no {UNITS[self.along]} were counted"
+
+    def _validations(self, run: StudyRun) -> list[Validation]:
+        teams = run.validations.get(self.phase, {})
+        return next(iter(teams.values())) if len(teams) == 1 else teams.get(self.team or "", [])
+
+    def _scored(self, run: StudyRun) -> list[tuple[Validation, float]]:
+        values = ((each, self._value(each)) for each in self._validations(run))
+        return [(each, value) for each, value in values if value is not None and math.isfinite(value)]
 
     def _value(self, validation: Validation) -> float | None:
         if not self.on_own_rows:

@@ -13,6 +13,7 @@ class Measure:
     title: str = field(compare=False)
     score: str = field(default="", compare=False)  # the name of its kind of score, if it is one
     is_headline: bool = field(default=False, compare=False)  # whether the terminal and the page show it
+    is_epsilon: bool = field(default=False, compare=False)
 
 
 Measured = Iterator[tuple[Measure, float | None]]
@@ -67,7 +68,7 @@ def _of_groups(record: RunRecord) -> Measured:
         of = f", {name}" if prefix else ""
         yield Measure(f"{prefix}rounds", f"Rounds{of}"), group.rounds
         yield Measure(f"{prefix}bytes", f"Bytes{of}"), group.bytes_up + group.bytes_down
-        yield Measure(f"{prefix}epsilon", f"Epsilon{of}", is_headline=True), group.epsilon
+        yield Measure(f"{prefix}epsilon", f"Epsilon{of}", is_headline=True, is_epsilon=True), group.epsilon
 
 
 def _told_apart(name: str, among: Mapping[str, object]) -> list[str]:

@@ -64,7 +64,10 @@ def lay_out(study: Study, plot: Plot) -> Drawing:
     y_factor = 100 if is_share else 1
     panels = []
     for title, members in groups:
-        series = [_series(name, colour, bands[id(row)], row, x_unit, y_factor) for row, name, colour in members]
+        series = [
+            _series(name, _shortfall(row, bands[id(row)], plot), colour, bands[id(row)], x_unit, y_factor)
+            for row, name, colour in members
+        ]
         panels.append(Panel(title, series))
     target = study.target * y_factor if study.target is not None and plot.name == study.plot.name else None
     bottom, top, is_log = _y_range([each for panel in panels for each in panel.series], target, is_share)
@@ -94,14 +97,20 @@ def _split(study: Study) -> list[tuple[str, list[tuple[Row, str, int]]]]:
     return [("", [(row, study.name(row), colour) for colour, row in enumerate(part)]) for part in parts]
 
 
-def _series(name: str, colour: int, band: Band, row: Row, x_unit: float, y_factor: float) -> Series:
+def _shortfall(row: Row, band: Band, plot: Plot) -> str:
+    if len(band.curves) == row.planned:
+        return ""
+    share = f"{len(band.curves)} of {count(row.planned, 'run')}"
+    return share if len(band.curves) == len(row.counted) else f"{share}: {plot.why_missing(row.counted)}"
+
+
+def _series(name: str, shortfall: str, colour: int, band: Band, x_unit: float, y_factor: float) -> Series:
     def scaled(points: Points) -> Points:
         return [(x / x_unit, y * y_factor) for x, y in points]
 
-    runs = len(band.curves)
     return Series(
         name=name,
-        shortfall="" if runs == row.planned else f"{runs} of {count(row.planned, 'run')}",
+        shortfall=shortfall,
         colour=colour,
         mean=scaled([(each.place, each.mean) for each in band.points]),
         low=scaled([(each.place, each.mean - each.std) for each in band.points if each.std is not None]),

@@ -24,6 +24,8 @@ class StudyRun:
     measures: dict[Measure, float] = field(default_factory=dict, repr=False)
     validations: dict[str, dict[str, list[Validation]]] = field(default_factory=dict, repr=False)  # by phase and team
     had_absences: bool = False
+    has_personal: bool = False
+    deltas: frozenset[float] = frozenset()  # those of its private groups
 
     @classmethod
     def of(cls, result: RunResult, seed: int | None) -> "StudyRun":
@@ -32,8 +34,16 @@ class StudyRun:
             error = redacted_record(record, stored_env(result.folder)).error
             return cls(seed, "stopped" if record.interrupted else "failed", result.folder, error)
         validations = {phase.name: phase.validation for phase in record.phases if phase.validation}
-        had_absences = bool(record.absent or record.left_out) or any(map(_lacked_someone, record.phases))
-        return cls(seed, "complete", result.folder, None, measures_of(record), validations, had_absences)
+        return cls(
+            seed,
+            "complete",
+            result.folder,
+            measures=measures_of(record),
+            validations=validations,
+            had_absences=bool(record.absent or record.left_out) or any(map(_lacked_someone, record.phases)),
+            has_personal=any(phase.personal for phase in record.phases),
+            deltas=frozenset(group.delta for group in record.groups.values() if group.delta is not None),
+        )
 
     @property
     def ok(self) -> bool:

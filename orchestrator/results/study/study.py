@@ -67,8 +67,17 @@ class Study(Tabular):
         notes = [f"Left out: {count(states[state], 'run')} {why}." for state, why in _LEFT_OUT.items() if states[state]]
         if lacking := sum(run.had_absences for run in self._counted):
             notes.append(f"Counted, though members were away or missed rounds: {count(lacking, 'run')}.")
-        if any(measure.key.endswith("epsilon") for measure in self.measures):
-            notes.append("Epsilon is that of one run. Each further run on the same data spends more privacy.")
+        if self.target is not None and (without := [run for run in self._counted if not self.plot.points(run)]):
+            notes.append(
+                f"Not held against the target: {count(len(without), 'run')} ({self.plot.why_missing(without)})."
+            )
+        if any(run.has_personal for run in self._counted):
+            notes.append(
+                "With personal tensors, a score on common rows is an average participant's, and of no one model."
+            )
+        if deltas := {delta for run in self._counted for delta in run.deltas}:
+            at = f"delta {min(deltas):g}" if len(deltas) == 1 else "its group's own delta"
+            notes.append(f"Epsilon is that of one run, at {at}. Each further run on the same data spends more privacy.")
         return notes
 
     def table_json(self) -> list[dict[str, object]]:
