@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from orchestrator.errors import SpecError
+from orchestrator.runtime.aggregation.memory_limit import most_bytes
 from testbed.partitions import shares
 from tests.support import reference
 from tests.support.experiments import as_if_killed, experiment, one_device, plan_experiment, running, stream
@@ -174,6 +175,21 @@ def test_what_one_task_does_after_the_last_round_does_not_pass_for_a_median(shar
         replay.adopt(median([replay.trained_by(each) for each in range(5)]))
     replay.assert_same()
     assert any("after its last round" in text for text in result.record["notices"])
+
+
+@pytest.mark.skipif(most_bytes() > 298 * 2**30, reason="this machine could hold it")
+def test_a_round_that_the_server_could_not_hold_is_refused_before_anyone_trains(shared):
+    """Krum's tables alone would take 298 GiB."""
+    shared.write("many.csv", "0,0,0\n1,1,1\n" * 50_000)
+    shared.spec["models"]["m"] = SGD | {"layers": "2,2"}
+    shared.spec["groups"]["fed"] = {
+        "strategy": "fedavg",
+        "members": MEMBERS,
+        "participants": 100_000,
+        "aggregate": "krum",
+    }
+    result = experiment(shared, {"streams": [stream("s0", "fed")], "rounds": 1}, data={"path": "many.csv"})
+    assert "krum needs 298.0 GiB for the 100,000 updates of a round" in result.error
 
 
 def test_krum_names_a_round_that_members_without_rows_make_too_small(shared):

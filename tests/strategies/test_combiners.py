@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.domain.topology import Aggregation, Group
+from orchestrator.runtime.aggregation.memory_limit import WithinMemory, most_bytes
 from orchestrator.runtime.host import RuntimeFault
 from tests.support.workspace import ROOT
 
@@ -88,6 +89,16 @@ def test_a_classs_mistake_is_named(torch, name, config, words):
         combiner = OwnCombiner(order_for(aggregate), print)
         combiner.selector(SeededSelector("", 2)).select(0, [0, 1, 3])
         combiner.combine(round_of(torch, 1, 2))
+
+
+def test_the_updates_of_a_round_may_take_half_of_the_memory():
+    from orchestrator.runtime.aggregation.selector import SeededSelector
+
+    group = Group("fed", "fedavg", 1, aggregate=Aggregation("median"))
+    selector = WithinMemory(SeededSelector("", 5), group, update_bytes=lambda: most_bytes() // 4)
+    assert selector.select(0, range(4)) == [0, 1, 2, 3]
+    with pytest.raises(RuntimeFault, match=r"median needs .* for the 5 updates of a round, and the server of fed"):
+        selector.select(0, range(5))
 
 
 def test_a_class_may_answer_in_arrays_and_use_our_names_for_its_own_ends(torch):

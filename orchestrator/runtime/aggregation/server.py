@@ -14,6 +14,7 @@ from orchestrator.runtime.aggregation.aggregator import Aggregator
 from orchestrator.runtime.aggregation.combiner import Combiner
 from orchestrator.runtime.aggregation.combining_shard import CombiningShard
 from orchestrator.runtime.aggregation.coordinator import Coordinator, Shards
+from orchestrator.runtime.aggregation.memory_limit import WithinMemory
 from orchestrator.runtime.aggregation.rounds import RoundCoordinator
 from orchestrator.runtime.aggregation.shard import Shard
 from orchestrator.runtime.aggregation.upload_gate import UploadGate
@@ -51,7 +52,7 @@ def serve_group(conversation: Membership, order: ServerOrder, saved_tensors: Ten
     coordinator = make_coordinator(group, order.team, saved, server)
     if combiner:
         assert isinstance(coordinator, RoundCoordinator)
-        coordinator.selector = combiner.selector(coordinator.selector)
+        coordinator.selector = WithinMemory(combiner.selector(coordinator.selector), group, lambda: shard.update_bytes)
     server.serve(coordinator)
 
 

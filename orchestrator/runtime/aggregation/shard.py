@@ -13,6 +13,11 @@ from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.worker.optimizer_state import by_tensor, keep_on_device
 
 
+def trainable_bytes(command: aggregation.CreateMatrix) -> int:
+    names = set(command.trainable or ())
+    return index_bytes([entry for entry in command.upload.index if entry[0] in names])
+
+
 class Shard:
     def __init__(self, conversation: Membership, order: ServerOrder, saved: Tensors, aggregator: Aggregator) -> None:
         assert order.worker.group
@@ -20,6 +25,7 @@ class Shard:
         self._name, self._servers = order.worker.name, order.worker.group.servers
         self._place = self._servers.index(self._name), len(self._servers)
         self.attached: dict[str, bytearray] = {}  # the parts that came with their members' calls
+        self.update_bytes = 0  # of the tensors that train from the start
         self._values: dict[str, Tensors] = {}  # by matrix, and then by tensor
         self._entries: dict[str, dict[str, tuple[str, str, list[int]]]] = {}  # their types and whole shapes
         self._moved: set[str] = set()  # the model's tensors that have ever changed
@@ -64,6 +70,7 @@ class Shard:
         self._entries[command.matrix] = {entry[0]: entry for entry in command.upload.index}
         if command.trainable is None:
             return
+        self.update_bytes = trainable_bytes(command)
         self._aggregator.begin(command.upload.index, command.trainable)
         if self._aggregator.updater:
             self._aggregator.updater.restore(self._own_state(command.trainable), "cpu")

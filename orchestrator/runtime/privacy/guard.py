@@ -4,8 +4,8 @@ from orchestrator.domain.tensor_names import OWN_MODULE
 from orchestrator.protocol import aggregation, reports
 from orchestrator.protocol.aggregation import GRADIENT, WEIGHTS, Command, Index
 from orchestrator.protocol.privacy import Receipt
+from orchestrator.runtime.aggregation.shard import trainable_bytes
 from orchestrator.runtime.host import RuntimeFault
-from orchestrator.runtime.learning.serialization import index_bytes
 from orchestrator.runtime.transport.roles import Membership
 
 _UNPROTECTED = "which `privacy` does not protect"
@@ -33,8 +33,7 @@ class Guard:
     def _on_create(self, command: aggregation.CreateMatrix) -> None:
         assert command.matrix == WEIGHTS  # A task's own matrices are refused where it makes them.
         self._trainable = set(command.trainable or ())
-        size = index_bytes([entry for entry in command.upload.index if entry[0] in self._trainable])
-        self._conversation.send(self._conversation.leader, reports.UpdateSize(size))
+        self._conversation.send(self._conversation.leader, reports.UpdateSize(trainable_bytes(command)))
 
     def _check_update(self, index: Index) -> None:
         keys = {key for key, _, _ in index}
