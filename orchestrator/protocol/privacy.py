@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.protocol.message import Message
 
-NOTE = "privacy"  # Under this key, a weights file lists the charges that went into it.
+# Under these keys, a weights file lists the charges that went into it, and who held the rows.
+CHARGES_NOTE, HOLDINGS_NOTE = "privacy", "privacy_holdings"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,25 @@ def merged(charges: Iterable[Charge]) -> list[Charge]:
         if charge.rounds and (charge.key not in largest or charge.rounds > largest[charge.key].rounds):
             largest[charge.key] = charge
     return list(largest.values())
+
+
+@dataclass(frozen=True)
+class Holding:
+    """How one stream's rows were split among a private group's participants."""
+
+    file: str  # a hash, as are `order` and `cut`
+    split: str  # in words
+    order: str | None = None  # that the range counts in. None if the rows themselves say whose they are
+    start: int = 0
+    stop: int = 0
+    cut: str | None = None  # of the range into shares
+
+    def parts_rows_of(self, other: "Holding") -> bool:
+        """Whether rows of one file that were together in the one may be apart in the other."""
+        if self.order is None or self.order != other.order:
+            return (self.order, self.split) != (other.order, other.split)
+        overlaps = self.start < other.stop and other.start < self.stop
+        return overlaps and (self.start, self.stop, self.cut) != (other.start, other.stop, other.cut)
 
 
 @dataclass(frozen=True, kw_only=True)

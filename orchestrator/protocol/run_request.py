@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.protocol.fit import Fit
 from orchestrator.protocol.message import Message
-from orchestrator.protocol.privacy import Account
+from orchestrator.protocol.privacy import Account, Holding
 from orchestrator.protocol.record import LinkTraffic, PhaseRecord, Traffic
 
 
@@ -33,7 +33,8 @@ class RunRequest(Message):
     histories: dict[str, str] = field(default_factory=dict)
     earlier: Earlier | None = None
     run: str = ""  # its name
-    privacy: dict[str, Account] = field(default_factory=dict)  # by group
+    privacy: dict[str, Account] = field(default_factory=dict)  # by group, as is the next
+    holdings: dict[str, list[Holding]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class WeightsNotes(TypedDict, total=False):
     swapped_layers: dict[str, str]  # the kind of each layer that a task replaced in training
     personal: Sequence[str]  # the tensors that it lacks, since each participant has its own
     privacy: object  # the charges that went into it, if it was trained with privacy
+    privacy_holdings: object  # how the rows were split among the participants then
 
 
 def unpack(file: bytes | bytearray) -> tuple[dict[str, Stored], dict[str, object]]:

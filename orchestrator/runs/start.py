@@ -8,6 +8,7 @@ from importlib import metadata
 from orchestrator.compiler.build import Checked
 from orchestrator.compiler.data.personal_weights import with_personal
 from orchestrator.compiler.output.files import File
+from orchestrator.compiler.privacy.check import holdings_by_group
 from orchestrator.compiler.release.release import Release
 from orchestrator.domain.codec import to_json
 from orchestrator.errors import DeployError
@@ -43,6 +44,7 @@ def ship_run(
     """Send the devices their data. Returns the request for the main server."""
     from orchestrator.runs.shipping import Shipment  # NumPy is slow to import
 
+    assert checked.experiment
     shipment = Shipment(checked, device_data, fleet, events)
     weights = shipment.add_files({team: with_personal(path) for team, path in start.weights.items()})
     checkpoints = shipment.add_files(start.checkpoints)
@@ -64,6 +66,7 @@ def ship_run(
         checkpoints=checkpoints,
         histories=histories,
         earlier=start.earlier,
+        holdings=holdings_by_group(checked.cluster, checked.experiment, checked.initial_weights),
     )
 
 

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from orchestrator.cli.result_views import show_result
 from orchestrator.cli.views import show_compiled
+from orchestrator.errors import SpecError
 from orchestrator.results.checkpoints import read_notes
 from orchestrator.results.report.page import write_report
 from testbed import partitions
@@ -255,6 +256,9 @@ def test_phases_resumed_runs_and_runs_from_private_weights_all_add_up(standing):
     planned = project.plan().to_json()["groups"]["fed"]
     assert (planned["rounds"], planned["earlier_rounds"]) == (25, 23)
     assert planned["epsilon"] == epsilon(project.run()) == gaussian_epsilon(23 + 2 * 4)
+    for weights in (moved, next(again.folder.glob("checkpoints/p0/fed/0*"))):
+        with pytest.raises(SpecError, match="which was even among 3, with"):
+            prepare(standing, {"rounds": 2}, model=SPARE | {"weights": str(weights)}, data={"shuffle": True}).plan()
 
     plain = prepare(standing, {"rounds": 1}, model=SPARE | {"weights": str(moved)}, group={"privacy": None}).run()
     assert plain.ok and b"privacy" not in (plain.folder / "weights/fed.safetensors").read_bytes()

@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from orchestrator.compiler.build import check
+from orchestrator.compiler.privacy.check import holdings_by_group
+from orchestrator.domain.codec import to_json
 from orchestrator.errors import DeployError, SpecError, UsageError
 from orchestrator.protocol.tensor_files import Stored, pack
 from orchestrator.spec.load import load_cluster
@@ -15,10 +17,15 @@ from tests.support.specs import resolve
 SCALED = {"type": "scaling", "size": 2, "bounds": [0, 50]}
 MODEL = {"type": "classification", "layers": [SCALED, 2]}
 VALUES = {"type": "approximation", "layers": [SCALED, 1]}
+SPENT = {"run": "r", "phase": "p", "group": "g", "noise": 1, "fraction": 1, "rounds": 3}
 STOPS = {"validation": "every_round", "end": {"no_improvement": 2}}
 
 
-def compiled(workspace, *phases, model=MODEL, group=None, data=None, policy="round_robin", labels="01"):
+def halves(first, second):
+    return {"streams": [stream("s1", first, rows=[0, 20]), stream("s2", second, rows=[20, 40])]}
+
+
+def compiled(workspace, *phases, model=MODEL, group=None, data=None, policy="round_robin", labels="01", **settings):
     for name, rows in (("digits.csv", 40), ("public.csv", 12)):
         workspace.write(name, "".join(f"{row},{rows},{labels[row % 2]}\n" for row in range(rows)))
     workspace.spec = one_device("private", {"m": model}, {"a": "m", "b": "m"})
@@ -26,7 +33,7 @@ def compiled(workspace, *phases, model=MODEL, group=None, data=None, policy="rou
     keys = {"strategy": "fedavg", "members": ["a", "b"], "privacy": {"clip": 1, "noise": 1}}
     workspace.spec["groups"] = {"fed": keys | (group or {})}
     phases = [{"rounds": 2, "streams": [stream("s1", "fed")]} | each for each in phases or [{}]]
-    plan_experiment(workspace, *({key: x for key, x in each.items() if x} for each in phases), data=data)
+    plan_experiment(workspace, *({key: x for key, x in each.items() if x} for each in phases), data=data, **settings)
     return check(load_cluster(workspace.path), needs_data=True)
 
 
@@ -49,9 +56,12 @@ def compiled(workspace, *phases, model=MODEL, group=None, data=None, policy="rou
         ([{"checkpoint": {"any": [{"no_improvement": 1}]}}], {}, "would choose weights"),
         ([STOPS], {}, "would choose weights"),
         ([STOPS | {"validation_data": "public.csv"}, {"data": "public.csv"}], {}, "would choose weights"),
+        ([STOPS | {"validation_data": "./digits.csv"}], {}, "would choose weights"),
         ([], {"policy": "casting"}, "casts the same rows"),
         ([{"streams": [stream("s1", "a", rows=[0, 21]), stream("s2", "b", rows=[20, 40])]}], {}, "the same rows"),
         ([{}, {"split": {"shards": 1}}], {}, "rows that stay with one participant"),
+        ([{}, {"split": {"shards": 1}, "data": "./digits.csv"}], {}, "rows that stay with one participant"),
+        ([halves("a", "a"), halves("a", "b")], {}, "rows that stay with one participant"),
     ],
 )
 def test_it_is_refused_by_name(workspace, phases, more, words):
@@ -64,6 +74,7 @@ def test_it_is_refused_by_name(workspace, phases, more, words):
     ("phases", "more"),
     [
         ([{}, {"optimizer": "sgd"}], {"group": {"participants": 5}}),
+        ([halves("a", "b"), halves("b", "a")], {}),
         ([], {"labels": "xy", "data": {"classes": ["x", "y"]}}),
         ([STOPS | {"validation_data": "public.csv"}], {}),
         ([{}, {"type": "prediction", "rounds": None}], {"data": {"holdout": 0.2}}),
@@ -112,11 +123,62 @@ def test_first_weights_are_public_and_may_bring_the_scaling(workspace):
     for names in ("body.dense.bias", ""):
         with pytest.raises(SpecError, match="its scaling layer"):
             start_from(names)
-    spent = {"run": "r", "phase": "p", "group": "g", "noise": 1, "fraction": 1, "rounds": 3}
-    assert start_from("body.scale.spread", {"privacy": [spent]}).warnings() == []
-    for damaged in ([spent | {"rounds": -3}], [spent | {"noise": "x"}], [{}], 7):
+    [warning] = start_from("body.scale.spread", {"privacy": [SPENT]}).warnings()
+    assert "do not say who held the rows of digits.csv" in warning
+    for damaged in ([SPENT | {"rounds": -3}], [SPENT | {"noise": "x"}], [{}], 7):
         with pytest.raises(DeployError, match="is damaged where it says what privacy"):
             start_from("body.scale.spread", {"privacy": damaged})
+
+
+def after_a_run(workspace, first, second):
+    """Each is a phase, and the keywords of `compiled`. The second starts from weights that the first has saved."""
+    workspace.write("sites.csv", "site,x,y,label\n" + "".join(f"{row // 20},{row},1,{row % 2}\n" for row in range(40)))
+    before = compiled(workspace, first[0], **first[1])
+    holdings = holdings_by_group(before.cluster, before.experiment, {})["fed"]
+    workspace.write("first.safetensors", pack({}, {"privacy": [SPENT], "privacy_holdings": to_json(holdings)}))
+    return compiled(workspace, second[0], model=MODEL | {"weights": "first.safetensors"}, **second[1])
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        ({}, {"seed": 1}),
+        ({}, {"group": {"participants": 5}}),
+        ({}, {"data": {"holdout": 0.2}}),
+        ({"split": {"shards": 1}}, {}),
+    ],
+)
+def test_a_run_from_private_weights_must_split_the_rows_alike(workspace, second):
+    with pytest.raises(SpecError, match=r"(?s)stay with one participant.*even among 2 with partition_seed 0"):
+        after_a_run(workspace, ({}, {}), second)
+
+
+@pytest.mark.parametrize(
+    ("phase", "first", "second"),
+    [
+        ({}, {}, {"seed": 1, "partition_seed": 0, "group": {"participants": 2, "fraction": 0.5}}),
+        ({}, {"data": {"shuffle": False}}, {"data": {"shuffle": False}, "seed": 1}),
+        ({"split": {"by": "site"}}, {"data": {"path": "sites.csv"}}, {"data": {"path": "sites.csv"}, "seed": 1}),
+    ],
+)
+def test_it_may_change_what_moves_no_row(workspace, phase, first, second):
+    assert after_a_run(workspace, (phase, first), (phase, second)).warnings() == []
+
+
+def test_two_sources_may_not_read_one_file_of_a_device(workspace):
+    compiled(workspace)
+    for source in workspace.spec["sources"].values():
+        source["file"] = "/data/rows.csv"
+    plan_experiment(workspace, {"rounds": 2, "streams": [stream("s1", "a"), stream("s2", "b")]})
+    with pytest.raises(SpecError, match="s1 and s2 stream some of the same rows"):
+        check(load_cluster(workspace.path))
+
+
+def test_the_values_of_a_series_are_said_not_to_be_covered(workspace):
+    scaling, unscaling = {"type": "scaling", "input": "2x1", "bounds": [0, 50]}, {"type": "unscaling", "bounds": [0, 1]}
+    model = {"type": "forecasting", "layers": [scaling, {"type": "lstm", "size": 2}, 1, unscaling]}
+    [warning] = compiled(workspace, model=model).warnings()
+    assert "several participants of fed hold one value" in warning
 
 
 def test_a_missing_extra_is_named_before_any_device_is_reached(workspace, monkeypatch):

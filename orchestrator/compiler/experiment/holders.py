@@ -34,12 +34,12 @@ def shares_by_group(cluster: Cluster, phase: Phase) -> dict[str, list[Share]]:
         if source.file or stream.rows <= 0:
             continue
         if fed[0].group and fed[0].group.participants:
-            shares = (Share(n, None, source.name, *each) for n, each in enumerate(_cuts(stream, len(stream.shares))))
+            shares = (Share(n, None, source.name, *each) for n, each in enumerate(cuts_of(stream, len(stream.shares))))
             found[fed[0].group.name] = list(shares)
             continue
         is_split = splits_rows(source, fed, phase.rounds)
         is_dealt = not is_split and len(fed) > 1 and source.policy != "casting"
-        cuts = _cuts(stream, len(fed)) if is_split else itertools.repeat(next(_cuts(stream, 1)))
+        cuts = cuts_of(stream, len(fed)) if is_split else itertools.repeat(next(cuts_of(stream, 1)))
         for worker, cut in zip(fed, cuts, strict=False):
             group = worker.group
             name = group.name if group else LONE_WORKERS
@@ -65,7 +65,7 @@ def _numbers(workers: dict[str, Worker], phase: Phase) -> dict[str, int]:
     return {name: number for names in teams.values() for number, name in enumerate(names)}
 
 
-def _cuts(stream: Stream, count: int) -> Iterator[tuple[range, range]]:
+def cuts_of(stream: Stream, count: int) -> Iterator[tuple[range, range]]:
     """The trained and the held-out rows of each share."""
     even = (stream.rows * number // count for number in range(count + 1))
     trained = itertools.pairwise(itertools.accumulate(stream.shares, initial=0) if stream.shares else even)

@@ -5,7 +5,8 @@ the count is never too low.
 """
 
 from orchestrator.domain.codec import to_json
-from orchestrator.protocol.privacy import NOTE, Account
+from orchestrator.protocol.privacy import CHARGES_NOTE, HOLDINGS_NOTE
+from orchestrator.protocol.run_request import RunRequest
 from orchestrator.protocol.tensor_files import pack, unpack
 from orchestrator.runtime.server.reporter import Reporter
 
@@ -13,8 +14,9 @@ PAYMENTS = 100  # in a phase. Each is for that share of its rounds, in advance, 
 
 
 class Ledger:
-    def __init__(self, reporter: Reporter, run: str, accounts: dict[str, Account]) -> None:
-        self._reporter, self._run, self._accounts = reporter, run, dict(accounts)
+    def __init__(self, reporter: Reporter, request: RunRequest) -> None:
+        self._reporter, self._run = reporter, request.run
+        self._accounts, self._holdings = dict(request.privacy), request.holdings
         self._on_disk: dict[tuple[str, str], int] = {}  # by group and phase
 
     def pay(self, group: str, phase: str) -> None:
@@ -35,9 +37,10 @@ class Ledger:
         """The file with the charges that went into it. Training without privacy voids those that it came with."""
         tensors, notes = unpack(file)
         if team in self._accounts:
-            return pack(tensors, notes | {NOTE: to_json(self._accounts[team].charges(self._run, team))})
-        if NOTE in notes:
-            return pack(tensors, {key: note for key, note in notes.items() if key != NOTE})
+            charges, holdings = self._accounts[team].charges(self._run, team), self._holdings.get(team, [])
+            return pack(tensors, notes | {CHARGES_NOTE: to_json(charges), HOLDINGS_NOTE: to_json(holdings)})
+        if CHARGES_NOTE in notes:
+            return pack(tensors, {key: x for key, x in notes.items() if key not in (CHARGES_NOTE, HOLDINGS_NOTE)})
         return file
 
     def _write(self, group: str, phase: str, rounds: int) -> None:

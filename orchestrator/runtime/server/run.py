@@ -18,7 +18,7 @@ class Run:
         self.topology = read_topology(request.dc, request.conn)
         self.experiment = read_exp(request.exp)
         self.reporter = Reporter(api, self.topology, request.earlier)
-        self.ledger = Ledger(self.reporter, request.run, request.privacy)
+        self.ledger = Ledger(self.reporter, request)
         self.pieces = request.pieces
         self.workers = self.topology.workers()
         self._fits = request.fits
