@@ -281,7 +281,9 @@ def test_the_noise_stays_when_a_member_drops_out(standing):
 
 
 def test_what_a_task_changes_after_the_last_round_is_left_out(standing):
-    result = prepare(standing, {"rounds": 1}, model=with_task(standing, "last")[0]).run()
+    phase = {"rounds": 1, "validation": "every_round"}
+    result = prepare(standing, phase, model=with_task(standing, "last")[0], data={"holdout": 0.1}).run()
+    assert len(result.record["phases"][0]["validation"]["fed"]) == 1
     assert abs(noise_in(result).mean()) < 0.03 and "after the last round" in result.record["notices"][0]
 
 

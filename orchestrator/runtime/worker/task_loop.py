@@ -25,7 +25,9 @@ class TaskLoop:
         self._pushes = 0  # to matrices, by then
         if self._is_own:
             participant.ending.before_first_loop = checkpoint.find_task_state
-            if participant.controls.validate or participant.controls.end:
+            group = participant.worker.group
+            are_edits_undone = group is not None and group.privacy is not None
+            if (participant.controls.validate or participant.controls.end) and not are_edits_undone:
                 participant.ending.after_loops = self._note_loop_end
 
     def run(self, task: Task) -> None:
