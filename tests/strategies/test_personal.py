@@ -367,6 +367,17 @@ def test_a_later_run_starts_from_each_participants_own(shared, torch):
         run(shared, "normed", {}, PREDICTION)
 
 
+def test_a_smaller_population_saves_only_its_own_participants(shared):
+    from safetensors.torch import load_file
+
+    phase, group = {"rounds": 1, "streams": [stream("s1", "fed")]}, {"personal": ["head.*"]}
+    shared.spec["models"]["normed"].pop("weights", None)
+    first = run(shared, "normed", group | {"participants": 5}, phase)
+    shared.spec["models"]["normed"]["weights"] = str(first.folder)
+    second = run(shared, "normed", group | {"participants": 3, "fraction": 0.3}, phase)
+    assert load_file(second.folder / "personal/fed.safetensors")["participants"].tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("model", "patterns", "words"),
     [

@@ -46,6 +46,8 @@ class ParticipantChecks:
                 self.best = Standing(PersonalTable.read(under(_BEST, checkpoint.tensors)), scores, absent)
         elif self.has_personal and team.name in run.weights:
             self._personal = split(run.weights[team.name])[1]
+            if team.population:  # Its first weights may be those of a larger one.
+                self._personal = self._personal.of(range(team.population.count))
 
     @property
     def deals_common_rows(self) -> bool:
