@@ -181,6 +181,13 @@ def test_the_values_of_a_series_are_said_not_to_be_covered(workspace):
     assert "several participants of fed hold one value" in warning
 
 
+def test_a_delta_that_could_give_a_participant_away_is_warned_of(workspace):
+    privacy = {"clip": 1, "noise": 1, "delta": 0.05}
+    assert compiled(workspace, group={"participants": 19, "privacy": privacy}).warnings() == []
+    [warning] = compiled(workspace, group={"participants": 20, "privacy": privacy}).warnings()
+    assert "Set `delta` well below 0.05" in warning
+
+
 def test_a_missing_extra_is_named_before_any_device_is_reached(workspace, monkeypatch):
     compiled(workspace, {"rounds": 12345})
     monkeypatch.setitem(sys.modules, "dp_accounting", None)

@@ -20,7 +20,8 @@ _FITTED_LAYERS = {
 def check_group(cluster: Cluster, group: Group, weights: Path | None) -> None:
     """`weights` are those that it starts from. Mistakes are added to the cluster's."""
     _check_keys(cluster, group)
-    members = (worker for worker in cluster.workers().values() if worker.group == group)
+    members = [worker for worker in cluster.workers().values() if worker.group == group]
+    _note_delta(cluster, group, group.participants or sum(not member.is_server for member in members))
     models = list(dict.fromkeys(member.model for member in members))
     loaded = tensor_names_in(weights) if weights else None
     for model in models:
@@ -39,6 +40,14 @@ def _check_keys(cluster: Cluster, group: Group) -> None:
     for key, cause in causes.items():
         if cause:
             cluster.document.report(("groups", group.name, key), cause, "remove it, or remove `privacy`")
+
+
+def _note_delta(cluster: Cluster, group: Group, participants: int) -> None:
+    assert group.privacy
+    delta, share_of_one = group.privacy.delta, 1 / max(1, participants)
+    if delta >= share_of_one:
+        text = f"among {participants:,} participants, a delta of {delta:g} allows one to be given away whole"
+        cluster.document.note(("groups", group.name, "privacy"), f"{text}. Set `delta` well below {share_of_one:.2g}")
 
 
 def _check_model(cluster: Cluster, group: Group, model: Model, loaded: set[str] | None) -> None:
