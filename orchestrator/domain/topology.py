@@ -112,6 +112,10 @@ class Group:
         """Whether its server needs each participant's update, where a weighted sum of them will not do."""
         return self.aggregate is not None
 
+    def drawn_of(self, participants: int) -> int:
+        """How many of them a round draws, unless `privacy` or the user's aggregate draws it."""
+        return max(1, round(self.fraction * participants))
+
     def draws_rounds(self, phase_rounds: int | None) -> bool:
         """Whether each round draws its members afresh, in place of pacing them through the phase's epochs."""
         return bool(phase_rounds or self.local_epochs)

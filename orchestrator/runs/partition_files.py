@@ -18,8 +18,7 @@ from orchestrator.runs.pieces import Pieces
 
 def partition_files(checked: Checked) -> dict[str, File]:
     """By their names in the run's folder. A group with `privacy` has none, since they tell its participants' labels."""
-    groups = (worker.group for worker in checked.cluster.workers().values())
-    private = {group.name for group in groups if group and group.privacy}
+    private = checked.cluster.private_groups()
     files = {}
     assert checked.experiment
     for phase in checked.experiment.phases:

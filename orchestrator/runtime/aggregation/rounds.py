@@ -28,7 +28,7 @@ class RoundCoordinator(Coordinator):
     ) -> None:
         super().__init__(group, order, saved, shards)
         seed = f"{order.seed}/{order.phase.name}/{group.name}"
-        self.selector = selector or SeededSelector(seed, max(1, round(group.fraction * order.participants)))
+        self.selector = selector or SeededSelector(seed, group.drawn_of(order.participants))
         self._numbers = {name: number for number, name in enumerate(order.members)}
         self._drawn: list[int] = []
         self._drawn_from: Sequence[int] = ()
@@ -53,7 +53,7 @@ class RoundCoordinator(Coordinator):
         drawn = random.Random(f"{order.seed}/{self.progress.round}").sample(able, len(able))
         # Every batch must be trained, so those that have had the fewest rounds go first.
         drawn.sort(key=lambda name: sum(counts[name] for counts in self.clocks.values()))
-        return drawn[: max(1, round(fraction * len(order.members)))]
+        return drawn[: self.group.drawn_of(len(order.members))]
 
     def draw(self, available: Sequence[int]) -> list[int]:
         """A round is drawn again only if nobody of its draw could train, and others are available now.

@@ -54,7 +54,7 @@ class FedAvgSettings(LocalTrainingSettings[Keys]):
 
     def _check_round_size(self, group: Group, aggregate: Aggregation, participants: int) -> None:
         """Rounds with too few updates would use up the phase, and change nothing."""
-        least, drawn = aggregate.least_updates, max(1, round(group.fraction * participants))
+        least, drawn = aggregate.least_updates, group.drawn_of(participants)
         needs = f"{aggregate.type} needs {least} updates in a round"
         on_time = math.ceil(round((1 - group.stragglers.drop) * drawn, 6)) if group.stragglers else drawn
         if drawn < least:
