@@ -8,6 +8,7 @@ from rich.console import Console
 
 from orchestrator.cli.result_views import show_result
 from orchestrator.cli.views import show_compiled
+from orchestrator.compiler.privacy.start import charges_in
 from orchestrator.errors import SpecError
 from orchestrator.results.checkpoints import read_notes
 from orchestrator.results.report.page import write_report
@@ -271,6 +272,16 @@ def test_rounds_that_are_repeated_after_a_fault_are_paid_for(standing):
     assert result.record["phases"][0]["attempts"] == 2 and result.record["groups"]["fed"]["rounds"] == 5
     assert epsilon(result) == gaussian_epsilon(6)
     assert noise_in(result).std() == pytest.approx(5**0.5, rel=0.02)
+
+
+def test_a_phase_that_ends_by_its_scores_pays_for_all_the_rounds_that_it_could_have_made(standing):
+    standing.write("public.csv", "".join((standing.folder / "digits.csv").read_text().splitlines(True)[:50]))
+    stops = {"validation": "every_round", "validation_data": "public.csv", "end": {"score_above": 0, "max_rounds": 7}}
+    project = prepare(standing, {"rounds": 9, **stops}, {"rounds": 9, "end": {"max_rounds": 2}}, noise=4, clip=1e-3)
+    result = project.run()
+    assert [each["groups"]["fed"]["rounds"] for each in result.record["phases"]] == [1, 2]
+    assert epsilon(result) == project.plan().privacy["fed"].epsilon == gaussian_epsilon(7 + 2, noise=4)
+    assert [each.rounds for each in charges_in(result.folder / "weights/fed.safetensors")] == [7, 2]
 
 
 def test_the_noise_stays_when_a_member_drops_out(standing):

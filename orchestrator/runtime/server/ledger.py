@@ -19,13 +19,16 @@ class Ledger:
         self._accounts, self._holdings = dict(request.privacy), request.holdings
         self._on_disk: dict[tuple[str, str], int] = {}  # by group and phase
 
-    def pay(self, group: str, phase: str) -> None:
-        """For one round."""
+    def pay(self, group: str, phase: str, more_rounds: int = 1) -> None:
         account = self._accounts[group]
-        rounds = account.paid.get(phase, 0) + 1
+        rounds = account.paid.get(phase, 0) + more_rounds
         if rounds > self._on_disk.get((group, phase), 0):
             self._write(group, phase, rounds + account.planned[phase] // PAYMENTS)
         self._accounts[group] = account.after(phase, rounds)
+
+    def pay_for_unmade(self, group: str, phase: str, rounds_made: int) -> None:
+        """Where the weights decide when a phase ends, the guarantee is that of the most rounds that it could make."""
+        self.pay(group, phase, self._accounts[group].planned[phase] - rounds_made)
 
     def settle(self, phase: str) -> None:
         """Once the phase can make no more rounds, what was paid in advance is taken back."""

@@ -194,6 +194,9 @@ class TeamDriver:
                 self._leadership.send(name, FetchWeights())
         if all(name in self._final_files for name in self._holders):
             weights = self._joined([self._final_files.pop(name) for name in self._holders])
+            controls = self._phase.controls
+            if self.private and controls.decides_by_validation(controls.end):
+                self._run.ledger.pay_for_unmade(self.team.name, self._phase.name, self.group_status().rounds)
             self.weights = self._run.ledger.stamped(self.team.name, weights)
             self.keeper.store_draws()
             self.stage = Stage.DONE
