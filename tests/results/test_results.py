@@ -12,7 +12,6 @@ from selenium import webdriver
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from orchestrator import DeployError, Project, RunResult, write_report
-from orchestrator.results.report.sections import ShownRun, run_charts
 from testbed.materials import pytorch_folder
 from tests.conftest import unavailable
 from tests.support.experiments import running
@@ -171,13 +170,6 @@ def test_a_comparison_of_many_settings_fits_its_page(browser, tmp_path, keys, ch
     assert set(browser.execute_script(beyond)) == {0}
     assert f"participant_holdout{keys - 1}" in browser.find_element("id", "outcome").text
     assert "KeyError: 7" in browser.find_element("tag name", "main").text
-
-
-def test_the_losses_of_a_workers_participants_are_drawn_as_one_line(result):
-    record = RunResult.load(result.folder).typed
-    record.phases[0].workers["w1"].curve[:] = [(10, 1.0), (10, 2.0), (14, 0.5), (20, 0.25), (20, 0.75)]
-    chart = run_charts(ShownRun(result.folder, record, ""))[0]
-    assert (chart.legend[0].label, chart.legend[0].points) == ("w1, train", [(10, 1.5), (20, 0.5)])
 
 
 def test_a_built_project_comes_down_however_its_block_ends(workspace):

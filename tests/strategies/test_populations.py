@@ -258,6 +258,8 @@ def test_any_number_of_workers_gives_the_weights_of_plain_pytorch_and_the_record
         assert_alike(torch, result, members)
         assert result.record["phases"][0]["epoch_losses"] == pytest.approx(losses, rel=1e-4)
         assert counts(result.record["phases"][0]) == sum(map(len, plain.losses))
+        curves = [each["curve"] for each in result.record["phases"][0]["workers"].values()]
+        assert any(curves) and all(len(dict(curve)) == len(curve) for curve in curves)
         assert draws_of(result) == [f"{number + 1},{each}" for number, own in enumerate(plain.draws) for each in own]
 
 

@@ -84,18 +84,11 @@ def _lines(alike: list[Curve]) -> list[Line]:
     colours = itertools.count()
     for split, dash in (("train", ""), ("validation", " dashed")):
         named = {curve.name: curve.points for curve in alike if curve.split == split}
-        if split == "train":
-            named = {name: _one_line(points) for name, points in named.items()}
         if len(named) > COLOURS // 2:
             lines += [Line(f"each of {len(named)}", points, "faint") for points in named.values()]
             named = {"mean": mean_curve(list(named.values()))}
         lines += [Line(f"{name}, {split}", points, f"c{next(colours)}{dash}") for name, points in named.items()]
     return lines
-
-
-def _one_line(points: Points) -> Points:
-    """A worker that runs several participants in a round has a loss for each, at the same iterations."""
-    return points if len(dict(points)) == len(points) else mean_curve([points])
 
 
 def _validated_rows(phase: Phase | None) -> str:

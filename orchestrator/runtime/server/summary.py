@@ -6,6 +6,7 @@ from orchestrator.domain.experiment import Phase
 from orchestrator.protocol import record
 from orchestrator.protocol.record import with_scores
 from orchestrator.protocol.reports import MemberResult, VoteResult
+from orchestrator.protocol.saved_state import CurvePoint, LossSum
 from orchestrator.protocol.score_totals import ScoreTotals
 from orchestrator.protocol.status import Counters
 from orchestrator.runtime.server.accounting import batches, lane_counts, planned_for
@@ -114,14 +115,13 @@ class Summary:
         result = driver.results.get(name)
         if not result:
             return worker
-        curve = [(point.iteration, point.loss / point.rows) for point in result.log.curve if point.rows]
         return replace(
             with_scores(worker, scores([result.scores])),
             processor=result.processor,
             iterations=result.iterations,
             torch=result.torch,
             counters=_counters([result.log.counters]),
-            curve=curve if self._phase.trains else [],
+            curve=_mean_losses(result.log.curve) if self._phase.trains else [],
         )
 
     def _result_of(self, name: str) -> MemberResult | None:
@@ -202,3 +202,11 @@ def _counters(tasks: list[Counters]) -> dict[str, float]:
     for counters in reversed(tasks):
         totals |= counters.fixed
     return dict(sorted(totals.items()))
+
+
+def _mean_losses(curve: list[CurvePoint]) -> list[tuple[int, float]]:
+    """One for each iteration. A worker that runs several participants in a round has several points there."""
+    sums: dict[int, LossSum] = {}
+    for point in curve:
+        sums[point.iteration] = sums.get(point.iteration, LossSum(0, 0)).plus(LossSum(point.loss, point.rows))
+    return [(iteration, total.loss / total.rows) for iteration, total in sums.items() if total.rows]
