@@ -23,7 +23,7 @@ class Participant(Task):
     def start_round(self, context):
         self.sums, self.steps, self.hooks = {}, {}, []
         for name, parameter in context.model.named_parameters():
-            if parameter.requires_grad:
+            if parameter.requires_grad and name not in context.personal:
                 self.sums[name], self.steps[name] = torch.zeros_like(parameter), 0
                 correction = context.received(name, 0) - context.state.get(name, 0)
                 self.hooks.append(parameter.register_hook(functools.partial(self.correct, name, correction)))

@@ -325,6 +325,16 @@ def test_what_cannot_act_is_refused(workspace, group, phase, words):
         workspace.project().compile(workspace.folder / "out")
 
 
+def test_scaffold_sends_nothing_of_personal_tensors(shared):
+    group = {"aggregate": "scaffold:Server", "personal": ["*.bias"]}
+    result = train(shared, group, MLP | {"task": "scaffold:Participant"}, participants=7, rounds=2)
+    assert result.ok, result.error
+    shared_bytes = PARAMETER_BYTES - 4 * (12 + 10)
+    assert (
+        result.record["groups"]["fed"]["bytes_up"] == 2 * 2 * 7 * shared_bytes
+    )  # updates and variates
+
+
 def test_the_scaffold_example_learns_and_a_change_to_its_class_acts(workspace):
     assert sum(len(path.read_text().splitlines()) for path in SCAFFOLD.glob("*.*")) < 80
     ignored = shutil.ignore_patterns("runs", ".deploy")

@@ -37,6 +37,12 @@ class Context:
     def iteration(self) -> int:
         return self._participant.counts.iteration
 
+    @property
+    def personal(self) -> frozenset[str]:
+        """The names of the model's tensors that never leave this participant."""
+        personal = self._participant.personal
+        return personal.names if personal else frozenset()
+
     def received(self, name: str, default: object = None) -> object:
         """A copy of what the group's aggregate had sent under this name when the round began."""
         tensor = self._participant.received.get(name)
