@@ -330,9 +330,7 @@ def test_scaffold_sends_nothing_of_personal_tensors(shared):
     result = train(shared, group, MLP | {"task": "scaffold:Participant"}, participants=7, rounds=2)
     assert result.ok, result.error
     shared_bytes = PARAMETER_BYTES - 4 * (12 + 10)
-    assert (
-        result.record["groups"]["fed"]["bytes_up"] == 2 * 2 * 7 * shared_bytes
-    )  # updates and variates
+    assert result.record["groups"]["fed"]["bytes_up"] == 2 * 2 * 7 * shared_bytes  # updates and variates
 
 
 def test_the_scaffold_example_learns_and_a_change_to_its_class_acts(workspace):
