@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 CHUNK = 60_000  # fits one Zenoh batch
-RECEIVE_BUDGET = 2 << 20  # bytes in flight to one endpoint, from all its peers together
+RECEIVE_BUDGET = 4 << 20  # bytes in flight to one endpoint, from all its peers together
 FIRST_PROBE, LONGEST_PROBE = 0.2, 1.0
 QUEUEING_SECONDS = 0.3  # what the window may add to a round trip, so that heartbeats never wait long behind data
 LONGEST_DISTANCE = 1.5  # Seconds. A round trip beyond this is always taken for the queue of other senders.
