@@ -1,5 +1,6 @@
 """A run's curves as TensorBoard's event files."""
 
+import importlib
 import shutil
 import time
 from collections import defaultdict
@@ -9,6 +10,11 @@ from orchestrator.protocol.record import RunRecord
 from orchestrator.results.figures import curves
 
 Series = dict[str, list[tuple[int, float]]]  # the steps and values of each tag
+
+
+def load_writer() -> None:
+    """The import is slow, so a follower gets it done while the devices work."""
+    importlib.import_module("tensorboardX.event_file_writer")
 
 
 def write_summaries(folder: Path, record: RunRecord) -> None:
@@ -23,7 +29,7 @@ def write_summaries(folder: Path, record: RunRecord) -> None:
 
 
 def _write_events(folder: Path, series: Series) -> None:
-    from tensorboardX.event_file_writer import EventsWriter  # slow to import
+    from tensorboardX.event_file_writer import EventsWriter
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.proto.summary_pb2 import Summary
 

@@ -17,6 +17,7 @@ from orchestrator.protocol.record_json import RecordJson, part_to_json
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.record import RunResult
 from orchestrator.results.redaction import redacted_record
+from orchestrator.results.tensorboard import load_writer
 from orchestrator.runs.news import FirstReleaseRun, News, Remains, hear
 from orchestrator.runs.record_fold import DeviceFindings, RecordFold
 from orchestrator.runs.run_copy import RunCopy
@@ -58,6 +59,7 @@ class Follower:
     def follow(self) -> RunResult:
         """As `wait`, but Ctrl-C stops the run."""
         try:
+            load_writer()
             return self.wait()
         except KeyboardInterrupt:
             self._events.step("Stopping the run")

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import logging
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -12,7 +13,6 @@ from orchestrator.protocol import reports
 from orchestrator.protocol.orders import FetchWeights, MemberOrder, Order, ServerOrder, StartingWeights
 from orchestrator.protocol.saved_state import MemberState
 from orchestrator.protocol.tensor_files import WeightsNotes, data_notes, pack, under, unpack, weights_notes
-from orchestrator.runtime.aggregation.population_member import PopulationMember
 from orchestrator.runtime.aggregation.server import serve_group
 from orchestrator.runtime.host import Host
 from orchestrator.runtime.learning.late_tensors import LateTensors
@@ -22,7 +22,6 @@ from orchestrator.runtime.learning.personal import personal_tensors
 from orchestrator.runtime.learning.random_state import reseed
 from orchestrator.runtime.learning.score_sums import ScoreSums
 from orchestrator.runtime.learning.serialization import from_file, to_file
-from orchestrator.runtime.population.loop import PopulationLoop
 from orchestrator.runtime.task import Task
 from orchestrator.runtime.transport.roles import Membership
 from orchestrator.runtime.user_code import UserCode
@@ -40,6 +39,9 @@ from orchestrator.runtime.worker.task_loop import TaskLoop
 from orchestrator.runtime.worker.training_log import TrainingLog
 from orchestrator.runtime.worker.trigger_checks import TriggerChecks
 from orchestrator.runtime.worker.user_traceback import users_traceback
+
+if TYPE_CHECKING:
+    from orchestrator.runtime.population.loop import PopulationLoop
 
 
 class PhaseWorker:
@@ -182,7 +184,13 @@ class PhaseWorker:
             participant.own_learner.objective.use_statistics(notes["loss_statistics"])
         return notes
 
-    def _population_loop(self, strategy: Strategy) -> PopulationLoop | None:
+    def _population_loop(self, strategy: Strategy) -> "PopulationLoop | None":
+        if not strategy.participant.team.population:
+            return None
+        # These are imported late, since every client would wait for them as it starts, and most need neither.
+        from orchestrator.runtime.aggregation.population_member import PopulationMember
+        from orchestrator.runtime.population.loop import PopulationLoop
+
         if not isinstance(strategy, PopulationMember):
             return None
         return PopulationLoop(self._host, strategy, self._code.task_class(strategy.participant.order.worker.model))
