@@ -22,8 +22,9 @@ install: .venv/.installed
 demo: install
 	@trap '$(BIN)/deploy down $(DIGITS) --on local --force' EXIT; trap 'exit 130' INT TERM; $(BIN)/deploy up $(DIGITS) --on local --run
 
+# Many tests wait for a deadline, so three processes keep two cores busy.
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The tests that start no process.
 test-fast: .venv/.dev
