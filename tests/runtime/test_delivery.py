@@ -104,7 +104,7 @@ def over_a_link(size, rate, round_trip, senders=1):
 @pytest.mark.parametrize("round_trip", [0.001, 0.1, 0.25, 0.3, 0.6, 1.2])
 @pytest.mark.parametrize("rate", [250e3, 1.25e6, 12.5e6])
 def test_a_long_link_is_kept_busy_and_its_queue_short(rate, round_trip):
-    reached, longest_queue = over_a_link(60_000_000, rate, round_trip)
+    reached, longest_queue = over_a_link(30 * RECEIVE_BUDGET, rate, round_trip)
     assert reached > 0.5 * min(rate, RECEIVE_BUDGET / round_trip)
     assert longest_queue < 1
 
