@@ -43,6 +43,16 @@ class Optimizer:
         """Whether it looks at a batch more than once to find its step."""
         return self.iterations is not None
 
+    @property
+    def reach(self) -> float:
+        """How far a gradient moves the weights in the end, in plain steps."""
+        return 1 / (1 - (self.momentum or 0))
+
+    def with_momentum_times(self, factor: float) -> "Optimizer":
+        return replace(
+            self, momentum=self.momentum and self.momentum * factor, beta1=self.beta1 and self.beta1 * factor
+        )
+
     @classmethod
     def of(cls, type: str) -> "Optimizer":
         """With the defaults of its type."""

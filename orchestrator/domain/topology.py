@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import combinations
 
 from orchestrator.domain.codec import to_json
+from orchestrator.domain.compression import Compression
 from orchestrator.domain.model import Model, Optimizer
 from orchestrator.domain.strategy import Traits, traits_of
 
@@ -93,6 +94,7 @@ class Group:
     aggregate: Aggregation | None = None  # None for the weighted mean
     personal: tuple[str, ...] = ()  # patterns for the names of the tensors that never leave their participant
     privacy: Privacy | None = None
+    compression: Compression | None = None
 
     @property
     def traits(self) -> Traits:
@@ -111,6 +113,11 @@ class Group:
     def sees_each_update(self) -> bool:
         """Whether its server needs each participant's update, where a weighted sum of them will not do."""
         return self.aggregate is not None
+
+    @property
+    def sent_share(self) -> float:
+        """Of a tensor's numbers, in each update."""
+        return self.compression.share if self.compression else 1.0
 
     def drawn_of(self, participants: int) -> int:
         """How many of them a round draws, unless `privacy` or the user's aggregate draws it."""

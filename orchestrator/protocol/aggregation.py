@@ -16,9 +16,11 @@ WEIGHTS = ""  # The model's tensors go by this name among a task's matrices.
 GRADIENT, CHANGE = "g", "c"  # One of these stands before each tensor's name in a push of the model.
 EXTRA = "x"  # In a push, it stands before what a task sends to the user's aggregate.
 SENT = "(sent)"  # Among the weights, it stands before what that aggregate sends to the tasks.
+DIFFERENCE = "(difference)"  # Among the weights, it stands before a number, a slash and the tensor's name.
 INBOX_BYTES = 16 << 20  # If a round's updates come to more, a server takes them a few at a time.
 
-Index = list[tuple[str, str, list[int]]]  # each tensor's name, type and whole shape
+Entry = tuple[str, str, list[int]]  # a tensor's name, type and whole shape
+Index = list[Entry]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from orchestrator.protocol.score_totals import ScoreTotals
 from orchestrator.protocol.status import Counters, RoundRanges
 
 PARTICIPANTS = "participants/"  # In a member's tensors, it stands before its participants' own state.
+RESIDUALS = "(residual)/"  # Among an optimizer's state, it stands before what compression has left out so far.
 _START = Progress()
 
 
@@ -103,6 +104,8 @@ class ExchangedBytes:
     down: int = 0
     has_full_model: tuple[str, ...] = ()  # the members that have had all of the model's tensors
     changing: int = 0  # the size of those that have ever changed, which are all that such members get
+    steps: int = 0  # that the servers have taken, under compression
+    counted_at: dict[str, int] = field(default_factory=dict)  # the step of the latest weights counted for each receiver
 
 
 _NO_BYTES = ExchangedBytes()

@@ -36,6 +36,8 @@ def _check_keys(cluster: Cluster, group: Group) -> None:
         "aggregate": group.aggregate and "the noise of `privacy` hides a participant only in a sum",
         "personal": group.personal and "personal tensors are trained and saved without the noise of `privacy`",
         "stragglers": group.stragglers and "with this, one participant's rows decide whether others' updates count",
+        "compression": group.compression
+        and "it carries part of an update into later rounds, past the `clip` of `privacy`",
     }
     for key, cause in causes.items():
         if cause:

@@ -33,7 +33,7 @@ class CombiningShard(Shard):
 
     def _collect(self, contributions: list[Contribution]) -> None:
         values = self._values[WEIGHTS]
-        for sent, contribution in zip(self._parts(contributions), contributions, strict=True):
+        for sent, contribution in zip(self._update_parts(contributions), contributions, strict=True):
             parts, extras = {}, {}
             for key, _, shape in contribution.upload.index:
                 if key.startswith(EXTRA):

@@ -31,6 +31,9 @@ class Shards(Protocol):
     def reply_bytes(self, matrix: str, is_first: bool) -> int:
         """The size of the matrix as a member gets it, for the first time or later."""
 
+    def bytes_spared(self, behind: int) -> int:
+        """What compression takes off the weights, for a member that is so many steps behind."""
+
 
 class Coordinator:
     """A subclass says what a push does, and when held members go on."""
@@ -47,6 +50,8 @@ class Coordinator:
         self.clocks = {matrix: Counter(counts) for matrix, counts in saved.clocks.items()}
         self.dropped = Counter(saved.dropped)
         self.bytes = ByteCount(saved.exchanged, shards.reply_bytes)
+        if group.compression:
+            self.bytes.bytes_spared = shards.bytes_spared
         self.running = set(self.attendance.present)
         self.held: dict[str, Call] = {}
         self.parked: dict[str, aggregation.Barrier] = {}
@@ -173,6 +178,8 @@ class Coordinator:
         size = sum(push.share_of_step or 0 for push in pushes.values()) or 1
         with_tensors = [each for each in contributions if each.upload.index]
         self.shards.command(aggregation.Apply(matrix, with_tensors, lr, size, self.progress.round))
+        if matrix == WEIGHTS:
+            self.bytes.note_applied(with_tensors)
         self._up_to_date[matrix] = set()
         self.clocks.setdefault(matrix, Counter()).update(pushes.keys())
         for member, push in pushes.items():

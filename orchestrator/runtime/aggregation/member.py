@@ -14,6 +14,7 @@ from orchestrator.runtime.aggregation.server_link import ServerLink
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.shared_weights import PACKED, SharedWeights
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transforms.compress import Compress
 from orchestrator.runtime.transforms.update import Update
 from orchestrator.runtime.worker.participant import Participant
 from orchestrator.runtime.worker.strategy import Strategy
@@ -146,6 +147,8 @@ class ServerBackedStrategy(Strategy):
     def to_send(self, participant: Participant, update: Update, weight: float) -> tuple[float, Tensors]:
         """The update's weight and tensors, as the transforms leave them."""
         update = self.transformed(replace(update, weight=weight, round=self.directive.progress.round))
+        if compression := self.group.compression:
+            update = Compress(compression, len(self.group.servers), participant.residuals)(update)
         tensors = prefixed(GRADIENT, update.gradients) | prefixed(CHANGE, update.changes)
         return update.weight, tensors | prefixed(EXTRA, participant.take_extras())
 

@@ -93,6 +93,7 @@ class PopulationCoordinator(RoundCoordinator):
 
     def count_last_weights(self) -> None:
         self.bytes.add_weights(first=self._population.count - len(self._rounds_of), later=len(self._rounds_of))
+        self.bytes.deduct_spared(map(str, self._rounds_of))
 
     def state(self) -> ServerState:
         return replace(super().state(), rounds_of=dict(self._rounds_of), keepers=dict(self._dealer.keepers))
@@ -140,3 +141,4 @@ class PopulationCoordinator(RoundCoordinator):
                 new += number not in self._rounds_of
                 self._rounds_of[number] = self._rounds_of.get(number, 0) + 1
         self.bytes.add_weights(first=new, later=len(push.participants) - new)
+        self.bytes.deduct_spared(map(str, push.participants))

@@ -9,6 +9,7 @@ from orchestrator.protocol.population import Drawn
 from orchestrator.runtime.aggregation.round_member import DrawnMember
 from orchestrator.runtime.learning.shared_weights import wide_type
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.transforms.compress import decompressed
 
 
 class Outgoing(NamedTuple):
@@ -39,7 +40,7 @@ class PopulationMember(DrawnMember):
                 upload = self._link.send_ahead(tensors)
                 separate.append(Contribution(self.participant.worker.name, upload, weight, participant=number))
             else:
-                mean.add(tensors, weight)
+                mean.add(decompressed(self.group.compression, tensors), weight)
         if not numbers:
             return False
         tensors, finished = mean.take(), self.directive.progress.round

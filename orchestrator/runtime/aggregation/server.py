@@ -90,6 +90,10 @@ class FirstServer:
     def reply_bytes(self, matrix: str, is_first: bool) -> int:
         return self._shard.reply_bytes(matrix, is_first)
 
+    def bytes_spared(self, behind: int) -> int:
+        assert self._shard.downlink
+        return self._shard.downlink.bytes_spared(behind)
+
     def serve(self, coordinator: Coordinator) -> NoReturn:
         conversation = self._conversation
         while not coordinator.is_finished:

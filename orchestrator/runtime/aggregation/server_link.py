@@ -2,8 +2,9 @@
 
 from orchestrator.domain.topology import Group
 from orchestrator.protocol import aggregation
-from orchestrator.protocol.aggregation import INBOX_BYTES, Call, CallWithUpload, Reply, Upload
+from orchestrator.protocol.aggregation import INBOX_BYTES, WEIGHTS, Call, CallWithUpload, Reply, Upload
 from orchestrator.protocol.message import Received
+from orchestrator.runtime.aggregation.downlink import Mirror
 from orchestrator.runtime.learning.serialization import from_messages, index_bytes, index_of, to_message
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.transport.roles import Membership
@@ -13,6 +14,7 @@ from orchestrator.runtime.transport.window import CHUNK
 class ServerLink:
     def __init__(self, conversation: Membership, group: Group, members: int) -> None:
         self._conversation, self._group, self._members = conversation, group, members
+        self._mirror = Mirror(group.compression, len(group.servers)) if group.compression else None
 
     def upload_of(self, tensors: Tensors) -> Upload:
         """If every round waits for all members anyway, the servers fetch large updates in an order of their own."""
@@ -50,7 +52,8 @@ class ServerLink:
                 replies[answer.sender] = answer
         reply = replies[servers[0]].message
         assert isinstance(reply, Reply)
-        return reply, from_messages(reply.index, [replies[server].payload for server in servers])
+        received = from_messages(reply.index, [replies[server].payload for server in servers])
+        return reply, self._mirror.values_of(received) if self._mirror and reply.matrix == WEIGHTS else received
 
     def _send_to_other_shards(self, upload: Upload, tensors: Tensors) -> None:
         """A shard must never wait for a part from a member that is slow or may go, so those arrive before the call."""

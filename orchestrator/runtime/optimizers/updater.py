@@ -13,8 +13,11 @@ _NORM_MARGIN = 1e-6  # as in `clip_grad_norm_`
 
 
 class Updater:
-    def __init__(self, settings: model.Optimizer, l1: float = 0, l2: float = 0) -> None:
-        self.optimizer = make_optimizer(settings)
+    def __init__(self, settings: model.Optimizer, l1: float = 0, l2: float = 0, sent_share: float = 1) -> None:
+        """Where only a share of the numbers is sent, the others' wait acts as momentum, and both together overshoot."""
+        calmer = settings.with_momentum_times(sent_share)
+        self.optimizer = make_optimizer(calmer)
+        self._rate_factor = settings.reach / calmer.reach
         self._settings = settings
         self._l1 = l1
         self._l2 = l2
@@ -27,7 +30,7 @@ class Updater:
             self.add_penalty(weights, gradients)
             self._clip(list(gradients.values()))
             if gradients:
-                self.optimizer.step(weights, gradients, lr, lag)
+                self.optimizer.step(weights, gradients, lr * self._rate_factor, lag)
 
     def add_penalty(self, weights: Tensors, gradients: Tensors) -> None:
         if self._l1 or self._l2:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from orchestrator.protocol.population import Drawn
-from orchestrator.protocol.saved_state import Counts
+from orchestrator.protocol.saved_state import RESIDUALS, Counts
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.aggregation.population_member import PopulationMember
 from orchestrator.runtime.host import RuntimeFault
@@ -71,7 +71,14 @@ class Guest:
         self.reader = ShareReader(host.reader.lanes, host.order, ending, common.shares, drawn)
         counts = Counts(iteration=self.reader.batches_taken)
         self.participant = replace(
-            host, guest=drawn.number, reader=self.reader, ending=ending, counts=counts, state={}, extras={}
+            host,
+            guest=drawn.number,
+            reader=self.reader,
+            ending=ending,
+            counts=counts,
+            state={},
+            extras={},
+            residuals={},
         )
         self._strategy = GuestStrategy()
         self._strategy.participant, self._strategy.device = self.participant, member.device
@@ -85,7 +92,9 @@ class Guest:
     @property
     def has_state(self) -> bool:
         """Otherwise it can be made afresh for its next round, on any worker."""
-        return bool(self._learner.model.task or self._updater.optimizer.state or self._traces)
+        return bool(
+            self._learner.model.task or self._updater.optimizer.state or self._traces or self.participant.residuals
+        )
 
     @contextlib.contextmanager
     def on_model(self) -> Iterator[None]:
@@ -114,12 +123,14 @@ class Guest:
     def save(self) -> Tensors:
         participant, counts = self.participant, self.participant.counts
         tensors = prefixed("optimizer/", self._updater.state()) | prefixed("module/", self._traces.save())
+        tensors |= prefixed(RESIDUALS, participant.residuals)
         tensors |= prefixed("task/", {name: torch.as_tensor(value) for name, value in participant.state.items()})
         if self._learner.model.task:
             tensors["counts"] = torch.tensor([counts.iteration, counts.extra_iterations, counts.has_stepped])
         return tensors
 
     def restore(self, saved: Tensors) -> None:
+        self.participant.residuals.update(under(RESIDUALS, saved))
         saved = {name: tensor.to(self._member.device, copy=True) for name, tensor in saved.items()}
         self._updater.restore(under("optimizer/", saved), self._member.device)
         self._traces = Traces.restored(under("module/", saved))

@@ -147,7 +147,7 @@ class PopulationLoop:
 
     @functools.cached_property
     def _stacked(self) -> StackedCohort | None:
-        if self._participant.personal or not can_stack(self._participant.learner):
+        if self._participant.personal or self._member.group.compression or not can_stack(self._participant.learner):
             return None
         return StackedCohort(self._member, self._shares)
 

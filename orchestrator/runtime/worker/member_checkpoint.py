@@ -7,7 +7,7 @@ from torch.nn.parameter import is_lazy
 
 from orchestrator.domain.tensor_names import MATRICES
 from orchestrator.protocol.reports import SaveState
-from orchestrator.protocol.saved_state import PARTICIPANTS, MemberState
+from orchestrator.protocol.saved_state import PARTICIPANTS, RESIDUALS, MemberState
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.learning import random_state
 from orchestrator.runtime.learning.learner import Learner, saved_buffers
@@ -87,7 +87,7 @@ class MemberCheckpoint:
             state.optimizer_file = keep_on_device(participant.worker.name, own, verdict.storage)
             tensors |= {} if state.optimizer_file else prefixed(PARTICIPANTS, own)
         elif learner:
-            optimizer = learner.updater.state()
+            optimizer = learner.updater.state() | prefixed(RESIDUALS, participant.residuals)
             state.optimizer_file = keep_on_device(participant.worker.name, optimizer, verdict.storage)
             tensors |= prefixed("buffers/", _caches(learner))
             tensors |= {} if state.optimizer_file else prefixed("optimizer/", optimizer)
@@ -114,6 +114,9 @@ class MemberCheckpoint:
         optimizer = under("optimizer/", tensors)
         if state.optimizer_file:
             optimizer = read_from_device(state.optimizer_file, participant.conversation)
+        if not participant.order.is_late:  # Otherwise it has sent some of them since, and the group has kept that.
+            participant.residuals.update(under(RESIDUALS, optimizer))
+        optimizer = {key: x for key, x in optimizer.items() if not key.startswith(RESIDUALS)}
         if held is not None:
             optimizer = {key: x for key, x in optimizer.items() if "/" not in key or key.partition("/")[2] in held}
         shapes = {name: list(each.shape) for name, each in learner.trainable().items()}

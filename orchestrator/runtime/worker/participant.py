@@ -42,6 +42,7 @@ class Participant:
     state: dict[str, Tensor] = field(default_factory=dict)  # the task's own
     received: dict[str, Tensor] = field(default_factory=dict)  # from the user's aggregate
     extras: dict[str, Tensor] = field(default_factory=dict)  # for that aggregate, with the next update
+    residuals: dict[str, Tensor] = field(default_factory=dict)  # what compression has left out of its updates
     pushes: int = 0  # to matrices, since the start or a resume
     guest: int | None = None  # its number, if it is one of the many that the member runs
     notices: set[str] = field(default_factory=set)  # that the member has given

@@ -4,11 +4,12 @@ import importlib
 from dataclasses import replace
 from typing import Generic, TypeVar
 
+from orchestrator.domain.compression import Compression
 from orchestrator.domain.model import Model
 from orchestrator.domain.topology import Group, Stragglers
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.training import resolve_optimizer
-from orchestrator.spec.schema.group_keys import CommonKeys, LocalTrainingKeys, StragglerSpec
+from orchestrator.spec.schema.group_keys import CommonKeys, CompressionSpec, LocalTrainingKeys, StragglerSpec
 
 K = TypeVar("K", bound=CommonKeys, covariant=True)
 
@@ -34,6 +35,17 @@ class Settings(Generic[K]):
 
     def check_members(self, group: Group, model: Model, count: int) -> None:
         """`model` is the first member's."""
+        for_weights = {
+            "proximal": group.proximal,
+            "server_optimizer": group.server_optimizer,
+            "local_epochs": group.local_epochs,
+            "personal": group.personal,
+            "compression": group.compression,
+        }
+        for key, value in for_weights.items():
+            if value and not model.has_module:
+                cause = f"{model.name} is a task without layers, and this does not act on a task's matrices"
+                self.report(key, cause, "remove it")
 
     def report(self, key: str, cause: str, fix: str) -> None:
         self._document.report((*self._path, key), cause, fix)
@@ -42,6 +54,15 @@ class Settings(Generic[K]):
         if spec and spec.drop > spec.max_missing:
             self.report("stragglers", "more would be dropped than may be missing", "raise `max_missing`")
         return Stragglers(spec.drop, spec.max_missing, spec.warmup, spec.window) if spec else None
+
+    def resolve_compression(self, spec: CompressionSpec | None) -> Compression | None:
+        if not spec or self._document.damaged(*self._path, "compression"):
+            return None
+        if spec.type == "top_k" and not spec.top_k:
+            self.report("compression", "top_k needs the share that is sent", "write {top_k: 0.02}, or int8 or float16")
+        elif spec.type != "top_k" and spec.top_k:
+            self.report("compression", f"it has both {spec.type} and top_k", "keep one of the two")
+        return None if spec.type == "none" else Compression(spec.type, spec.top_k or 1.0)
 
 
 class LocalTrainingSettings(Settings[K]):
@@ -75,18 +96,6 @@ class LocalTrainingSettings(Settings[K]):
 
     def likeness(self, model: Model) -> object:
         return model.layers, model.foreign, model.init, model.detector, model.task and model.task.reference
-
-    def check_members(self, group: Group, model: Model, count: int) -> None:
-        settings = {
-            "proximal": group.proximal,
-            "server_optimizer": group.server_optimizer,
-            "local_epochs": group.local_epochs,
-            "personal": group.personal,
-        }
-        for key, value in settings.items():
-            if value and not model.has_module:
-                cause = f"{model.name} is a task without layers, and this does not act on a task's matrices"
-                self.report(key, cause, "remove it")
 
 
 def settings_of(strategy: str) -> type[Settings[CommonKeys]]:

@@ -70,6 +70,18 @@ class AbsenceKeys(Section):
     """Rounds and predictions go on while this many members are there. Defaults to all."""
 
 
+class CompressionSpec(Section):
+    type: Annotated[str, *one_of(["none", "float16", "int8", "top_k"])] = "top_k"
+    """What each number is sent as. The word alone will do."""
+    top_k: float | None = Field(None, ge=1e-6, le=0.25)
+    """The share of each tensor's numbers that is sent, the largest first."""
+
+
+class CompressionKeys(Section):
+    compression: Annotated[CompressionSpec | None, short_for("type", CompressionSpec)] = None
+    """float16, int8 or {top_k: SHARE}, for updates and for weights. Defaults to none."""
+
+
 def _aggregate_type(text: str) -> str:
     if ":" in text:
         return check_reference(text)

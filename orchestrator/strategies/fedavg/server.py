@@ -20,7 +20,7 @@ def coordinator(group: Group, order: TeamOrder, saved: ServerState, shards: Shar
 def aggregator(order: ServerOrder) -> Aggregator:
     group = order.worker.group
     assert group
-    updater = Updater(group.server_optimizer) if group.server_optimizer else None
+    updater = Updater(group.server_optimizer, sent_share=group.sent_share) if group.server_optimizer else None
     if group.privacy:
         return NoisyMean(updater, group.privacy, expected=group.fraction * order.team.participants)
     return Aggregator(updater)

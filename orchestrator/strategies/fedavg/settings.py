@@ -11,6 +11,7 @@ from orchestrator.spec.schema.group_keys import (
     AbsenceKeys,
     AggregateSpec,
     CommonKeys,
+    CompressionKeys,
     FederatedKeys,
     LocalTrainingKeys,
     StragglerKeys,
@@ -20,7 +21,7 @@ _OWN_CLASS = "a class"
 _TAKER_OF = {"share": "trimmed_mean", "faulty": "krum", "keep": "krum", "config": _OWN_CLASS}
 
 
-class Keys(FederatedKeys, AbsenceKeys, StragglerKeys, LocalTrainingKeys, CommonKeys):
+class Keys(FederatedKeys, CompressionKeys, AbsenceKeys, StragglerKeys, LocalTrainingKeys, CommonKeys):
     pass
 
 
@@ -38,6 +39,7 @@ class FedAvgSettings(LocalTrainingSettings[Keys]):
             aggregate=self._resolve_aggregate(keys.aggregate) if keys.aggregate else None,
             personal=tuple(keys.personal or ()),
             privacy=Privacy(privacy.clip, privacy.noise, privacy.delta) if privacy else None,
+            compression=self.resolve_compression(keys.compression),
         )
 
     def likeness(self, model: Model) -> object:

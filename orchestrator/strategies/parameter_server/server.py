@@ -24,7 +24,7 @@ class GradientAggregator(Aggregator):
     def __init__(self, order: ServerOrder) -> None:
         assert order.worker.group
         model = order.team.phase.adapt(order.worker.model)
-        super().__init__(Updater(model.optimizer, model.l1, model.l2))
+        super().__init__(Updater(model.optimizer, model.l1, model.l2, order.worker.group.sent_share))
         self._is_summed = model.loss.sums_over_rows
         self._is_in_lockstep = order.worker.group.sync == "bsp"
         self._is_paced = order.team.is_paced

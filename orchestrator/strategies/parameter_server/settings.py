@@ -8,12 +8,12 @@ from pydantic import Field
 from orchestrator.domain.topology import Group
 from orchestrator.spec.resolve.strategy_settings import Settings
 from orchestrator.spec.schema.fields import one_of
-from orchestrator.spec.schema.group_keys import AbsenceKeys, CommonKeys, StragglerKeys
+from orchestrator.spec.schema.group_keys import AbsenceKeys, CommonKeys, CompressionKeys, StragglerKeys
 
 DEFAULT_STALENESS = 3
 
 
-class Keys(AbsenceKeys, StragglerKeys, CommonKeys):
+class Keys(CompressionKeys, AbsenceKeys, StragglerKeys, CommonKeys):
     shards: int | None = Field(None, ge=1, le=256)
     """How many parameter servers split the parameters."""
     sync: Annotated[str, *one_of(["bsp", "ssp", "async"])] | None = None
@@ -37,7 +37,13 @@ class ParameterServerSettings(Settings[Keys]):
                 self.report("stragglers", "ssp waits for the slowest, by its bound", "use bsp or async with stragglers")
         elif keys.staleness is not None:
             self.report("staleness", f"{sync} has no staleness bound", "remove it, or use `sync: ssp`")
-        return replace(group, sync=sync, staleness=staleness, stragglers=self.resolve_stragglers(keys.stragglers))
+        return replace(
+            group,
+            sync=sync,
+            staleness=staleness,
+            stragglers=self.resolve_stragglers(keys.stragglers),
+            compression=self.resolve_compression(keys.compression),
+        )
 
 
 SETTINGS = ParameterServerSettings
