@@ -289,8 +289,19 @@ def test_each_has_its_own_optimizer_and_dropout_on_the_groups_schedule(shared, t
         (DENSE | {"task": "own:Hooks"}, HALF, {}),
         (NOISY | {"task": "own:OwnLoop"}, {"fraction": 0.34, "every": 3, "proximal": 0.1}, {"rounds": 5}),
         (NOISY | {"task": "own:Resumable"}, HALF | {"every": 4}, {"end": {"max_rounds": 6}}),
+        (DENSE, HALF | {"compression": {"top_k": 0.1}}, {}),
+        (NOISY, HALF | {"compression": {"top_k": 0.1}, "aggregate": "median"}, {}),
     ],
-    ids=["attributes", "lazy layer", "hooks", "hooks that are measured", "own loop", "own loop that is ended"],
+    ids=[
+        "attributes",
+        "lazy layer",
+        "hooks",
+        "hooks that are measured",
+        "own loop",
+        "own loop that is ended",
+        "residuals",
+        "residuals that are not summed",
+    ],
 )
 def test_what_the_users_code_remembers_is_each_participants_own(shared, torch, model, group, phase):
     members = train(shared, None, model, group, **phase)
@@ -309,6 +320,11 @@ def test_a_resumed_run_has_the_same_bits(shared, torch, model):
     again = shared.project().run(resume=as_if_killed(shared, resumed, keeps=3))
     assert_same_bits(torch, resumed, whole)
     assert_same_bits(torch, again, whole)
+
+
+def test_a_checkpoint_has_what_compression_left_out_for_each(shared, torch):
+    whole = train(shared, 2, DENSE, HALF | {"compression": {"top_k": 0.1}}, checkpoint={"every_rounds": 2})
+    assert_same_bits(torch, shared.project().run(resume=as_if_killed(shared, whole, keeps=2)), whole)
 
 
 def test_a_run_can_be_resumed_on_more_workers_and_on_fewer(shared, torch):
