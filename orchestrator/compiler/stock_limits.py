@@ -93,14 +93,16 @@ def _layered_model(model: Model, path: KeyPath) -> Iterator[Limit]:
         if what := _layer(layer):
             yield (*path, "layers"), f"{what} (layer {index + 1})"
     optimizer = model.optimizer
-    if optimizer.type == "adamw":
-        yield (*path, "optimizer"), "run adamw"
+    if optimizer.type == "adamw" or optimizer.type in codes.TORCH_OPTIMIZERS:
+        yield (*path, "optimizer"), f"run {optimizer.type}"
     elif optimizer != replace(Optimizer.of(optimizer.type), lr=optimizer.lr):
         yield (*path, "optimizer"), "take an optimizer's arguments"
     if model.l1 and model.l2:
         yield (*path, "l1"), "apply both L1 and L2"
     if model.init not in (None, "default"):
         yield (*path, "init"), "choose its first weights"
+    if model.loss.is_own:
+        yield (*path, "loss"), "call a Python loss"
     if model.loss.p not in (None, codes.MINKOWSKI_EXPONENT):
         yield (*path, "loss"), "choose Minkowski's exponent"
 

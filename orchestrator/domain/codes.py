@@ -109,19 +109,59 @@ class OptimizerArguments(_Rate, total=False):
 @dataclass(frozen=True)
 class OptimizerType:
     code: int
-    defaults: OptimizerArguments  # one for each argument that it takes
+    defaults: OptimizerArguments  # one for each of the spec's keys that it takes
+    torch_class: str = ""  # in torch.optim
+    more: tuple[str, ...] = ()  # that class's other arguments, which go under `args`
+    needs_shapes: bool = False  # Otherwise it steps each number by itself, so shards can split a tensor.
 
 
 _ADAM: OptimizerArguments = {"lr": 0.001, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 OPTIMIZERS = {
     "gradient_descent": OptimizerType(0, {"lr": 0.01, "weight_decay": 0.0}),
     "conjugate_gradient": OptimizerType(1, {"lr": 1.0, "iterations": 5, "method": "polak_ribiere"}),
-    "sgd": OptimizerType(2, {"lr": 0.01, "momentum": 0.0, "nesterov": False, "weight_decay": 0.0}),
+    "sgd": OptimizerType(
+        2, {"lr": 0.01, "momentum": 0.0, "nesterov": False, "weight_decay": 0.0}, "SGD", ("dampening",)
+    ),
     "quasi_newton": OptimizerType(3, {"lr": 1.0, "iterations": 5, "history": 10}),
     "levenberg_marquardt": OptimizerType(4, {"lr": 1.0, "iterations": 1, "damping_factor": 10.0}),
-    "adam": OptimizerType(5, {**_ADAM, "weight_decay": 0.0}),
-    "adamw": OptimizerType(5, {**_ADAM, "weight_decay": 0.01}),
+    "adam": OptimizerType(5, {**_ADAM, "weight_decay": 0.0}, "Adam", ("amsgrad",)),
+    "adamw": OptimizerType(5, {**_ADAM, "weight_decay": 0.01}, "AdamW", ("amsgrad",)),
 }
+# Stock Nerlnet has none of these. Each is written with the code of the nearest one that it has.
+TORCH_OPTIMIZERS = {
+    "adadelta": OptimizerType(5, {"lr": 1.0, "eps": 1e-6, "weight_decay": 0.0}, "Adadelta", ("rho",)),
+    "adafactor": OptimizerType(
+        5, {"lr": 0.01, "weight_decay": 0.0}, "Adafactor", ("beta2_decay", "eps", "d"), needs_shapes=True
+    ),
+    "adagrad": OptimizerType(
+        5, {"lr": 0.01, "eps": 1e-10, "weight_decay": 0.0}, "Adagrad", ("lr_decay", "initial_accumulator_value")
+    ),
+    "adamax": OptimizerType(5, {**_ADAM, "lr": 0.002, "weight_decay": 0.0}, "Adamax"),
+    "asgd": OptimizerType(2, {"lr": 0.01, "weight_decay": 0.0}, "ASGD", ("lambd", "alpha", "t0")),
+    "lbfgs": OptimizerType(
+        3,
+        {"lr": 1.0, "iterations": 20, "history": 100},
+        "LBFGS",
+        ("max_eval", "tolerance_grad", "tolerance_change", "line_search_fn"),
+    ),
+    "muon": OptimizerType(
+        2,
+        {"lr": 0.001, "momentum": 0.95, "nesterov": True, "eps": 1e-7, "weight_decay": 0.1},
+        "Muon",
+        ("ns_coefficients", "ns_steps", "adjust_lr_fn"),
+        needs_shapes=True,
+    ),
+    "nadam": OptimizerType(
+        5, {**_ADAM, "lr": 0.002, "weight_decay": 0.0}, "NAdam", ("momentum_decay", "decoupled_weight_decay")
+    ),
+    "radam": OptimizerType(5, {**_ADAM, "weight_decay": 0.0}, "RAdam", ("decoupled_weight_decay",)),
+    "rmsprop": OptimizerType(
+        5, {"lr": 0.01, "momentum": 0.0, "eps": 1e-8, "weight_decay": 0.0}, "RMSprop", ("alpha", "centered")
+    ),
+    "rprop": OptimizerType(5, {"lr": 0.01}, "Rprop", ("etas", "step_sizes")),
+    "sparse_adam": OptimizerType(5, _ADAM, "SparseAdam", needs_shapes=True),
+}
+OPTIMIZERS |= TORCH_OPTIMIZERS
 CONJUGATE_METHODS = ("polak_ribiere", "fletcher_reeves")
 INITIALIZERS = ("default", "xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "zeros")
 

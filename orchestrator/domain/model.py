@@ -37,21 +37,33 @@ class Optimizer:
     schedule: RateSchedule | None = None
     clip_range: tuple[float, float] | None = None
     clip_norm: float | None = None
+    arguments: str = "{}"  # more for its class in torch.optim, as JSON
+    groups: tuple["Optimizer", ...] = ()  # A parameter goes to the first whose `params` match it, if any does.
+    params: tuple[str, ...] = ()  # for such a group, patterns for the names of its parameters
+
+    @property
+    def uses_torch_class(self) -> bool:
+        return self.type in codes.TORCH_OPTIMIZERS or self.arguments != "{}"
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all parameters may be stepped as one vector."""
+        return not self.groups and not self.uses_torch_class
 
     @property
     def searches(self) -> bool:
         """Whether it looks at a batch more than once to find its step."""
         return self.iterations is not None
 
-    @property
-    def reach(self) -> float:
-        """How far a gradient moves the weights in the end, in plain steps."""
-        return 1 / (1 - (self.momentum or 0))
-
     def with_momentum_times(self, factor: float) -> "Optimizer":
-        return replace(
-            self, momentum=self.momentum and self.momentum * factor, beta1=self.beta1 and self.beta1 * factor
-        )
+        """Where momentum adds to a gradient's whole effect, the rate makes up for it."""
+        if factor == 1:
+            return self
+        lr, momentum = self.lr, self.momentum and self.momentum * factor
+        if self.momentum and momentum and self.type in ("sgd", "rmsprop"):
+            lr *= (1 - momentum) / (1 - self.momentum)
+        groups = tuple(each.with_momentum_times(factor) for each in self.groups)
+        return replace(self, lr=lr, momentum=momentum, beta1=self.beta1 and self.beta1 * factor, groups=groups)
 
     @classmethod
     def of(cls, type: str) -> "Optimizer":
@@ -61,8 +73,17 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class Loss:
-    type: str
+    type: str  # one of codes.LOSSES, or the user's module:name
     p: float | None = None  # Minkowski's exponent
+    arguments: str = "{}"  # of the user's own, as JSON
+
+    @property
+    def is_own(self) -> bool:
+        return ":" in self.type
+
+    @property
+    def takes_logits(self) -> bool:
+        return self.type == "cross_entropy" or self.is_own
 
     @property
     def sums_over_rows(self) -> bool:
@@ -148,9 +169,9 @@ class Model:
     def gives_logits(self) -> bool:
         """Whether its outputs, if they stand for classes, are scores around 0 and not probabilities."""
         if not self.layers:
-            return self.loss.type == "cross_entropy"
+            return self.loss.takes_logits
         last = next(layer for layer in reversed(self.layers) if layer.parameters)
-        return self.head == "none" and last.function == "linear" and self.loss.type == "cross_entropy"
+        return self.head == "none" and last.function == "linear" and self.loss.takes_logits
 
     @property
     def has_fitted_layers(self) -> bool:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from orchestrator.protocol.aggregation import CHANGE, GRADIENT, Contribution, Index
 from orchestrator.protocol.tensor_files import under
+from orchestrator.runtime.aggregation.layout import Layout
 from orchestrator.runtime.learning.shared_weights import add_change, wide_type
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.optimizers.updater import Updater
@@ -20,6 +21,7 @@ class Aggregator:
     def __init__(self, updater: Updater | None) -> None:
         """Without an `updater`, the mean gradient is subtracted as it is."""
         self.updater = updater
+        self.layout: Layout | None = None  # The shard sets it once the group has its weights.
 
     def begin(self, index: Index, trainable: list[str]) -> None:
         """Called once the group has its weights. `index` has each tensor's type and whole shape."""
@@ -47,7 +49,9 @@ class Aggregator:
                 values[name].sub_(gradient)
         elif gradients:
             gradients = {name: gradient.to(values[name].dtype) for name, gradient in gradients.items()}
-            self.updater.step(values, gradients, self.updater.optimizer.settings.lr if lr is None else lr, lag)
+            if self.layout and not self.updater.settings.is_uniform:
+                values, gradients = self.layout.parameters(values), self.layout.parameters(gradients)
+            self.updater.step(values, gradients, self.updater.settings.lr if lr is None else lr, lag)
 
     def weight_sums(self, contributions: list[Contribution]) -> Mapping[str, float]:
         """For each key, the weight of only those members that sent it."""

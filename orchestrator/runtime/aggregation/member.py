@@ -12,8 +12,10 @@ from orchestrator.protocol.aggregation import CHANGE, EXTRA, GRADIENT, SENT, WEI
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.aggregation.server_link import ServerLink
 from orchestrator.runtime.host import RuntimeFault
+from orchestrator.runtime.learning.learner import parameter_names
 from orchestrator.runtime.learning.shared_weights import PACKED, SharedWeights
 from orchestrator.runtime.optimizers.first_order import Tensors
+from orchestrator.runtime.optimizers.parameter_groups import require_patterns_act
 from orchestrator.runtime.transforms.compress import Compress
 from orchestrator.runtime.transforms.update import Update
 from orchestrator.runtime.worker.participant import Participant
@@ -43,6 +45,8 @@ class ServerBackedStrategy(Strategy):
         reader.await_turn = self.await_turn
         if learner and participant.late_tensors:
             self.weights = SharedWeights(learner, participant.late_tensors, self.group.traits.takes_local_steps)
+            if self.group.server_optimizer:
+                require_patterns_act(self.group.server_optimizer, parameter_names(learner.module))
             trainable = [PACKED] if learner.is_fixed else list(self.weights.trainable())
             self._place(WEIGHTS, self.weights.packed(self.weights.tensors()), trainable)
             participant.late_tensors.agree = self._declare

@@ -9,6 +9,7 @@ from orchestrator.protocol.reports import ServerSaved
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.aggregation.aggregator import Aggregator, Sums
 from orchestrator.runtime.aggregation.downlink import Downlink
+from orchestrator.runtime.aggregation.layout import Layout
 from orchestrator.runtime.learning.serialization import from_message, index_bytes, shard_range, to_file, to_message
 from orchestrator.runtime.optimizers.first_order import Tensors
 from orchestrator.runtime.transforms.compress import decompressed
@@ -80,6 +81,7 @@ class Shard:
         if command.trainable is None:
             return
         self.update_bytes = trainable_bytes(command)
+        self._aggregator.layout = Layout(self._entries[WEIGHTS], command.packed, *self._place)
         self._aggregator.begin(command.upload.index, command.trainable)
         if self._aggregator.updater:
             self._aggregator.updater.restore(self._own_state(command.trainable), "cpu")

@@ -28,7 +28,7 @@ class Learner:
         self.module = module.to(device)
         self.device = device
         self.model = model
-        self.objective = Objective(module, model, data, fit)
+        self.objective = Objective(module, model, data, fit, device)
         self.updater = Updater(model.optimizer, model.l1, model.l2)
         self.is_fixed = not (model.foreign or model.task)  # whether it keeps the tensors that it was made with
         self.proximal = 0.0  # FedProx: how strongly the weights are drawn to the anchor
@@ -182,6 +182,11 @@ class BatchProblem:
             else:
                 part.zero_()
         self._learner.updater.penalise(self.weights.detach(), self.gradient)
+
+
+def parameter_names(module: nn.Module) -> list[str]:
+    """Lazy ones too."""
+    return [name for name, _ in module.named_parameters()]
 
 
 def _parameters(module: nn.Module) -> Tensors:

@@ -60,4 +60,4 @@ def from_tensors(tensors: Tensors) -> Any:
             return tensor
         return tensor.numpy() if kind == "array" else tensor.numpy()[()]
 
-    return value_of(json.loads(tensors[_OUTLINE].numpy().tobytes()))
+    return value_of(json.loads(tensors[_OUTLINE].cpu().numpy().tobytes()))

@@ -11,6 +11,7 @@ from orchestrator.protocol.fit import Fit
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.generated_module import parts_of, unscaling_of
+from orchestrator.runtime.learning.own_loss import OwnLoss
 
 _LEAST_PROBABILITY = 1e-7
 
@@ -18,12 +19,13 @@ _LEAST_PROBABILITY = 1e-7
 class Objective:
     """`raw` is what the module's body gives. Under an unscaling layer, errors are measured on the scaled values."""
 
-    def __init__(self, module: torch.nn.Module, model: Model, data: Data, fit: Fit) -> None:
+    def __init__(self, module: torch.nn.Module, model: Model, data: Data, fit: Fit, device: str) -> None:
         self._module = module
         self._parts = parts_of(module)
         self._model = model
         self._data = data
         self._loss = model.loss.type
+        self._own_loss = OwnLoss(model.loss, device) if model.loss.is_own else None
         self._head = model.head
         self._gives_logits = model.gives_logits
         self.use_statistics(fit)
@@ -57,6 +59,9 @@ class Objective:
         targets = self.targets(batch)
         if self._loss == "cross_entropy":
             return self._cross_entropy(raw, targets)
+        if self._own_loss:
+            takes_indexes = self.has_classes and raw.shape[1] > 1
+            return self._own_loss(raw, targets if takes_indexes else self._like_outputs(targets, raw))
         if self._loss == "mse":
             return functional.mse_loss(self._estimate(raw), self._like_outputs(targets, raw))
         if self._loss == "minkowski":

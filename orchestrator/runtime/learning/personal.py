@@ -1,20 +1,17 @@
 """The tensors that a group's `personal` names. Each participant has its own, and the group's servers never see them."""
 
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 
 import torch
 from torch import nn
 
-from orchestrator.domain.tensor_names import BODY, FITTED, OWN_MODULE
+from orchestrator.domain.tensor_names import FITTED, listed_names, matches, short_name
 from orchestrator.domain.topology import Group, Worker
 from orchestrator.protocol.personal_files import NUMBERS, PERSONAL, START
 from orchestrator.protocol.tensor_files import prefixed, under
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.learner import Learner
 from orchestrator.runtime.optimizers.first_order import Tensors
-
-_NAMES_AT_EACH_END = 30
 
 
 class PersonalTensors:
@@ -32,7 +29,7 @@ class PersonalTensors:
     def start_from(self, weights: Tensors, saved: Tensors, lacking: Sequence[str]) -> Tensors:
         """Returns the shared `weights`, completed for the module. `lacking` were personal where those were trained."""
         if now_shared := [name for name in lacking if name not in self.names]:
-            cause = f"the initial weights have no shared value of {_listed(now_shared)}"
+            cause = f"the initial weights have no shared value of {listed_names(now_shared)}"
             raise RuntimeFault(f"{cause}, since each participant had its own. Add that to {self._place}.")
         table = under(PERSONAL, saved)
         start = {name: x.to(self._start[name].dtype) for name, x in weights.items() if name in self.names}
@@ -75,7 +72,7 @@ class PersonalTensors:
         for name, tensor in new.items():
             first = self._start.get(name)
             is_as_made = first is not None and _kind(first) == _kind(tensor)
-            if not is_as_made and (name in self.names or any(_matches(name, each) for each in self._patterns)):
+            if not is_as_made and (name in self.names or any(matches(name, each) for each in self._patterns)):
                 raise self._made_late(name)
 
     def _chosen(self) -> frozenset[str]:
@@ -84,13 +81,15 @@ class PersonalTensors:
         tensors = {name: tensor for name, tensor in state.items() if not name.startswith(FITTED)}
         chosen: set[int] = set()
         for pattern in self._patterns:
-            matching = [name for name in tensors if _matches(name, pattern)]
+            matching = [name for name in tensors if matches(name, pattern)]
             if not matching:
-                raise RuntimeFault(f"'{pattern}' in {self._place} matches no tensor. Name some of {_listed(tensors)}.")
+                raise RuntimeFault(
+                    f"'{pattern}' in {self._place} matches no tensor. Name some of {listed_names(tensors)}."
+                )
             chosen.update(id(tensors[name]) for name in matching)
         if all(id(each) in chosen for each in self._module.parameters()):
             cause = f"{self._place} matches every parameter, so the group would share nothing that it trains"
-            raise RuntimeFault(f"{cause}. Name only some of {_listed(tensors)}, or train without a group.")
+            raise RuntimeFault(f"{cause}. Name only some of {listed_names(tensors)}, or train without a group.")
         names = [name for name, tensor in tensors.items() if id(tensor) in chosen]
         for name in names:
             if nn.parameter.is_lazy(tensors[name]):
@@ -103,7 +102,7 @@ class PersonalTensors:
     def _live(self) -> Tensors:
         tensors = self._module.state_dict(keep_vars=True)
         if gone := sorted(self.names - tensors.keys()):
-            cause = f"{_short(gone[0])}, which {self._place} names, is no longer in the model"
+            cause = f"{short_name(gone[0])}, which {self._place} names, is no longer in the model"
             raise RuntimeFault(f"{cause}. Change the layers in the model's `factory`, and not in its task.")
         return {name: tensors[name] for name in self.names}
 
@@ -111,7 +110,7 @@ class PersonalTensors:
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._live().items()}
 
     def _made_late(self, name: str) -> RuntimeFault:
-        cause = f"{self._place} matches {_short(name)}, which gets its shape or type only after the model is built"
+        cause = f"{self._place} matches {short_name(name)}, which gets its shape or type only after the model is built"
         return RuntimeFault(f"{cause}. Make it in the model's `factory`, with no lazy layer.")
 
 
@@ -124,20 +123,3 @@ def personal_tensors(learner: Learner, worker: Worker) -> PersonalTensors | None
 
 def _kind(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
-
-
-def _short(name: str) -> str:
-    """As the user's own module names it, or the generated one's body."""
-    return name.removeprefix(OWN_MODULE if name.startswith(OWN_MODULE) else BODY)
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern) or fnmatchcase(_short(name), pattern)
-
-
-def _listed(names: Iterable[str]) -> str:
-    """Where there are many, the last are as likely to be meant as the first."""
-    short = [_short(name) for name in names]
-    if (more := len(short) - 2 * _NAMES_AT_EACH_END) > 1:
-        short[_NAMES_AT_EACH_END:-_NAMES_AT_EACH_END] = [f"({more:,} more)"]
-    return ", ".join(short)

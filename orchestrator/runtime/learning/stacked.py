@@ -26,7 +26,8 @@ def can_stack(learner: Learner) -> bool:
     weighted = [part for part in learner.module.modules() if any(True for _ in part.parameters(recurse=False))]
     is_dense = learner.is_fixed and all(type(part) is nn.Linear for part in weighted) and not model.detector
     is_stateless = optimizer.type in ("sgd", "gradient_descent") and not optimizer.momentum
-    return is_dense and is_stateless and not optimizer.clip_norm and model.epochs_per_batch == 1
+    is_plain = optimizer.is_uniform and not optimizer.clip_norm and not model.loss.is_own
+    return is_dense and is_stateless and is_plain and model.epochs_per_batch == 1
 
 
 def most_copies(learner: Learner) -> int:

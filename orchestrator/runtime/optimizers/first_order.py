@@ -133,7 +133,3 @@ class Descent(GradientOptimizer):
             nesterov=bool(settings.nesterov),
             maximize=False,
         )
-
-
-def make_optimizer(settings: model.Optimizer) -> GradientOptimizer:
-    return Adam(settings) if settings.type in ("adam", "adamw") else Descent(settings)

@@ -1,5 +1,6 @@
 """Optimizers that look at a batch more than once to find their step. They see the weights as one vector."""
 
+import itertools
 from abc import ABC, abstractmethod
 from typing import Protocol
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor
 
 from orchestrator.domain import model
+from orchestrator.runtime.learning.nested_state import from_tensors, to_tensors
+from orchestrator.runtime.optimizers.torch_classes import instance_for
 
 _TRIALS = 25  # of one step, before it is given up
 _SUFFICIENT_DECREASE = 1e-4  # the constant of Armijo's condition
@@ -57,6 +60,22 @@ class QuasiNewton(Search):
             line_search_fn="strong_wolfe",
         )
         solver.step(self.problem.value_and_gradient)
+
+
+class LBFGS(Search):
+    """`torch.optim.LBFGS` as it is, which carries its history from batch to batch."""
+
+    def step(self) -> None:
+        self.weights.grad = self.gradient
+        solver = instance_for(self.settings, "the weights", self.weights)
+        earlier = from_tensors(self.state) if self.state else {}
+        if "d" in earlier and len(earlier["d"]) == len(self.weights):  # Otherwise other parameters train now.
+            solver.state[self.weights] = earlier
+        # The batch has had its first pass already, and another would move running statistics twice.
+        passes = itertools.chain([self.problem.first_value], itertools.repeat(self.problem.value_and_gradient))
+        solver.step(lambda: next(passes)())
+        self.state.clear()
+        self.state.update(to_tensors(solver.state[self.weights]))
 
 
 class ConjugateGradient(Search):
@@ -142,5 +161,6 @@ class LevenbergMarquardt(Search):
 SEARCHES: dict[str, type[Search]] = {
     "conjugate_gradient": ConjugateGradient,
     "quasi_newton": QuasiNewton,
+    "lbfgs": LBFGS,
     "levenberg_marquardt": LevenbergMarquardt,
 }

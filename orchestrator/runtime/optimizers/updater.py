@@ -2,14 +2,26 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from orchestrator.domain import model
-from orchestrator.runtime.optimizers.first_order import Tensors, make_optimizer
+from orchestrator.runtime.optimizers.first_order import Adam, Descent, GradientOptimizer, Tensors
+from orchestrator.runtime.optimizers.parameter_groups import GroupedOptimizer
+from orchestrator.runtime.optimizers.torch_classes import TorchOptimizer
 
 _NORM_MARGIN = 1e-6  # as in `clip_grad_norm_`
+
+
+def make_optimizer(settings: model.Optimizer) -> GradientOptimizer:
+    if settings.groups:
+        groups = [make_optimizer(each) for each in settings.groups]
+        return GroupedOptimizer(settings, groups, rest=make_optimizer(replace(settings, groups=())))
+    if settings.uses_torch_class:
+        return TorchOptimizer(settings)
+    return Adam(settings) if settings.type in ("adam", "adamw") else Descent(settings)
 
 
 class Updater:
@@ -17,8 +29,8 @@ class Updater:
         """Where only a share of the numbers is sent, the others' wait acts as momentum, and both together overshoot."""
         calmer = settings.with_momentum_times(sent_share)
         self.optimizer = make_optimizer(calmer)
-        self._rate_factor = settings.reach / calmer.reach
-        self._settings = settings
+        self._rate_factor = calmer.lr / settings.lr
+        self.settings = settings
         self._l1 = l1
         self._l2 = l2
         # Shards and pipeline stages set this to sum a figure over all the parts of their model.
@@ -58,10 +70,10 @@ class Updater:
             self.optimizer.state.setdefault(name, {})[slot] = value.to(device, copy=True)
 
     def _clip(self, gradients: list[Tensor]) -> None:
-        if bounds := self._settings.clip_range:
+        if bounds := self.settings.clip_range:
             for gradient in gradients:
                 gradient.clamp_(*bounds)
-        if most := self._settings.clip_norm:
+        if most := self.settings.clip_norm:
             squares = sum(float(torch.linalg.vector_norm(gradient)) ** 2 for gradient in gradients)
             factor = most / (math.sqrt(self.whole(squares)) + _NORM_MARGIN)
             if factor < 1:

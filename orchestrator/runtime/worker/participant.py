@@ -92,7 +92,7 @@ class Participant:
 
     @property
     def runs_own_code(self) -> bool:
-        return bool(self.worker.model.task or self.worker.model.foreign)
+        return bool(self.worker.model.task or self.worker.model.foreign or self.worker.model.loss.is_own)
 
     def report(self, report: Report, payload: bytes = b"") -> None:
         self.conversation.send(self.conversation.leader, report, payload)

@@ -17,9 +17,10 @@ from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.batch import Batch
 from orchestrator.runtime.learning.generated_module import parts_of
 from orchestrator.runtime.learning.initial import new_module
-from orchestrator.runtime.learning.learner import Learner
+from orchestrator.runtime.learning.learner import Learner, parameter_names
 from orchestrator.runtime.learning.modes import batch_norms
 from orchestrator.runtime.learning.score_sums import Answers
+from orchestrator.runtime.optimizers.parameter_groups import require_patterns_act
 from orchestrator.runtime.privacy.module_state import require_only_shared_state
 from orchestrator.runtime.transforms.clip import Clip
 from orchestrator.runtime.transforms.finite import RequireFinite
@@ -58,7 +59,9 @@ class Strategy:
     def new_learner(
         self, make: Callable[[], torch.nn.Module], model: Model, data: Data, fit: Fit, seed: str
     ) -> Learner:
-        return Learner(new_module(make, model, seed, fit), model, data, fit, self.device)
+        module = new_module(make, model, seed, fit)
+        require_patterns_act(model.optimizer, parameter_names(module))
+        return Learner(module, model, data, fit, self.device)
 
     def preprocess(self, hook: Callable[[Batch], object], batch: Batch) -> Batch:
         shaped = hook(batch)

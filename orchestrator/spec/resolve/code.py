@@ -26,6 +26,11 @@ def find_code(document: Document, spec: Spec, models: dict[str, Model], playbook
             finder.add_reference(("models", model.name, "factory"), model.foreign.factory)
         if model.task:
             finder.add_reference(("models", model.name, "task"), model.task.reference)
+        if model.loss.is_own:
+            finder.add_reference(("models", model.name, "loss"), model.loss.type)
+    for place, phase in document.items(("experiment", "phases"), spec.experiment.phases if spec.experiment else []):
+        if phase.loss and ":" in phase.loss.type:
+            finder.add_reference((*place, "loss"), phase.loss.type)
     for name, group in spec.groups.items():
         if isinstance(group, FederatedKeys) and group.aggregate and ":" in group.aggregate.type:
             finder.add_reference(("groups", name, "aggregate"), group.aggregate.type)

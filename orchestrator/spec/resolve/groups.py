@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 from orchestrator import strategies
+from orchestrator.domain import codes
 from orchestrator.domain.model import Optimizer
 from orchestrator.domain.strategy import traits_of
 from orchestrator.domain.topology import Group, Worker
@@ -118,3 +119,7 @@ def check_optimizer(document: Document, path: KeyPath, optimizer: Optimizer, gro
         what = "FedProx" if group.proximal else group.strategy
         cause = f"{optimizer.type} searches on one worker's batch, which {what} in {group.name} does not allow"
         document.report(path, cause, "use sgd or adam, or plain fedavg")
+    for each in (optimizer, *optimizer.groups):
+        if codes.OPTIMIZERS[each.type].needs_shapes and len(group.servers) > 1:
+            cause = f"{each.type} needs whole tensors, and the shards of {group.name} each hold a part"
+            document.report(path, cause, "use one shard, or another optimizer")

@@ -78,7 +78,8 @@ class LocalTrainingSettings(Settings[K]):
             self.report("local_epochs", "`every` already says how long a round is", "keep one of the two")
         if own := keys.server_optimizer:
             # A step of 1 is the plain mean, so that is where a server's descent starts from.
-            own = own.model_copy(update={"lr": own.lr or (0.01 if "adam" in own.type else 1.0)})
+            usual_rate = {"sgd": 1.0, "gradient_descent": 1.0, "adam": 0.01, "adamw": 0.01}.get(own.type)
+            own = own.model_copy(update={"lr": own.lr or usual_rate})
             optimizer = resolve_optimizer(self._document, (*self._path, "server_optimizer"), own)
             if optimizer.searches or optimizer.schedule:
                 self.report(

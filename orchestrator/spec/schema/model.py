@@ -4,10 +4,22 @@ import keyword
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orchestrator.domain import codes
-from orchestrator.spec.schema.fields import Arguments, Names, Section, Text, listed, mistake, one_of, short_for
+from orchestrator.spec.document import suggest
+from orchestrator.spec.schema.fields import (
+    Arguments,
+    Names,
+    Section,
+    SomeNames,
+    Text,
+    choose,
+    listed,
+    mistake,
+    one_of,
+    short_for,
+)
 from orchestrator.spec.schema.layer import Layers, LayerType, TensorShape
 
 
@@ -41,27 +53,59 @@ class ScheduleSpec(Section):
     """Iterations over which the rate first rises to `lr`."""
 
 
-class OptimizerSpec(Section):
-    type: Annotated[str, *one_of(codes.OPTIMIZERS, coded=True)] = "adam"
-    """It decides which other keys apply, and their defaults."""
+def _without_torch_prefix(value: object) -> object:
+    return value.removeprefix("torch.optim.") if isinstance(value, str) else value
+
+
+OptimizerName = Annotated[str, BeforeValidator(_without_torch_prefix), *one_of(codes.OPTIMIZERS, coded=True)]
+
+
+class StepKeys(Section):
+    """Those that a parameter group may set for itself."""
+
     lr: float | None = Field(None, gt=0)
     """The learning rate. For an optimizer that searches for its step, the first step that it tries."""
     weight_decay: float | None = Field(None, ge=0)
-    """For adam, adamw, sgd and gradient_descent."""
+    """As in torch.optim."""
     momentum: float | None = Field(None, ge=0, lt=1)
-    """For sgd."""
+    """For sgd, rmsprop and muon."""
     nesterov: bool | None = None
-    """For sgd with momentum."""
+    """For sgd with momentum, and muon."""
     beta1: float | None = Field(None, ge=0, lt=1)
-    """For adam and adamw."""
+    """For adam and its relatives."""
     beta2: float | None = Field(None, ge=0, lt=1)
-    """For adam and adamw."""
+    """For adam and its relatives."""
     eps: float | None = Field(None, gt=0)
-    """For adam and adamw."""
+    """As in torch.optim."""
+    args: Arguments | None = None
+    """The other arguments of its class in torch.optim, such as alpha for rmsprop."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _point_to_args(cls, value: object) -> object:
+        """Those who know PyTorch write its arguments beside `lr`."""
+        for key in value if isinstance(value, dict) else ():
+            if key == "betas":
+                raise mistake("`betas` is two keys here", "write `beta1` and `beta2`")
+            if key not in cls.model_fields and any(key in each.more for each in codes.OPTIMIZERS.values()):
+                raise mistake(f"`{key}` belongs under `args`", f"write args: {{{key}: ...}}")
+        return value
+
+
+class ParameterGroupSpec(StepKeys):
+    params: SomeNames
+    """Patterns for the names of its parameters, such as "*.bias"."""
+    type: OptimizerName | None = None
+    """Another optimizer for these, which then starts from its own defaults."""
+
+
+class OptimizerSpec(StepKeys):
+    type: OptimizerName = "adam"
+    """It decides which other keys apply, and their defaults."""
     iterations: int | None = Field(None, ge=1, le=10_000)
     """Steps on each batch."""
     history: int | None = Field(None, ge=1, le=1000)
-    """For quasi_newton."""
+    """For quasi_newton and lbfgs."""
     method: Annotated[str, *one_of(codes.CONJUGATE_METHODS)] | None = None
     """For conjugate_gradient."""
     damping_factor: float | None = Field(None, gt=1)
@@ -72,13 +116,26 @@ class OptimizerSpec(Section):
     """[low, high] for each number of the gradient."""
     clip_norm: float | None = Field(None, gt=0)
     """The most that the gradient's L2 norm may be."""
+    param_groups: list[ParameterGroupSpec] | None = Field(None, max_length=1000)
+    """Other settings for some parameters. Each goes to the first group that matches it."""
+
+
+def _loss_type(text: str) -> str:
+    if ":" in text:
+        return check_reference(text)
+    if choice := choose(text, codes.LOSSES, coded=True):
+        return choice
+    fix = f"{suggest(text, codes.LOSSES, '')}, or name one as module:name, such as torch.nn:HuberLoss"
+    raise mistake(f"'{text}' is not supported here", fix)
 
 
 class LossSpec(Section):
-    type: Annotated[str, *one_of(codes.LOSSES, coded=True)]
-    """What is minimised."""
+    type: Annotated[str, AfterValidator(_loss_type)]
+    """sse, mse, normalized_se, minkowski, weighted_se, cross_entropy, or your own as module:name."""
     p: float | None = Field(None, ge=1, le=10)
     """The exponent of minkowski."""
+    args: Arguments | None = None
+    """Keyword arguments for your own."""
 
 
 class DetectorSpec(Section):

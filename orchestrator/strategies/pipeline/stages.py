@@ -14,7 +14,9 @@ from orchestrator.protocol.fit import Fit
 from orchestrator.runtime.host import RuntimeFault
 from orchestrator.runtime.learning.generated_module import own_module, parts_of
 from orchestrator.runtime.learning.initial import draw, new_module
+from orchestrator.runtime.learning.learner import parameter_names
 from orchestrator.runtime.learning.random_state import reseed
+from orchestrator.runtime.optimizers.parameter_groups import require_patterns_act
 
 
 class _WithoutWeights(TorchFunctionMode):
@@ -72,6 +74,7 @@ def own_stage(
         with _WithoutWeights():
             module = new_module(make, model, seed, fit)
         reseed(seed)
+    require_patterns_act(model.optimizer, parameter_names(module))
     layers = _layers(module)
     sizes = [sum(each.numel() for each in layer.module.parameters() if each.requires_grad) for layer in layers]
     if (parts := sum(map(bool, sizes))) < stages:
