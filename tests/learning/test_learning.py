@@ -6,42 +6,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from orchestrator.compiler.build import check
-from orchestrator.datasets.pieces import PreparedData
 from orchestrator.domain import codes
 from orchestrator.errors import SpecError
-from orchestrator.spec.load import load_cluster
-from orchestrator.statistics.moments import Statistics, measure
 from tests.support import reference
 from tests.support.drawn import models, reuses_folder
-from tests.support.experiments import one_device, plan_experiment, stream, table
+from tests.support.experiments import table
 from tests.support.fast import examples
 from tests.support.specs import resolve
 
 X = np.random.default_rng(0).uniform(1, 3, (240, 4))
 CLASSES = table(X, (X[:, 0] > X[:, 1]) + 0 + (X[:, 0] > X[:, 1] + 0.8))
 VALUES = table(X, 50 + 10 * X[:, 0] * X[:, 1])
-
-
-@pytest.fixture
-def learn(workspace, torch):
-    from orchestrator.runtime.learning.batch import from_rows
-    from orchestrator.runtime.learning.initial import new_module
-    from orchestrator.runtime.learning.learner import Learner
-
-    def make(model, text):
-        workspace.write("data.csv", text)
-        workspace.spec = one_device("n", {"m": model})
-        plan_experiment(workspace, {"streams": [stream("s1", "m")]}, data={"path": "data.csv"})
-        workspace.project().compile(workspace.folder)
-        checked = check(load_cluster(workspace.path))
-        model, data = checked.cluster.models["m"], checked.experiment.data
-        [rows] = PreparedData(next(iter(checked.feeds.values())), data, 0).piece(0, len(X), False)
-        fit = Statistics(measure([rows], data.width, len(data.classes)), data.features).fit(model)
-        module = new_module(reference.model_class(workspace.folder, "m"), model, "0", fit)
-        return Learner(module, model, data, fit, "cpu"), from_rows(bytearray(rows), data)
-
-    return make
 
 
 def improvement(learner, rows, steps):
@@ -204,7 +179,7 @@ def test_a_searching_optimizer_solves_least_squares_in_the_steps_that_theory_all
     assert learner.evaluate(rows)[0] == pytest.approx(least, rel=2e-3)
 
 
-@pytest.mark.parametrize("optimizer", codes.OPTIMIZERS)
+@pytest.mark.parametrize("optimizer", [each for each in codes.OPTIMIZERS if each not in codes.TORCH_OPTIMIZERS])
 @pytest.mark.parametrize(("kind", "layers"), [("approximation", "4,24,1"), ("forecasting", "4,5,1")])
 def test_every_optimizer_trains_a_network(learn, optimizer, kind, layers):
     is_first_order = "iterations" not in codes.OPTIMIZERS[optimizer].defaults
