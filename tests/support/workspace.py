@@ -1,7 +1,9 @@
 """A project folder, driven as a user would drive it."""
 
+import functools
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -38,11 +40,19 @@ WEB_PLAYBOOK = {
 
 
 def unique_name():
-    """Ports derive from it, and the usual entities get ones that no running cluster has."""
+    """Ports derive from it, and the entities that the test may name get ones that no running cluster has."""
+    entities = {*USUAL, *_entities_named_in(os.environ.get("PYTEST_CURRENT_TEST", "").partition("::")[0])}
     while True:
         name = f"test-{secrets.token_hex(4)}"
-        if all(_is_free("127.0.0.1", _free_port(f"local/{name}/{each}", set(), local_ports())) for each in USUAL):
+        if all(_is_free("127.0.0.1", _free_port(f"local/{name}/{each}", set(), local_ports())) for each in entities):
             return name
+
+
+@functools.cache
+def _entities_named_in(test_file):
+    text = (ROOT / test_file).read_text() if test_file else ""
+    found = re.findall(r'"(\w+)"(?:: |\] = )\{\s*"device"', text)
+    return {name + number for name in found for number in ("", "1", "2", "3")}
 
 
 def digits_spec(epochs=30):
