@@ -261,7 +261,7 @@ class DataOpener:
             self.document.report((*self.path, "path"), cause, "set `label` to the column of classes")
             return False
         is_checked_by_name = bool(classes and listed_classes(self.spec))
-        if self.spec.class_count not in (None, len(classes)) and not is_checked_by_name:
+        if self.spec.class_count not in (None, len(classes)) and not (is_checked_by_name or self.spec.raw):
             cause = f"the data has {len(classes)} classes"
             self.document.report((*self.path, "classes"), cause, f"write {len(classes)}, or leave it out")
         return True

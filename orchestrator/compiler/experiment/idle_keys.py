@@ -9,7 +9,7 @@ from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.document import KeyPath
 from orchestrator.spec.schema.experiment import DataSpec, ExperimentSpec
 
-_NOT_FOR_RAW = ("label", "labels", "columns", "ignore")
+_NOT_FOR_RAW = ("label", "labels", "columns", "ignore", "classes")
 
 
 def check_type(cluster: Cluster, spec: ExperimentSpec) -> None:
