@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from orchestrator.domain.schedule import divide_up
+from orchestrator.domain.arithmetic import divide_up
 
 WORD = 8  # bytes. An encoded tensor is a whole number of these, so that it is aligned in any message.
 BLOCK = 256  # numbers that share a scale under int8

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from orchestrator.domain.arithmetic import divide_up
 from orchestrator.domain.model import Loss, Model, Optimizer
-from orchestrator.domain.schedule import divide_up
 from orchestrator.domain.triggers import Controls
 
 _NO_CONTROLS = Controls()

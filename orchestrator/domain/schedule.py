@@ -16,10 +16,6 @@ ENDLESS = 1 << 30  # epochs, for a lane whose worker says when it has had enough
 RECENT_ORDERS, RECENT_ROWS = 64, 1 << 20  # the most that a source keeps of orders that no lane is in
 
 
-def divide_up(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
 def participant_seed(seed: int, phase: str, number: int) -> str:
     """What a participant draws by in a phase with rounds, whichever worker runs it and whichever source feeds it."""
     return f"{seed}/{phase}/participant {number}"

@@ -1,13 +1,15 @@
 """The DC document, `dc_<name>.json`: the devices, the entities on them, and the workers' models."""
 
+from __future__ import annotations
+
 import hashlib
 import itertools
 import json
 from dataclasses import replace
 from ipaddress import IPv4Address
+from typing import TYPE_CHECKING
 
 from orchestrator.domain import codes
-from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import API_SERVER, MAIN_SERVER, Address, Entity, Topology, Worker
 from orchestrator.nerlnet.conn import read_dials
 from orchestrator.nerlnet.documents import (
@@ -21,6 +23,9 @@ from orchestrator.nerlnet.documents import (
     as_document,
 )
 from orchestrator.nerlnet.worker_model import read_worker, stock_role, write_worker
+
+if TYPE_CHECKING:  # Every entity reads the topology as it starts, and a router has no use for an experiment.
+    from orchestrator.domain.experiment import Experiment
 
 UNTHROTTLED_FREQUENCY = 1000
 DEFAULT_BATCH_SIZE = 32

@@ -1,14 +1,19 @@
 """A model as a stand-alone worker file holds it, and the DC document under `model_sha`."""
 
+from __future__ import annotations
+
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from orchestrator.domain import codes
 from orchestrator.domain.codec import from_json, to_json
-from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.layers import write_sizes
 from orchestrator.domain.model import Foreign, Model
 from orchestrator.domain.topology import Group, Worker
 from orchestrator.nerlnet.documents import ModelExtras, as_document
+
+if TYPE_CHECKING:  # Every entity reads the topology as it starts, and a router has no use for an experiment.
+    from orchestrator.domain.experiment import Experiment
 
 ALONE = {"distributedSystemType": "0", "distributedSystemArgs": "none", "distributedSystemToken": "none"}
 

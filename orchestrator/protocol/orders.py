@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from orchestrator.domain.arithmetic import divide_up
 from orchestrator.domain.experiment import Phase
-from orchestrator.domain.schedule import Schedule, divide_up
+from orchestrator.domain.schedule import Schedule
 from orchestrator.domain.topology import Worker
 from orchestrator.protocol.fit import Fit
 from orchestrator.protocol.message import Message

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from orchestrator.domain.schedule import divide_up
+from orchestrator.domain.arithmetic import divide_up
 
 # A checkpoint stacks the participants' tensors of one name, beside their numbers. The first number precedes the name.
 STACK_VALUES, STACK_NUMBERS = "values/", "numbers/"

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from orchestrator.domain.arithmetic import divide_up
 from orchestrator.domain.experiment import Stream
-from orchestrator.domain.schedule import divide_up
 from orchestrator.domain.topology import Group, target_of
 from orchestrator.domain.triggers import Trigger
 from orchestrator.spec.cluster import Cluster, PhaseDraft

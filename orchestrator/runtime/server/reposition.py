@@ -5,7 +5,8 @@ import itertools
 from collections import Counter
 from dataclasses import replace
 
-from orchestrator.domain.schedule import divide_up, interleave
+from orchestrator.domain.arithmetic import divide_up
+from orchestrator.domain.schedule import interleave
 from orchestrator.domain.triggers import Progress
 from orchestrator.protocol.saved_state import LossSum, MemberState, Position, ServerState
 from orchestrator.protocol.status import Status

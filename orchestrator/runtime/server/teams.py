@@ -6,8 +6,9 @@ A team is whoever shares one set of weights: a lone worker, or the members of a 
 import itertools
 from dataclasses import dataclass, field, replace
 
+from orchestrator.domain.arithmetic import divide_up
 from orchestrator.domain.experiment import Experiment, Phase, Stream
-from orchestrator.domain.schedule import ENDLESS, Schedule, divide_up, participant_seed
+from orchestrator.domain.schedule import ENDLESS, Schedule, participant_seed
 from orchestrator.domain.topology import Group, Topology, splits_rows
 from orchestrator.protocol.orders import RoundPlan
 from orchestrator.protocol.population import Population

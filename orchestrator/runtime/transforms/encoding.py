@@ -9,8 +9,8 @@ import numpy
 import torch
 from torch import Tensor
 
+from orchestrator.domain.arithmetic import divide_up
 from orchestrator.domain.compression import BLOCK, Compression
-from orchestrator.domain.schedule import divide_up
 from orchestrator.runtime.learning.serialization import shard_range
 
 ENCODED = torch.int64  # No gradient has this type, so it tells an encoded one from one that goes as it is.

@@ -7,7 +7,7 @@ those turns.
 
 from collections.abc import Callable, Iterator
 
-from orchestrator.domain.schedule import divide_up
+from orchestrator.domain.arithmetic import divide_up
 from orchestrator.protocol.orders import MemberOrder
 from orchestrator.protocol.saved_state import Position
 from orchestrator.protocol.streaming import BatchHeader
