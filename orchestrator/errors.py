@@ -19,6 +19,7 @@ Code = Literal[
     "newer_format",
     "data",
     "packages",
+    "hub",
     # Reaching a device
     "unreachable",
     "ssh_config",

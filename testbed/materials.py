@@ -15,7 +15,7 @@ from orchestrator.agent.observe import facts
 from orchestrator.compiler.release.platforms import Platform
 from orchestrator.compiler.release.release import Environment
 from orchestrator.events import Events
-from orchestrator.fleet.apply.wheels import Wheels
+from orchestrator.fleet.packages.wheels import Wheels
 from orchestrator.storage import short_hash, write_whole
 
 MLXTEND = "mlxtend==0.25.0"

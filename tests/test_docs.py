@@ -81,7 +81,7 @@ def test_each_spec_compiles_whole_or_as_part_of_the_starter(starter, text):
         spec["experiment"] |= {"phases": given.pop("phases")} if "phases" in given else {}
         spec["groups"] = {"team": spec["groups"]["fed"]} if "team" in text else spec["groups"]
         spec["sources"] = given.pop("sources", spec["sources"])
-        spec |= {key: spec[key] | part for key, part in given.items()}
+        spec |= {key: spec[key] | part if key in spec else part for key, part in given.items()}
     written = starter.save(spec).project(devices=overlay).compile(starter.folder / "out")
     assert json.loads(written[0].read_text())["devices"]
 

@@ -79,7 +79,7 @@ def diagnose(chosen: Selection, events: Events) -> Diagnosis:
             findings.append(Finding(HERE, "spec", FAILED, mistake, problem.fix, error.code))
     try:
         with chosen.fleet() as fleet:
-            plan = make_plan(checked, chosen.place(fleet, events), fleet, chosen.keys()) if checked else None
+            plan = make_plan(checked, chosen.place(fleet, events), fleet, chosen.keys(), events) if checked else None
             found = list(_devices(fleet, plan, is_native=bool(checked and checked.playbook.spec.runtime)))
     except SpecError:
         found = []

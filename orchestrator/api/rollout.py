@@ -141,7 +141,7 @@ class Rollout:
         return True
 
     def _plan(self, fleet: Fleet) -> Plan:
-        plan = make_plan(self._checked, self._chosen.place(fleet, self._events), fleet, self._keys())
+        plan = make_plan(self._checked, self._chosen.place(fleet, self._events), fleet, self._keys(), self._events)
         for host, cause in fleet.unreachable_retired.items():
             self._events.warning(
                 f"{_fate(host, fleet)}, and may still run entities at {host.where}: {cause} "

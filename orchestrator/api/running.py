@@ -47,7 +47,9 @@ class RunStarter:
     def job(self, checked: Checked) -> RunAbout:
         """Starts a playbook's job. Returns the first fields of its record."""
         about = about_new_run(self._chosen)
-        plan = make_plan(checked, self._chosen.place(self._fleet, self._events), self._fleet, self._chosen.keys())
+        plan = make_plan(
+            checked, self._chosen.place(self._fleet, self._events), self._fleet, self._chosen.keys(), self._events
+        )
         require_idle(plan, self._fleet)
         if failures := self._collector.collect_job():
             raise DeviceErrors("an earlier job's output has to be collected first", failures.items(), "not_collected")
@@ -99,6 +101,8 @@ class RunStarter:
         for file, content in inputs.items():
             if file in start.inherited or file.startswith(PARTITIONS_FOLDER):  # This spares fetching them again.
                 self._collector.folder(name).store(file, content.chunks())
+        for file, content in checked.model_files().items():  # They may be large, so they do not go by the API server.
+            self._collector.folder(name).store(file, content.chunks())
         begin_usage(fleet, name)
         self._on_start(name)
         start_run(checked, api, number, request, about)

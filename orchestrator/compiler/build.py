@@ -3,18 +3,18 @@
 import functools
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from orchestrator.compiler.data.files import Remote
 from orchestrator.compiler.data.initial_weights import find_initial_weights
 from orchestrator.compiler.experiment.phases import Feeds, compile_experiment
 from orchestrator.compiler.output.documents import compile_files, worker_files
 from orchestrator.compiler.output.files import File, gather
-from orchestrator.compiler.output.own_files import find_code_files, find_torchscripts
+from orchestrator.compiler.output.own_files import find_code_files, find_hub_files, find_torchscripts
 from orchestrator.compiler.stock_limits import check_stock_limits
 from orchestrator.domain.experiment import Experiment
 from orchestrator.domain.topology import Topology
-from orchestrator.protocol.filenames import document_file
+from orchestrator.protocol.filenames import CODE_FOLDER, document_file
 from orchestrator.spec.cluster import Cluster
 from orchestrator.spec.playbook import Playbook
 from orchestrator.wording import some
@@ -40,8 +40,27 @@ class Checked:
         return found
 
     @functools.cached_property
-    def code(self) -> dict[str, File]:
+    def _beside_spec(self) -> dict[str, File]:
         return find_code_files(self.cluster)
+
+    @functools.cached_property
+    def _from_hub(self) -> dict[str, File]:
+        return find_hub_files(self.cluster)
+
+    @functools.cached_property
+    def code(self) -> dict[str, File]:
+        """All that clients get of the user's. What is on Hugging Face is fetched."""
+        return self._beside_spec | self._from_hub
+
+    def model_files(self) -> dict[str, File]:
+        """What a saved model needs besides its code."""
+        entries = [PurePosixPath(CODE_FOLDER, entry) for entry in self.cluster.code.of_models]
+        own = {
+            name: file
+            for name, file in self._beside_spec.items()
+            if any(map(PurePosixPath(name).is_relative_to, entries))
+        }
+        return own | self._from_hub
 
     @functools.cached_property
     def stock_csv(self) -> dict[str, File]:
@@ -69,7 +88,7 @@ class Checked:
 
     def companions(self) -> dict[str, File]:
         """What the generated modules load."""
-        return self.torchscripts | {name: file for name, file in self.code.items() if name.endswith(".py")}
+        return self.torchscripts | {name: file for name, file in self._beside_spec.items() if name.endswith(".py")}
 
     def outputs(self, topology: Topology) -> dict[str, File]:
         made = self.files(topology) | worker_files(self.cluster, self.experiment)

@@ -56,7 +56,7 @@ class Preparation:
         self._declared = self.topology = with_checksums(topology, checked.torchscripts)
         self._quorum = Quorum(checked.cluster, self.topology)
         self._workers_in_phases = self._quorum.workers_in_phases()
-        self.releases = build_releases(checked, self.topology, fleet, keys)
+        self.releases = build_releases(checked, self.topology, fleet, keys, events)
         self._held = {device: dict(seen.files or {}) for device, seen in fleet.observations.items()}
         self._absent: dict[str, Absence] = {}
 
@@ -194,7 +194,7 @@ class Preparation:
         if topology == self.topology:
             return False
         self.topology = topology
-        self.releases = build_releases(self._checked, topology, self._fleet, self._keys)
+        self.releases = build_releases(self._checked, topology, self._fleet, self._keys, self._events)
         return True
 
     def _send_live_files(self) -> bool:

@@ -88,7 +88,9 @@ def versions(releases: Mapping[str, Release]) -> Versions:
     kinds: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for name, release in releases.items():
         if environments := list(release.environments.values()):
-            pins = tuple(sorted({pin for each in environments for pin in each.requirements}))
+            layers = sorted(environments, key=lambda each: len(each.beside))  # The user's packages go in front.
+            by_name = {pin.partition("==")[0]: pin for each in layers for pin in each.requirements}
+            pins = tuple(sorted(by_name.values()))
             kinds.setdefault((str(environments[0].platform), pins), []).append(name)
     devices = [
         DeviceVersions(names, system, packages=dict(pin.split("==") for pin in pins))

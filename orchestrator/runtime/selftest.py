@@ -1,5 +1,6 @@
 """One real training step, run when a device's environment is installed. The argument is cpu or cuda."""
 
+import importlib.util
 import multiprocessing
 import os
 import sys
@@ -22,6 +23,8 @@ def main(device: str) -> None:
         require_usable()
     except RuntimeFault as fault:
         raise SystemExit(str(fault)) from None
+    if device == "cpu":
+        _import_companions()
     # A worker is a fork of a process that has imported PyTorch, which not every system can stand.
     worker = multiprocessing.get_context("fork").Process(target=_train, args=[device])
     worker.start()
@@ -29,6 +32,16 @@ def main(device: str) -> None:
     if worker.exitcode and worker.exitcode < 0:
         os.kill(os.getpid(), -worker.exitcode)  # so that the agent names the signal
     sys.exit(worker.exitcode)
+
+
+def _import_companions() -> None:
+    """One that was compiled against another build of PyTorch fails here, and not in the first run."""
+    for name in filter(importlib.util.find_spec, ("torchvision", "torchaudio")):
+        try:
+            importlib.import_module(name)
+        except (ImportError, OSError, RuntimeError) as error:
+            cause = f"{name} does not load beside PyTorch {torch.__version__}: {error}"
+            raise SystemExit(f"{cause}. Use its build for that PyTorch, from PyTorch's CPU index.") from None
 
 
 def _train(device: str) -> None:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.domain.hub_address import HubAddress
 from orchestrator.domain.model import Loss, Model, Optimizer
 from orchestrator.domain.topology import Entity, Group, Worker
 from orchestrator.domain.triggers import Controls
@@ -53,6 +54,8 @@ class OwnCode:
     script: tuple[str, ...]
     env: dict[str, str]
     secrets: dict[str, Secret]  # the rest of `env`
+    on_hub: tuple[HubAddress, ...]
+    of_models: tuple[str, ...]  # those of the entries that a run saves whole
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from orchestrator.domain.topology import Entity
 from orchestrator.errors import SpecError
 from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.resolve.requirements import read_requirements
+from orchestrator.spec.schema.fields import pinned
 from orchestrator.spec.schema.playbook import (
     CUDA_CLIENT,
     READING_SOURCE,
@@ -91,7 +92,9 @@ def _read_requirement_files(playbook: Playbook) -> None:
         payloads["entities", kind] = recipe
     for place, payload in payloads.items():
         if payload and payload.requirements:
-            payload.requirements = read_requirements(playbook.document, (*place, "requirements"), payload.requirements)
+            payload.requirements = read_requirements(
+                playbook.document, (*place, "requirements"), payload.requirements, pinned
+            )
 
 
 def _check_commands(playbook: Playbook, kinds: set[str]) -> None:

@@ -9,7 +9,10 @@ requirements:
 
 # The default index has only the 3 GB CUDA build for Linux.
 indexes:
-  torch: https://download.pytorch.org/whl/cpu
+  torch: &cpu https://download.pytorch.org/whl/cpu
+  torchvision: *cpu
+  torchaudio: *cpu
+  torchcodec: *cpu
 
 wheel_platforms:
   eclipse-zenoh: [manylinux_2_17_x86_64, manylinux_2_17_i686, manylinux_2_28_aarch64, manylinux_2_17_armv7l, linux_armv6l,
@@ -50,4 +53,5 @@ entities:
     command: ["{{ python }}", -m, orchestrator.runtime, "{{ cluster }}", "{{ entity.name }}"]
     needs: {bits: 64, glibc: "2.28"}
     requirements: [safetensors==0.8.0]
+    provided: [torch, torchvision, torchaudio, torchcodec, numpy]
     check: ["{{ python }}", -m, orchestrator.runtime.selftest, cuda]

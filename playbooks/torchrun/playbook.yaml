@@ -4,7 +4,10 @@ needs: {python: "3.10", bits: 64, glibc: "2.28"}
 files: [launch.py, rank.py]
 requirements: [-r ../pytorch.txt]
 indexes:
-  torch: https://download.pytorch.org/whl/cpu
+  torch: &cpu https://download.pytorch.org/whl/cpu
+  torchvision: *cpu
+  torchaudio: *cpu
+  torchcodec: *cpu
 wheel_platforms:
   torch: [manylinux_2_28_x86_64, manylinux_2_28_aarch64, macosx_14_0_arm64]
 

@@ -19,7 +19,7 @@ from orchestrator.datasets.opening import open_dataset
 from orchestrator.datasets.reading import VALUES, Reading
 from orchestrator.errors import DeployError, UsageError
 from orchestrator.events import Events
-from orchestrator.fleet.apply.wheels import Wheels
+from orchestrator.fleet.packages.wheels import Wheels
 from orchestrator.spec.load import load_cluster
 from tests.support.experiments import experiment, one_device, plan_experiment, running, stream, table
 from tests.support.tables import matrix_of

@@ -9,7 +9,7 @@ from orchestrator.compiler.release.release import Environment
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet import fleet
-from orchestrator.fleet.apply.wheels import Wheels
+from orchestrator.fleet.packages.wheels import Wheels
 from tests.support.wheels import make_wheel, use_only
 
 PI = {"python": [3, 11, 2], "system": "linux", "machine": "aarch64", "kernel": "6.6", "bits": 64, "glibc": [2, 36]}

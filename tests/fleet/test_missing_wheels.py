@@ -17,8 +17,8 @@ from orchestrator.compiler.release.release import Environment
 from orchestrator.errors import DeployError
 from orchestrator.events import Events
 from orchestrator.fleet import fleet
-from orchestrator.fleet.apply.missing_wheels import diagnose, offered_tags
-from orchestrator.fleet.apply.wheels import Wheels
+from orchestrator.fleet.packages.missing_wheels import diagnose, offered_tags
+from orchestrator.fleet.packages.wheels import Wheels
 from tests.support.wheels import make_wheel, use_only
 
 LINUX = Platform((3, 11, 2), "linux", "x86_64", 64, (2, 36))

@@ -1,11 +1,14 @@
 """Find the weights files that models start from."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.compiler.data.columns import Columns
 from orchestrator.compiler.data.history import History
 from orchestrator.compiler.data.personal_weights import check_personal_weights
+from orchestrator.compiler.hub import fetch_weights
+from orchestrator.domain.hub_address import HubAddress
 from orchestrator.protocol.filenames import weights_file
 from orchestrator.protocol.personal_files import split
 from orchestrator.protocol.tensor_files import WeightsNotes, weights_in, weights_notes
@@ -23,6 +26,7 @@ def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, 
     found: dict[str, Path] = {}
     columns: dict[Path, Columns | None] = {}  # Many workers may start from one large file, which is read once.
     personal: dict[Path, Sequence[str]] = {}
+    fetch = functools.cache(fetch_weights)
     for worker in cluster.workers().values():
         name = worker.weights_name
         written = cluster.written_models[worker.model.name].weights
@@ -31,6 +35,8 @@ def find_initial_weights(cluster: Cluster, are_needed: bool) -> tuple[dict[str, 
         named = document.resolve(written)
         if not are_needed and not named.exists():
             continue
+        if address := HubAddress.parse(written):
+            named = fetch(address, document.path)
         place = ("models", worker.model.name, "weights")
         path = _file_in_run(document, place, named, name) if named.is_dir() else named
         if not path:

@@ -3,6 +3,7 @@
 import zipfile
 from pathlib import Path
 
+from orchestrator.compiler.hub import fetch_files
 from orchestrator.compiler.output.files import File, gather
 from orchestrator.protocol.filenames import CODE_FOLDER, model_file
 from orchestrator.spec.cluster import Cluster
@@ -11,6 +12,14 @@ from orchestrator.spec.cluster import Cluster
 def find_code_files(cluster: Cluster) -> dict[str, File]:
     found = (gather(cluster.document.path.parent, entry) for entry in cluster.code.entries)
     return {f"{CODE_FOLDER}/{name}": file for files in found for name, file in files.items()}
+
+
+def find_hub_files(cluster: Cluster) -> dict[str, File]:
+    files = {}
+    for address in cluster.code.on_hub:
+        for name, path in fetch_files(address, cluster.document.path).items():
+            files[f"{CODE_FOLDER}/hub/{address.repository}/{name}"] = File.of(path)
+    return files
 
 
 def find_torchscripts(cluster: Cluster, are_needed: bool) -> dict[str, File]:

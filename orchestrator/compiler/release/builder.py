@@ -1,7 +1,7 @@
 """Work out each device's release from the spec and its playbook."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.agent.commands import PYTHON
@@ -13,7 +13,16 @@ from orchestrator.compiler.release.access import MAX_ADMITTED_DEVICES, AccessLis
 from orchestrator.compiler.release.commands import Commands
 from orchestrator.compiler.release.keys import Keys
 from orchestrator.compiler.release.platforms import Platform
-from orchestrator.compiler.release.release import CERTIFICATE, SECRET, Environment, Job, Release, Unit, digest_of
+from orchestrator.compiler.release.release import (
+    CERTIFICATE,
+    SECRET,
+    Environment,
+    Job,
+    OwnRequirements,
+    Release,
+    Unit,
+    digest_of,
+)
 from orchestrator.compiler.routes import Network
 from orchestrator.domain.codec import to_json
 from orchestrator.domain.configuration import layout, link_configuration, own_configuration, worker_configuration
@@ -28,6 +37,7 @@ from orchestrator.storage import json_bytes, short_hash
 from orchestrator.templating import render
 
 DEVICE_PACKAGES = ("domain", "protocol", "nerlnet", "statistics", "runtime", "strategies")
+Resolve = Callable[[OwnRequirements], tuple[str, ...]]  # gives the pins that go in front of the playbook's
 
 
 def with_checksums(topology: Topology, torchscripts: Mapping[str, File]) -> Topology:
@@ -49,7 +59,8 @@ def with_checksums(topology: Topology, torchscripts: Mapping[str, File]) -> Topo
 
 
 class ReleaseBuilder:
-    def __init__(self, checked: Checked, topology: Topology, keys: Keys, *, autostart: bool) -> None:
+    def __init__(self, checked: Checked, topology: Topology, keys: Keys, resolve: Resolve, *, autostart: bool) -> None:
+        self._resolve = resolve
         self._checked = checked
         self._playbook = checked.playbook
         self._has_runtime = checked.playbook.spec.runtime
@@ -68,7 +79,6 @@ class ReleaseBuilder:
         self._digests = {"runtime": digest_of(self._runtime), "code": digest_of(checked.code)}
         secrets = checked.cluster.code.secrets
         self._secrets = {name: secret.value for name, secret in secrets.items() if secret.value}
-        self._own = Payload(requirements=list(checked.cluster.code.requirements))
 
     def build(self, device: str, platform: Platform, *, python: str, has_gpu: bool) -> Release:
         spec = self._playbook.spec
@@ -173,11 +183,22 @@ class ReleaseBuilder:
         )
         configuration = {}
         payloads: list[tuple[Payload, KeyPath]] = [(self._playbook.spec, ("check",)), (recipe, place("check"))]
-        if kind in ("client", "device"):
-            payloads.append((self._own, ()))
+        runs_own_code = kind in ("client", "device")
+        if runs_own_code:
             release.files.update(self._checked.code)
             configuration["your code"] = self._digests["code"]
         installed: tuple[str, ...] = ()
+        provided = (*self._playbook.spec.provided, *recipe.provided)
+
+        def install(pins: tuple[str, ...], payload: Payload, check_path: KeyPath) -> None:
+            name = short_hash([sorted(pins), *platform.wheel_key])
+            job.environments.insert(0, name)
+            check = None
+            if payload.check:
+                command = self._commands.command(payload.check, check_path, device, python, entity)
+                check = Job(command, job.env, list(job.environments), self._secrets)
+            release.environments[name] = Environment(name, platform, pins, installed, check, provided)
+
         named_python = self._checked.cluster.devices[device].python
         for payload, check_path in payloads:
             if shortfall := platform.shortfall(payload.needs, name, named_python or "python3"):
@@ -185,15 +206,17 @@ class ReleaseBuilder:
             for entry in payload.files:
                 release.files.update(self._gather(entry))
                 configuration[f"file {entry}"] = self._digests[f"file {entry}"]
-            if pins := tuple(pin for pin in _pins(payload, platform) if pin not in installed):
-                environment = short_hash([sorted(pins), *platform.wheel_key])
-                job.environments.insert(0, environment)
-                check = None
-                if payload.check:
-                    command = self._commands.command(payload.check, check_path, device, python, entity)
-                    check = Job(command, job.env, list(job.environments), self._secrets)
-                release.environments[environment] = Environment(environment, platform, pins, installed, check)
+            if pins := tuple(pin for pin in _applying(payload.requirements, platform) if pin not in installed):
+                install(pins, payload, check_path)
                 installed += pins
+        own = _applying(self._checked.cluster.code.requirements, platform) if runs_own_code else ()
+        if (
+            own
+            and not release.shortfalls
+            and (pins := self._resolve(OwnRequirements(platform, own, installed, provided)))
+        ):
+            # They may replace some of the playbook's packages, so the entity's check runs again.
+            install(pins, recipe, place("check"))
         configuration |= self._configuration(release, job, recipe.ready, entity)
         port = entity.port if entity else None
         if isinstance(recipe, DeviceRecipe):
@@ -257,8 +280,9 @@ class ReleaseBuilder:
         return self._gathered[entry]
 
 
-def _pins(payload: Payload, platform: Platform) -> tuple[str, ...]:
-    return tuple(text.partition(";")[0].strip() for text in payload.requirements if _applies(text, platform))
+def _applying(requirements: Sequence[str], platform: Platform) -> tuple[str, ...]:
+    """Without their markers."""
+    return tuple(text.partition(";")[0].strip() for text in requirements if _applies(text, platform))
 
 
 @functools.lru_cache(maxsize=1024)

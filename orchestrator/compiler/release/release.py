@@ -36,6 +36,17 @@ class Environment:
     requirements: tuple[str, ...]
     beside: tuple[str, ...]  # requirements that another environment of the same entity provides
     check: Job | None
+    provided: tuple[str, ...] = ()  # the names of packages that the device has itself
+
+
+@dataclass(frozen=True)
+class OwnRequirements:
+    """The spec's requirements for one entity, and what they have to fit."""
+
+    platform: Platform
+    requirements: tuple[str, ...]
+    beside: tuple[str, ...]  # the playbook's pins
+    provided: tuple[str, ...]
 
 
 @dataclass(frozen=True)

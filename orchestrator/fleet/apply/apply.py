@@ -18,7 +18,7 @@ from orchestrator.spec.schema.playbook import PlaybookSpec
 from orchestrator.wording import size
 
 if TYPE_CHECKING:
-    from orchestrator.fleet.apply.wheels import Wheel
+    from orchestrator.fleet.packages.wheels import Wheel
 
 SPARE_BYTES = 20 << 20  # for logs and compiled bytecode
 
@@ -55,7 +55,7 @@ def apply(
 
 
 def _fetch(wanted: dict[str, Environment], playbook: PlaybookSpec, events: Events) -> dict[str, list[Wheel]]:
-    from orchestrator.fleet.apply.wheels import Wheels  # slow to import
+    from orchestrator.fleet.packages.wheels import Wheels  # slow to import
 
     source = Wheels(playbook.indexes, events)
     return {name: source.fetch(environment) for name, environment in wanted.items()}

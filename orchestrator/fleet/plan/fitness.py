@@ -23,6 +23,6 @@ def _without_wheels(seen: Observation, release: Release, playbook: PlaybookSpec)
         wanted = [each for each in wanted if not each.beside]
     if not (wanted and playbook.wheel_platforms):
         return []
-    from orchestrator.fleet.apply.wheels import known_to_lack  # slow to import
+    from orchestrator.fleet.packages.wheels import known_to_lack  # slow to import
 
     return [cause for environment in wanted for cause in known_to_lack(environment, playbook.wheel_platforms)]

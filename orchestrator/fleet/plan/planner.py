@@ -10,16 +10,20 @@ from orchestrator.compiler.release.builder import ReleaseBuilder
 from orchestrator.compiler.release.keys import Keys
 from orchestrator.compiler.release.release import Release
 from orchestrator.domain.topology import Topology
+from orchestrator.events import Events
 from orchestrator.fleet.api_server import device_with_run
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.packages.locked import LockedPackages
 from orchestrator.fleet.plan.change import Change
 from orchestrator.fleet.plan.fitness import shortfalls
 from orchestrator.fleet.plan.plan import DevicePlan, Plan, plan_device
 
 
-def build_releases(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> dict[str, Release]:
+def build_releases(
+    checked: Checked, topology: Topology, fleet: Fleet, keys: Keys, events: Events
+) -> dict[str, Release]:
     autostart = checked.cluster.autostart and fleet.target.name == "ssh"
-    builder = ReleaseBuilder(checked, topology, keys, autostart=autostart)
+    builder = ReleaseBuilder(checked, topology, keys, LockedPackages(checked, events).pins, autostart=autostart)
     releases = {}
     for name, seen in fleet.observations.items():
         release = builder.build(name, seen.platform, python=seen.python, has_gpu=seen.has_gpu)
@@ -28,12 +32,12 @@ def build_releases(checked: Checked, topology: Topology, fleet: Fleet, keys: Key
     return releases
 
 
-def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys) -> Plan:
+def make_plan(checked: Checked, topology: Topology, fleet: Fleet, keys: Keys, events: Events) -> Plan:
     # A device that holds nothing may stand in for a lost one, whose certificate must not come back to life. With
     # --only it keeps that certificate, since the routers might not hear of a new one.
     if not fleet.only:
         keys.replace(name for name, seen in fleet.observations.items() if seen.files is None)
-    releases = build_releases(checked, topology, fleet, keys)
+    releases = build_releases(checked, topology, fleet, keys, events)
 
     def plan_all(restart_all: str | None, sends_live_files: bool) -> dict[str, DevicePlan]:
         return {

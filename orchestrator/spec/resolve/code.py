@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterable
 from pathlib import Path
 
+from orchestrator.domain.hub_address import HubAddress
 from orchestrator.domain.model import Model
 from orchestrator.errors import SpecProblem
 from orchestrator.spec.cluster import OwnCode
@@ -11,16 +12,22 @@ from orchestrator.spec.document import Document, KeyPath
 from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.resolve.requirements import read_requirements
 from orchestrator.spec.schema.cluster import Spec
+from orchestrator.spec.schema.fields import requirement
 from orchestrator.spec.schema.group_keys import FederatedKeys
 from orchestrator.spec.schema.playbook import SCRIPT
 from orchestrator.spec.secrets import read_secrets, written_values
 
 
 def find_code(document: Document, spec: Spec, models: dict[str, Model], playbook: Playbook | None) -> OwnCode:
-    requirements = read_requirements(document, ("requirements",), spec.requirements)
+    requirements = read_requirements(document, ("requirements",), spec.requirements, requirement)
     finder = _CodeFinder(document, has_requirements=bool(requirements))
     for place, name in document.items(("files",), spec.files):
-        finder.add_path(place, name)
+        finder.add_entry(place, name)
+    of_models = []
+    for model_name, written in spec.models.items():
+        for place, name in document.items(("models", model_name, "files"), written.files or []):
+            finder.add_entry(place, name)
+            of_models.append(name)
     for model in models.values():
         if model.foreign and model.foreign.factory:
             finder.add_reference(("models", model.name, "factory"), model.foreign.factory)
@@ -43,7 +50,15 @@ def find_code(document: Document, spec: Spec, models: dict[str, Model], playbook
         else:
             finder.add_path(("script",), script)
     env, secrets = written_values(spec.env), read_secrets(spec.env)
-    return OwnCode(tuple(finder.entries), tuple(requirements), tuple(spec.script or ()), env, secrets)
+    return OwnCode(
+        tuple(finder.entries),
+        tuple(requirements),
+        tuple(spec.script or ()),
+        env,
+        secrets,
+        tuple(finder.on_hub),
+        tuple(name for name in of_models if name in finder.entries),
+    )
 
 
 def _check_launch(document: Document, playbook: Playbook, has_script: bool) -> None:
@@ -59,9 +74,19 @@ class _CodeFinder:
 
     def __init__(self, document: Document, has_requirements: bool) -> None:
         self.entries: dict[str, None] = {}  # an ordered set of paths, relative to the spec
+        self.on_hub: dict[HubAddress, None] = {}
         self._document = document
         self._root = document.path.parent
         self._has_requirements = has_requirements
+
+    def add_entry(self, place: KeyPath, name: str) -> None:
+        address = HubAddress.parse(name)
+        if not address:
+            self.add_path(place, name)
+        elif any(each.repository == address.repository and each.revision != address.revision for each in self.on_hub):
+            self._document.report(place, f"two revisions of {address.repository} would share a folder", "keep one")
+        else:
+            self.on_hub[address] = None
 
     def add_path(self, place: KeyPath, name: str) -> None:
         path = self._root / name

@@ -90,6 +90,8 @@ def _check_keys(document: Document, path: KeyPath, spec: ModelSpec) -> bool:
     """Report the keys that are missing or do not go together. Returns whether a model can be built even so."""
     if spec.config is not None and not spec.task:
         document.report((*path, "config"), "this goes with `task`", "name one, or remove it")
+    if spec.files and not (spec.factory or spec.task):
+        document.report((*path, "files"), "only a `factory` or a `task` reads them", "remove it, or use `weights`")
     if not spec.type:
         document.report((*path, "type"), "this required key is missing", "add `type`, such as classification or nn")
     is_only_task = _is_only_task(spec)

@@ -1,37 +1,43 @@
-"""Pinned requirements, with the files that `-r` names read in."""
+"""Requirements, with the files that `-r` names read in."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic_core import PydanticCustomError
 
 from orchestrator.errors import SpecProblem
 from orchestrator.spec.document import Document, KeyPath
-from orchestrator.spec.schema.fields import pinned
+
+Check = Callable[[str], str]  # raises for a line that will not do
 
 
-def read_requirements(document: Document, path: KeyPath, items: list[str]) -> list[str]:
-    pins = []
+def read_requirements(document: Document, path: KeyPath, items: list[str], check: Check) -> list[str]:
+    found = []
     for place, item in document.items(path, items):
         if item.startswith("-r "):
-            pins += _read_file(document, place, document.resolve(item.removeprefix("-r ").strip()))
+            found += _read_file(document, place, document.resolve(item.removeprefix("-r ").strip()), check)
         else:
-            pins.append(item)
-    return pins
+            found.append(item)
+    return found
 
 
-def _read_file(document: Document, place: KeyPath, file: Path) -> list[str]:
+def _read_file(document: Document, place: KeyPath, file: Path, check: Check) -> list[str]:
     try:
         lines = file.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeDecodeError):
         document.report(place, f"cannot read {file} as UTF-8 text", "check the path, which is relative to this file")
         return []
-    pins = []
+    found = []
     for number, line in enumerate(lines, 1):
-        text = line.partition("#")[0].strip()
-        if not text:
-            continue
-        try:
-            pins.append(pinned(text))
-        except PydanticCustomError as error:
-            document.problems.append(SpecProblem(str(file), number, "", error.message(), "write name==version"))
-    return pins
+        text = " ".join(line.partition("#")[0].split())
+        if text.startswith(("-r ", "--requirement")):
+            fix = "list that file under `requirements` too"
+            document.problems.append(SpecProblem(str(file), number, "", "one such file cannot name another", fix))
+        elif text:
+            try:
+                found.append(check(text))
+            except PydanticCustomError as error:
+                document.problems.append(
+                    SpecProblem(str(file), number, "", error.message(), (error.context or {})["fix"])
+                )
+    return found

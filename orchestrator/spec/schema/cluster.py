@@ -11,7 +11,7 @@ from orchestrator.spec.schema.env import EnvValue
 from orchestrator.spec.schema.experiment import Epochs, ExperimentSpec
 from orchestrator.spec.schema.fields import (
     Destinations,
-    Inside,
+    InsideOrOnHub,
     ListenAddress,
     Name,
     Names,
@@ -170,10 +170,10 @@ class Spec(DevicesFile):
     """What runs on the devices: a built-in playbook's name, or a path."""
     script: Annotated[list[Text], Field(min_length=1), BeforeValidator(_command, str | list[str])] | None = None
     """Your Python file and its arguments, for a playbook that launches one."""
-    files: list[Inside] = Field(default_factory=list)
-    """Files and folders that your own code needs. Modules that it imports from beside the spec are found."""
+    files: list[InsideOrOnHub] = Field(default_factory=list)
+    """Files, folders and hf://OWNER/NAME for your own code. Modules that it imports from beside the spec are found."""
     requirements: Requirements = Field(default_factory=list)
-    """Python packages that your own code needs, as name==version, with all that they depend on."""
+    """Python packages that your own code needs, such as timm or peft>=0.10. `-r FILE` reads more."""
     env: dict[Name, EnvValue] = Field(default_factory=dict)
     """Environment variables for every process. For a secret, write {from_env: VARIABLE} in place of the value."""
     network: Annotated[str, *one_of(["untrusted", "trusted"])] = "untrusted"

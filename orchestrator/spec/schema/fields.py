@@ -5,7 +5,7 @@ import inspect
 import itertools
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ipaddress import AddressValueError, IPv4Address
 from pathlib import PurePosixPath
 from typing import Annotated, Any
@@ -24,6 +24,7 @@ from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, PydanticCustomError
 
 from orchestrator.domain.codes import RESERVED_PORT, name_of
+from orchestrator.domain.hub_address import HubAddress
 from orchestrator.spec.document import Unquoted, suggest
 
 _MARKER = r'(sys_platform|platform_machine|python_version) (==|!=|>=|<) "[a-z0-9_.]+"'
@@ -157,22 +158,43 @@ def _destination(text: str) -> str:
     return text
 
 
-def pinned(text: str) -> str:
+def is_pinned(text: str) -> bool:
     if PLAIN_PIN.fullmatch(text):
-        return text  # Every command reads the playbook's pins, and the full parser is slow to import.
+        return True  # Every command reads the playbook's pins, and the full parser is slow to import.
     from packaging.requirements import InvalidRequirement, Requirement
 
     try:
         pins = list(Requirement(text).specifier)
     except InvalidRequirement:
-        pins = []
-    if len(pins) != 1 or pins[0].operator != "==" or pins[0].version.endswith("*"):
+        return False
+    return len(pins) == 1 and pins[0].operator == "==" and not pins[0].version.endswith("*")
+
+
+def pinned(text: str) -> str:
+    if not is_pinned(text):
         raise mistake(f"'{text}' is not a pinned requirement", "write name==version")
     return text
 
 
-def _requirement(text: str) -> str:
-    return text if text.startswith("-r ") else pinned(text)
+def requirement(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    if text.startswith("-"):
+        raise mistake(f"{text.split()[0].partition('=')[0]} is an option of pip", "put it into pip's own configuration")
+    if "://" in text or text.endswith((".whl", ".tar.gz")):
+        fix = "build its wheel, put that into a folder of pip's find-links, and write its name"
+        raise mistake("a requirement cannot be an address or a file", fix)
+    try:
+        parsed = Requirement(text)
+    except InvalidRequirement:
+        parsed = None
+    if not parsed or parsed.url or not text.isprintable():
+        raise mistake(f"'{text}' is not a requirement", "write a name with any versions, such as timm or peft>=0.10")
+    return text
+
+
+def _unless_file(check: Callable[[str], str]) -> AfterValidator:
+    return AfterValidator(lambda text: text if text.startswith("-r ") else check(text))
 
 
 def _inside(text: str) -> str:
@@ -180,6 +202,19 @@ def _inside(text: str) -> str:
     if path.is_absolute() or ".." in path.parts or not path.parts:
         raise mistake(f"'{text}' is not inside this file's folder", "move it there, or link to it from there")
     return str(path)
+
+
+def _unless_on_hub(check: Callable[[str], str]) -> AfterValidator:
+    def checked(text: str) -> str:
+        if not text.casefold().startswith(("hf:", "http://", "https://")):
+            return check(text)
+        if not HubAddress.parse(text):
+            raise mistake(
+                f"'{text}' names no Hugging Face model", "write hf://OWNER/NAME, with any @REVISION and /PATH"
+            )
+        return text
+
+    return AfterValidator(checked)
 
 
 def _rows(value: object) -> tuple[int, int]:
@@ -220,5 +255,8 @@ Destination = Annotated[str, AfterValidator(_destination)]
 Destinations = Annotated[list[Destination], Field(min_length=1), BeforeValidator(listed), _text_or_list("string")]
 Arguments = Annotated[dict[str, Any], BeforeValidator(_typed)]  # for the user's own code
 Inside = Annotated[Text, AfterValidator(_inside)]
-Requirements = list[Annotated[Text, AfterValidator(_requirement)]]
+InsideOrOnHub = Annotated[Text, _unless_on_hub(_inside)]
+PathOrOnHub = Annotated[Text, _unless_on_hub(str)]
+Pins = list[Annotated[Text, _unless_file(pinned)]]
+Requirements = list[Annotated[Text, _unless_file(requirement)]]
 Rows = Annotated[tuple[int, int], BeforeValidator(_rows), _text_or_list("integer")]

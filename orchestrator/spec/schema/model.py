@@ -10,7 +10,9 @@ from orchestrator.domain import codes
 from orchestrator.spec.document import suggest
 from orchestrator.spec.schema.fields import (
     Arguments,
+    InsideOrOnHub,
     Names,
+    PathOrOnHub,
     Section,
     SomeNames,
     Text,
@@ -63,6 +65,8 @@ OptimizerName = Annotated[str, BeforeValidator(_without_torch_prefix), *one_of(c
 class StepKeys(Section):
     """Those that a parameter group may set for itself."""
 
+    type: OptimizerName | None = None
+    """Another optimizer for the group's parameters, which then starts from its own defaults."""
     lr: float | None = Field(None, gt=0)
     """The learning rate. For an optimizer that searches for its step, the first step that it tries."""
     weight_decay: float | None = Field(None, ge=0)
@@ -95,8 +99,6 @@ class StepKeys(Section):
 class ParameterGroupSpec(StepKeys):
     params: SomeNames
     """Patterns for the names of its parameters, such as "*.bias"."""
-    type: OptimizerName | None = None
-    """Another optimizer for these, which then starts from its own defaults."""
 
 
 class OptimizerSpec(StepKeys):
@@ -172,6 +174,8 @@ class ModelSpec(Section):
     """module:function that returns a torch.nn.Module, instead of layers."""
     args: Arguments | None = None
     """The factory's keyword arguments."""
+    files: list[InsideOrOnHub] | None = None
+    """Files, folders and hf://OWNER/NAME that its factory or task reads. Each run saves them with the model."""
     input: TensorShape | None = None
     """The shape that your own module wants each row in, as in 1x28x28."""
     optimizer: OptimizerField | None = None
@@ -186,8 +190,8 @@ class ModelSpec(Section):
     """Passes over each batch before the next."""
     init: Annotated[str, *one_of(codes.INITIALIZERS)] | None = None
     """How the first weights are drawn."""
-    weights: Text | None = None
-    """A safetensors file, a checkpoint or an earlier run's folder to start from."""
+    weights: PathOrOnHub | None = None
+    """A safetensors file, a checkpoint, an earlier run's folder or hf://OWNER/NAME to start from."""
     task: Reference | None = None
     """module:Class that overrides any of parse, preprocess, train and predict."""
     config: Arguments | None = None

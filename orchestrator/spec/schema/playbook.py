@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from orchestrator.domain.topology import KINDS
-from orchestrator.spec.schema.fields import Inside, Name, Requirements, Section, Text, mistake, one_of
+from orchestrator.spec.schema.fields import Inside, Name, Pins, Section, Text, mistake, one_of
 
 
 def _version(text: str) -> str:
@@ -38,8 +38,10 @@ class Needs(Section):
 class Payload(Section):
     files: list[Inside] = Field(default_factory=list)
     """Files and folders, relative to the playbook, that are pushed into the release."""
-    requirements: Requirements = Field(default_factory=list)
+    requirements: Pins = Field(default_factory=list)
     """Python packages as name==version, with all that they depend on. `-r FILE` reads more."""
+    provided: list[Text] = Field(default_factory=list)
+    """The names of packages that the device's own Python has, which a spec's requirements then do not bring."""
     check: Command | None = None
     """Run once on each device after the requirements are installed."""
     needs: Needs = Field(default_factory=lambda: Needs())

@@ -1,4 +1,4 @@
-"""Fetch a playbook's pinned wheels for a device's platform, on the operator's machine, and keep them."""
+"""Fetch pinned wheels for a device's platform, on the operator's machine, and keep them."""
 
 import email.parser
 import functools
@@ -19,7 +19,7 @@ from orchestrator.compiler.release.platforms import Platform, dotted
 from orchestrator.compiler.release.release import Environment
 from orchestrator.errors import Cause, DeployError
 from orchestrator.events import Events
-from orchestrator.fleet.apply.missing_wheels import diagnose, no_wheel
+from orchestrator.fleet.packages.missing_wheels import diagnose, no_wheel
 from orchestrator.wording import some
 
 # A package that needs the first is content with the second.
@@ -40,8 +40,15 @@ class Wheels:
         self._folder = WHEELS.path
 
     def fetch(self, environment: Environment) -> list[Wheel]:
-        platform = environment.platform
         pins = [Requirement(pin) for pin in environment.requirements]
+        wheels = []
+        for pin, path in zip(pins, self.paths(pins, environment.platform), strict=True):
+            wheels.append(_inspect(path, pin, environment))
+            WHEELS.lease(path.name).keep_for(wheels[-1].file)
+        return wheels
+
+    def paths(self, pins: list[Requirement], platform: Platform) -> list[Path]:
+        """They stay in the cache for as long as this object lasts."""
         self._folder.mkdir(parents=True, exist_ok=True)
         if missing := [pin for pin in pins if not self._cached(pin, platform)]:
             self._events.step(f"Fetching {some((pin.name for pin in missing), 3)} for {platform}")
@@ -52,18 +59,17 @@ class Wheels:
                     self._download([pin], platform, ["--no-index"])  # pip's own find-links may have it
                 except DeployError:
                     self._download([pin], platform, ["--index-url", self._index(pin)])
-        wheels = []
+        paths = []
         for pin in pins:
             path = self._cached(pin, platform)
             if path is None:
                 raise DeployError(
                     f"pip fetched no wheel of {pin} that fits {platform}. Put one into {self._folder}.", "packages"
                 )
-            wheels.append(_inspect(path, pin, [*pins, *map(Requirement, environment.beside)], platform))
-            WHEELS.lease(path.name).keep_for(wheels[-1].file)
+            paths.append(path)
         if missing:  # A machine that cannot fetch wheels never loses those that were put there by hand.
             WHEELS.prune()
-        return wheels
+        return paths
 
     def _index(self, pin: Requirement) -> str:
         return self._indexes.get(canonicalize_name(pin.name), "")
@@ -130,7 +136,7 @@ def _tag_ranks(platform: Platform) -> dict[object, int]:
     return {tag: rank for rank, tag in reversed(list(enumerate(platform.wheel_tags())))}
 
 
-def _inspect(path: Path, pin: Requirement, pins: list[Requirement], platform: Platform) -> Wheel:
+def _inspect(path: Path, pin: Requirement, environment: Environment) -> Wheel:
     """Nothing is resolved on a device, so every dependency must be among the pins. That also stops a CUDA build."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -143,16 +149,18 @@ def _inspect(path: Path, pin: Requirement, pins: list[Requirement], platform: Pl
             metadata = email.parser.BytesHeaderParser().parsebytes(archive.read(name))
     except (zipfile.BadZipFile, StopIteration):
         raise DeployError(f"{path} is damaged. Delete it, and it will be fetched again.", "damaged_file") from None
+    pins = map(Requirement, (*environment.beside, *environment.requirements))  # The later one is in front on the path.
     pinned: dict[str, str] = {canonicalize_name(each.name): next(iter(each.specifier)).version for each in pins}
     unmet = []
     for need in map(Requirement, metadata.get_all("Requires-Dist", [])):
         needed = canonicalize_name(need.name)
         version = pinned.get(needed) or pinned.get(_STAND_INS.get(needed, ""))
-        applies = any(platform.applies(need, extra) for extra in ("", *pin.extras))
+        if version is None and needed in environment.provided:
+            continue
+        applies = any(environment.platform.applies(need, extra) for extra in ("", *pin.extras))
         if applies and (version is None or not need.specifier.contains(version, prereleases=True)):
             unmet.append(f"{need.name}{need.specifier}")
     if unmet:
-        raise DeployError(
-            f"{path.name} also needs {some(unmet, 20)}. Pin each in the playbook's `requirements`.", "packages"
-        )
+        fix = "Pin each in `requirements`, or undo any edit of the lock file."
+        raise DeployError(f"{path.name} also needs {some(unmet, 20)}. {fix}", "packages")
     return Wheel(path.name, File.of(path), unpacked)

@@ -1,0 +1,1 @@
+"""Python packages for devices: resolved and fetched on the operator's machine."""
