@@ -72,7 +72,7 @@ def main():
     with clusters(roots, {"model": "small", "batches": 100}) as checkouts:
         for command in ("--help", "compile", "status", "run"):
             show(f"deploy {command}", in_turns(checkouts, Checkout.seconds, command, rounds=15), "s")
-        show("deploy up", in_turns(checkouts, Checkout.up_seconds), "s")
+        show("deploy up", in_turns(checkouts, Checkout.up_seconds, rounds=15), "s")
     for work, shape in TRAININGS.items():
         with clusters(roots, shape) as checkouts:
             show(work, in_turns(checkouts, Checkout.rate), "/s")
