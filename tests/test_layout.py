@@ -42,9 +42,17 @@ ON_DEVICES = {
 }
 
 
+def imports_in(statement):
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return [statement]
+    inner = [child for child in ast.iter_child_nodes(statement) if not isinstance(child, ast.expr)]
+    return [node for child in inner for node in imports_in(child)]
+
+
 @functools.cache
-def tree_of(path):
-    return ast.parse(path.read_text())
+def imports_of(path):
+    """Each import statement, and whether only a type checker sees it."""
+    return [(node, is_for_type_checkers(top)) for top in ast.parse(path.read_text()).body for node in imports_in(top)]
 
 
 def is_for_type_checkers(statement):
@@ -54,10 +62,9 @@ def is_for_type_checkers(statement):
 def imported(package):
     """Dotted names, without those that only a type checker sees."""
     root = ROOT / "orchestrator"
-    trees = [tree_of(path) for path in (*root.glob(f"{package}.py"), *root.glob(f"{package}/**/*.py"))]
-    tops = [top for tree in trees for top in tree.body if not is_for_type_checkers(top)]
-    nodes = [node for top in tops for node in ast.walk(top) if isinstance(node, ast.Import | ast.ImportFrom)]
-    assert trees
+    paths = [*root.glob(f"{package}.py"), *root.glob(f"{package}/**/*.py")]
+    nodes = [node for path in paths for node, is_unrun in imports_of(path) if not is_unrun]
+    assert paths
     return [[*filter(None, [getattr(node, "module", None)]), x.name] for node in nodes for x in node.names]
 
 
@@ -78,10 +85,10 @@ def modules_imported_by(folder):
     """Pairs of a file and a full dotted name that it imports, wherever in the file that stands."""
     found = []
     for path in sorted((ROOT / folder).rglob("*.py")):
-        for node in ast.walk(tree_of(path)):
+        for node, _ in imports_of(path):
             if isinstance(node, ast.Import):
                 found += [(path, alias.name) for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
+            else:
                 package = ".".join(path.parent.relative_to(ROOT).parts)
                 module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
                 found += [(path, f"{module}.{alias.name}") for alias in node.names]

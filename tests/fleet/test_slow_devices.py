@@ -188,16 +188,24 @@ def test_unpacking_one_large_file_is_progress_throughout(local_request, tmp_path
 
 
 def test_a_device_waits_for_an_install_on_its_shared_disk_while_that_makes_progress(local_request, monkeypatch):
-    monkeypatch.setattr(environments, "STALL_SECONDS", 3)
-    installer = local_request()
+    """The installer works whenever the other pauses, so a busy machine cannot make it look stuck."""
+    monkeypatch.setattr(environments, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr("orchestrator.agent.request.BEAT_SECONDS", 0)
+    installer, waiter = local_request(), local_request()
+    steps_left = list(range(8))
+
+    def pause(_):
+        time.sleep(0.05)
+        if steps_left:
+            steps_left.pop()
+            installer.tick()
+
+    waiter.pause = pause
     assert environments.claim(installer, "packages")
-    with environments._claims.pop("packages") as installer.awaited_lock, ThreadPoolExecutor() as pool:
-        waiting = pool.submit(environments.claim, local_request(), "packages")
-        for _ in range(40):
-            installer.pause(0.1)
-        assert not waiting.done()
+    with environments._claims.pop("packages") as installer.awaited_lock:
         with pytest.raises(Refusal, match="another deploy command has held"):
-            waiting.result()
+            environments.claim(waiter, "packages")
+        assert not steps_left
 
 
 def test_a_push_outlasts_the_silence_limit_while_the_window_of_ssh_drains(web, lab, monkeypatch):

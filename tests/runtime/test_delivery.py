@@ -95,7 +95,8 @@ def over_a_link(size, rate, round_trip, senders=1):
         if frame.kind == Kind.ACK:
             transmit((sender, receiver), sender.on_ack(frame.number, frame.value, now), now)
             continue
-        unfinished -= frame.kind == Kind.DATA and receiver.on_data(frame) is not None
+        bare = frame._replace(body=b"")  # Only the timing counts, so the bytes are not copied.
+        unfinished -= frame.kind == Kind.DATA and receiver.on_data(bare) is not None
         if answer := receiver.reply(frame, RECEIVE_BUDGET):
             heapq.heappush(arrivals, (now + round_trip / 2, next(order), (sender, receiver), answer))
     return senders * size / now, longest_queue

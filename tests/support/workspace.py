@@ -56,7 +56,7 @@ def _entities_named_in(test_file):
 
 
 def digits_spec(epochs=30):
-    spec = yaml.safe_load((DIGITS / "digits.yaml").read_text())
+    spec = yaml.load((DIGITS / "digits.yaml").read_text(), yaml.CSafeLoader)
     spec["name"] = unique_name()
     spec["experiment"]["phases"][0]["epochs"] = epochs
     return spec
@@ -97,7 +97,7 @@ class Workspace:
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
         if isinstance(content, dict):
-            content = yaml.safe_dump(content, sort_keys=False)
+            content = yaml.dump(content, Dumper=yaml.CSafeDumper, sort_keys=False)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
