@@ -28,7 +28,7 @@ test: .venv/.dev
 
 # The tests that start no process.
 test-fast: .venv/.dev
-	$(BIN)/pytest --fast --quiet --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --fast --quiet --numprocesses 2 --dist loadgroup -o tmp_path_retention_policy=failed
 
 # mypy reads PyTorch from the devices' wheels, since the operator's environment has none.
 lint: .venv/.dev
