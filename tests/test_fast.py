@@ -40,4 +40,9 @@ def test_a_test_that_starts_a_process_is_left_out_and_the_others_count(tmp_path)
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "1 failed, 2 passed, 6 left out" in done.stdout, done.stdout + done.stderr
+    again = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "1 failed, 2 passed, 6 deselected" in again.stdout, again.stdout + again.stderr
+    (tmp_path / "test_some.py").write_text(TESTS.replace("def test_directly(): start()", "def test_directly(): pass"))
+    changed = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "1 failed, 3 passed, 5 left out" in changed.stdout, changed.stdout + changed.stderr
     assert not (tmp_path / "started").exists()
