@@ -1,5 +1,6 @@
 """What tests and benchmarks fetch once and keep: the devices' PyTorch and real MNIST rows."""
 
+import fcntl
 import gzip
 import subprocess
 import sys
@@ -34,13 +35,20 @@ def pytorch_folder():
     """For PYTHONPATH: the very wheels that workers get."""
     platform = Platform.from_facts(facts(str(Path.home())))
     folder = locations.cache("pytorch", short_hash([pytorch_pins(platform), platform.python]))
-    if not folder.exists():
-        indexes = yaml.safe_load(locations.bundled("playbooks", "native", "playbook.yaml").read_text())["indexes"]
-        for wheel in fetch_pytorch(platform, indexes):
-            with zipfile.ZipFile(wheel.file.source) as archive:
-                archive.extractall(folder.with_suffix(".draft"))
-        folder.with_suffix(".draft").rename(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests and peers that start together all ask for it.
+        if not folder.exists():
+            _unpack_pytorch(platform, folder)
     return folder
+
+
+def _unpack_pytorch(platform, folder):
+    indexes = yaml.safe_load(locations.bundled("playbooks", "native", "playbook.yaml").read_text())["indexes"]
+    for wheel in fetch_pytorch(platform, indexes):
+        with zipfile.ZipFile(wheel.file.source) as archive:
+            archive.extractall(folder.with_suffix(".draft"))
+    folder.with_suffix(".draft").rename(folder)
 
 
 def import_pytorch():
