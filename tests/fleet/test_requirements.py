@@ -130,7 +130,8 @@ def project(workspace, links):
         workspace.spec["requirements"] = list(requirements)
         return workspace.save().project()
 
-    return requiring
+    yield requiring
+    workspace.clean_up()  # Once `links` has put DEPLOY_HOME back, `down` would look in the wrong folder.
 
 
 def locked(workspace):
