@@ -1,10 +1,10 @@
 """What tests and benchmarks fetch once and keep: the devices' PyTorch and real MNIST rows."""
 
-import fcntl
 import gzip
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from orchestrator import locations
 from orchestrator.agent.observe import facts
+from orchestrator.agent.slot import take_lock
 from orchestrator.compiler.release.platforms import Platform
 from orchestrator.compiler.release.release import Environment
 from orchestrator.events import Events
@@ -35,9 +36,7 @@ def pytorch_folder():
     """For PYTHONPATH: the very wheels that workers get."""
     platform = Platform.from_facts(facts(str(Path.home())))
     folder = locations.cache("pytorch", short_hash([pytorch_pins(platform), platform.python]))
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests and peers that start together all ask for it.
+    with take_lock(f"{folder}.lock", 1800, time.sleep):  # Tests and peers that start together all ask for it.
         if not folder.exists():
             _unpack_pytorch(platform, folder)
     return folder
