@@ -19,13 +19,13 @@ CLASSES = table(X, (X[:, 0] > X[:, 1]) + 0 + (X[:, 0] > X[:, 1] + 0.8))
 VALUES = table(X, 50 + 10 * X[:, 0] * X[:, 1])
 
 
-def improvement(learner, rows, steps):
-    """The lowest loss of the last third. Large steps make it spike, at moments that depend on the processor."""
+def improvement(learner, rows, steps, last=1):
+    """The lowest loss of the `last` steps, as a share of the first."""
     before = learner.evaluate(rows)[0]
     losses = []
     for step in range(1, steps + 1):
         learner.train(rows)
-        if 3 * step > 2 * steps:
+        if step > steps - last:
             losses.append(learner.evaluate(rows)[0])
     return min(losses) / before
 
@@ -189,4 +189,6 @@ def test_every_optimizer_trains_a_network(learn, optimizer, kind, layers):
     is_first_order = "iterations" not in codes.OPTIMIZERS[optimizer].defaults
     settings = {"type": optimizer} | ({"lr": 0.02 if "adam" in optimizer else 0.2} if is_first_order else {})
     learner, rows = learn({"type": kind, "layers": layers, "optimizer": settings}, VALUES)
-    assert improvement(learner, rows.rows(slice(100)), 150 if is_first_order else 10) < 0.3
+    # Large first-order steps make the loss spike, at moments that depend on the processor.
+    steps, last = (150, 50) if is_first_order else (10, 1)
+    assert improvement(learner, rows.rows(slice(100)), steps, last) < 0.3
